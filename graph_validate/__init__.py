@@ -1,0 +1,53 @@
+"""Is this neural-network layer computed correctly on this target? If not, where and why?"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from graph_validate.errors import InputError
+    from graph_validate.graph import (
+        ConvolutionLayer,
+        DebugLayer,
+        DepthwiseConvolutionLayer,
+        FullyConnectedLayer,
+        InputLayer,
+        OutputLayer,
+        RandomAccessor,
+        SpaceToDepthLayer,
+        Stream,
+        TensorInfo,
+        VerifyAccessor,
+    )
+    from graph_validate.result import Finding, Result
+    from graph_validate.validation import validate
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvolutionLayer",
+    "DebugLayer",
+    "DepthwiseConvolutionLayer",
+    "Finding",
+    "FullyConnectedLayer",
+    "InputError",
+    "InputLayer",
+    "OutputLayer",
+    "RandomAccessor",
+    "Result",
+    "SpaceToDepthLayer",
+    "Stream",
+    "TensorInfo",
+    "VerifyAccessor",
+    "validate",
+]
+_MODULES = {"InputError": "errors", "Finding": "result", "Result": "result", "validate": "validation"}
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, because the processes that run kernels import this package and need none of it.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'graph')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

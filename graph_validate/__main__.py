@@ -1,0 +1,18 @@
+"""The graph-validate command."""
+
+import os
+import sys
+
+
+def main() -> None:
+    # OpenBLAS's idle threads would otherwise spin on the cores that the kernel under test needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
+    try:
+        from graph_validate.cli import run
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

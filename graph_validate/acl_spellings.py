@@ -1,0 +1,80 @@
+"""Translate the flags of Arm Compute Library's validate programs into our keys. docs/acl.md is the user's view."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from graph_validate.errors import InputError
+
+_RENAMED = {
+    "convolution-method": "method",
+    "input-scale": "scale",
+    "input-offset": "offset",
+    "input-image": "input",
+    "weights-npy": "weights",
+    "bias-image": "bias",
+    "reference-image": "reference",
+    "json-file": "json",
+}
+_TOLERANCES = ("rel-tolerance", "abs-tolerance", "tolerance-num")
+# ACL reads these files in one order, whatever the layout.
+_WEIGHTS_NPY_ORDER = {"conv": "oihw", "depthwise": "o1hw"}
+
+
+def _dashed(name: str) -> str:
+    return name.lower().replace("_", "-")
+
+
+def _implied(name: str, layer: str) -> dict[str, str]:
+    if name == "input-image":
+        return {"input-layout": "nchw"}
+    if name == "weights-npy" and layer in _WEIGHTS_NPY_ORDER:
+        return {"weights-layout": _WEIGHTS_NPY_ORDER[layer]}
+    return {}
+
+
+def _means_unset(name: str, value: object) -> bool:
+    return name in _TOLERANCES and isinstance(value, int | float | str) and bool(re.fullmatch(r"-1(\.0*)?", str(value)))
+
+
+def our_name(name: str) -> str:
+    return _RENAMED.get(_dashed(name), _dashed(name))
+
+
+def translate_keys(keys: Mapping[str, Any], layer: str) -> dict[str, Any]:
+    """Keys in our spelling. Python's keyword arguments come through here too."""
+    ours: dict[str, Any] = {}
+    implied: dict[str, str] = {}
+    for spelling, value in keys.items():
+        name = our_name(spelling).rstrip("-")
+        if name in ours:
+            raise InputError(f"{name} is given twice, once as {spelling}.")
+        if value is not None and not _means_unset(name, value):
+            ours[name] = value
+            implied |= _implied(_dashed(spelling), layer)
+    return implied | ours
+
+
+def translate_flags(arguments: Sequence[str], layer: str, switches: frozenset[str]) -> list[str]:
+    """A layer command's arguments in our spelling. `switches` are the flags that take no value."""
+    ours: list[str] = []
+    words = iter(arguments)
+    for word in words:
+        if not word.startswith("--") or word == "--":
+            ours.append(word)
+            continue
+        spelling, equals, value = word[2:].partition("=")
+        name = our_name(spelling)
+        if not equals:
+            following = None if name in switches else next(words, None)
+            if following is None:
+                ours.append(f"--{name}")
+                continue
+            value = following
+        if name == "example-args":
+            # A comma starts a new flag only before "--", since a list of scales holds commas too.
+            ours += translate_flags([flag for flag in re.split(r",(?=--|$)", value) if flag], layer, switches)
+        else:
+            ours[:0] = [f"--{key}={order}" for key, order in _implied(_dashed(spelling), layer).items()]
+            ours.append(f"--{name}={value}")
+    return ours

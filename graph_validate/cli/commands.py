@@ -1,0 +1,190 @@
+"""The commands."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from graph_validate import __version__
+from graph_validate.acl_spellings import translate_flags
+from graph_validate.cli.options import OVERRIDE_KEYS, flag_names, key_options, run_options, split_flags, whole_flag
+from graph_validate.errors import InputError
+from graph_validate.layers import ALIASES, LAYERS, find_layer
+from graph_validate.layers.base import Layer
+from graph_validate.limits import MAX_CASES
+from graph_validate.params import KEYS, LABEL_KEYS, TENSOR_KEYS
+from graph_validate.report.text import printable
+from graph_validate.resolve import parse_keys, unknown_key
+from graph_validate.suite.entry import Entry
+from graph_validate.suite.run import Options, Run
+
+
+def _go(command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> int:
+    run = Run(command, entries, options, reads)
+    return run.export() if options.export else run.run()
+
+
+class _LayerCommand(click.Command):
+    def __init__(self, layer: Layer) -> None:
+        options: list[click.Parameter] = [*key_options(flag_names(layer), layer), *run_options(many=False)]
+        super().__init__(layer.name, params=options, callback=partial(_validate_layer, layer), help=layer.summary)
+        self._layer = layer
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        switches = frozenset(p.opts[0][2:] for p in self.params if isinstance(p, click.Option) and p.is_flag)
+        try:
+            return super().parse_args(ctx, translate_flags(args, self._layer.name, switches | {"help"}))
+        except click.NoSuchOption as error:
+            name = error.option_name.lstrip("-")
+            raise (unknown_key(name, self._layer) if name in KEYS and name not in LABEL_KEYS else error) from None
+
+
+def _validate_layer(layer: Layer, /, **flags: Any) -> int:
+    keys, options = split_flags(flags)
+    return _go("layer", [Entry(layer.name, layer.name, keys)], options)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*LAYERS, *self.commands]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = cmd_name.lower().replace("_", "-")
+        layer = LAYERS.get(ALIASES.get(name, name))
+        return _LayerCommand(layer) if layer else self.commands.get(name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if self.get_command(ctx, args[0]) is None:
+            from graph_validate.errors import did_you_mean
+
+            raise InputError(f"{args[0]!r} is not a command.{did_you_mean(args[0], self.list_commands(ctx))}")
+        return super().resolve_command(ctx, args)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="graph-validate")
+def commands() -> None:
+    """Is this neural-network layer computed correctly on this target? If not, where and why?
+
+    Exit codes: 0 pass, 1 fail, 2 bad input, 3 could not run, 4 inconclusive, 130 interrupted.
+    """
+
+
+def _overrides(keys: dict[str, Any]) -> dict[str, Any]:
+    """Parsed now, so that paths start from the working directory and not from a suite's folder."""
+    return parse_keys(LAYERS["conv"], keys)
+
+
+def _selected(entries: Sequence[Entry], patterns: Sequence[str]) -> Sequence[Entry]:
+    from fnmatch import fnmatchcase
+
+    if not patterns:
+        return entries
+    whole = set(patterns) & {entry.name for entry in entries}  # a whole name picks that case alone
+    partial_patterns = set(patterns) - whole
+    chosen = [
+        entry
+        for entry in entries
+        if entry.name in whole or any(p in entry.name or fnmatchcase(entry.name, p) for p in partial_patterns)
+    ]
+    if not chosen:
+        raise InputError(f"No case's name matches {' or '.join(map(repr, patterns))}. --list shows the names.")
+    return chosen
+
+
+def _list(entries: Sequence[Entry], options: Options) -> int:
+    from graph_validate.describe import command
+
+    entries = entries[options.shard[0] - 1 :: options.shard[1]]
+    lines = [(entry.name, "" if entry.settled else command(entry.load().params)) for entry in entries]
+    for name, line in lines:
+        click.echo(f"{printable(name)}\t{line}")
+    return 0
+
+
+def _selection_options() -> list[click.Option]:
+    return [
+        click.Option(["--filter", "-k", "patterns"], metavar="PATTERN", multiple=True, help="Only the cases whose name holds this text or matches this glob"),
+        click.Option(["--list", "listing"], is_flag=True, help="Run nothing: check the cases and list them"),
+    ]  # fmt: skip
+
+
+@commands.command(params=[*key_options(OVERRIDE_KEYS), *_selection_options(), *run_options(many=True)])
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **flags: Any) -> int:
+    """Validate the cases in TOML files, or a built-in suite: smoke or conformance.
+
+    Flags override the files. A suite can name code to run, as a makefile can.
+    """
+    from graph_validate.suite.reader import built_in_path, read_suites
+
+    keys, options = split_flags(flags)
+    built_in = [built_in_path(name) for name in files]
+    paths = [path or Path(name) for name, path in zip(files, built_in, strict=True)]
+    entries = _selected(read_suites(paths, _overrides(keys)), patterns)
+    options = replace(options, allow_unsupported=options.allow_unsupported or all(built_in))
+    return _list(entries, options) if listing else _go("suite", entries, options)
+
+
+_SWEPT = [name for name in KEYS if name not in (*LABEL_KEYS, *TENSOR_KEYS, *OVERRIDE_KEYS)]
+
+
+@commands.command(
+    params=[
+        click.Option(["--count"], metavar="N", default="100", help="Cases to draw  [default: 100]"),
+        *key_options(OVERRIDE_KEYS),
+        *key_options(_SWEPT, hidden=True),
+        _selection_options()[1],
+        *run_options(many=True),
+    ]
+)
+@click.argument("layer_name", metavar="LAYER")
+def sweep(layer_name: str, count: str, listing: bool, **flags: Any) -> int:
+    """Validate drawn cases of one layer.
+
+    Any flag of that layer's command, other than a tensor file, stays fixed. --seed also seeds the draw.
+    """
+    from graph_validate.suite.sweep import Sweep
+
+    layer, (keys, options) = find_layer(layer_name), split_flags(flags)
+    fixed = parse_keys(layer, keys)
+    entries = Sweep(layer, fixed, fixed.get("seed", 0), range(whole_flag("count", count, 1, MAX_CASES)))
+    return _list(entries, options) if listing else _go("sweep", entries, replace(options, allow_unsupported=True))
+
+
+@commands.command(
+    params=[
+        click.Option(
+            ["--input", "model_input"], metavar="FILE[:NAME]", help="The model's input  [default: seeded data]"
+        ),
+        click.Option(["--dumps"], metavar="LOG_OR_DIR", help="Judge Arm NN's Debug output, and run no target"),
+        *key_options((*OVERRIDE_KEYS, "tolerance", "rel-tolerance", "abs-tolerance", "tolerance-num")),
+        *_selection_options(),
+        *run_options(many=True),
+    ]
+)
+@click.argument("file", metavar="FILE.tflite")
+def model(
+    file: str, model_input: str | None, dumps: str | None, patterns: tuple[str, ...], listing: bool, **flags: Any
+) -> int:
+    """Validate each layer of a model, with its real weights and activations."""
+    from graph_validate.model import model_entries
+
+    keys, options = split_flags(flags)
+    every_entry, reads = model_entries(file, model_input, dumps, _overrides(keys))
+    entries, options = _selected(every_entry, patterns), replace(options, allow_unsupported=True)
+    return _list(entries, options) if listing else _go("model", entries, options, reads)
+
+
+@commands.command()
+@click.option("--json", "json_path", metavar="FILE", help="Write the list as JSON; - is standard output")
+def devices(json_path: str | None) -> int:
+    """List the targets and devices that work here, and the fix for each that does not."""
+    from graph_validate.cli.devices import list_devices
+
+    return list_devices(json_path)

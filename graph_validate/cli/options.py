@@ -1,0 +1,91 @@
+"""The flags. Those of a case are made from the keys; their values stay text until the keys' own parsers see them."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import click
+
+from graph_validate.errors import InputError, excerpt
+from graph_validate.layers.base import Layer
+from graph_validate.params import KEYS, LABEL_KEYS
+from graph_validate.suite.run import Options
+from graph_validate.values import SWITCH, whole
+
+OVERRIDE_KEYS = ("target", "device", "threads", "seed", "iterations", "timeout", "kernel", "kernel-name")
+OVERRIDE_KEYS += ("build-options", "global-size", "local-size")
+
+
+def key_options(names: Iterable[str], layer: Layer | None = None, hidden: bool = False) -> list[click.Option]:
+    options = []
+    for name in names:
+        key = KEYS[name]
+        kind = layer.kinds[name] if layer else key.kind
+        default = layer.defaults.get(name, key.default) if layer else key.default
+        if kind is SWITCH:
+            options.append(click.Option([f"--{name}"], is_flag=True, default=None, help=key.help, hidden=hidden))
+        else:
+            help_text = key.help if default in (None, "") else f"{key.help}  [default: {default}]"
+            options.append(click.Option([f"--{name}"], metavar=kind.metavar, help=help_text, hidden=hidden))
+    return options
+
+
+def flag_names(layer: Layer) -> list[str]:
+    return [name for name in layer.kinds if name not in LABEL_KEYS]
+
+
+def run_options(many: bool) -> list[click.Option]:
+    """A single case takes the flags for many too, so that one script can pass them to every command."""
+    option = click.Option
+    return [
+        option(["--json"], metavar="FILE", help="Write the JSON report; - is standard output"),
+        option(["--junit"], metavar="FILE", help="Write the JUnit report"),
+        option(["--html"], metavar="FILE", help="Write the HTML report"),
+        option(["--save"], metavar="DIR", help="Write each failing pass's tensors, and a suite that replays them"),
+        option(["--export"], metavar="DIR", help="Run nothing: write the tensors, and a suite that awaits the outputs"),
+        option(["--shrink"], is_flag=True, help="Reduce a failing case to the smallest that still fails"),
+        option(["--allow-unsupported"], is_flag=True, help="Only list unsupported cases, unless none passed"),
+        option(["--quiet", "-q"], is_flag=True, help="Print nothing unless something is wrong"),
+        option(
+            ["--jobs", "-j"], metavar="N", hidden=not many, help="Worker processes; 0 is one per core  [default: 1]"
+        ),
+        option(["--shard"], metavar="I/N", hidden=not many, help="Run every N-th case, starting with the I-th"),
+        option(["--scheduler"], metavar="ADDRESS", hidden=not many, help="Run the cases on this Dask scheduler"),
+        option(["--fail-fast", "-x"], is_flag=True, hidden=not many, help="Stop at the first failure"),
+    ]
+
+
+def whole_flag(name: str, text: str, low: int, high: int) -> int:
+    try:
+        return int(whole(low, high).parse(text))
+    except ValueError as error:
+        raise InputError(f"--{name} {error}") from None
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard must be I/N with I from 1 to N, such as 2/4, not {excerpt(text)}.")
+    return int(match[1]), int(match[2])
+
+
+def split_flags(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
+    """The keys that were given, and the options of the run."""
+    given = {name: value for name, value in flags.items() if value is not None and value is not False}
+    run = {item.name: given.pop(item.name) for item in fields(Options) if item.name in given}
+    for name, value in run.items():
+        if value == "":
+            raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
+    if "jobs" in run:
+        run["jobs"] = whole_flag("jobs", run["jobs"], 0, 256) or os.cpu_count() or 1
+    if "shard" in run:
+        run["shard"] = _shard(run["shard"])
+    if "export" in run and (
+        other := next((name for name in ("json", "junit", "html", "save", "shrink") if name in run), None)
+    ):
+        raise InputError(f"--export runs nothing, so --{other} would have no results. Use it on the exported suite.")
+    if "scheduler" in run and "jobs" in run:
+        raise InputError("--jobs and --scheduler are two ways to run the cases. Give one of them.")
+    return {name.replace("_", "-"): value for name, value in given.items()}, Options(**run)

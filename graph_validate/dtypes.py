@@ -1,0 +1,67 @@
+"""The element types, and the tensors of one run."""
+
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+Shape: TypeAlias = tuple[int, ...]
+
+
+class FloatFormat(NamedTuple):
+    precision: int  # significant bits
+    tiny: float  # smallest normal
+    max: float
+
+    @property
+    def unit_roundoff(self) -> float:
+        return 2.0**-self.precision
+
+
+FLOATS = {
+    "f32": FloatFormat(24, 2.0**-126, (2 - 2.0**-23) * 2.0**127),
+    "f16": FloatFormat(11, 2.0**-14, 65504.0),
+    "bf16": FloatFormat(8, 2.0**-126, (2 - 2.0**-7) * 2.0**127),
+}
+CODE_RANGES = {"qasymm8": (0, 255), "qasymm8_signed": (-128, 127), "qsymm16": (-32768, 32767)}
+TYPES = (*FLOATS, *CODE_RANGES)
+
+_NUMPY_NAMES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_signed": "int8", "qsymm16": "int16"}
+
+
+@cache
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    """The dtype of one of TYPES, or of a bias type (int32, int64)."""
+    if name == "bf16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(_NUMPY_NAMES.get(name, name))
+
+
+def bits(array: Array) -> Array:
+    """The same memory as unsigned integers, in which NaN equals itself and -0 differs from 0."""
+    return array.view(f"u{array.itemsize}")
+
+
+class Tensors(NamedTuple):
+    """A layer's operands, each in its own dtype, with the weights in the layout's default order."""
+
+    input: Array
+    weights: "Array | None" = None
+    bias: "Array | None" = None
+
+    def by_role(self) -> dict[str, Array]:
+        return {role: array for role, array in zip(self._fields, self, strict=True) if array is not None}
+
+
+class Rounding(NamedTuple):
+    """How far a value that was read may lie from the one that the file's author computed with."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
+
+    @property
+    def lossless(self) -> bool:
+        return not (self.relative or self.absolute)

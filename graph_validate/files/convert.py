@@ -1,0 +1,99 @@
+"""Bring the values of a file into the tensor's type, and refuse those that do not belong in it."""
+
+import math
+
+import numpy as np
+
+from graph_validate.dtypes import CODE_RANGES, FLOATS, Array, Rounding, Shape, numpy_dtype
+from graph_validate.files.source import Source
+
+OUTPUT_ROLES = ("reference", "actual")
+_TYPE_OF_DTYPE = {numpy_dtype(name).str[1:]: name for name in ("f16", *CODE_RANGES)}
+
+
+def _as_numbers(source: Source, chunk: Array, data_type: str, role: str) -> Array:
+    if chunk.dtype.kind == "V" and chunk.dtype.itemsize == 2 and chunk.dtype.names is None:
+        chunk, stored = chunk.view(numpy_dtype("bf16")), "bf16"  # numpy saves ml_dtypes' arrays as two plain bytes
+    elif chunk.dtype.kind in "fiu":
+        stored = _TYPE_OF_DTYPE.get(chunk.dtype.str[1:], "")
+    else:
+        raise source.error(f"holds {chunk.dtype} values; {data_type} numbers are needed.")
+    if data_type in FLOATS:
+        if chunk.dtype.str[1:] == "u2" and data_type != "f32":
+            raise source.error(f"holds uint16, which may be {data_type} bit patterns or values. Save it as float32.")
+        # An output in another narrow type would be blamed for the rounding of that type.
+        if role in OUTPUT_ROLES and stored not in ("", data_type):
+            raise source.error(f"holds {chunk.dtype} values, but type is {data_type}. Add --type {stored}.")
+    return chunk
+
+
+def _to_codes(source: Source, chunk: Array, data_type: str, role: str) -> Array:
+    if chunk.dtype.kind not in "iu":
+        chunk = chunk.astype(np.float64)
+        if (fractions := chunk[~np.isfinite(chunk) | (chunk != np.rint(chunk))]).size:
+            rule = "round(real / (scale * weights-scale))" if role == "bias" else "round(real / scale) + offset"
+            raise source.error(
+                f"holds {fractions[0]:g}; {data_type} needs whole codes. "
+                f"If these are real values, quantise them first: {rule}."
+            )
+    dtype = numpy_dtype(data_type)
+    low, high, limits = int(chunk.min()), int(chunk.max()), np.iinfo(dtype)
+    # Half of int64 is kept free, so that adding the products cannot overflow.
+    least, most = max(limits.min, -(2**62)), min(limits.max, 2**62)
+    if low < least or high > most:
+        fits = [name for name, (first, last) in CODE_RANGES.items() if first <= low and high <= last]
+        flag = "--weights-type" if role == "weights" and fits[:1] == ["qasymm8_signed"] else "--type"
+        advice = f"They would fit {flag} {fits[0]}." if fits and role != "bias" else "Check the file and the type."
+        raise source.error(f"holds codes from {low} to {high}; {data_type} has {least} to {most}. {advice}")
+    return chunk.astype(dtype)
+
+
+def _to_floats(source: Source, chunk: Array, data_type: str) -> tuple[Array, float]:
+    """The narrowed values, and the largest relative change that narrowing made."""
+    dtype = numpy_dtype(data_type)
+    if chunk.dtype.newbyteorder("=") == dtype:
+        return chunk.astype(dtype), 0.0
+    wide = chunk.astype(np.float64)
+    narrow = wide.astype(dtype)
+    back = narrow.astype(np.float64)
+    if (overflowed := wide[np.isinf(back) & np.isfinite(chunk)]).size:
+        raise source.error(
+            f"holds {overflowed[0]:g}, which overflows {data_type} (largest {FLOATS[data_type].max:g}). "
+            "Scale the data down, or use a wider --type."
+        )
+    changed = np.isfinite(wide) & (back != wide)
+    return narrow, float(np.max(np.abs(back[changed] / wide[changed] - 1), initial=0))
+
+
+def _rounding(printed: Rounding, change: float, data_type: str) -> Rounding:
+    form = FLOATS[data_type]
+    if printed.relative < form.unit_roundoff / 2 and change <= printed.relative and not printed.absolute:
+        return Rounding()  # enough digits to name each value of the type, and each was one
+    if not change:
+        return printed
+    return Rounding(printed.relative + form.unit_roundoff, printed.absolute + form.tiny * form.unit_roundoff)
+
+
+def read_values(source: Source, shape: Shape, data_type: str, role: str) -> tuple[Array, Rounding]:
+    """The tensor in `shape`, which may differ from the file's own by axes of length 1 or by flattening."""
+    flat: Array | None = None
+    filled, change = 0, 0.0
+    with np.errstate(all="ignore"):
+        for chunk in source.chunks(shape, data_type):
+            if not chunk.size:
+                continue
+            chunk = _as_numbers(source, chunk, data_type, role)
+            if data_type in FLOATS:
+                chunk, chunk_change = _to_floats(source, chunk, data_type)
+                change = max(change, chunk_change)
+            else:
+                chunk = _to_codes(source, chunk, data_type, role)
+            if flat is None:
+                flat = np.empty(math.prod(shape), chunk.dtype)
+            flat[filled : filled + chunk.size] = chunk
+            filled += chunk.size
+    if flat is None or filled != flat.size:
+        raise source.error("changed while it was being read.")
+    if source.fortran_order and source.shape is not None:
+        flat = np.ascontiguousarray(flat.reshape(source.shape, order="F"))
+    return flat.reshape(shape), _rounding(source.printed, change, data_type) if data_type in FLOATS else Rounding()

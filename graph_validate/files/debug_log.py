@@ -1,0 +1,92 @@
+"""Read Arm NN's Debug records, alone or among the other lines of a log."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+
+from graph_validate.dtypes import Array, Rounding, Shape
+from graph_validate.errors import InputError, did_you_mean, excerpt
+from graph_validate.files.numbers import NotANumberError, PrintedNumbers
+from graph_validate.files.source import Source
+from graph_validate.limits import MAX_TEXT_BYTES
+
+MARKER = '"layerGuid"'
+# Not a JSON parser: Arm NN leaves the name unescaped, and prints nan and inf bare.
+_HEAD = re.compile(
+    r'"layerGuid":\s*\d+,\s*"layerName":\s*"(?P<name>.{0,4096}?)",\s*"outputSlot":\s*\d+,\s*'
+    r'"shape":\s*\[(?P<shape>\s*\d{1,20}(?:,\s*\d{1,20}){0,7}\s*)\],\s*"min":[^,]*,\s*"max":[^,]*,\s*"data":\s*'
+)
+
+
+def _unescaped(name: str) -> str:
+    try:
+        return str(json.loads(f'"{name}"'))
+    except ValueError:
+        return name
+
+
+def _heads(path: str, encoding: str) -> Iterator[re.Match[str]]:
+    with open(path, encoding=encoding, errors="replace") as file:
+        while line := file.readline(MAX_TEXT_BYTES):
+            if len(line) == MAX_TEXT_BYTES:
+                raise InputError(f"{path} has a line of over {MAX_TEXT_BYTES:,} characters. Save the tensor as .npy.")
+            if MARKER in line:
+                yield from _HEAD.finditer(line)
+
+
+def record_names(path: str, encoding: str) -> list[str]:
+    """The names in the order of the file. A name comes again for each inference and each output slot."""
+    return [head["name"] for head in _heads(path, encoding)]
+
+
+class RecordSource(Source):
+    def __init__(self, label: str, head: re.Match[str]) -> None:
+        self.label = label
+        self.claim_shape(tuple(int(size) for size in head["shape"].split(",")))
+        end = head.string.find("}", head.end())
+        self._data = head.string[head.end() : end]
+        if end < 0 or self._data.count("[") != self._data.count("]"):
+            raise self.error("is a Debug record that is cut short. Was the log still being written?")
+        self._check_count(self._data.count(",") + 1)
+
+    def _check_count(self, found: int) -> None:
+        assert self.shape is not None
+        if found != math.prod(self.shape):
+            raise self.error(f"claims shape {self.shape}, but holds {found:,} values. Is the record damaged?")
+
+    def chunks(self, shape: Shape, data_type: str) -> Iterator[Array]:
+        numbers, found = PrintedNumbers(self._data), 0
+        try:
+            for values in numbers:
+                found += values.size
+                if found <= math.prod(shape):
+                    yield values
+        except NotANumberError as error:
+            raise self.error(f"has {excerpt(error.token, 30)} among its values. Did a log line cut in?") from None
+        self._check_count(found)
+        self.printed = Rounding(numbers.relative_rounding)
+
+
+def open_record(path: str, encoding: str, wanted: str | None) -> RecordSource:
+    """`wanted` is a layer name, or NAME#K for the K-th record of that name."""
+    base, _, suffix = (wanted or "").rpartition("#")
+    number = int(suffix) if re.fullmatch(r"[0-9]{1,9}", suffix) else 0
+    names, exact, numbered, seen = [], [], None, 0
+    for head in _heads(path, encoding):
+        spellings = (head["name"], _unescaped(head["name"]))
+        names.append(head["name"])
+        if wanted is None or wanted in spellings:
+            exact.append(None if exact else head)  # only the first is kept: a line can be large
+        elif base in spellings:
+            seen += 1
+            numbered = head if seen == number else numbered
+    if picked := exact[0] if len(exact) == 1 else numbered:
+        return RecordSource(path if wanted is None else f"{path}:{wanted}", picked)
+    if not names:
+        raise InputError(f"{path} has a Debug record that is damaged or cut short.")
+    if wanted is not None and exact:
+        raise InputError(f"{path} has {len(exact)} records named {wanted!r}. Pick one: {wanted}#1 is the first.")
+    problem = f"holds {len(names)} Debug records" if wanted is None else f"has no record {wanted!r}"
+    listing = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+    raise InputError(f"{path} {problem}. Pick one with FILE:NAME: {listing}.{did_you_mean(wanted or '', names)}")

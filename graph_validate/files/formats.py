@@ -1,0 +1,79 @@
+"""Tell a tensor file's format by its content."""
+
+import mmap
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graph_validate.errors import InputError
+from graph_validate.files import debug_log
+from graph_validate.files.locate import split_spec
+from graph_validate.files.npy import NpySource, open_npz
+from graph_validate.files.raw import RawSource
+from graph_validate.files.source import Source
+from graph_validate.files.text import TextSource, text_encoding
+
+_PICKLE = "pickled, and pickles are never loaded"
+# Long enough that a raw dump does not start with one by chance.
+_OTHER_FORMATS = {
+    b"\x89PNG\r\n": "a PNG image",
+    b"\xff\xd8\xff\xe0\x00\x10": "a JPEG image",
+    b"\x89HDF\r\n": "an HDF5 file",
+    b"MATLAB 5.0": "a MATLAB file",
+    b"\x1f\x8b\x08\x00": "compressed with gzip",
+    b"\x1f\x8b\x08\x08": "compressed with gzip",
+    b"version https://git-lfs": "a Git LFS pointer (run git lfs pull)",
+    b"\x80\x02cnumpy": _PICKLE,
+    b"\x80\x03cnumpy": _PICKLE,
+    b"\x80\x02\x8a\x0a": _PICKLE,
+}
+
+
+@contextmanager
+def reading(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}. Check the path.") from None
+
+
+def read_head(path: str) -> bytes:
+    with reading(path):
+        if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe could block for ever
+            raise InputError(f"{path} is {'a folder' if os.path.isdir(path) else 'a pipe or device'}, not a file.")
+        with open(path, "rb") as file:
+            head = file.read(4096)
+    if not head:
+        raise InputError(f"{path} is empty. Was it written, and closed?")
+    return head
+
+
+def log_encoding(path: str, head: bytes) -> str | None:
+    """The file's encoding if it holds a Debug record. A log may hold any bytes around its records."""
+    encoding = text_encoding(head) or "utf-8"
+    with reading(path), open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        unmarked = {"utf-16": "utf-16-le", "utf-32": "utf-32-le", "utf-8-sig": "utf-8"}.get(encoding, encoding)
+        return encoding if content.find(debug_log.MARKER.encode(unmarked)) >= 0 else None
+
+
+def open_tensor(spec: str) -> Source:
+    path, name = split_spec(spec)
+    head = read_head(path)
+    with reading(path):
+        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            return open_npz(path, name)
+        npy = head.startswith(b"\x93NUMPY")
+        if not npy and (encoding := log_encoding(path, head)):
+            return debug_log.open_record(path, encoding, name)
+        if name is not None:
+            raise InputError(f"{path} holds one tensor, so it has no {name!r}. FILE:NAME is for .npz and Debug logs.")
+        if npy:
+            return NpySource(path)
+        other = next((what for magic, what in _OTHER_FORMATS.items() if head.startswith(magic)), None)
+        if head[:3] in (b"\x80\x04\x95", b"\x80\x05\x95") and head[7:11] == bytes(4):
+            other = _PICKLE
+        if other:
+            raise InputError(f"{path} is {other}. Save the tensor with np.save, as text or as raw bytes.")
+        encoding = text_encoding(head)
+        return TextSource(path, encoding) if encoding else RawSource(path)

@@ -1,0 +1,91 @@
+"""Read .npy and .npz. Headers are checked before the data is touched, and nothing is ever unpickled."""
+
+import math
+import os
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO
+
+import numpy as np
+
+from graph_validate.dtypes import Array, Shape
+from graph_validate.errors import InputError, did_you_mean
+from graph_validate.files.source import CHUNK_ELEMENTS, Source
+
+
+class NpySource(Source):
+    def __init__(self, path: str, member: str | None = None) -> None:
+        self._path, self._member = path, member
+        self.label = path if member is None else f"{path}:{member.removesuffix('.npy')}"
+        with self._open() as (file, size):
+            self._read_header(file)
+            assert self.shape is not None
+            stored, needed = size - file.tell(), math.prod(self.shape) * self._dtype.itemsize
+        if stored < needed:
+            raise self.error(f"is cut short: shape {self.shape} needs {needed:,} bytes, and {stored:,} are there.")
+        if stored > needed:
+            raise self.error(f"has {stored - needed:,} bytes after its array. Save one array to each .npy file.")
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[IO[bytes], int]]:
+        with _as_input_error(self.label), ExitStack() as stack:
+            if self._member is None:
+                yield stack.enter_context(open(self._path, "rb")), os.path.getsize(self._path)
+            else:
+                archive = stack.enter_context(zipfile.ZipFile(self._path))
+                yield stack.enter_context(archive.open(self._member)), archive.getinfo(self._member).file_size
+
+    def _read_header(self, file: IO[bytes]) -> None:
+        major, minor = np.lib.format.read_magic(file)
+        if major not in (1, 2, 3):
+            raise self.error(f"claims .npy version {major}.{minor}; 1 to 3 exist. Is it damaged?")
+        length = int.from_bytes(file.read(2 if major == 1 else 4), "little")
+        if length > 10_000:
+            raise self.error(f"claims a header of {length:,} bytes. Is it damaged?")
+        file.seek(np.lib.format.MAGIC_LEN)
+        # Version 3 differs from 2 only in the encoding of field names, which a tensor does not have.
+        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        with warnings.catch_warnings(action="ignore"):
+            shape, self.fortran_order, self._dtype = read(file)
+        if self._dtype.hasobject:
+            raise self.error("holds pickled Python objects, which are never loaded. Save a plain numeric array.")
+        if not 0 < self._dtype.itemsize <= 16 or self._dtype.shape:
+            raise self.error(f"holds {self._dtype} values; a tensor of numbers is needed.")
+        self.claim_shape(shape)
+
+    def chunks(self, shape: Shape, data_type: str) -> Iterator[Array]:
+        with self._open() as (file, _):
+            self._read_header(file)
+            count = math.prod(shape)
+            for start in range(0, count, CHUNK_ELEMENTS):
+                length = min(CHUNK_ELEMENTS, count - start)
+                yield np.frombuffer(file.read(length * self._dtype.itemsize), self._dtype, length)
+
+
+@contextmanager
+def _as_input_error(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # damaged bytes make zipfile, zlib and numpy's parser raise a dozen unrelated types
+        raise InputError(f"{label} is damaged or cut short ({str(error)[:200]}). Save or copy it again.") from None
+
+
+def open_npz(path: str, name: str | None) -> NpySource:
+    with _as_input_error(path), zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+    if any(member.endswith(".pkl") for member in members):
+        raise InputError(f"{path} is a pickled PyTorch file, which is never loaded. Use np.save(path, t.numpy()).")
+    names = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
+    if not names:
+        raise InputError(f"{path} is an archive with no .npy array in it. Save the tensor with np.savez.")
+    if name is None and len(names) == 1:
+        name = names[0]
+    if name not in names:
+        problem = f"holds {len(names)} arrays" if name is None else f"has no array {name!r}"
+        listing = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
+        raise InputError(f"{path} {problem}. Pick one with FILE:NAME: {listing}.{did_you_mean(name or '', names)}")
+    return NpySource(path, f"{name}.npy")

@@ -1,0 +1,110 @@
+"""Read a tensor that was saved as text: one number a line, CSV, a nested list, a C array."""
+
+import codecs
+import math
+import os
+import re
+from collections.abc import Iterator
+
+from graph_validate.dtypes import FLOATS, Array, Shape
+from graph_validate.errors import excerpt
+from graph_validate.files.numbers import NotANumberError, PrintedNumbers, bracket_shape, is_number, tokens
+from graph_validate.files.raw import RawSource, raw_dtype
+from graph_validate.files.source import Source
+from graph_validate.limits import MAX_TEXT_BYTES
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_BINARY = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
+_COMMENT = re.compile(r"(?:#|//|^[ \t]*[%!]).*|/\*(?s:.*?)(?:\*/|\Z)|\x1a", re.MULTILINE)
+# What stands around the numbers in a C array, or in numpy's and PyTorch's repr.
+_WRAPPER = re.compile(r"\A[^{}]*=\s*(?=\{)|\A\s*(?:array|tensor)\(|(?<=\])(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*\Z")
+
+
+def text_encoding(head: bytes) -> str | None:
+    """The encoding of a file that starts with these bytes, or None if it is not text."""
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and len(head) > 3 and b"\0" in head[:2]:
+        encoding = "utf-16-be" if head[0] == 0 else "utf-16-le"
+    text = head.decode(encoding, "replace")
+    plain = len(text.encode("ascii", "ignore"))
+    return encoding if plain * 2 > len(text) and not _BINARY.search(text) else None
+
+
+def _without_titles(text: str) -> str:
+    """Blank the lines above the first that starts with a number. Line numbers stay as they are."""
+    for count, line in enumerate(re.finditer(r".*\n", text)):
+        words = tokens(line[0][:200])
+        if (words and is_number(words[0])) or "[" in line[0].lstrip()[:1] or count == 20:
+            return "\n" * count + text[line.start() :]
+    head, _, last = text.rpartition("\n")
+    return "\n" * (head.count("\n") + 1) + last if head and last else text
+
+
+class TextSource(Source):
+    def __init__(self, path: str, encoding: str) -> None:
+        self.label = path
+        self._size = os.path.getsize(path)
+        if self._size > MAX_TEXT_BYTES:
+            raise self.error(f"is {self._size:,} bytes of text; the limit is {MAX_TEXT_BYTES:,}. Save it as .npy.")
+        with open(path, encoding=encoding, errors="replace") as file:
+            text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), file.read())
+        self._text = _without_titles(_WRAPPER.sub(lambda wrapper: "\n" * wrapper[0].count("\n"), text))
+        if shape := bracket_shape(self._text):
+            self.claim_shape(shape)
+
+    def chunks(self, shape: Shape, data_type: str) -> Iterator[Array]:
+        count = math.prod(shape)
+        # Some raw dumps are all printable bytes. They do not start with a list of numbers.
+        start = tokens(self._text[:200])[:8]
+        list_of_numbers = len(start) >= min(count, 2) and all(map(is_number, start[: max(len(start) - 1, 1)]))
+        if not list_of_numbers and raw_dtype(self._size, shape, data_type):
+            yield from RawSource(self.label).chunks(shape, data_type)
+            return
+        text = self._with_decimal_points(count)
+        self._check_table(text, shape)
+        numbers, found = PrintedNumbers(text), 0
+        try:
+            for values in numbers:
+                found += values.size
+                if numbers.hexadecimal_integers and data_type in FLOATS:
+                    raise self.error("holds hexadecimal integers, which may be bit patterns. Print the values.")
+                if found <= count:
+                    yield values
+        except NotANumberError as error:
+            raise self.error(_not_a_number(text, error.token)) from None
+        if found != count:
+            raise self.error(
+                f"holds {found:,} numbers; shape {shape} needs {count:,}. "
+                "Text takes its shape from the size flags: check them, and drop any index column or numeric header."
+            )
+        self.printed = numbers.rounding
+
+    def _with_decimal_points(self, count: int) -> str:
+        """Read 1,5 as 1.5 where that, and not 1 and 5, gives the number of values that is needed."""
+        text = self._text
+        if "." in text or not re.search(r"\d,\d", text) or re.search(r",(?!\d)|,\d+,", text):
+            return text
+        pointed = text.replace(",", ".")
+        return pointed if sum(1 for _ in re.finditer(r"[^\s;|\"]+", pointed)) == count else text
+
+    def _check_table(self, text: str, shape: Shape) -> None:
+        """A matrix that was saved transposed has the right count, and would be misread in silence."""
+        if self.shape is not None or len(shape) != 2 or shape[0] == shape[1] or 1 in shape:
+            return
+        rows = [line for line in text.splitlines() if line.strip()]
+        if len(rows) == shape[1] and all(len(tokens(row)) == shape[0] for row in rows):
+            raise self.error(
+                f"has {shape[1]} rows of {shape[0]} numbers; {shape[0]} rows of {shape[1]} are needed. "
+                "Transpose it, or for weights name its order with --weights-layout (oi or io)."
+            )
+
+
+def _not_a_number(text: str, token: str) -> str:
+    line = text.count("\n", 0, max(text.find(token), 0)) + 1
+    advice = "It was printed in short; use np.savetxt." if token == "..." else "Start a comment with #."
+    return f"has {excerpt(token, 30)} on line {line}, where a number is needed. {advice}"

@@ -1,0 +1,20 @@
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from graph_validate.dtypes import Shape
+from graph_validate.geometry import Axis, Geometry
+from graph_validate.layers.base import Layer, Sizes
+from graph_validate.params import ExampleParams
+
+
+class Debug(Layer):
+    name = "debug"
+    summary = "Send a tensor through the target unchanged, and write Arm NN's Debug record of it."
+    own_keys = ("layer-name", "layer-guid", "output-slot", "dump-dir")
+
+    def geometry(self, params: ExampleParams) -> Geometry:
+        return Geometry(params.batch, Axis(params.height), Axis(params.width), params.channels, params.channels)
+
+    def input_readings(self, shape: Shape, keys: Mapping[str, Any]) -> Iterator[Sizes]:
+        if 1 <= len(shape) <= 4:
+            yield from super().input_readings(shape, keys)

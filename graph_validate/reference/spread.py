@@ -1,0 +1,86 @@
+"""The error that rounding typically leaves in an output, for the tensor-wide limit.
+
+The per-element bound is a worst case, and grows with the depth much faster than real errors do. With the user's
+data there is no exact pass to make up for that, so the errors are also held to their typical size as a whole.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_validate.dtypes import FLOATS, Array, Rounding
+from graph_validate.params import ExampleParams
+from graph_validate.reference.expected import Standard, operand_slack
+from graph_validate.reference.patches import PADDING, Operands, window_pixels
+from graph_validate.reference.weighted import clamp_limits
+
+SAMPLE_OUTPUTS = 2048
+SAMPLE_PRODUCTS = 2**22
+PIECE_PRODUCTS = 2**19
+LANES = 4
+
+
+class Sample(NamedTuple):
+    """Outputs with distinct, finite and unclamped values."""
+
+    pixels: Array
+    channels: Array
+    value: Array
+    sigma: Array
+
+
+def _span(products: Array) -> Array:
+    """How far the exact running sum travels along axis 1, starting from zero."""
+    running = products.cumsum(axis=1)
+    span: Array = np.maximum(running.max(axis=1), 0) - np.minimum(running.min(axis=1), 0)
+    return span
+
+
+def _value_and_sigma(params: ExampleParams, data: Operands, standard: Standard, chosen: Array) -> Array:
+    geometry = params.geometry
+    pixels, channels = np.divmod(chosen, geometry.out_channels)
+    windows, inputs = window_pixels(geometry, pixels), geometry.channels // geometry.groups
+    group = channels // (geometry.out_channels // geometry.groups)
+    x = data.input.reshape(len(data.input), geometry.groups, inputs)[windows, group[:, None]].astype(np.float64)
+    x[windows == PADDING] = 0
+    w = data.weights[channels].astype(np.float64)
+    bias = np.zeros(len(chosen)) if data.bias is None else data.bias[channels].astype(np.float64)
+    products = x * w
+    hwc = products.reshape(len(chosen), -1)
+    lanes = np.pad(hwc, ((0, 0), (0, -hwc.shape[1] % LANES))).reshape(len(chosen), -1, LANES)
+    value, terms = hwc.sum(axis=1) + bias, np.count_nonzero(hwc, axis=1) + (bias != 0)
+
+    norm = np.sqrt(np.square(hwc).sum(axis=1))
+    chw = products.swapaxes(1, 2).reshape(len(chosen), -1)
+    reach = np.max([norm, _span(hwc), _span(chw), _span(lanes).max(axis=1)], axis=0)
+    # A sum that drifts one way repeats its rounding errors, which then add up in place of averaging out.
+    drift = np.fmax(0, 1 - 3 * norm / reach)
+    accumulator, output = FLOATS[standard.accumulator], FLOATS[params.type]
+    step = accumulator.unit_roundoff * (reach + 2 * np.abs(bias)) + 2 * accumulator.tiny
+    sigma = step * (np.sqrt(terms) / 3 + terms * drift**2 / 2) + output.unit_roundoff * np.abs(value) + output.tiny
+
+    abs_x, abs_w = np.abs(x), np.abs(w)
+    slack = operand_slack(params, standard, "input", abs_x) * abs_w
+    slack += operand_slack(params, standard, "weights", abs_w) * abs_x
+    # Independent roundings of the operands add in squares; on data of one sign they need not be independent.
+    flat = slack.reshape(len(chosen), -1)
+    sigma += np.maximum(np.sqrt(np.square(flat).sum(axis=1)), np.abs((np.sign(hwc) * flat).sum(axis=1)))
+    stored = standard.rounding.get("output", Rounding())
+    sigma += operand_slack(params, standard, "bias", np.abs(bias)) + stored.relative * np.abs(value) + stored.absolute
+    return np.stack([value, sigma])
+
+
+def sample_outputs(params: ExampleParams, data: Operands, standard: Standard) -> Sample:
+    geometry = params.geometry
+    total = geometry.out_pixels * geometry.out_channels
+    count = min(total, SAMPLE_OUTPUTS, max(SAMPLE_PRODUCTS // geometry.depth, 16))
+    chosen = np.arange(total) if count == total else np.unique(np.random.default_rng(0).integers(total, size=count))
+    step = max(PIECE_PRODUCTS // geometry.depth, 1)
+    pieces = [_value_and_sigma(params, data, standard, chosen[at : at + step]) for at in range(0, len(chosen), step)]
+    value, sigma = np.concatenate(pieces, axis=1)
+    low, high = clamp_limits(params)
+    usable = np.flatnonzero(np.isfinite(sigma) & (value > low) & (value < high))
+    # Equal outputs repeat one error, and would count it many times over.
+    distinct = usable[np.unique(value[usable], return_index=True)[1]]
+    pixels, channels = np.divmod(chosen[distinct], geometry.out_channels)
+    return Sample(pixels, channels, value[distinct], sigma[distinct])

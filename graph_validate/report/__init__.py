@@ -1,0 +1,1 @@
+"""Terminal, JSON, JUnit and HTML: views of one result type."""

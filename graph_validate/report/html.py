@@ -1,0 +1,42 @@
+"""The HTML report: one page that needs no other file."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from graph_validate import __version__
+from graph_validate.report import text
+from graph_validate.report.spool import Spool
+from graph_validate.result import HISTOGRAM_EDGES, VERDICTS
+
+
+def _shade(ratio: float) -> str:
+    """Blues within the limit and reds beyond it, so that the two cannot be mistaken for each other."""
+    if ratio <= 1:
+        return f"hsl(210 60% {95 - 30 * ratio:.0f}%)"
+    return f"hsl(8 85% {66 - 10 * min(math.log10(ratio), 3):.0f}%)"
+
+
+def _as_text(value: object) -> object:
+    return text.printable(value, keep="\n") if type(value) is str else value
+
+
+def render(results: Spool) -> Iterator[str]:
+    environment = Environment(
+        loader=PackageLoader("graph_validate.report", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"shade": _shade, "number": text.number, "place": text.place, "duration": text.duration}
+    environment.filters |= {"parameters": text.parameters, "ran": text.ran_line, "headline": text.headline}
+    bins = [
+        (f"\N{LESS-THAN OR EQUAL TO}{high:g}" if high < math.inf else f">{low:g}", min(high, 1e4))
+        for low, high in pairwise(HISTOGRAM_EDGES)
+    ]
+    page = environment.get_template("page.html")
+    return page.generate(results=results, verdicts=VERDICTS, bins=bins, version=__version__)

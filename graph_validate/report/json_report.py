@@ -1,0 +1,23 @@
+"""The JSON report. docs/reports.md describes it."""
+
+import json
+from collections.abc import Iterator
+
+from graph_validate import __version__
+from graph_validate.report.spool import Spool
+from graph_validate.result import VERDICTS
+
+FORMAT = 1
+
+
+def render(results: Spool) -> Iterator[str]:
+    head = {
+        "format": FORMAT,
+        "version": __version__,
+        "exit_code": results.exit_code,
+        "summary": {verdict: results.verdicts[verdict] for verdict in VERDICTS},
+    }
+    yield json.dumps(head)[:-1] + ', "cases": ['
+    for index, result in enumerate(results):
+        yield (",\n" if index else "\n") + json.dumps(result.to_dict(), allow_nan=False)
+    yield "\n]}\n"

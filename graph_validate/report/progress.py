@@ -1,0 +1,104 @@
+"""A run of many cases in the terminal: a bar for a person, and a bounded number of plain lines for a log."""
+
+import time
+from collections import Counter
+
+from rich.console import Console
+from rich.text import Text
+
+from graph_validate.report.spool import Spool
+from graph_validate.report.terminal import STYLES, labelled, print_case, title
+from graph_validate.report.text import headline, printable
+from graph_validate.result import Result
+
+FULL_REPORTS = 10
+SHORT_REPORTS = 30
+LISTED = 20
+LOG_LINES = 10
+LOG_SECONDS = 5
+_NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk")
+
+
+def group_of(result: Result) -> str:
+    """Failures with the same findings probably have the same cause. Where says less than why."""
+    codes = [finding.code for finding in result.findings if finding.code not in _NO_CAUSE]
+    return f"{result.case['layer']}: {codes[-1] if codes else result.verdict}"
+
+
+class Progress:
+    def __init__(self, console: Console, total: int, quiet: bool, every_case: bool) -> None:
+        """With `every_case`, those that pass get a line too."""
+        self._console, self._total, self._quiet, self._every_case = console, total, quiet, every_case
+        self._done = self._problems = 0
+        self._start = self._last_line = time.monotonic()
+        self._next_line = 1
+        self._groups: Counter[str] = Counter()
+        self._examples: dict[str, Result] = {}
+        self._failures: list[Result] = []
+        self._refusals: Counter[str] = Counter()
+        self._bar = None
+        if console.is_terminal and not console.is_dumb_terminal and not quiet:
+            from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
+            from rich.progress import Progress as Bar
+
+            columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+            self._bar = Bar(*columns, console=console, transient=True, redirect_stdout=False)
+            self._task = self._bar.add_task("", total=total)
+            self._bar.start()
+
+    def add(self, result: Result) -> None:
+        self._done += 1
+        new_group = False
+        if result.outcome == "fail":
+            group = group_of(result)
+            self._groups[group] += 1
+            new_group = self._examples.setdefault(group, result) is result
+            if len(self._failures) < LISTED:
+                self._failures.append(result)
+        if not self._quiet:
+            self._show(result, new_group)
+            self._advance()
+
+    def _show(self, result: Result, new_group: bool) -> None:
+        if result.outcome in ("pass", "unsupported"):
+            if result.outcome == "unsupported":
+                self._refusals[headline(result)] += 1
+            if self._every_case:
+                self._console.print(title(result) + Text(f"  {printable(headline(result))}".rstrip(), "dim"))
+            return
+        self._problems += 1
+        if self._problems <= FULL_REPORTS // 2 or (new_group and len(self._groups) <= FULL_REPORTS):
+            print_case(self._console, result)
+        elif self._problems <= SHORT_REPORTS:
+            self._console.print(title(result) + Text(f"  {printable(headline(result))[:300]}"))
+
+    def _advance(self) -> None:
+        now = time.monotonic()
+        if self._bar:
+            failed = self._groups.total()
+            self._bar.update(self._task, completed=self._done, description=f"{failed} failed" if failed else "")
+        elif self._done * LOG_LINES >= self._next_line * self._total and now - self._last_line >= LOG_SECONDS:
+            self._next_line, self._last_line = self._done * LOG_LINES // self._total + 1, now
+            self._console.print(f"{self._done} of {self._total} cases done, {self._groups.total()} failed")
+
+    def stop(self) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def summarise(self, results: Spool) -> None:
+        show = self._console.print
+        if not self._every_case:
+            for reason, count in self._refusals.most_common(LISTED // 2):
+                show(labelled(f"{count} x", f"unsupported: {reason[:300]}"))
+        ending = f", interrupted before {self._total - self._done} more" if results.interrupted else ""
+        style = STYLES["pass" if results.exit_code == 0 else "fail"]
+        show(Text(f"{results.summary()} in {time.monotonic() - self._start:.1f} s{ending}", f"bold {style}"))
+        if not self._groups:
+            return
+        for group, count in self._groups.most_common(LISTED):
+            show(labelled(f"{count} x", group))
+        few = self._groups.total() <= LISTED
+        show("Repeat the failures:" if few else "Repeat one failure of each kind (the reports hold them all):")
+        for result in self._failures if few else list(self._examples.values())[:LISTED]:
+            show(Text(f"# {printable(result.name)}", "dim"))
+            show(Text(printable(result.shrunk.reproduce if result.shrunk else result.reproduce)))

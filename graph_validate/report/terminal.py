@@ -1,0 +1,98 @@
+"""One case in the terminal. All text goes in as rich's Text, never as markup."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.text import Text
+
+from graph_validate.report.text import number, parameters, place, printable, ran_line
+from graph_validate.result import ErrorMaps, PassReport, Result
+
+STYLES = {"pass": "green", "fail": "red", "error": "magenta", "unsupported": "yellow", "inconclusive": "yellow"}
+_INDENT = " " * 12
+
+
+def make_console(stderr: bool = False) -> Console:
+    # Soft wrapping keeps a command on one line, so that it can be copied.
+    return Console(stderr=stderr, soft_wrap=True, markup=False, highlight=False, emoji=False)
+
+
+def labelled(label: str, text: str, style: str = "") -> Text:
+    body = printable(text, keep="\n").replace("\n", f"\n{_INDENT}")
+    return Text.assemble((f"  {label:<10}", "dim"), (body, style))
+
+
+def title(result: Result) -> Text:
+    expected = {"pass": " (expected to fail)", "fail": " (as expected)"}.get(result.verdict, "")
+    suffix = expected if result.case.get("expect") == "fail" else ""
+    return Text.assemble(
+        (result.verdict.upper(), f"bold {STYLES[result.outcome]}"), " ", printable(result.name), suffix
+    )
+
+
+def _against(error: float, limit: float) -> str:
+    return f"{number(error)} (limit {number(limit)})" if error else "0"
+
+
+def _pass_table(result: Result) -> Iterator[Text]:
+    two_outputs = len({report.subject for report in result.passes}) > 1
+    rows = [("pass", "values", "mismatches", "max abs error", "max rel error", "")]
+    for report in result.passes:
+        share = f" ({report.mismatches / max(report.compared, 1):.1%})" if report.mismatches else ""
+        rms = "" if report.rms_error_to_limit is None else f"RMS {number(report.rms_error_to_limit, 2)} of its limit"
+        errors = _against(report.max_abs_error, report.abs_limit), _against(report.max_rel_error, report.rel_limit)
+        name = report.subject if two_outputs else report.name
+        rows.append((name, str(report.compared), f"{report.mismatches}{share}", *errors, rms))
+    widths = [max(9, *(len(row[column]) + 1 for row in rows)) for column in range(len(rows[0]))]
+    styles = ["dim", *("red" if report.failed else "" for report in result.passes)]
+    for row, style in zip(rows, styles, strict=True):
+        yield Text("  " + " ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(), style)
+
+
+def _worst(report: PassReport) -> Text:
+    lines = [
+        f"{place(element.at)}: got {number(element.actual, 9)}, expected {number(element.expected, 9)}, "
+        f"limit {number(element.limit)}"
+        for element in report.worst[:3]
+    ]
+    return labelled("worst", "\n".join(lines))
+
+
+def _map(maps: ErrorMaps) -> Iterator[Text]:
+    def cells(ratios: list[float]) -> str:
+        return "".join("." if ratio <= 1 else "#" for ratio in ratios)
+
+    if max(maps.by_channel) <= 1:
+        return
+    if len(maps.by_position) * len(maps.by_position[0]) > 1:
+        yield labelled("positions", "\n".join(map(cells, maps.by_position)))
+    yield labelled("channels", cells(maps.by_channel))
+
+
+def case_lines(result: Result) -> Iterator[Text]:
+    yield title(result)
+    yield labelled("layer", parameters(result.case))
+    if note := result.case.get("note"):
+        yield labelled("note", printable(note))
+    yield labelled("ran", ran_line(result))
+    if result.passes:
+        yield from _pass_table(result)
+    if report := next((report for report in result.passes if report.failed and report.worst), None):
+        yield _worst(report)
+    if result.maps:
+        yield from _map(result.maps)
+    for finding in result.findings:
+        label = "finding" if result.verdict == "fail" else "note" if result.verdict == "pass" else "cause"
+        yield labelled(label, finding.message, "" if result.verdict == "pass" else "bold")
+    yield labelled("repeat", result.reproduce)
+    if result.shrunk:
+        yield labelled("smallest", result.shrunk.reproduce)
+        yield labelled("passes", result.shrunk.nearest_pass or "no smaller case passes")
+
+
+def print_case(console: Console, result: Result) -> None:
+    console.print(Text("\n").join(case_lines(result)))
+
+
+def plain_text(result: Result) -> str:
+    return "\n".join(line.plain for line in case_lines(result))

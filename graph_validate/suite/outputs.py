@@ -1,0 +1,44 @@
+"""Make sure before a run that everything it will write can be written, and is none of its inputs."""
+
+import os
+
+from graph_validate.errors import InputError
+from graph_validate.files.debug_record import record_path
+from graph_validate.files.locate import split_spec
+from graph_validate.files.write import check_writable, identity
+from graph_validate.params import TENSOR_KEYS, ExampleParams
+
+
+class Outputs:
+    def __init__(self) -> None:
+        self._inputs: set[object] = set()
+        self._outputs: dict[object, tuple[str, str]] = {}
+
+    def reads(self, path: str | os.PathLike[str]) -> None:
+        self._inputs.add(identity(os.fspath(path)))
+
+    def writes(self, path: str, what: str) -> None:
+        _, other = self._outputs.setdefault(identity(path), (path, what))
+        if other != what and path != os.devnull:
+            raise InputError(f"{other} and {what} would both write {path}. Give each its own file.")
+
+    def add_case(self, params: ExampleParams) -> None:
+        specs = [params.value(name) for name in (*TENSOR_KEYS, "kernel")] + [
+            params.target if ":" in params.target else None
+        ]
+        for spec in specs:
+            if isinstance(spec, str):
+                self.reads(split_spec(spec)[0])
+        if params.dump_dir:
+            name = params.name if params.layer_name is None else params.layer_name
+            self.writes(record_path(params.dump_dir, name), f"the Debug record of {params.name!r}")
+
+    def refuse_input(self, path: str) -> None:
+        if identity(path) in self._inputs:
+            raise InputError(f"{path} is an input of this run, and is not written over. Choose another path.")
+
+    def check(self) -> None:
+        for path, _ in self._outputs.values():
+            self.refuse_input(path)
+        for path, _ in self._outputs.values():
+            check_writable(path)

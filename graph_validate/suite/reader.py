@@ -1,0 +1,158 @@
+"""Read suite files: [defaults], [[case]] and [case.matrix]."""
+
+import math
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from graph_validate.acl_spellings import our_name
+from graph_validate.errors import InputError, did_you_mean, excerpt
+from graph_validate.files.formats import read_head, reading
+from graph_validate.files.text import text_encoding
+from graph_validate.layers import LAYERS
+from graph_validate.limits import MAX_CASES, MAX_SUITE_BYTES
+from graph_validate.params import KEYS
+from graph_validate.suite.entry import Entry
+
+BUILT_IN = Path(__file__).with_name("built_in")
+FORMAT = 1
+
+
+def built_in_path(name: str) -> Path | None:
+    """A file of the user's with the same name goes first."""
+    known = {path.stem: path for path in BUILT_IN.glob("*.toml")}
+    if os.path.isfile(name):
+        return None
+    if name.lower() not in known and not os.path.exists(name):
+        raise InputError(f"{name} does not exist. The built-in suites are {' and '.join(sorted(known))}.")
+    return known.get(name.lower())
+
+
+def _too_many(path: Path, count: int) -> InputError:
+    return InputError(f"{path} brings the run to {count:,} cases; the limit is {MAX_CASES:,}. Split it up.")
+
+
+def _document(path: Path) -> dict[str, Any]:
+    encoding = text_encoding(read_head(str(path))) or "utf-8-sig"
+    with reading(str(path)):
+        if (size := path.stat().st_size) > MAX_SUITE_BYTES:
+            raise InputError(f"{path} has {size:,} bytes; the limit for a suite is {MAX_SUITE_BYTES:,}. Split it up.")
+        try:
+            text = path.read_text(encoding)
+            if (count := len(re.findall(r"(?m)^[ \t]*\[\[ *case *\]\]", text))) > MAX_CASES:
+                raise _too_many(path, count)
+            return tomllib.loads(text)
+        except InputError:
+            raise
+        except UnicodeError:
+            raise InputError(f"{path} is not UTF-8 text. Save the suite as UTF-8.") from None
+        except (ValueError, RecursionError) as error:
+            advice = " Put a Windows path in 'single quotes'." if "\\" in str(error) or "hex" in str(error) else ""
+            raise InputError(f"{path} is not valid TOML: {error}.{advice}") from None
+
+
+def _sections(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    document = _document(path)
+    for name in document.keys() - {"case", "defaults", "format"}:
+        advice = did_you_mean(name.lower(), ("case", "defaults")) or " A key goes into [defaults] or a [[case]]."
+        raise InputError(f"{path} has {excerpt(name)} at the top level.{advice}")
+    if document.get("format", FORMAT) != FORMAT:
+        raise InputError(f"{path} has format {excerpt(document['format'])}; this version reads format {FORMAT}.")
+    defaults, cases = document.get("defaults", {}), document.get("case")
+    if not isinstance(defaults, dict):
+        raise InputError(f"{path}: defaults must be one table, written [defaults].")
+    if not cases or not isinstance(cases, list) or not all(isinstance(case, dict) for case in cases):
+        raise InputError(f"{path} holds no cases. Start each with [[case]], in double brackets.")
+    for name, value in defaults.items():
+        _check_default(path, our_name(name), value)
+    return defaults, cases
+
+
+def _check_default(path: Path, name: str, value: object) -> None:
+    """A default may skip the cases that it does not fit, but one that fits no layer at all is a slip."""
+    if name == "name" or name not in (*KEYS, "layer"):
+        raise InputError(f"{path}: [defaults] cannot hold {excerpt(name)}.{did_you_mean(name, KEYS.keys() - {'name'})}")
+    if name in ("method", "weights-layout"):
+        known = {
+            word for layer in LAYERS.values() if name in layer.kinds for word in layer.kinds[name].metavar.split("|")
+        }
+        if str(value).lower() not in known:
+            raise InputError(
+                f"{path}: [defaults]: no layer has {name} {excerpt(value)}.{did_you_mean(str(value), known)}"
+            )
+
+
+def _matrix(path: Path, label: str, table: Mapping[str, Any]) -> dict[str, list[Any]]:
+    matrix = table.get("matrix", {})
+    if not isinstance(matrix, dict):
+        raise InputError(f"{path}: case {label!r}: matrix must be a table of lists, written [case.matrix].")
+    own = {our_name(name) for name in table}
+    for name, values in matrix.items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"{path}: case {label!r}: matrix key {name} must be a list with at least one value.")
+        if our_name(name) in own | {"name"}:
+            raise InputError(f"{path}: case {label!r}: {name} cannot be in the matrix; the case sets it already.")
+    return matrix
+
+
+def _label(table: Mapping[str, Any], index: int, defaults: Mapping[str, Any]) -> str:
+    return str(table.get("name", f"{table.get('layer', defaults.get('layer', 'case'))}-{index}"))
+
+
+def _suffix(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def read_suite(path: Path, already: int = 0) -> Iterator[Entry]:
+    """`already` is the number of cases that earlier files brought."""
+    defaults, tables = _sections(path)
+    labels = [_label(table, index, defaults) for index, table in enumerate(tables, 1)]
+    matrices = [_matrix(path, label, table) for label, table in zip(labels, tables, strict=True)]
+    if (count := already + sum(math.prod(map(len, matrix.values())) for matrix in matrices)) > MAX_CASES:
+        raise _too_many(path, count)
+    default_layer = defaults.pop("layer", None)
+    for label, table, matrix in zip(labels, tables, matrices, strict=True):
+        table.pop("matrix", None)
+        table.pop("name", None)
+        for values in product(*matrix.values()):
+            keys = table | dict(zip(matrix, values, strict=True)) if matrix else table
+            name, layer = "-".join([label, *map(_suffix, values)]), keys.pop("layer", default_layer)
+            if layer is None:
+                raise InputError(f"{path}: case {name!r} has no layer. Set layer to one of {', '.join(LAYERS)}.")
+            yield Entry(name, layer, keys, defaults, path)
+
+
+_TARGET_KEYS = ("device", "kernel", "kernel-name", "build-options", "global-size", "local-size")
+
+
+def with_overrides(entry: Entry, overrides: Mapping[str, Any]) -> Entry:
+    """Flags override the file. A device or kernel that the file meant for another target goes with that target."""
+    if not overrides:
+        return entry
+    keys, defaults = dict(entry.keys), dict(entry.defaults or {})
+    dropped = set(overrides)
+    target = keys.get("target", defaults.get("target"))
+    if target is not None and str(target).lower() != overrides.get("target", str(target).lower()):
+        dropped |= set(_TARGET_KEYS)
+    keys, defaults = (
+        {name: value for name, value in table.items() if our_name(name) not in dropped} for table in (keys, defaults)
+    )
+    return entry._replace(keys=keys | dict(overrides), defaults=defaults)
+
+
+def read_suites(paths: list[Path], overrides: Mapping[str, Any]) -> list[Entry]:
+    entries: list[Entry] = []
+    origins: dict[str, Path] = {}
+    for path in paths:
+        for entry in read_suite(path, len(entries)):
+            if entry.name in origins and origins[entry.name] is not path:
+                entry = entry._replace(name=f"{path.stem}/{entry.name}")  # two files may well use one name
+            if entry.name in origins:
+                raise InputError(f"{path}: two cases are named {entry.name!r}. Give each its own name.")
+            origins[entry.name] = path
+            entries.append(with_overrides(entry, overrides))
+    return entries

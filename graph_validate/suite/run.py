@@ -1,0 +1,232 @@
+"""Run the cases of a command: check them all, run them, report."""
+
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+
+from graph_validate.case import Case
+from graph_validate.errors import InputError
+from graph_validate.files.write import atomic_file
+from graph_validate.report.progress import Progress, group_of
+from graph_validate.report.spool import Spool
+from graph_validate.report.terminal import make_console, print_case, title
+from graph_validate.report.text import printable
+from graph_validate.result import Finding
+from graph_validate.suite.entry import Entry
+from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes
+from graph_validate.suite.outputs import Outputs
+from graph_validate.targets import session
+
+if TYPE_CHECKING:
+    from graph_validate.suite.bundle import Bundle
+
+_REPORT_MODULES = {"json": "json_report", "junit": "junit", "html": "html"}
+EVERY_CASE_UP_TO = 60
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags of a run, as against those of a case."""
+
+    json: str | None = None
+    junit: str | None = None
+    html: str | None = None
+    save: str | None = None
+    export: str | None = None
+    shrink: bool = False
+    jobs: int = 1
+    shard: tuple[int, int] = (1, 1)
+    scheduler: str | None = None
+    allow_unsupported: bool = False
+    quiet: bool = False
+    fail_fast: bool = False
+
+    @property
+    def reports(self) -> dict[str, str]:
+        return {kind: path for kind in _REPORT_MODULES if (path := getattr(self, kind)) is not None}
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Hold a Ctrl-C back until a result is wholly recorded, or a report wholly written."""
+    caught: list[int] = []
+    previous = {
+        number: signal.signal(number, lambda got, _: caught.append(got)) for number in (signal.SIGINT, signal.SIGTERM)
+    }
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if caught:
+        raise KeyboardInterrupt
+
+
+class Run:
+    def __init__(self, command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> None:
+        """`command` is layer, suite, sweep or model. `reads` are inputs that the entries do not name."""
+        self._command, self._options = command, options
+        self._entries = entries[options.shard[0] - 1 :: options.shard[1]]
+        self._outputs = Outputs()
+        self._bundle: Bundle | None = None
+        self._only_case: Case | None = None
+        self._records_to_stdout = False
+        self._shrunk_groups: set[str] = set()
+        self._check(reads)
+        # Standard output holds one thing: a report that was asked for there, or Debug records, or this.
+        self._console = make_console(stderr="-" in options.reports.values() or self._records_to_stdout)
+        self.results = Spool()
+        self.results.allow_unsupported = options.allow_unsupported
+
+    def _check(self, reads: Sequence[str]) -> None:
+        options, outputs = self._options, self._outputs
+        for path in reads:
+            outputs.reads(path)
+        # The cases of a sweep are valid as drawn, and differ in nothing that is checked here but their names.
+        for entry in self._entries[:1] if self._command == "sweep" else self._entries:
+            if entry.settled is None:
+                self._check_entry(entry)
+        to_stdout = [kind for kind, path in options.reports.items() if path == "-"]
+        if len(to_stdout) > 1:
+            raise InputError(f"Only one report can go to standard output, not {' and '.join(to_stdout)}.")
+        if to_stdout and self._records_to_stdout:
+            raise InputError(f"--{to_stdout[0]} - takes standard output, so the Debug record needs --dump-dir DIR.")
+        for kind, path in options.reports.items():
+            if path != "-":
+                outputs.writes(path, f"--{kind}")
+        if folder := options.export or options.save:
+            from graph_validate.suite.bundle import Bundle
+
+            self._bundle = Bundle(folder, outputs.refuse_input)
+            outputs.writes(self._bundle.suite_path, "--export" if options.export else "--save")
+        outputs.check()
+
+    def _check_entry(self, entry: Entry) -> None:
+        case = entry.load()
+        try:
+            if not self._options.export:
+                session.check_importable(case.params)
+        except InputError as error:
+            raise entry.located(error) from None
+        self._outputs.add_case(case.params)
+        if entry.file:
+            self._outputs.reads(entry.file)
+        # A sweep's records would be thousands of lines of random numbers, so it writes them only to a folder.
+        self._records_to_stdout |= (
+            case.params.layer == "debug" and not case.params.dump_dir and self._command != "sweep"
+        )
+        self._only_case = case if len(self._entries) == 1 else None
+
+    def _jobs(self) -> Iterator[Job | Done]:
+        for entry in self._entries:
+            yield (
+                Done(entry.settled) if entry.settled else Job(self._only_case or entry.load(), bool(self._options.save))
+            )
+
+    def export(self) -> int:
+        bundle = self._bundle
+        assert bundle is not None
+        for job in self._jobs():
+            if isinstance(job, Job):
+                (bundle.add_case if self._command == "model" else bundle.export)(job.case)
+        if not bundle:
+            raise InputError("There is no case to export.")
+        bundle.finish()
+        if not self._options.quiet:
+            from graph_validate.describe import shell_command
+
+            step = (
+                ""
+                if self._command == "model"
+                else " Compute each one's output, save it as output.npy beside its input."
+            )
+            self._console.print(Text(printable(f"Wrote {len(bundle)} cases to {bundle.suite_path}.{step} Then run:")))
+            self._console.print(Text(shell_command(["suite", bundle.suite_path])))
+        return 0
+
+    def _executor(self) -> Executor:
+        if self._options.scheduler:
+            return Cluster(self._options.scheduler)
+        jobs = min(self._options.jobs, len(self._entries))
+        return Processes(jobs) if jobs > 1 else Executor()
+
+    def _shrink(self, job: Job, done: Done) -> None:
+        from graph_validate.suite.shrink import shrink
+
+        result, group = done.result, group_of(done.result)
+        if job.case.files:
+            result.findings.insert(0, Finding("not-shrunk", "Only a case with generated data can be shrunk."))
+        elif self._command != "sweep" or group not in self._shrunk_groups:
+            self._shrunk_groups.add(group)
+            result.shrunk = shrink(job.case.params, result)
+
+    def _record(self, job: Job | None, done: Done, progress: Progress | None) -> None:
+        result = done.result
+        if job and job.reproduce:
+            result.reproduce = job.reproduce
+        try:
+            if job and self._options.shrink and result.verdict == "fail" and not self.results.interrupted:
+                self._shrink(job, done)
+        finally:
+            with _uninterrupted():
+                self.results.add(replace(result, records=[]))
+                if job and self._bundle is not None and done.failing_data:
+                    self._bundle.save(job.case, done.failing_data, done.failing_output)
+                for record in result.records:
+                    if record.folder or self._records_to_stdout:
+                        record.write()
+                if progress:
+                    progress.add(result)
+                elif not self._options.quiet:
+                    print_case(self._console, result)
+                elif result.outcome != "pass":
+                    self._console.print(title(result))
+
+    def run(self) -> int:
+        total, options = len(self._entries), self._options
+        every_case = total <= EVERY_CASE_UP_TO or self._command == "model"
+        executor = self._executor()
+        progress = None if self._command == "layer" else Progress(self._console, total, options.quiet, every_case)
+        try:
+            for job, done in executor.run(self._jobs()):
+                self._record(job, done, progress)
+                if options.fail_fast and done.result.outcome == "fail":
+                    break
+        except KeyboardInterrupt:
+            self.results.interrupted = True
+        finally:
+            # Also after an error: the cases that ran are not lost.
+            self.results.broken = sys.exception() is not None
+            with _uninterrupted():
+                finished = list(executor.stop())
+                for job, done in finished if self.results.interrupted else ():
+                    self._record(job, done, progress)
+                if progress:
+                    progress.stop()
+                self._write_reports()
+        if progress and not (options.quiet and self.results.exit_code == 0):
+            progress.summarise(self.results)
+        self.results.close()
+        return self.results.exit_code
+
+    def _write_reports(self) -> None:
+        for kind, path in self._options.reports.items():
+            pieces = import_module(f"graph_validate.report.{_REPORT_MODULES[kind]}").render(self.results)
+            if path == "-":
+                sys.stdout.writelines(pieces)
+                sys.stdout.flush()
+            else:
+                with atomic_file(path) as file:
+                    file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+        if self._bundle:
+            self._bundle.finish()
+            if not self._options.quiet:
+                self._console.print(
+                    Text(printable(f"Saved the failing data, to replay with {self._bundle.suite_path}"))
+                )

@@ -1,0 +1,162 @@
+"""A child process that we talk to through pipes, with deadlines, and that cannot outlive us."""
+
+import fcntl
+import os
+import pickle
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+SCRATCH_VARIABLE = "GRAPH_VALIDATE_SCRATCH"
+
+
+class ChildEndedError(Exception):
+    """The pipe closed: the child has exited, or is about to."""
+
+
+def scratch_folder() -> str:
+    """Inside the folder of the process that started us, if one did, so that it can clean up if we are killed."""
+    return tempfile.mkdtemp(prefix="graph-validate-", dir=os.environ.get(SCRATCH_VARIABLE))
+
+
+def python_command(module: str) -> list[str]:
+    """Run `module.main()` with our own import path, which `-m` would prefix with the working directory."""
+    path = [os.path.abspath(entry) for entry in sys.path]
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {path!a}; from {module} import main; main()"]
+
+
+def ending(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    with suppress(ValueError):
+        return f"was killed by {signal.Signals(-status).name} ({signal.strsignal(-status)})"
+    return f"was killed by signal {-status}"
+
+
+class Child:
+    def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+        """Raises OSError if the command cannot be started."""
+        self.scratch = scratch_folder()
+        self._log = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115 (closed with the child)
+        self._log_read = 0
+        lifeline, self._lifeline = os.pipe()
+        try:
+            self._process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                bufsize=0,
+                env={**os.environ, SCRATCH_VARIABLE: self.scratch, **(environment or {})},
+                pass_fds=[lifeline],
+                start_new_session=True,  # its own group: Ctrl-C reaches us alone, and one kill ends all that it started
+            )
+            if sys.platform == "linux":
+                # When our end of the pipe closes, even because we were killed, the kernel kills the child's group.
+                fcntl.fcntl(lifeline, fcntl.F_SETOWN, -self._process.pid)
+                fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+                fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        except OSError:
+            self._release()
+            raise
+        finally:
+            os.close(lifeline)
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        for pipe in (self._requests, self._replies):
+            os.set_blocking(pipe.fileno(), False)
+            if sys.platform == "linux":
+                with suppress(OSError):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+        self._closed = False
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed and self._process.poll() is None
+
+    def _wait(self, descriptor: int, event: int, deadline: float) -> None:
+        poller = select.poll()
+        poller.register(descriptor, event)
+        while not poller.poll(min(max(deadline - time.monotonic(), 0), 0.5) * 1000):
+            # A process that the child forked can hold the pipe open after the child has died.
+            if self._process.poll() is not None and not poller.poll(0):
+                raise ChildEndedError
+            if time.monotonic() >= deadline:
+                raise TimeoutError
+
+    def send(self, parts: Sequence[Any], deadline: float) -> None:
+        """`parts` are bytes or flat byte arrays."""
+        for part in [b"".join(parts)] if sum(map(len, parts)) < 2**16 else parts:
+            view = memoryview(part)
+            while view:
+                try:
+                    view = view[os.write(self._requests.fileno(), view) :]
+                except BlockingIOError:
+                    self._wait(self._requests.fileno(), select.POLLOUT, deadline)
+                except BrokenPipeError:
+                    raise ChildEndedError from None
+
+    def receive(self, size: int, deadline: float) -> memoryview:
+        whole = view = np.empty(size, np.uint8).data
+        while view:
+            try:
+                count = os.readv(self._replies.fileno(), [view])
+            except BlockingIOError:
+                self._wait(self._replies.fileno(), select.POLLIN, deadline)
+                continue
+            if not count:
+                raise ChildEndedError
+            view = view[count:]
+        return whole
+
+    def call(self, message: object, seconds: float) -> Any:
+        """One exchange with a Python child that runs `serving.serve`."""
+        deadline = time.monotonic() + seconds
+        request = pickle.dumps(message, 5)
+        self.send([len(request).to_bytes(8), request], deadline)
+        del request
+        return pickle.loads(self.receive(int.from_bytes(self.receive(8, deadline)), deadline))
+
+    def new_output(self, most: int = 2000) -> str:
+        """The end of what the child printed since the last call."""
+        end = os.fstat(self._log.fileno()).st_size
+        start, self._log_read = max(self._log_read, end - most), end
+        return os.pread(self._log.fileno(), end - start, start).decode(errors="replace") if end > start else ""
+
+    def status(self) -> int:
+        """The exit status of a child that has closed its pipe."""
+        try:
+            return self._process.wait(5)
+        except subprocess.TimeoutExpired:
+            return -signal.SIGKILL
+
+    def kill(self) -> None:
+        """Safe from another thread than the one that talks to the child."""
+        if not self._closed:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if self._closed:
+            return
+        self.kill()
+        self._closed = True
+        self._process.wait()
+        self._requests.close()
+        self._replies.close()
+        self._release()
+
+    def _release(self) -> None:
+        os.close(self._lifeline)
+        self._log.close()
+        shutil.rmtree(self.scratch, ignore_errors=True)

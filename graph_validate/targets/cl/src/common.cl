@@ -1,0 +1,155 @@
+/* What the weighted kernels share. The build defines TYPE (a constant of layer.h, as a number), and WIDE for
+   quantised sums of 64 bits. Shapes are run-time arguments, so one program serves them all. */
+#define UNROLLED _Pragma("unroll")
+#define INLINE static inline __attribute__((always_inline))
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define LANES 16
+
+/* The kernels read a staged copy of the input: NHWC, in operands, with its padding in place. So no inner loop has
+   to know a type, a layout or a border. Steps are in operands. The fields are those of Plan in weighted.py. */
+typedef struct {
+    int staged_height, staged_width, repeats, group_step, pixel_step, row_step;
+    int stretches, stretch; /* a kernel row is so many stretches of adjacent operands */
+    int group_inputs, group_outputs, group_panels, out_pixels, tile_rows;
+} gv_plan;
+
+/* Every weighted kernel takes these. `items` is the work; the global size is rounded up from it. */
+#define WEIGHTED_PARAMETERS                                                                                      \
+    __constant gv_layer *l, __constant gv_plan *p, __global const operand *staged, __global const operand *packed, \
+        __global const sum *starts, __global const int *rescalings, __global stored *output, int items
+#define FINISH(pixel, channel, count, sums) finish(l, rescalings, output, pixel, channel, count, sums)
+
+#if TYPE == 0
+#define stored float
+#elif TYPE <= 2
+#define stored ushort
+#elif TYPE == 3
+#define stored uchar
+#elif TYPE == 4
+#define stored char
+#else
+#define stored short
+#endif
+#if TYPE <= 2
+#define operand float
+#define sum float
+#elif defined(WIDE)
+#define operand int
+#define sum long
+#else
+#define operand short
+#define sum int
+#endif
+typedef JOIN(stored, 16) stored16;
+typedef JOIN(operand, 16) operand16;
+typedef JOIN(sum, 16) sum16;
+#define as_sums JOIN(convert_, JOIN(sum, 16))
+
+#if TYPE == 0
+INLINE operand16 widen(__constant gv_layer *l, stored16 values) { return values; }
+INLINE stored16 narrow(float16 values) { return values; }
+#elif TYPE == 1
+/* vload_half and vstore_half need no cl_khr_fp16. */
+INLINE operand16 widen(__constant gv_layer *l, stored16 bits) { return vload_half16(0, (const half *)&bits); }
+INLINE stored16 narrow(float16 values) {
+    stored16 bits;
+    vstore_half16_rte(values, 0, (half *)&bits);
+    return bits;
+}
+#elif TYPE == 2
+INLINE operand16 widen(__constant gv_layer *l, stored16 bits) { return as_float16(convert_uint16(bits) << 16); }
+/* To nearest, ties to even. The carry could turn a NaN into zero, so a NaN goes around it. */
+INLINE stored16 narrow(float16 values) {
+    uint16 bits = as_uint16(values);
+    uint16 rounded = bits + 0x7FFFu + (bits >> 16 & 1u);
+    return convert_ushort16((values == values ? rounded : (uint16)0x7FC00000u) >> 16);
+}
+#else
+INLINE operand16 widen(__constant gv_layer *l, stored16 codes) {
+    return JOIN(convert_, JOIN(operand, 16))(codes) - (operand)l->offset;
+}
+#endif
+
+#define CLAMPED(values, low, high) ((values) < (low) ? (low) : (values) > (high) ? (high) : (values))
+
+#if TYPE <= 2
+INLINE stored16 finished(__constant gv_layer *l, __global const int *rescalings, int channel, sum16 sums) {
+    if (l->activation != GV_NONE) sums = CLAMPED(sums, (float16)l->output_min, (float16)l->output_max);
+    return narrow(sums);
+}
+#else
+#ifdef WIDE
+/* Rounded once. Two spare bits are shifted in first, so that mul_hi keeps the bit that rounds. */
+INLINE long16 rescaled(long16 sums, int16 mantissa, int16 exponent) {
+    long16 left = convert_long16(max(exponent + 2, 0)), limit = (long16)LONG_MAX >> left;
+    long16 right = min(left - convert_long16(exponent) - 2, (long16)63);
+    return ((mul_hi(CLAMPED(sums, -limit, limit) << left, convert_long16(mantissa) << 32) >> right) + 1) >> 1;
+}
+#else
+/* Rounded twice, as Arm Compute Library does: a Q31 multiply, then a shift whose ties go away from zero. */
+INLINE int16 rescaled(int16 sums, int16 mantissa, int16 exponent) {
+    int16 left = max(exponent, 0), right = left - exponent, limit = (int16)INT_MAX >> left;
+    sums = CLAMPED(sums, -limit, limit) << left;
+    uint16 low_bits = as_uint16(sums) * as_uint16(mantissa);
+    int16 high = (mul_hi(sums, mantissa) << 1) + as_int16(((low_bits >> 30) + 1u) >> 1);
+    int16 dropped = as_int16(((uint16)1u << as_uint16(right)) - 1u);
+    /* A vector comparison that holds is -1. */
+    return (high >> right) - ((high & dropped) > (dropped >> 1) - (high >> 31));
+}
+#endif
+/* `rescalings` holds each output channel's mantissa, then each one's exponent, both with LANES to spare. */
+INLINE stored16 finished(__constant gv_layer *l, __global const int *rescalings, int channel, sum16 sums) {
+    sum16 steps = rescaled(sums, vload16(0, rescalings + channel), vload16(0, rescalings + l->out_channels + LANES + channel));
+    sum16 low = (sum16)((int)l->output_min - l->output_offset), high = (sum16)((int)l->output_max - l->output_offset);
+    return JOIN(convert_, JOIN(stored, 16))(CLAMPED(steps, low, high) + l->output_offset);
+}
+#endif
+
+/* Stores up to LANES channels of a pixel. */
+INLINE void finish(__constant gv_layer *l, __global const int *rescalings, __global stored *output, int pixel,
+                   int channel, int count, sum16 sums) {
+    stored16 values = finished(l, rescalings, channel, sums);
+    if (!l->nchw && count >= LANES) {
+        vstore16(values, 0, output + pixel * l->out_channels + channel);
+        return;
+    }
+    stored lanes[LANES];
+    vstore16(values, 0, lanes);
+    int area = l->nchw ? l->out_height * l->out_width : 1;
+    int first = (pixel / area * l->out_channels + channel) * area + pixel % area;
+    for (int lane = 0; lane < min(count, LANES); lane++) output[first + lane * area] = lanes[lane];
+}
+
+/* Where the window of an output pixel starts. */
+INLINE int window_of(__constant gv_layer *l, __constant gv_plan *p, int image, int y, int x) {
+    return (image * p->staged_height + y * l->stride_y) * p->row_step + x * l->stride_x * p->pixel_step;
+}
+
+INLINE int window_at(__constant gv_layer *l, __constant gv_plan *p, int pixel) {
+    int row = pixel / l->out_width;
+    return window_of(l, p, row / l->out_height, row % l->out_height, pixel % l->out_width);
+}
+
+INLINE int tap_offset(__constant gv_layer *l, __constant gv_plan *p, int ky, int kx) {
+    return ky * l->dilation_y * p->row_step + kx * l->dilation_x * p->pixel_step;
+}
+
+/* One pixel of the staged input. Operands are less their offset, so padding is 0. */
+__kernel void stage(__constant gv_layer *l, __constant gv_plan *p, __global const stored *input,
+                    __global operand *staged, int items) {
+    int item = get_global_id(0), row = item / p->staged_width, count = p->pixel_step;
+    if (item >= items) return;
+    int image = row / p->staged_height;
+    int y = row % p->staged_height - l->padding_top, x = item % p->staged_width - l->padding_left;
+    __global operand *to = staged + item * count;
+    if (y < 0 || y >= l->height || x < 0 || x >= l->width) {
+        for (int c = 0; c < count; c++) to[c] = 0;
+        return;
+    }
+    int area = l->nchw ? l->height * l->width : 1, c = 0;
+    input += image * l->height * l->width * l->channels + (y * l->width + x) * (l->nchw ? 1 : l->channels);
+    if (area == 1 && p->repeats == 1)
+        for (; c + LANES <= count; c += LANES) vstore16(widen(l, vload16(0, input + c)), 0, to + c);
+    for (; c < count; c++) to[c] = widen(l, (stored16)input[c / p->repeats * area]).s0;
+}

@@ -1,0 +1,58 @@
+/* Depthwise convolution. A work-item computes TILE_WIDTH pixels of a row by LANES channels. Staging has repeated
+   each input channel by the depth multiplier, so lane meets lane. Lanes past the last channel read the next pixel,
+   and are not stored. `packed` is [channel / LANES][tap][lane]. */
+
+/* Any window. Outputs past the end of the row repeat its last one. */
+INLINE void gemv_tile(__constant gv_layer *l, __constant gv_plan *p, __global const operand *window, int count,
+                      __global const operand *w, sum16 *sums) {
+    for (int ky = 0; ky < l->weights_height; ky++)
+        for (int kx = 0; kx < l->weights_width; kx++, w += LANES)
+            UNROLLED for (int i = 0; i < TILE_WIDTH; i++) {
+                int at = tap_offset(l, p, ky, kx) + min(i, count - 1) * l->stride_x * p->pixel_step;
+                sums[i] += as_sums(vload16(0, w)) * as_sums(vload16(0, window + at));
+            }
+}
+
+/* 3x3 with a constant stride: each column is loaded once, and serves every output whose window holds it. */
+INLINE void tile_3x3(__constant gv_plan *p, __global const operand *window, int stride, __global const operand *w,
+                     sum16 *sums) {
+    UNROLLED for (int ky = 0; ky < 3; ky++)
+        UNROLLED for (int column = 0; column < (TILE_WIDTH - 1) * stride + 3; column++) {
+            sum16 x = as_sums(vload16(0, window + ky * p->row_step + column * p->pixel_step));
+            UNROLLED for (int i = 0; i < TILE_WIDTH; i++) {
+                int kx = column - i * stride;
+                if (kx >= 0 && kx < 3) sums[i] += as_sums(vload16(3 * ky + kx, w)) * x;
+            }
+        }
+}
+
+/* `stride` is that of tile_3x3, or 0 for gemv_tile. */
+INLINE void depthwise_tile(WEIGHTED_PARAMETERS, int stride) {
+    int item = get_global_id(0), vectors = (l->out_channels + LANES - 1) / LANES;
+    int across = (l->out_width + TILE_WIDTH - 1) / TILE_WIDTH, tile = item / vectors;
+    int channel = item % vectors * LANES, x = tile % across * TILE_WIDTH, row = tile / across;
+    __global const operand *window = staged + window_of(l, p, row / l->out_height, row % l->out_height, x) + channel;
+    __global const operand *w = packed + channel * l->weights_height * l->weights_width;
+    sum16 sums[TILE_WIDTH];
+    UNROLLED for (int i = 0; i < TILE_WIDTH; i++) sums[i] = vload16(0, starts + channel);
+    if (stride)
+        tile_3x3(p, window, stride, w, sums);
+    else
+        gemv_tile(l, p, window, l->out_width - x, w, sums);
+    UNROLLED for (int i = 0; i < TILE_WIDTH; i++)
+        if (x + i < l->out_width) FINISH(row * l->out_width + x + i, channel, l->out_channels - channel, sums[i]);
+}
+
+#ifdef METHOD_gemv
+__kernel void gemv(WEIGHTED_PARAMETERS) {
+    if (get_global_id(0) < items) depthwise_tile(l, p, staged, packed, starts, rescalings, output, items, 0);
+}
+#else
+__kernel void optimized3x3(WEIGHTED_PARAMETERS) {
+    if (get_global_id(0) >= items) return;
+    if (l->stride_x == 1)
+        depthwise_tile(l, p, staged, packed, starts, rescalings, output, items, 1);
+    else
+        depthwise_tile(l, p, staged, packed, starts, rescalings, output, items, 2);
+}
+#endif

@@ -1,0 +1,26 @@
+"""The process in which a target that is driven from Python runs, so that its crash or hang ends only this one."""
+
+from importlib import import_module
+from typing import Any
+
+from graph_validate.errors import InputError, KernelError, TargetError, UnsupportedError
+from graph_validate.targets.serving import serve
+
+
+def main() -> None:
+    backend: Any = None
+
+    def answer(request: tuple[str, tuple[Any, ...]]) -> object:
+        nonlocal backend
+        method, arguments = request
+        try:
+            if method == "open":
+                backend = import_module(arguments[0]).open_backend(*arguments[1:])
+                return backend.poisons
+            return getattr(backend, method)(*arguments)
+        except (InputError, KernelError, TargetError, UnsupportedError) as error:
+            return error
+        except Exception as error:  # a library's own errors have no common base
+            return TargetError(f"The target raised {type(error).__name__}: {error}")
+
+    serve(answer)

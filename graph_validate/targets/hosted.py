@@ -1,0 +1,100 @@
+"""Our side of a target that runs in a host process."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from graph_validate.dtypes import Array, Tensors
+from graph_validate.errors import KernelError, TargetError
+from graph_validate.params import ExampleParams
+from graph_validate.report.text import printable
+from graph_validate.result import Ran
+from graph_validate.targets.base import Backend, Poison, Run
+from graph_validate.targets.child import Child, ChildEndedError, ending, python_command
+
+SETUP_SECONDS = 600  # imports and builds, which are no part of a kernel's time
+TRANSFER_SECONDS = 1.0
+TRANSFER_BYTES_PER_SECOND = 20e6
+FIRST_LAUNCH_SECONDS = 5.0  # an OpenCL driver may compile when a kernel is first launched
+
+
+def transfer_allowance(params: ExampleParams) -> float:
+    geometry = params.geometry
+    elements = geometry.out_pixels * geometry.out_channels + geometry.out_channels * geometry.depth
+    elements += geometry.batch * geometry.y.size * geometry.x.size * geometry.channels
+    return TRANSFER_SECONDS + 4 * elements / TRANSFER_BYTES_PER_SECOND
+
+
+def echo(child: Child) -> None:
+    """Pass on what a user's kernel printed."""
+    if text := child.new_output(2**16):
+        sys.stderr.write(printable(text, keep="\n\t"))
+
+
+def last_words(child: Child) -> str:
+    text = child.new_output().strip()
+    return f" Its last output was:\n{text}" if text else ""
+
+
+class HostedBackend(Backend):
+    def __init__(
+        self, module: str, *arguments: object, environment: Mapping[str, str] | None = None, advice: str = ""
+    ) -> None:
+        """`module.open_backend(*arguments)` makes the backend. `advice` is the fix for a crash during set-up."""
+        self._child, self._advice = Child(python_command("graph_validate.targets.host"), environment), advice
+        try:
+            self.poisons = self.set_up("open", module, *arguments)
+        except BaseException:
+            self.close()
+            raise
+
+    def _call(self, method: str, arguments: tuple[object, ...], seconds: float) -> Any:
+        try:
+            reply = self._child.call((method, arguments), seconds)
+        except ChildEndedError:
+            message = f"{ending(self._child.status())}.{last_words(self._child)}"
+            self.close()
+            raise ChildEndedError(message) from None
+        except BaseException:  # after a timeout or Ctrl-C, the next reply would answer the wrong request
+            self.close()
+            raise
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def set_up(self, method: str, *arguments: object) -> Any:
+        try:
+            return self._call(method, arguments, SETUP_SECONDS)
+        except ChildEndedError as error:
+            raise TargetError(f"Before any kernel ran, the target's process {error} {self._advice}".strip()) from None
+        except TimeoutError:
+            raise TargetError(f"The target was not ready after {SETUP_SECONDS} s. {self._advice}".strip()) from None
+
+    def prepare(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Ran:
+        self._params, self._launched = params, False
+        ran: Ran = self.set_up("prepare", params, weights, bias)
+        return ran
+
+    def run(self, feed: Tensors | None, poison: Poison) -> Run:
+        params = self._params
+        compiling = FIRST_LAUNCH_SECONDS if params.target == "cl" and not self._launched else 0
+        self._launched = True
+        try:
+            run: Run = self._call("run", (feed, poison), params.timeout + transfer_allowance(params) + compiling)
+        except ChildEndedError as error:
+            raise KernelError("crash", f"The kernel crashed: its process {error}") from None
+        except TimeoutError:
+            raise KernelError(
+                "timeout", f"The kernel was still running at the timeout of {params.timeout:g} s."
+            ) from None
+        finally:
+            if (params.kernel or ":" in params.target) and self.alive:
+                echo(self._child)
+        return run
+
+    @property
+    def alive(self) -> bool:
+        return self._child.alive
+
+    def close(self) -> None:
+        self._child.close()

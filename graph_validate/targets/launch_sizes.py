@@ -1,0 +1,56 @@
+"""The global and local size of a user's OpenCL kernel, which may be written in terms of the layer's sizes."""
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Mapping
+
+from graph_validate.dtypes import Shape
+from graph_validate.errors import InputError, excerpt
+from graph_validate.params import ExampleParams
+
+MOST_WORK_ITEMS = 2**32
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: lambda a, b: -(-a // b),  # upward, so that a tile covers the tail
+}
+
+
+def _evaluate(node: ast.expr, names: Mapping[str, int]) -> int:
+    if isinstance(node, ast.Constant) and type(node.value) is int:
+        return node.value
+    if isinstance(node, ast.Name):
+        return names[node.id]
+    if isinstance(node, ast.BinOp):
+        return _OPERATORS[type(node.op)](_evaluate(node.left, names), _evaluate(node.right, names))
+    raise ValueError
+
+
+def _sizes(key: str, text: str, names: Mapping[str, int]) -> Shape:
+    try:
+        sizes = tuple(_evaluate(ast.parse(part.strip()[:200], mode="eval").body, names) for part in text.split(","))
+    except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
+        sizes = ()
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 1 or math.prod(sizes) > MOST_WORK_ITEMS or len(text) > 200:
+        raise InputError(
+            f"{key} must be one to three positive sizes, of at most {MOST_WORK_ITEMS:,} work-items in all, not "
+            f"{excerpt(text)}. A size may use + - * / and {', '.join(names)}."
+        )
+    return sizes
+
+
+def launch_sizes(params: ExampleParams) -> tuple[Shape, Shape | None]:
+    """The global size, rounded up to whole work-groups, and the local size."""
+    geometry = params.geometry
+    names = dict(zip(("batch", "out_height", "out_width", "out_channels"), geometry.out_nhwc, strict=True))
+    names |= {"outputs": math.prod(geometry.out_nhwc), "channels": geometry.channels}
+    names |= {"height": geometry.y.size, "width": geometry.x.size}
+    total = _sizes("global-size", params.global_size or "outputs", names)
+    if params.local_size is None:
+        return total, None
+    local = _sizes("local-size", params.local_size, names)
+    if len(local) != len(total):
+        raise InputError(f"local-size has {len(local)} dimensions, and global-size {len(total)}. Give as many of each.")
+    return tuple(-(-size // group) * group for size, group in zip(total, local, strict=True)), local

@@ -1,0 +1,142 @@
+"""Compile a runner on first use, and cache it by content."""
+
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from graph_validate import cache as disk_cache
+from graph_validate.errors import TargetError
+from graph_validate.targets.child import scratch_folder
+from graph_validate.targets.layer_struct import LAYER_HEADER
+
+SOURCES = Path(__file__).with_name("src")
+WARNINGS = ("-Wall", "-Wextra", "-Wshadow")
+BUILD_SECONDS = 600
+
+
+def architecture_name(machine: str) -> str:
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(machine.lower(), machine.lower())
+
+
+HOST_ARCHITECTURE = architecture_name(platform.machine())
+
+
+class Toolchain(NamedTuple):
+    compiler: tuple[str, ...]
+    architecture: str
+    for_this_machine: bool  # else the program is static, and assumes nothing of the processor
+
+
+def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> Toolchain:
+    variable, plain, gnu = ("CC", "cc", "gcc") if language == "c" else ("CXX", "c++", "g++")
+    if architecture == HOST_ARCHITECTURE and (for_this_machine or sys.platform == "linux"):
+        command, package = shlex.split(os.environ.get(variable) or plain), gnu
+    else:
+        command, package = [f"{architecture}-linux-gnu-{gnu}"], f"{gnu}-{architecture.replace('_', '-')}-linux-gnu"
+    path = shutil.which(command[0])
+    if path is None:
+        raise TargetError(
+            f"There is no {language.upper()} compiler for {architecture}: {command[0]} was not found. "
+            f"Install one (Debian: apt-get install {package})."
+        )
+    return Toolchain((path, *command[1:]), architecture, for_this_machine)
+
+
+class Unit(NamedTuple):
+    source: Path | str
+    options: tuple[str, ...] = ()
+    ours: bool = True
+
+
+def runner_units() -> list[Unit]:
+    return [Unit(SOURCES / name) for name in ("runner.c", "guarded.c")]
+
+
+@cache
+def _processor() -> str:
+    """What -march=native stands for, since a home folder may be shared between machines."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            return " ".join(re.findall(r"(?m)^(?:flags|model name).*", file.read(8192))[:2])
+    except OSError:
+        return platform.node()
+
+
+class Program(NamedTuple):
+    toolchain: Toolchain
+    units: Sequence[Unit]
+    link_options: Sequence[str] = ()
+    depends_on: Sequence[str] = ()  # libraries, whose change makes the cached program stale
+
+    def _target_options(self) -> list[str]:
+        if self.toolchain.architecture == "aarch64":
+            return []
+        import simde_py
+
+        simde = ["-isystem", str(SOURCES / "simde_shim"), "-isystem", simde_py.get_include()]
+        native = self.toolchain.for_this_machine and self.toolchain.architecture == "x86_64"
+        return [*simde, "-Wno-psabi", *(["-march=native"] if native else [])]
+
+    def _compile_command(self, unit: Unit) -> list[str]:
+        source = str(unit.source)
+        language = ["-x", "c++", "-std=c++14"] if source.endswith(".cpp") else ["-x", "c", "-std=gnu11"]
+        # Integer sums may wrap on the way to a result that fits, as they do in NEON's registers.
+        ours = ["-fwrapv", f"-I{SOURCES}", *WARNINGS] if unit.ours else []
+        common = ["-O3" if unit.ours else "-O2", f"-I{LAYER_HEADER.parent}", *self._target_options()]
+        return [*self.toolchain.compiler, *common, *ours, *unit.options, *language, "-c", source]
+
+    def _cache_name(self, commands: Sequence[Sequence[str]]) -> str:
+        files = sorted({LAYER_HEADER, *SOURCES.glob("*.[ch]"), *(Path(unit.source) for unit in self.units)})
+        tools = [os.stat(path) for path in (self.toolchain.compiler[0], *self.depends_on)]
+        versions = str([(status.st_size, status.st_mtime_ns) for status in tools])
+        recipe = str((commands, self.link_options, self.toolchain))
+        return "runner-" + disk_cache.digest(recipe, versions, _processor(), *(path.read_bytes() for path in files))
+
+    def binary(self) -> bytes:
+        commands = [self._compile_command(unit) for unit in self.units]
+        # A user's kernel may include files that we know nothing of, so it is built every time.
+        name = self._cache_name(commands) if all(unit.ours for unit in self.units) else None
+        content = disk_cache.load(name) if name else None
+        if content is None:
+            content = self._build(commands)
+            if name:
+                disk_cache.store(name, content)
+        return content
+
+    def _build(self, commands: Sequence[Sequence[str]]) -> bytes:
+        from concurrent.futures import ThreadPoolExecutor
+
+        folder = scratch_folder()
+        objects = [os.path.join(folder, f"{index}.o") for index in range(len(commands))]
+        runner, static = os.path.join(folder, "runner"), [] if self.toolchain.for_this_machine else ["-static"]
+        try:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(_run_tool, ([*command, "-o", to] for command, to in zip(commands, objects, strict=True))))
+            _run_tool(
+                [*self.toolchain.compiler, *objects, *self.link_options, *static, "-pthread", "-lm", "-o", runner]
+            )
+            return Path(runner).read_bytes()
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _run_tool(command: list[str]) -> None:
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=BUILD_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise TargetError(f"The compiler {command[0]} could not be run: {error}") from None
+    if done.returncode or not os.path.exists(command[-1]):
+        log = (done.stderr + done.stdout).strip()[:4000] or f"(nothing; its exit status was {done.returncode})"
+        raise TargetError(
+            f"The build failed. Fix the source or the options, or set CC to another compiler. {command[0]} said:\n{log}"
+        )

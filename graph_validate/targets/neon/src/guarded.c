@@ -1,0 +1,139 @@
+#include "guarded.h"
+
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define GUARD ((size_t)1 << 20) /* a multiple of every page size */
+#define CANARY ((size_t)4096)
+#define OUT_OF_MEMORY 71
+
+typedef struct {
+    unsigned char *start, *data; /* start is the end of the front guard */
+    size_t capacity, size;
+    int fill, sealed;
+    uint64_t checksum;
+    unsigned char *volatile touched[2]; /* the first address that was tried in each guard */
+} buffer;
+
+static const char *const names[SLOTS] = {"input",        "weights",        "bias",        "weights-scale", "output",
+                                         "staged-input", "packed-weights", "packed-bias", "rescaling"};
+static buffer buffers[SLOTS];
+
+static unsigned char *guard_of(const buffer *b, int back) { return back ? b->start + b->capacity : b->start - GUARD; }
+
+/* Opens the guard, full of the fill, and lets the access happen. A write then leaves a trace, and a read none. */
+static void on_fault(int signal_number, siginfo_t *info, void *context) {
+    (void)context;
+    for (buffer *b = buffers; b < buffers + SLOTS; b++)
+        for (int back = 0; b->start && back < 2; back++) {
+            unsigned char *guard = guard_of(b, back), *address = info->si_addr, *none = NULL;
+            if (address < guard || address >= guard + GUARD) continue;
+            if (__atomic_compare_exchange_n(&b->touched[back], &none, address, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+                mprotect(guard, GUARD, PROT_READ | PROT_WRITE);
+                memset(guard, b->fill, GUARD);
+            }
+            return;
+        }
+    signal(signal_number, SIG_DFL);
+    raise(signal_number);
+}
+
+void guarded_install(void) {
+    struct sigaction action = {.sa_flags = SA_SIGINFO};
+    action.sa_sigaction = on_fault;
+    sigaction(SIGSEGV, &action, NULL);
+    sigaction(SIGBUS, &action, NULL);
+}
+
+/* The bytes between one end of the data and its guard, as far as they are watched. */
+static size_t canary_size(const buffer *b, int back) {
+    size_t gap = back ? (size_t)(b->start + b->capacity - b->data) - b->size : (size_t)(b->data - b->start);
+    return gap < CANARY ? gap : CANARY;
+}
+
+static void lay_canaries(buffer *b) {
+    memset(b->data - canary_size(b, 0), b->fill, canary_size(b, 0));
+    memset(b->data + b->size, b->fill, canary_size(b, 1));
+}
+
+void *guarded_buffer(slot which, size_t size, int fill, int at_front) {
+    buffer *b = &buffers[which];
+    size_t capacity = (size + CANARY + 0xFFFF) & ~(size_t)0xFFFF;
+    if (capacity != b->capacity) {
+        if (b->start) munmap(b->start - GUARD, b->capacity + 2 * GUARD);
+        unsigned char *pages = mmap(NULL, capacity + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        if (pages == MAP_FAILED || mprotect(pages + GUARD, capacity, PROT_READ | PROT_WRITE)) _exit(OUT_OF_MEMORY);
+        b->start = pages + GUARD;
+        b->capacity = capacity;
+    }
+    b->data = at_front ? b->start : b->start + capacity - size;
+    b->size = size;
+    b->fill = fill;
+    b->sealed = 0;
+    lay_canaries(b);
+    return size ? b->data : NULL;
+}
+
+void *scratch(slot which, size_t size) { return memset(guarded_buffer(which, size, 0xFF, 0), 0xFF, size); }
+
+static uint64_t checksum(const buffer *b) {
+    uint64_t sum = 0, sum_of_sums = 0;
+    size_t at = 0;
+    for (uint32_t word; at + 4 <= b->size; at += 4) {
+        memcpy(&word, b->data + at, 4);
+        sum_of_sums += sum += word;
+    }
+    for (; at < b->size; at++) sum_of_sums += sum += b->data[at];
+    return sum ^ (sum_of_sums << 1);
+}
+
+void guarded_seal(slot which) {
+    buffers[which].checksum = checksum(&buffers[which]);
+    buffers[which].sealed = 1;
+}
+
+static const unsigned char *first_change(const unsigned char *bytes, size_t size, int fill) {
+    if (size == 0 || (bytes[0] == fill && memcmp(bytes, bytes + 1, size - 1) == 0)) return NULL;
+    while (*bytes == fill) bytes++;
+    return bytes;
+}
+
+static void append(char *text, size_t capacity, const char *verb, const buffer *b, const char *side, size_t distance) {
+    size_t used = strlen(text);
+    snprintf(text + used, capacity - used, "%s %s %s %zu\n", verb, names[b - buffers], side, distance);
+}
+
+static void report_side(buffer *b, int back, char *text, size_t capacity) {
+    size_t watched = canary_size(b, back);
+    const unsigned char *written = first_change(back ? b->data + b->size : b->data - watched, watched, b->fill);
+    const unsigned char *tried = b->touched[back];
+    if (tried) {
+        if (!written) written = first_change(guard_of(b, back), GUARD, b->fill);
+        mprotect(guard_of(b, back), GUARD, PROT_NONE);
+        b->touched[back] = NULL;
+    }
+    const unsigned char *at = written ? written : tried;
+    if (!at) return;
+    size_t distance = back ? (size_t)(at - b->data) - b->size : (size_t)(b->data - at);
+    append(text, capacity, written ? "wrote" : "read", b, back ? "after" : "before", distance);
+}
+
+void guarded_report(char *text, size_t capacity) {
+    text[0] = '\0';
+    for (buffer *b = buffers; b < buffers + SLOTS; b++) {
+        if (!b->start) continue;
+        size_t before = strlen(text);
+        report_side(b, 0, text, capacity);
+        report_side(b, 1, text, capacity);
+        if (strlen(text) != before) lay_canaries(b);
+        if (b->sealed && checksum(b) != b->checksum) {
+            append(text, capacity, "wrote", b, "inside", 0);
+            b->sealed = 0;
+        }
+    }
+}

@@ -1,0 +1,42 @@
+/* Float tensors to operands, and sums back to floats. */
+INLINE float float_at(const void *tensor, int type, size_t index) {
+    if (type == GV_F32) return ((const float *)tensor)[index];
+    uint16x4_t bits = vld1_dup_u16((const uint16_t *)tensor + index);
+    if (type == GV_F16) return vgetq_lane_f32(vcvt_f32_f16(vreinterpret_f16_u16(bits)), 0);
+    return vgetq_lane_f32(vreinterpretq_f32_u32(vshlq_n_u32(vmovl_u16(bits), 16)), 0);
+}
+
+INLINE operand input_at(const void *input, int type, size_t index, int shift) {
+    (void)shift;
+    return (operand)float_at(input, type, index);
+}
+
+static operand weight_at(const plan *p, size_t index) { return (operand)float_at(p->job->weights, p->l.type, index); }
+static sum bias_at(const plan *p, size_t output) { return (sum)float_at(p->job->bias, p->l.type, output); }
+static void prepare_values(plan *p) { (void)p; }
+
+#define INPUT_TYPES(X) X(GV_F32) X(GV_F16) X(GV_BF16)
+#define INPUT_IS_OPERAND(p) (sizeof(operand) == element_size((p)->l.type))
+
+/* To nearest, ties to even. The carry could turn a NaN into zero, so a NaN goes around it. */
+INLINE uint16x4_t to_bf16(float32x4_t values) {
+    uint32x4_t bits = vreinterpretq_u32_f32(values);
+    uint32x4_t odd = vandq_u32(vshrq_n_u32(bits, 16), vdupq_n_u32(1));
+    uint32x4_t rounded = vaddq_u32(bits, vaddq_u32(odd, vdupq_n_u32(0x7FFF)));
+    return vshrn_n_u32(vbslq_u32(vceqq_f32(values, values), rounded, vdupq_n_u32(0x7FC00000)), 16);
+}
+
+INLINE void finish(const plan *p, size_t pixel, size_t channel, size_t count, vector sums) {
+    float32x4_t values = as_f32(sums);
+    if (p->l.activation != GV_NONE)
+        values = vminq_f32(vmaxq_f32(values, vdupq_n_f32(p->l.output_min)), vdupq_n_f32(p->l.output_max));
+    if (p->l.type == GV_F32) {
+        float wide[4];
+        vst1q_f32(wide, values);
+        store_values(p, pixel, channel, count, wide, sizeof *wide);
+        return;
+    }
+    uint16_t narrow[4];
+    vst1_u16(narrow, p->l.type == GV_F16 ? vreinterpret_u16_f16(vcvt_f16_f32(values)) : to_bf16(values));
+    store_values(p, pixel, channel, count, narrow, sizeof *narrow);
+}

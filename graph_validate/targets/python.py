@@ -1,0 +1,103 @@
+"""A Python function as the target: NAME(case, tensors) -> ndarray."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import time
+import traceback
+from functools import reduce
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from graph_validate.describe import case_keys
+from graph_validate.dtypes import Array, Tensors, numpy_dtype
+from graph_validate.errors import InputError, KernelError, UnsupportedError, did_you_mean
+from graph_validate.params import ExampleParams
+from graph_validate.result import Ran
+from graph_validate.targets.base import Backend, Poison, Run
+
+
+def _described(error: BaseException) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames and frames[-1].filename != __file__ else ""
+    return f"{type(error).__name__}: {str(error)[:2000]}{place}"
+
+
+def _load(source: str) -> ModuleType:
+    if not source.lower().endswith(".py"):
+        sys.path.insert(0, os.getcwd())
+        return importlib.import_module(source)
+    sys.path.insert(0, os.path.dirname(source))  # as for a script: its neighbours can be imported
+    sys.dont_write_bytecode = True  # a stale .pyc could outlive an edit within the same second
+    name = os.path.basename(source)[:-3]
+    name = f"_target_{name}" if name in sys.modules or name in sys.stdlib_module_names else name
+    loader = importlib.machinery.SourceFileLoader(name, source)
+    spec = importlib.util.spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def target_case(params: ExampleParams) -> dict[str, Any]:
+    case = case_keys(params)
+    if params.weighted:
+        case |= {"weights-layout": params.shapes.weights_axes, "weights-type": params.weights_type}
+        case |= (
+            {"per-channel": params.per_channel} if params.quantised else {"accumulator": params.sum_type(ours=False)}
+        )
+    case.pop("input-layout", None)
+    return case
+
+
+class PythonBackend(Backend):
+    def __init__(self, source: str) -> None:
+        try:
+            self._module = _load(source)
+        except (Exception, SystemExit) as error:
+            raise InputError(f"target {source} cannot be imported: {_described(error)}") from None
+
+    def find(self, target: str) -> None:
+        source, _, name = target.rpartition(":")
+        try:
+            self._function: Any = reduce(getattr, name.split("."), self._module)
+        except AttributeError:
+            raise InputError(f"target {source} has no {name}.{did_you_mean(name, dir(self._module))}") from None
+        if not callable(self._function):
+            raise InputError(f"target {target} is {type(self._function).__name__}, not a function of (case, tensors).")
+
+    def prepare(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Ran:
+        self.find(params.target)
+        self._params, self._constants = params, (weights, bias)
+        return Ran(params.target, f"Python {sys.version.split()[0]}", params.target.rpartition(":")[2])
+
+    def run(self, feed: Tensors | None, poison: Poison) -> Run:
+        if feed is not None:
+            self._tensors = feed if feed.weights is not None else Tensors(feed.input, *self._constants)
+        params = self._params
+        # Copies, so that a function which works in place gets the same data each time.
+        case, tensors = target_case(params), {role: array.copy() for role, array in self._tensors.by_role().items()}
+        start = time.perf_counter()
+        try:
+            output = self._function(case, tensors)
+        except NotImplementedError as error:
+            raise UnsupportedError(str(error) or "The target raised NotImplementedError.") from None
+        except SystemExit as error:
+            raise KernelError("crash", f"The kernel exited with status {error.code or 0}.") from None
+        except BaseException as error:
+            raise KernelError("exception", f"The kernel raised {_described(error)}") from None
+        seconds = time.perf_counter() - start
+        shape, dtype = params.shapes.output, numpy_dtype(params.type)
+        if not isinstance(output, np.ndarray):
+            raise KernelError("wrong-type", f"The kernel returned {type(output).__name__}, not a numpy array.")
+        if output.shape != shape:
+            raise KernelError("wrong-shape", f"The kernel returned shape {output.shape}; the output has shape {shape}.")
+        if output.dtype != dtype:
+            raise KernelError("wrong-type", f"The kernel returned dtype {output.dtype}; {params.type} needs {dtype}.")
+        return Run(np.array(output, order="C"), seconds)
+
+
+open_backend = PythonBackend

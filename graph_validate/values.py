@@ -1,0 +1,121 @@
+"""Parsers for the values of keys. Each takes a flag's text or a TOML or Python value, and raises ValueError."""
+
+import numbers
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_validate.errors import did_you_mean, excerpt
+
+
+class Kind(NamedTuple):
+    metavar: str
+    parse: Callable[[Any], Any]
+
+
+def _refuse(wanted: str, value: object, advice: str = "") -> ValueError:
+    return ValueError(f"must be {wanted}, not {excerpt(value)}.{advice}")
+
+
+def _as_number(value: object, wanted: str) -> int | float:
+    if isinstance(value, str):
+        for convert in (int, float):
+            try:
+                return convert(value)
+            except ValueError:
+                continue
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise _refuse(wanted, value)
+
+
+def whole(low: int, high: int) -> Kind:
+    wanted = f"a whole number from {low} to {high}"
+
+    def parse(value: object) -> int:
+        number = _as_number(value, wanted)
+        if not low <= number <= high or number != int(number):
+            raise _refuse(wanted, value)
+        return int(number)
+
+    return Kind("N", parse)
+
+
+def real(low: float, high: float) -> Kind:
+    wanted = f"a number from {low:g} to {high:g}"
+
+    def parse(value: object) -> float:
+        number = _as_number(value, wanted)
+        if not low <= number <= high:
+            raise _refuse(wanted, value)
+        return float(number)
+
+    return Kind("X", parse)
+
+
+def choice(*options: str) -> Kind:
+    def parse(value: object) -> str:
+        word = value.lower() if isinstance(value, str) else ""
+        if word not in options:
+            raise _refuse(f"one of {', '.join(options)}", value, did_you_mean(word, options))
+        return word
+
+    return Kind("|".join(options), parse)
+
+
+def _switch(value: object) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        return value.lower() == "true"
+    raise _refuse("true or false", value)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if isinstance(value, int) and not isinstance(value, bool):
+        value = str(value)
+    if not isinstance(value, str):
+        raise _refuse("text", value)
+    return value
+
+
+def _argument(value: object) -> str:
+    """Text that ends up in a path or on a command line."""
+    text = _text(value)
+    if not text or "\0" in text:
+        raise _refuse("text that is not empty and holds no NUL", value)
+    return text
+
+
+def _tensor(value: object) -> object:
+    return value if isinstance(value, np.ndarray) else _argument(value)
+
+
+def _scales(value: object) -> float | tuple[float, ...]:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, str) and "," in value:
+        value = value.strip("[] ").split(",")
+    if not isinstance(value, list | tuple):
+        return float(SCALE.parse(value))
+    if not value:
+        raise _refuse("one scale, or one per output channel", value)
+    return tuple(SCALE.parse(item) for item in value)
+
+
+def _sizes(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else _argument(value)
+
+
+SWITCH = Kind("", _switch)
+TEXT = Kind("TEXT", _text)
+ARGUMENT = Kind("TEXT", _argument)
+PATH = Kind("PATH", _argument)
+TENSOR = Kind("FILE[:NAME]", _tensor)
+SCALE = real(1.2e-38, 3.4e38)  # the normal float32 numbers
+SCALES = Kind("X[,X...]", _scales)
+SIZES = Kind("X[,Y[,Z]]", _sizes)

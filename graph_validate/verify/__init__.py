@@ -1,0 +1,1 @@
+"""From data to verdict: the passes, the comparison, and the diagnosis of a failure."""

@@ -1,0 +1,155 @@
+"""Compare one output with the expected tiles, element by element."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graph_validate.dtypes import FLOATS, Array
+from graph_validate.params import ExampleParams
+from graph_validate.reference.expected import Expected
+from graph_validate.reference.weighted import clamp_limits
+from graph_validate.result import Element, PassReport
+from graph_validate.verify.maps import MapBuilder
+
+WORST_SHOWN = 5
+
+
+def errors_of(params: ExampleParams, tile: Expected, actual: Array) -> tuple[Array, int]:
+    """The absolute errors, never NaN, and the number of values that may be an overflow of the accumulator."""
+    error = np.abs(actual - tile.value)
+    overflows = 0
+    if not error.max() < np.inf:
+        agrees = (actual == tile.value) | (np.isnan(actual) & np.isnan(tile.value))
+        if params.activation != "none":  # the maximum of NaN and 0 is NaN on some processors, and 0 on others
+            agrees |= np.isnan(tile.value) & np.isin(actual, clamp_limits(params))
+        if params.type in FLOATS:
+            beyond_range = np.abs(tile.value) + tile.bound > FLOATS[params.type].max
+            agrees |= beyond_range & np.isinf(actual) & (np.sign(actual) == np.sign(tile.value))
+        agrees &= ~np.isnan(tile.bound)
+        if tile.may_overflow is not None:
+            excused = tile.may_overflow & ~np.isfinite(actual) & ~agrees
+            overflows = int(excused.sum())
+            agrees |= excused
+        error[np.isnan(error)] = np.inf
+        error[agrees] = 0
+    if tile.undefined is not None:
+        error[tile.undefined] = 0
+    return error, overflows
+
+
+def coordinates(params: ExampleParams, pixel: int, channel: int) -> dict[str, int]:
+    axes, geometry = params.shapes.axes, params.geometry
+    if axes[0] == "i":  # a Debug tensor of low rank
+        index = np.unravel_index(pixel * geometry.out_channels + channel, params.shapes.output)
+        return dict(zip(axes, map(int, index), strict=True))
+    at = dict(zip("nhw", map(int, np.unravel_index(pixel, geometry.out_nhwc[:3])), strict=True), c=channel)
+    return {axis: at[axis] for axis in axes}
+
+
+@dataclass
+class Comparison:
+    report: PassReport
+    wrong: "Array | None" = None  # [pixel, channel], once a value is wrong
+    all_clamped: bool = True
+    overflows: int = 0
+    # The constant outputs (zero, and the code of real zero) that would have passed so far.
+    unseen_constants: dict[float, int] = field(default_factory=dict)
+
+
+def compare(
+    params: ExampleParams,
+    tiles: Iterable[Expected],
+    output: Array,
+    report: PassReport,
+    share: float = 0,
+    maps: MapBuilder | None = None,
+) -> Comparison:
+    """Fill in `report`. `output` is [pixel, channel]; `share` of its values may miss their bound."""
+    zero = (params.output_offset if params.weighted else params.offset) or 0
+    result = Comparison(report, unseen_constants={0: 0, zero: 0})
+    allowed = int(share * output.size)
+    for tile in tiles:
+        actual = output[tile.pixels, tile.outputs].astype(np.float64)
+        error, overflows = errors_of(params, tile, actual)
+        result.overflows += overflows
+        wrong = ~(error <= tile.bound)
+        report.compared += error.size - (0 if tile.undefined is None else int(tile.undefined.sum()))
+        if error.any():
+            _note_errors(report, tile, error, zero)
+        if wrong.any():
+            _note_mismatches(params, result, tile, actual, error, wrong)
+        if maps:
+            maps.add(tile, _ratios(error, tile.bound))
+        if result.all_clamped:
+            result.all_clamped = tile.clamped is not None and bool(tile.clamped.all())
+        for constant in list(result.unseen_constants):
+            seen = ~(np.abs(tile.value - constant) <= tile.bound)
+            result.unseen_constants[constant] += np.count_nonzero(
+                seen if tile.undefined is None else seen & ~tile.undefined
+            )
+            if result.unseen_constants[constant] > allowed:
+                del result.unseen_constants[constant]
+    report.failed = report.mismatches > allowed
+    return result
+
+
+def _ratios(error: Array, bound: Array) -> Array:
+    """Error over limit: 0 for no error, and inf for an error where none is allowed."""
+    ratios: Array = np.where(error == 0, 0, np.fmin(error / bound, np.inf))
+    return ratios
+
+
+def _note_errors(report: PassReport, tile: Expected, error: Array, zero: int) -> None:
+    largest = error.argmax()
+    if error.flat[largest] > report.max_abs_error:
+        report.max_abs_error, report.abs_limit = float(error.flat[largest]), float(tile.bound.flat[largest])
+    size = np.abs(tile.value - zero if zero else tile.value)
+    size[~(size > 0)] = np.inf
+    relative = np.fmax(error / size, 0)
+    largest = relative.argmax()
+    if relative.flat[largest] > report.max_rel_error:
+        report.max_rel_error = float(relative.flat[largest])
+        report.rel_limit = float(tile.bound.flat[largest] / size.flat[largest])
+    ratio = float(np.fmax.reduce(error / tile.bound, axis=None, initial=0))
+    report.max_error_to_limit = max(report.max_error_to_limit, ratio)
+
+
+def severity(element: Element) -> tuple[float, float]:
+    error = abs(element.actual - element.expected)
+    if error != error:
+        return np.inf, np.inf
+    return error / element.limit if element.limit else np.inf, error
+
+
+def _note_mismatches(
+    params: ExampleParams, result: Comparison, tile: Expected, actual: Array, error: Array, wrong: Array
+) -> None:
+    report, geometry = result.report, params.geometry
+    if result.wrong is None:
+        result.wrong = np.zeros((geometry.out_pixels, geometry.out_channels), bool)
+    result.wrong[tile.pixels, tile.outputs] = wrong
+    rows, columns = np.nonzero(wrong)
+    report.mismatches += len(rows)
+    assert isinstance(tile.pixels, slice)
+    for index in np.lexsort((-error[wrong], -_ratios(error[wrong], tile.bound[wrong])))[:WORST_SHOWN]:
+        row, column = int(rows[index]), int(columns[index])
+        at = coordinates(params, tile.pixels.start + row, tile.outputs.start + column)
+        report.worst.append(Element(at, *(float(values[row, column]) for values in (actual, tile.value, tile.bound))))
+    report.worst = sorted(report.worst, key=severity, reverse=True)[:WORST_SHOWN]
+
+
+def merge(total: PassReport, repeat: PassReport) -> None:
+    """Add one more run of a pass to its report."""
+    total.runs += 1
+    total.compared += repeat.compared
+    total.mismatches += repeat.mismatches
+    if repeat.failed and not total.failed:
+        total.failed, total.scales, total.worst = True, repeat.scales, repeat.worst
+    if repeat.max_abs_error > total.max_abs_error:
+        total.max_abs_error, total.abs_limit = repeat.max_abs_error, repeat.abs_limit
+    if repeat.max_rel_error > total.max_rel_error:
+        total.max_rel_error, total.rel_limit = repeat.max_rel_error, repeat.rel_limit
+    total.max_error_to_limit = max(total.max_error_to_limit, repeat.max_error_to_limit)
+    if repeat.rms_error_to_limit is not None:
+        total.rms_error_to_limit = max(total.rms_error_to_limit or 0, repeat.rms_error_to_limit)
