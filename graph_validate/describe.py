@@ -9,7 +9,6 @@ import numpy as np
 from graph_validate.layers import LAYERS
 from graph_validate.params import KEYS, LABEL_KEYS, PAD_KEYS, ExampleParams
 
-_ALWAYS_SHOWN = ("target", "type")
 
 
 def case_keys(params: ExampleParams) -> dict[str, Any]:
@@ -43,7 +42,7 @@ def command(params: ExampleParams) -> str:
     words = [case.pop("layer")]
     for name, value in case.items():
         derived = name in PAD_KEYS and params.padding_mode != "manual"
-        shown = name in _ALWAYS_SHOWN or value != implied[name]
+        shown = name == "type" or (name == "target" and params.actual is None) or value != implied[name]
         if name in LABEL_KEYS or derived or not shown:
             continue
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)

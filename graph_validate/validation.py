@@ -3,6 +3,7 @@
 from typing import Any
 
 from graph_validate.case import Case, load_case
+from graph_validate.errors import UnsupportedError
 from graph_validate.graph import reporting_to, run_pass
 from graph_validate.result import Result
 from graph_validate.targets import session
@@ -10,13 +11,24 @@ from graph_validate.verify.passes import pass_data, pass_names, repeats
 from graph_validate.verify.tally import Tally
 
 
+def _run_repeats(case: Case, name: str, tally: Tally, halved: bool = False) -> bool:
+    """False means that the kernel gave no output."""
+    runs = range(repeats(case, name))
+    try:
+        return all(run_pass(pass_data(case, name, run, halved), tally, first=run == 0) is not None for run in runs)
+    except UnsupportedError:
+        if halved or name != "exact" or not case.params.quantised or case.files:
+            raise
+        # Some libraries take only multipliers below 1. The pass is just as exact without; the report has its scales.
+        return _run_repeats(case, name, tally, halved=True)
+
+
 def run_case(case: Case) -> Tally:
     tally = Tally(case)
     with reporting_to(tally):
         for name in pass_names(case):
-            for repeat in range(repeats(case, name)):
-                if run_pass(pass_data(case, name, repeat), tally, first=repeat == 0) is None:
-                    return tally
+            if not _run_repeats(case, name, tally):
+                break
     return tally
 
 

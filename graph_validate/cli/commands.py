@@ -101,7 +101,7 @@ def _list(entries: Sequence[Entry], options: Options) -> int:
     from graph_validate.describe import command
 
     entries = entries[options.shard[0] - 1 :: options.shard[1]]
-    lines = [(entry.name, "" if entry.settled else command(entry.load().params)) for entry in entries]
+    lines = [(entry.name, command(entry.load().params) if entry.settled is None else "") for entry in entries]
     for name, line in lines:
         click.echo(f"{printable(name)}\t{line}")
     return 0
@@ -128,7 +128,7 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
     paths = [path or Path(name) for name, path in zip(files, built_in, strict=True)]
     entries = _selected(read_suites(paths, _overrides(keys)), patterns)
     options = replace(options, allow_unsupported=options.allow_unsupported or all(built_in))
-    return _list(entries, options) if listing else _go("suite", entries, options)
+    return _list(entries, options) if listing else _go("built-in" if all(built_in) else "suite", entries, options)
 
 
 _SWEPT = [name for name in KEYS if name not in (*LABEL_KEYS, *TENSOR_KEYS, *OVERRIDE_KEYS)]
@@ -143,15 +143,15 @@ _SWEPT = [name for name in KEYS if name not in (*LABEL_KEYS, *TENSOR_KEYS, *OVER
         *run_options(many=True),
     ]
 )
-@click.argument("layer_name", metavar="LAYER")
-def sweep(layer_name: str, count: str, listing: bool, **flags: Any) -> int:
+@click.argument("layer_word", metavar="LAYER")
+def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
     """Validate drawn cases of one layer.
 
     Any flag of that layer's command, other than a tensor file, stays fixed. --seed also seeds the draw.
     """
     from graph_validate.suite.sweep import Sweep
 
-    layer, (keys, options) = find_layer(layer_name), split_flags(flags)
+    layer, (keys, options) = find_layer(layer_word), split_flags(flags)
     fixed = parse_keys(layer, keys)
     entries = Sweep(layer, fixed, fixed.get("seed", 0), range(whole_flag("count", count, 1, MAX_CASES)))
     return _list(entries, options) if listing else _go("sweep", entries, replace(options, allow_unsupported=True))

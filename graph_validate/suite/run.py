@@ -70,7 +70,7 @@ def _uninterrupted() -> Iterator[None]:
 
 class Run:
     def __init__(self, command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> None:
-        """`command` is layer, suite, sweep or model. `reads` are inputs that the entries do not name."""
+        """`command` is layer, suite, built-in, sweep or model. `reads` are inputs that the entries do not name."""
         self._command, self._options = command, options
         self._entries = entries[options.shard[0] - 1 :: options.shard[1]]
         self._outputs = Outputs()
@@ -117,17 +117,18 @@ class Run:
         self._outputs.add_case(case.params)
         if entry.file:
             self._outputs.reads(entry.file)
-        # A sweep's records would be thousands of lines of random numbers, so it writes them only to a folder.
+        # The records of a sweep or a built-in suite would be pages of random numbers, so they go only to a folder.
         self._records_to_stdout |= (
-            case.params.layer == "debug" and not case.params.dump_dir and self._command != "sweep"
+            case.params.layer == "debug" and not case.params.dump_dir and self._command not in ("sweep", "built-in")
         )
         self._only_case = case if len(self._entries) == 1 else None
 
     def _jobs(self) -> Iterator[Job | Done]:
         for entry in self._entries:
-            yield (
-                Done(entry.settled) if entry.settled else Job(self._only_case or entry.load(), bool(self._options.save))
-            )
+            if entry.settled is not None:
+                yield Done(entry.settled)
+            else:
+                yield Job(self._only_case or entry.load(), bool(self._options.save), entry.reproduce)
 
     def export(self) -> int:
         bundle = self._bundle

@@ -49,14 +49,14 @@ def repeats(case: Case, name: str) -> int:
     return max(count, _LEAST_REPEATS.get(name, 1))
 
 
-def pass_data(case: Case, name: str, repeat: int) -> PassData:
+def pass_data(case: Case, name: str, repeat: int, halved: bool = False) -> PassData:
     params = case.params
     if "input" in case.files and (not params.weighted or "weights" in case.files):
         files = case.files
         return PassData(name, params, Tensors(files["input"], files.get("weights"), files.get("bias")))
     mirrored = name == "exact" and params.activation != "none"
     rng = np.random.default_rng([params.seed, PASSES.index(name), repeat // 2 if mirrored else repeat])
-    draw = Draw(case, rng, repeat, sign=-1 if mirrored and repeat % 2 else 1)
+    draw = Draw(case, rng, repeat, -1 if mirrored and repeat % 2 else 1, halved)
     params, tensors = (quantised if params.quantised else floats).PASSES[name if params.weighted else "moved"](draw)
     weights = None if tensors.weights is None else from_filters(params, tensors.weights)
     return PassData(name, params, Tensors(tensors.input, weights, None if params.no_bias else tensors.bias))

@@ -49,6 +49,7 @@ class Draw(NamedTuple):
     rng: np.random.Generator
     repeat: int
     sign: int = 1  # -1 repeats the previous draw with every sum negated
+    halved: bool = False  # the quantised exact pass gets multiplier 1/2 and even inputs, in place of multiplier 1
 
     @property
     def params(self) -> ExampleParams:

@@ -176,16 +176,16 @@ def exact(draw: Draw) -> Drawn:
     offsets = {role: _roomy_offset(draw, role, 2, 2) for role in ("input", "weights")}
     output_offset = _roomy_offset(draw, "output", 0 if rectified else quarter, quarter)
     room = high - output_offset if rectified else min(high - output_offset, output_offset - low)
-    top = widest_integer(params.geometry.depth, room / 4)
+    top, step = widest_integer(params.geometry.depth, room / 4), 2 if draw.halved else 1
     for role, offset in offsets.items():
-        top = min(top, offset - code_range(params, role)[0], code_range(params, role)[1] - offset)
-    x = draw.sign * draw.nonzero_integers(top, params.shapes.input) + offsets["input"]
+        top = min(top, min(offset - code_range(params, role)[0], code_range(params, role)[1] - offset) // step)
+    x = draw.sign * step * draw.nonzero_integers(top, params.shapes.input) + offsets["input"]
     w = draw.nonzero_integers(top, draw.filters_shape) + offsets["weights"]
     sigma = mean_square(top) * math.sqrt(params.geometry.depth)
-    bias = draw.sign * draw.nonzero_integers(int(min(sigma, room / 4)) + 1, (len(w),))
-    # Powers of two, so the multiplier is exactly 1, and so small that relu6's limit lies beyond the codes.
+    bias = draw.sign * step * draw.nonzero_integers(int(min(sigma, room / 4)) + 1, (len(w),))
+    # Powers of two, so the multiplier is exact, and so small that relu6's limit lies beyond the codes.
     unit = 2.0 ** -(7 if params.type == "qsymm16" else 3)
-    scales = {"scale": unit, "weights_scale": (unit,) * len(w) if params.per_channel else unit, "output_scale": unit**2}
+    scales = {"scale": unit, "weights_scale": (unit,) * len(w) if params.per_channel else unit, "output_scale": step * unit**2}
     chosen = {"offset": offsets["input"], "weights_offset": offsets["weights"], "output_offset": output_offset}
     codes = x.astype(_dtype(params, "input")), w.astype(_dtype(params, "weights")), bias.astype(params.bias_type)
     return params.changed(scales | chosen), Tensors(*codes)
