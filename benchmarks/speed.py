@@ -53,7 +53,9 @@ def kernels(layers: Layers, options: argparse.Namespace) -> None:
         ratios: dict[str, list[float]] = {target: [] for target in OURS}
         for name, layer in layers.items():
             keys = layer | {"type": data_type, "threads": options.threads}
-            rounds = [{t: kernel_seconds(t, keys, options.iterations) for t in (*OURS, *PEERS)} for _ in range(options.rounds)]
+            rounds = [
+                {t: kernel_seconds(t, keys, options.iterations) for t in (*OURS, *PEERS)} for _ in range(options.rounds)
+            ]
             seconds = {target: min(times[target] for times in rounds) for target in (*PEERS, *OURS)}
             for target in OURS:
                 ratios[target].append(min(seconds[peer] for peer in PEERS) / seconds[target])
@@ -115,7 +117,9 @@ def suite(layers: Layers, options: argparse.Namespace) -> None:
                 path.write_text(f'[[case]]\nlayer = "conv"\n{matrix}\n')
                 measured.append(run([*COMMAND, "suite", str(path), "--target", target, "--json", f"{scratch}/r.json"]))
             (seconds, memory), single = measured[1], warm_seconds([*COMMAND, "conv", "--target", target])
-            print(f"{target:6}{seconds:6.1f} s = {seconds / single:.0f} runs; {memory:.0f} MB, then {measured[2][1]:.0f} MB")
+            print(
+                f"{target:6}{seconds:6.1f} s = {seconds / single:.0f} runs; {memory:.0f} MB, then {measured[2][1]:.0f} MB"
+            )
 
 
 def scaling(layers: Layers, options: argparse.Namespace) -> None:

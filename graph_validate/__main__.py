@@ -8,6 +8,9 @@ def main() -> None:
     # OpenBLAS's idle threads would otherwise spin on the cores that the kernel under test needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     try:
+        from graph_validate.early_start import anticipate
+
+        anticipate(sys.argv[1:])
         from graph_validate.cli import run
     except KeyboardInterrupt:
         sys.exit(130)

@@ -10,7 +10,6 @@ from graph_validate.layers import LAYERS
 from graph_validate.params import KEYS, LABEL_KEYS, PAD_KEYS, ExampleParams
 
 
-
 def case_keys(params: ExampleParams) -> dict[str, Any]:
     """Every key that applies and has a value. An array passed in Python has no path, and shows as "<array>"."""
     case: dict[str, Any] = {"layer": params.layer}

@@ -53,7 +53,7 @@ def run_options(many: bool) -> list[click.Option]:
         ),
         option(["--shard"], metavar="I/N", hidden=not many, help="Run every N-th case, starting with the I-th"),
         option(["--scheduler"], metavar="ADDRESS", hidden=not many, help="Run the cases on this Dask scheduler"),
-        option(["--fail-fast", "-x"], is_flag=True, hidden=not many, help="Stop at the first failure"),
+        option(["--fail-fast", "-x"], is_flag=True, hidden=not many, help="Stop at the first failure or error"),
     ]
 
 

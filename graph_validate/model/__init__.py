@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from graph_validate.cache import cache_folder, digest
+from graph_validate.child import scratch_folder
 from graph_validate.describe import shell_command
 from graph_validate.errors import InputError
 from graph_validate.files.formats import read_head
@@ -18,7 +19,6 @@ from graph_validate.model.dumps import Dumps, MissingRecordError
 from graph_validate.model.operators import Operator
 from graph_validate.result import Finding, Ran, Result
 from graph_validate.suite.entry import Entry
-from graph_validate.targets.child import scratch_folder
 from graph_validate.targets.hosted import HostedBackend
 
 

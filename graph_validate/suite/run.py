@@ -197,7 +197,7 @@ class Run:
         try:
             for job, done in executor.run(self._jobs()):
                 self._record(job, done, progress)
-                if options.fail_fast and done.result.outcome == "fail":
+                if options.fail_fast and done.result.outcome in ("fail", "error"):
                     break
         except KeyboardInterrupt:
             self.results.interrupted = True

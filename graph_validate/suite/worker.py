@@ -1,7 +1,7 @@
 """A worker process of --jobs."""
 
+from graph_validate.serving import serve
 from graph_validate.suite.executors import run_job
-from graph_validate.targets.serving import serve
 
 
 def main() -> None:

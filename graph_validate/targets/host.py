@@ -1,14 +1,20 @@
 """The process in which a target that is driven from Python runs, so that its crash or hang ends only this one."""
 
+import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from graph_validate.errors import InputError, KernelError, TargetError, UnsupportedError
-from graph_validate.targets.serving import serve
+from graph_validate.serving import serve
 
 
 def main() -> None:
     backend: Any = None
+    if sys.argv[1:] == ["cl"]:  # started early, while the command line is still being read
+        with suppress(Exception):  # the request that follows meets the same problem, and reports it
+            import_module("graph_validate.targets.cl.devices").all_devices()
+            import_module("graph_validate.targets.cl.backend")
 
     def answer(request: tuple[str, tuple[Any, ...]]) -> object:
         nonlocal backend

@@ -4,13 +4,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from graph_validate.child import Child, ChildEndedError, ending
 from graph_validate.dtypes import Array, Tensors
+from graph_validate.early_start import start_host
 from graph_validate.errors import KernelError, TargetError
 from graph_validate.params import ExampleParams
 from graph_validate.report.text import printable
 from graph_validate.result import Ran
 from graph_validate.targets.base import Backend, Poison, Run
-from graph_validate.targets.child import Child, ChildEndedError, ending, python_command
 
 SETUP_SECONDS = 600  # imports and builds, which are no part of a kernel's time
 TRANSFER_SECONDS = 1.0
@@ -41,7 +42,7 @@ class HostedBackend(Backend):
         self, module: str, *arguments: object, environment: Mapping[str, str] | None = None, advice: str = ""
     ) -> None:
         """`module.open_backend(*arguments)` makes the backend. `advice` is the fix for a crash during set-up."""
-        self._child, self._advice = Child(python_command("graph_validate.targets.host"), environment), advice
+        self._child, self._advice = start_host(module, environment), advice
         try:
             self.poisons = self.set_up("open", module, *arguments)
         except BaseException:

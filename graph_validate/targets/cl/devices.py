@@ -2,14 +2,19 @@
 
 import os
 
+from graph_validate.child import SCRATCH_VARIABLE
 from graph_validate.errors import TargetError
-from graph_validate.targets.child import SCRATCH_VARIABLE
 
 # These are read when the driver loads. Caches that we cannot check for damage are private to this process, and
 # PoCL compiles a kernel once, when it is built, and not again for each work-group size.
 os.environ["POCL_CACHE_DIR"] = os.path.join(os.environ[SCRATCH_VARIABLE], "pocl")
 os.environ["PYOPENCL_NO_CACHE"] = "1"
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")
+# Unpinned, PoCL's threads often wake up on one core. It pins thread i to core i, which suits only "all cores".
+if hasattr(os, "sched_getaffinity"):
+    _threads = int(os.environ.get("POCL_MAX_PTHREAD_COUNT") or os.cpu_count() or 0)
+    if _threads == len(os.sched_getaffinity(0)) == os.cpu_count():
+        os.environ.setdefault("POCL_AFFINITY", "1")
 
 import pyopencl as cl
 

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graph_validate import cache as disk_cache
+from graph_validate.child import scratch_folder
 from graph_validate.errors import TargetError
-from graph_validate.targets.child import scratch_folder
 from graph_validate.targets.layer_struct import LAYER_HEADER
 
 SOURCES = Path(__file__).with_name("src")

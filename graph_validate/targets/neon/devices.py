@@ -3,9 +3,9 @@
 import os
 import shutil
 
+from graph_validate.child import Child, scratch_folder
 from graph_validate.errors import TargetError
 from graph_validate.targets import SSH_DEVICE
-from graph_validate.targets.child import Child, scratch_folder
 from graph_validate.targets.neon.build import HOST_ARCHITECTURE, Toolchain, find_toolchain
 
 

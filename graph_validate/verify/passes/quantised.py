@@ -185,7 +185,11 @@ def exact(draw: Draw) -> Drawn:
     bias = draw.sign * step * draw.nonzero_integers(int(min(sigma, room / 4)) + 1, (len(w),))
     # Powers of two, so the multiplier is exact, and so small that relu6's limit lies beyond the codes.
     unit = 2.0 ** -(7 if params.type == "qsymm16" else 3)
-    scales = {"scale": unit, "weights_scale": (unit,) * len(w) if params.per_channel else unit, "output_scale": step * unit**2}
+    scales = {
+        "scale": unit,
+        "weights_scale": (unit,) * len(w) if params.per_channel else unit,
+        "output_scale": step * unit**2,
+    }
     chosen = {"offset": offsets["input"], "weights_offset": offsets["weights"], "output_offset": output_offset}
     codes = x.astype(_dtype(params, "input")), w.astype(_dtype(params, "weights")), bias.astype(params.bias_type)
     return params.changed(scales | chosen), Tensors(*codes)

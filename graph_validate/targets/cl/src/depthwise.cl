@@ -17,7 +17,8 @@ INLINE void gemv_tile(__constant gv_layer *l, __constant gv_plan *p, __global co
 INLINE void tile_3x3(__constant gv_plan *p, __global const operand *window, int stride, __global const operand *w,
                      sum16 *sums) {
     UNROLLED for (int ky = 0; ky < 3; ky++)
-        UNROLLED for (int column = 0; column < (TILE_WIDTH - 1) * stride + 3; column++) {
+        UNROLLED for (int column = 0; column < 2 * TILE_WIDTH + 1; column++) {
+            if (column > (TILE_WIDTH - 1) * stride + 2) continue; /* not the loop's bound, which must be a literal to unroll */
             sum16 x = as_sums(vload16(0, window + ky * p->row_step + column * p->pixel_step));
             UNROLLED for (int i = 0; i < TILE_WIDTH; i++) {
                 int kx = column - i * stride;

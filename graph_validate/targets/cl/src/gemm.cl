@@ -1,6 +1,9 @@
 /* Convolution as a matrix product of windows and packed filters. A work-item keeps a tile of TILE_ROWS pixels by
    LANES output channels in registers. `packed` is [group][panel][tap][input][lane]. */
 
+/* The compiler unrolls before it inlines, so the bound is not `rows`: the sums would end up in memory. */
+#define FOR_EACH_ROW UNROLLED for (int row = 0; row < TILE_ROWS; row++) if (row < rows)
+
 /* `rows` is a constant at each call. Rows past the last pixel repeat it, and are not stored. */
 INLINE void gemm_tile(WEIGHTED_PARAMETERS, int rows) {
     int item = get_global_id(0), tiles = (p->out_pixels + rows - 1) / rows;
@@ -10,7 +13,7 @@ INLINE void gemm_tile(WEIGHTED_PARAMETERS, int rows) {
     __global const operand *w = packed + panel * l->weights_height * p->stretches * p->stretch * LANES;
     __global const operand *windows[TILE_ROWS];
     sum16 sums[TILE_ROWS];
-    UNROLLED for (int row = 0; row < rows; row++) {
+    FOR_EACH_ROW {
         windows[row] = staged + window_at(l, p, min(pixel + row, p->out_pixels - 1)) + group * p->group_step;
         sums[row] = vload16(0, starts + channel);
     }
@@ -18,9 +21,9 @@ INLINE void gemm_tile(WEIGHTED_PARAMETERS, int rows) {
         for (int kx = 0; kx < p->stretches; kx++)
             for (size_t at = tap_offset(l, p, ky, kx), end = at + p->stretch; at < end; at++, w += LANES) {
                 sum16 weights = as_sums(vload16(0, w));
-                UNROLLED for (int row = 0; row < rows; row++) sums[row] += weights * (sum)windows[row][at];
+                FOR_EACH_ROW sums[row] += weights * (sum)windows[row][at];
             }
-    UNROLLED for (int row = 0; row < rows; row++)
+    FOR_EACH_ROW
         if (pixel + row < p->out_pixels) FINISH(pixel + row, channel, p->group_outputs - column, sums[row]);
 }
 

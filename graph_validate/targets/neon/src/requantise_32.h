@@ -28,18 +28,31 @@ INLINE int32x4_t rescaling_of(const plan *p, int array, size_t channel) {
     return vld1q_s32(p->rescalings + array * (p->l.out_channels + 3) + channel);
 }
 
+/* For a positive mantissa this is vqrdmulhq_s32, which SIMDe computes lane by lane, with a branch on each sign. */
+INLINE int32x4_t q31_multiply(int32x4_t sums, int32x4_t mantissa) {
+#ifdef __aarch64__
+    return vqrdmulhq_s32(sums, mantissa);
+#else
+    int64x2_t half = vdupq_n_s64(1 << 30);
+    int64x2_t low = vmlal_s32(half, vget_low_s32(sums), vget_low_s32(mantissa));
+    int64x2_t high = vmlal_s32(half, vget_high_s32(sums), vget_high_s32(mantissa));
+    return vuzp2q_s32(vreinterpretq_s32_s64(vaddq_s64(low, low)), vreinterpretq_s32_s64(vaddq_s64(high, high)));
+#endif
+}
+
 INLINE void finish(const plan *p, size_t pixel, size_t channel, size_t count, vector sums) {
     int32x4_t limit = rescaling_of(p, LIMIT, channel), dropped = rescaling_of(p, DROPPED_BITS, channel);
     sums = vmulq_s32(vmaxq_s32(vminq_s32(sums, limit), vnegq_s32(limit)), rescaling_of(p, LEFT_FACTOR, channel));
-    int32x4_t high = vqrdmulhq_s32(sums, rescaling_of(p, MANTISSA, channel));
+    int32x4_t high = q31_multiply(sums, rescaling_of(p, MANTISSA, channel));
     /* Not vrshlq_s32: SIMDe's overflows near INT32_MAX. A comparison that holds is -1. */
     int32x4_t half = vsubq_s32(vshrq_n_s32(dropped, 1), vshrq_n_s32(high, 31));
     int32x4_t up = vreinterpretq_s32_u32(vcgtq_s32(vandq_s32(high, dropped), half));
     int32x4_t steps = vsubq_s32(vshlq_s32(high, rescaling_of(p, RIGHT_SHIFT, channel)), up);
     steps = vmaxq_s32(steps, vdupq_n_s32((int)p->l.output_min - p->l.output_offset));
     steps = vminq_s32(steps, vdupq_n_s32((int)p->l.output_max - p->l.output_offset));
-    int16x4_t codes = vmovn_s32(vaddq_s32(steps, vdupq_n_s32(p->l.output_offset)));
-    int8_t bytes[8];
-    vst1_s8(bytes, vmovn_s16(vcombine_s16(codes, codes)));
+    static const uint8_t low_bytes[16] = {0, 4, 8, 12};
+    uint8x16_t codes = vreinterpretq_u8_s32(vaddq_s32(steps, vdupq_n_s32(p->l.output_offset)));
+    uint8_t bytes[16];
+    vst1q_u8(bytes, vqtbl1q_u8(codes, vld1q_u8(low_bytes)));
     store_values(p, pixel, channel, count, bytes, 1);
 }

@@ -14,8 +14,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 SCRATCH_VARIABLE = "GRAPH_VALIDATE_SCRATCH"
 
 
@@ -28,10 +26,10 @@ def scratch_folder() -> str:
     return tempfile.mkdtemp(prefix="graph-validate-", dir=os.environ.get(SCRATCH_VARIABLE))
 
 
-def python_command(module: str) -> list[str]:
+def python_command(module: str, *arguments: str) -> list[str]:
     """Run `module.main()` with our own import path, which `-m` would prefix with the working directory."""
     path = [os.path.abspath(entry) for entry in sys.path]
-    return [sys.executable, "-c", f"import sys; sys.path[:] = {path!a}; from {module} import main; main()"]
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {path!a}; from {module} import main; main()", *arguments]
 
 
 def ending(status: int) -> str:
@@ -107,7 +105,7 @@ class Child:
                     raise ChildEndedError from None
 
     def receive(self, size: int, deadline: float) -> memoryview:
-        whole = view = np.empty(size, np.uint8).data
+        whole = view = memoryview(bytearray(size))
         while view:
             try:
                 count = os.readv(self._replies.fileno(), [view])
