@@ -142,9 +142,8 @@ def main() -> None:
         for label, fate in fates.items()
     )
     differing = counts["caught"] + counts["survived"]
-    print(
-        f"{differing + counts['equivalent']} built ({counts['unbuildable']} more did not), {counts['equivalent']} equivalent"
-    )
+    print(f"{differing + counts['equivalent']} built, {counts['unbuildable']} more did not")
+    print(f"{counts['equivalent']} compute the same as the original")
     print(f"caught {counts['caught']} of the {differing} that differ: {counts['caught'] / max(differing, 1):.1%}")
 
 

@@ -61,7 +61,8 @@ class Mutant(NamedTuple):
     @property
     def label(self) -> str:
         """Without the line number, so that it survives edits elsewhere in the file."""
-        return f"{Path(self.file).name}: {self.after.strip() if self.after.strip() != ';' else f'dropped {self.before.strip()}'}"
+        change = f"dropped {self.before.strip()}" if self.after.strip() == ";" else self.after.strip()
+        return f"{Path(self.file).name}: {change}"
 
     def applied_to(self, source: str) -> str:
         lines = _without_comments(source).splitlines()

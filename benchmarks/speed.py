@@ -117,9 +117,8 @@ def suite(layers: Layers, options: argparse.Namespace) -> None:
                 path.write_text(f'[[case]]\nlayer = "conv"\n{matrix}\n')
                 measured.append(run([*COMMAND, "suite", str(path), "--target", target, "--json", f"{scratch}/r.json"]))
             (seconds, memory), single = measured[1], warm_seconds([*COMMAND, "conv", "--target", target])
-            print(
-                f"{target:6}{seconds:6.1f} s = {seconds / single:.0f} runs; {memory:.0f} MB, then {measured[2][1]:.0f} MB"
-            )
+            print(f"{target:6}{seconds:6.1f} s = {seconds / single:.0f} runs", end="; ")
+            print(f"{memory:.0f} MB, then {measured[2][1]:.0f} MB")
 
 
 def scaling(layers: Layers, options: argparse.Namespace) -> None:

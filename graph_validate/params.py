@@ -149,8 +149,8 @@ class ExampleParams(
     LabelParams,
 ):
     layer: str = ""
-    geometry: Geometry = Geometry()  # noqa: RUF009 (immutable)
-    shapes: Shapes = Shapes()  # noqa: RUF009 (immutable)
+    geometry: Geometry = Geometry()
+    shapes: Shapes = Shapes()
 
     def __repr__(self) -> str:
         return f"<ExampleParams {self.name!r}: {self.layer} {self.type} on {self.target}>"
@@ -213,6 +213,7 @@ KEYS = {
     if item.metadata
 }
 LABEL_KEYS = key_names(LabelParams)
+TARGET_KEYS = ("device", *key_names(KernelParams))  # these mean something only with their target
 TENSOR_KEYS = ("input", "weights", "bias", "reference", "actual")
 PAD_KEYS = ("padding-top", "padding-bottom", "padding-left", "padding-right")
 SCALE_KEYS = ("scale", "offset", "weights-scale", "weights-offset", "output-scale", "output-offset")

@@ -13,7 +13,7 @@ from graph_validate.errors import InputError, did_you_mean, excerpt
 from graph_validate.files.locate import absolute_spec
 from graph_validate.layers import LAYERS
 from graph_validate.layers.base import Layer
-from graph_validate.params import KEYS, PAD_KEYS, SCALE_KEYS, TENSOR_KEYS, ExampleParams
+from graph_validate.params import KEYS, PAD_KEYS, SCALE_KEYS, TARGET_KEYS, TENSOR_KEYS, ExampleParams
 from graph_validate.targets import check_target_keys, target_name
 
 Keys = dict[str, Any]
@@ -61,7 +61,7 @@ def _default_fits(name: str, value: Any, given: Keys, merged: Keys) -> bool:
         return "weights-scale" not in given
     if "-range-" in name:
         return name.partition("-")[0] not in merged
-    if name in ("device", "kernel", "kernel-name", "build-options", "global-size", "local-size"):
+    if name in TARGET_KEYS:
         return "target" not in given or given["target"] == merged.get("default-target", given["target"])
     return True
 

@@ -109,9 +109,14 @@ def _list(entries: Sequence[Entry], options: Options) -> int:
 
 def _selection_options() -> list[click.Option]:
     return [
-        click.Option(["--filter", "-k", "patterns"], metavar="PATTERN", multiple=True, help="Only the cases whose name holds this text or matches this glob"),
+        click.Option(
+            ["--filter", "-k", "patterns"],
+            metavar="PATTERN",
+            multiple=True,
+            help="Only the cases whose name holds this text or matches this glob",
+        ),
         click.Option(["--list", "listing"], is_flag=True, help="Run nothing: check the cases and list them"),
-    ]  # fmt: skip
+    ]
 
 
 @commands.command(params=[*key_options(OVERRIDE_KEYS), *_selection_options(), *run_options(many=True)])

@@ -10,12 +10,11 @@ import click
 
 from graph_validate.errors import InputError, excerpt
 from graph_validate.layers.base import Layer
-from graph_validate.params import KEYS, LABEL_KEYS
+from graph_validate.params import KEYS, LABEL_KEYS, KernelParams, RunParams, key_names
 from graph_validate.suite.run import Options
 from graph_validate.values import SWITCH, whole
 
-OVERRIDE_KEYS = ("target", "device", "threads", "seed", "iterations", "timeout", "kernel", "kernel-name")
-OVERRIDE_KEYS += ("build-options", "global-size", "local-size")
+OVERRIDE_KEYS = key_names(RunParams, KernelParams)
 
 
 def key_options(names: Iterable[str], layer: Layer | None = None, hidden: bool = False) -> list[click.Option]:

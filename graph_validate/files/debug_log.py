@@ -72,7 +72,8 @@ def open_record(path: str, encoding: str, wanted: str | None) -> RecordSource:
     """`wanted` is a layer name, or NAME#K for the K-th record of that name."""
     base, _, suffix = (wanted or "").rpartition("#")
     number = int(suffix) if re.fullmatch(r"[0-9]{1,9}", suffix) else 0
-    names, exact, numbered, seen = [], [], None, 0
+    exact: list[re.Match[str] | None] = []
+    names, numbered, seen = [], None, 0
     for head in _heads(path, encoding):
         spellings = (head["name"], _unescaped(head["name"]))
         names.append(head["name"])

@@ -1,4 +1,4 @@
-"""Read a .tflite model, and run it for its activations. This runs in a host process: a damaged model can crash LiteRT."""
+"""Read a .tflite model, and run it for its activations. In a host process, as a damaged model can crash LiteRT."""
 
 from typing import Any
 

@@ -206,7 +206,7 @@ class _FloatBounds:
 
     def _output_rounding(self, magnitude: Array, bound: Array) -> Array:
         stored = self._standard.rounding.get("output", Rounding())
-        allowance = (self._output.unit_roundoff + stored.relative) * (magnitude + bound) + stored.absolute
+        allowance: Array = (self._output.unit_roundoff + stored.relative) * (magnitude + bound) + stored.absolute
         # Only a result that may be subnormal can be flushed to zero.
         allowance[magnitude - bound < self._output.tiny] += self._output.tiny
         return allowance

@@ -119,7 +119,7 @@ def pixel_runs(geometry: Geometry, block: Block, sample: "Array | None") -> Iter
 def gather(pixels: Array, windows: Array, inputs: slice, dtype: type, offset: int = 0, padding: int = 0) -> Array:
     """[output pixel, tap, channel], less the offset. Padding is real zero, whatever its code would be."""
     whole = inputs.stop - inputs.start == pixels.shape[1]
-    patches = (pixels.take(windows, axis=0) if whole else pixels[windows, inputs]).astype(dtype)
+    patches: Array = (pixels.take(windows, axis=0) if whole else pixels[windows, inputs]).astype(dtype)
     if offset:
         patches -= offset
     patches[windows == PADDING] = padding

@@ -42,10 +42,12 @@ def _working_dtype(params: ExampleParams) -> type:
 def tiles(params: ExampleParams, data: Operands, sample: "Array | None" = None, padding: int = 0) -> Iterator[Tile]:
     dtype = _working_dtype(params)
     for block in blocks(params.geometry):
-        weights = data.weights[block.outputs].astype(dtype)
+        weights: Array = data.weights[block.outputs].astype(dtype)
         if params.weights_offset:
             weights -= params.weights_offset
-        bias = 0 if data.bias is None else data.bias[block.outputs].astype(np.int64 if params.quantised else dtype)
+        bias: Array | int = 0
+        if data.bias is not None:
+            bias = data.bias[block.outputs].astype(np.int64 if params.quantised else np.float64)
         for pixels, windows in pixel_runs(params.geometry, block, sample):
             patches = gather(data.input, windows, block.inputs, dtype, params.offset or 0, padding)
             yield Tile(pixels, block.outputs, windows, patches, weights, bias)

@@ -13,7 +13,7 @@ from graph_validate.describe import case_keys
 from graph_validate.dtypes import Array
 from graph_validate.files.locate import split_spec
 from graph_validate.files.write import atomic_file, save_npy
-from graph_validate.params import RANGE_KEYS, TENSOR_KEYS
+from graph_validate.params import RANGE_KEYS, TARGET_KEYS, TENSOR_KEYS
 from graph_validate.reference.expected import rounded_output
 from graph_validate.reference.patches import from_pixels
 from graph_validate.verify.judge import judge
@@ -21,7 +21,7 @@ from graph_validate.verify.passes import PassData, all_repeats, pass_names
 from graph_validate.verify.tally import PROVING_PASSES
 
 SUITE_NAME = "suite.toml"
-_RUN_KEYS = ("target", "device", "kernel", "kernel-name", "build-options", "global-size", "local-size")
+_RUN_KEYS = ("target", *TARGET_KEYS)
 _ORDER_KEYS = {"input": "input-layout", "weights": "weights-layout"}
 
 

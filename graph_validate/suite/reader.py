@@ -15,7 +15,7 @@ from graph_validate.files.formats import read_head, reading
 from graph_validate.files.text import text_encoding
 from graph_validate.layers import LAYERS
 from graph_validate.limits import MAX_CASES, MAX_SUITE_BYTES
-from graph_validate.params import KEYS
+from graph_validate.params import KEYS, TARGET_KEYS
 from graph_validate.suite.entry import Entry
 
 BUILT_IN = Path(__file__).with_name("built_in")
@@ -126,9 +126,6 @@ def read_suite(path: Path, already: int = 0) -> Iterator[Entry]:
             yield Entry(name, layer, keys, defaults, path)
 
 
-_TARGET_KEYS = ("device", "kernel", "kernel-name", "build-options", "global-size", "local-size")
-
-
 def with_overrides(entry: Entry, overrides: Mapping[str, Any]) -> Entry:
     """Flags override the file. A device or kernel that the file meant for another target goes with that target."""
     if not overrides:
@@ -137,7 +134,7 @@ def with_overrides(entry: Entry, overrides: Mapping[str, Any]) -> Entry:
     dropped = set(overrides)
     target = keys.get("target", defaults.get("target"))
     if target is not None and str(target).lower() != overrides.get("target", str(target).lower()):
-        dropped |= set(_TARGET_KEYS)
+        dropped |= set(TARGET_KEYS)
     keys, defaults = (
         {name: value for name, value in table.items() if our_name(name) not in dropped} for table in (keys, defaults)
     )

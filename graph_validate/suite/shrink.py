@@ -109,4 +109,4 @@ def shrink(params: ExampleParams, failure: Result) -> Shrunk:
     )
     passing = (found[0] for found in map(attempt, neighbours) if found and found[1][0] == "pass")
     nearest = next(passing, None)
-    return Shrunk(case_keys(params), command(params), nearest and command(nearest))
+    return Shrunk(case_keys(params), command(params), command(nearest) if nearest else None)

@@ -85,8 +85,8 @@ def compare(
             result.all_clamped = tile.clamped is not None and bool(tile.clamped.all())
         for constant in list(result.unseen_constants):
             seen = ~(np.abs(tile.value - constant) <= tile.bound)
-            result.unseen_constants[constant] += np.count_nonzero(
-                seen if tile.undefined is None else seen & ~tile.undefined
+            result.unseen_constants[constant] += int(
+                np.count_nonzero(seen if tile.undefined is None else seen & ~tile.undefined)
             )
             if result.unseen_constants[constant] > allowed:
                 del result.unseen_constants[constant]

@@ -29,7 +29,7 @@ def fixed_limits(params: ExampleParams) -> tuple[float, float, float]:
         target, column = "cl" if params.target == "cl" else "neon", 2 if params.quantised else params.type != "f32"
         table = _ACL_TABLE[params.layer, target][column]
         if (params.method, target, params.type) == ("winograd", "neon", "f32"):
-            table = (_ACL_NEON_WINOGRAD, *table[1:])
+            table = (_ACL_NEON_WINOGRAD, table[1], table[2])
     given = params.rel_tolerance, params.abs_tolerance, params.tolerance_num
     relative, absolute, share = (usual if value is None else value for value, usual in zip(given, table, strict=True))
     return relative, absolute, share

@@ -181,7 +181,7 @@ def _wrap_around(trial: Trial) -> Variants:
 
     def finish(tile: Expected, actual: Array) -> Expected:
         assert tile.unclamped is not None
-        value = tile.unclamped.clip(low if low > lowest else None, high if high < highest else None)
+        value = tile.unclamped.clip(low if low > lowest else -np.inf, high if high < highest else np.inf)
         period = highest - lowest + 1
         bound = 0.75 + 2.0**-20 * np.abs(value)
         return tile._replace(value=value - np.rint((value - actual) / period) * period, bound=bound)

@@ -72,8 +72,8 @@ def locate(params: ExampleParams, wrong: Array) -> list[Finding]:
     if count == 1 < wrong.size:
         at = coordinates(params, *divmod(int(wrong.argmax()), wrong.shape[1]))
         return [Finding("one-element", f"One element is wrong: {', '.join(f'{k}={v}' for k, v in at.items())}.")]
-    pixels, channels = wrong.any(axis=1).reshape(params.geometry.out_nhwc[:3]), wrong.any(axis=0)
-    positions, images = pixels.any(axis=0), pixels.any(axis=(1, 2))
+    nhwc = wrong.reshape(params.geometry.out_nhwc)
+    positions, channels, images = (np.asarray(nhwc.any(axis=axes)) for axes in ((0, 3), (0, 1, 2), (1, 2, 3)))
     findings = [
         *_first_that_holds(_spatial_regions(params, positions), positions, count),
         *_first_that_holds(_channel_regions(channels), channels, count),

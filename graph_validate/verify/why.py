@@ -94,10 +94,10 @@ def _wider_limit_hints(case: Case, runs: Sequence[Judgement]) -> list[Finding]:
     failing = [run for run in runs if run.report.failed]
     if not any(run.wrong is None or run.wrong.any(axis=1).mean() > 0.5 for run in failing):
         return []
-    if params.type == "f16" and standard.accumulator == "f32":
-        if _passes_under(case, runs, accumulator="f16", winograd=False):
-            message = "The errors are those of reduced precision: they fit sums in f16. If so, use --accumulator f16."
-            return [Finding("f16-sums", message)]
+    claims_f32_sums = params.type == "f16" and standard.accumulator == "f32"
+    if claims_f32_sums and _passes_under(case, runs, accumulator="f16", winograd=False):
+        message = "The errors are those of reduced precision: they fit sums in f16. If so, use --accumulator f16."
+        return [Finding("f16-sums", message)]
     geometry, foreign = params.geometry, runs[0].report.subject != "target" or not params.own_kernels
     if foreign and params.layer == "conv" and geometry.taps > 1 and geometry.y.stride == geometry.x.stride == 1:
         again = _passes_under(case, runs, accumulator=standard.accumulator, winograd=True)

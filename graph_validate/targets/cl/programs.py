@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import cast
 
 from graph_validate import cache as disk_cache
 from graph_validate.errors import TargetError
@@ -27,11 +28,12 @@ def _compile(context: cl.Context, source: str, options: Sequence[str]) -> cl.Pro
     program = cl.Program(context, source)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return program.build(list(options))
+            program.build(list(options))
     except cl.Error as error:
         raise TargetError(
             f"The OpenCL build failed on {describe(context.devices[0])}:\n{str(error).strip()[:4000]}"
         ) from None
+    return program
 
 
 def _kernels(program: cl.Program) -> dict[str, cl.Kernel]:
@@ -59,7 +61,7 @@ def our_kernels(
         except cl.Error:
             pass  # from another build of this PoCL version
     program = _compile(context, source, options)
-    disk_cache.store(name, program.get_info(cl.program_info.BINARIES)[0])
+    disk_cache.store(name, cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
     return _kernels(program)
 
 

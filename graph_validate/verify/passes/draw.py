@@ -23,7 +23,7 @@ def live_shares(geometry: Geometry) -> Array:
     for axis in (geometry.y, geometry.x):
         outputs = np.unique(np.linspace(0, axis.outputs - 1, min(axis.outputs, max(2**20 // axis.kernel, 2))).round())
         shares.append(tap_positions(axis, outputs)[1].mean(axis=0))
-    return np.outer(*shares).reshape(-1)
+    return np.outer(shares[0], shares[1]).reshape(-1)
 
 
 def mean_square(top: int) -> float:

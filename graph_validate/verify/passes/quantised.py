@@ -90,8 +90,8 @@ def _bias(draw: Draw, params: ExampleParams, mean: "Array | float", size: "Array
     if (file := draw.file("bias")) is not None:
         return file
     limit = 2**46 if params.type == "qsymm16" else INT32_BUDGET  # LiteRT's 16-bit kernels allow 48 bits
-    bias = _window(params)[0] / multipliers(params) - mean + draw.biases(np.maximum(size, 2))
-    return np.rint(bias.clip(-limit, limit)).astype(params.bias_type)
+    bias: Array = _window(params)[0] / multipliers(params) - mean + draw.biases(np.maximum(size, 2))
+    return bias.clip(-limit, limit).round().astype(params.bias_type)
 
 
 def _narrowed(draw: Draw, params: ExampleParams, role: str, factor: Any) -> tuple[Array, Any]:
