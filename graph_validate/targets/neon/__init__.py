@@ -44,7 +44,7 @@ def builtin_program(toolchain: Toolchain, options: list[str]) -> Program:
         if feature is None or toolchain.architecture == "aarch64"
     ]
     units += [Unit(SOURCES / name, tuple(options)) for name in ("move.c", "builtin.c", "pool.c")]
-    return Program(toolchain, [*units, *runner_units()], link_options=options)
+    return Program(toolchain, [*units, *runner_units(options)], link_options=options)
 
 
 def _user_program(toolchain: Toolchain, params: ExampleParams, path: str, options: list[str]) -> Program:

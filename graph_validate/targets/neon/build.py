@@ -56,8 +56,8 @@ class Unit(NamedTuple):
     ours: bool = True
 
 
-def runner_units() -> list[Unit]:
-    return [Unit(SOURCES / name) for name in ("runner.c", "guarded.c")]
+def runner_units(options: Sequence[str] = ()) -> list[Unit]:
+    return [Unit(SOURCES / name, tuple(options)) for name in ("runner.c", "guarded.c")]
 
 
 @cache

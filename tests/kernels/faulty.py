@@ -1,0 +1,168 @@
+"""Python targets with one fault each."""
+
+import itertools
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+from plain import layer
+
+
+def with_keys(change):
+    return lambda case, tensors: layer(case | change(case), tensors)
+
+
+def with_tensor(role, change):
+    return lambda case, tensors: layer(case, tensors | {role: change(tensors[role])})
+
+
+def with_habit(**habit):
+    return lambda case, tensors: layer(case, tensors, **habit)
+
+
+def spoiling(place):
+    def kernel(case, tensors):
+        output = layer(case, tensors)
+        output[place] += 3
+        return output
+
+    return kernel
+
+
+def _pairs_in_16_bits(terms):
+    terms = list(terms)
+    return sum(np.clip(sum(terms[at : at + 2]), -32768, 32767) for at in range(0, len(terms), 2))
+
+
+def _eleven_bits(values):
+    mantissa, exponent = np.frexp(values)
+    return np.ldexp(np.rint(mantissa * 2048), exponent - 11)
+
+
+bias_missing = with_tensor("bias", np.zeros_like)
+bias_doubled = with_tensor("bias", lambda bias: 2 * bias)
+activation_wrong = with_keys(lambda case: {"activation": "relu"})
+kernel_flipped = with_tensor("weights", lambda w: w[:, ::-1, ::-1])
+kernel_transposed = with_tensor("weights", lambda w: w.swapaxes(1, 2))
+padding_side = with_keys(lambda case: {"padding-top": case["padding-bottom"], "padding-bottom": case["padding-top"]})
+offset_ignored = with_keys(lambda case: {"weights-offset": 0})
+offset_negated = with_keys(lambda case: {"offset": -case["offset"]})
+offset_off_by_one = with_keys(lambda case: {"output-offset": case["output-offset"] + 1})
+first_scale_only = with_keys(lambda case: {"weights-scale": case["weights-scale"][0]})
+truncation = with_habit(rounding=np.trunc)
+wrap_around = with_habit(saturate=False)
+saturation = with_habit(add_up=_pairs_in_16_bits)
+accumulator_overflow = with_habit(add_up=lambda terms: sum(terms).astype(np.int64).astype(np.int32).astype(float))
+reduced_precision = with_habit(change=lambda x, w: (_eleven_bits(x), _eleven_bits(w)))
+terms_dropped = with_habit(add_up=lambda terms: sum(list(terms)[:-1]))
+depth_multiplier_order = with_tensor("weights", lambda w: w.reshape(1, 3, 3, 3, -1).swapaxes(3, 4).reshape(w.shape))
+flatten_order = with_tensor("input", lambda x: x.reshape(len(x), -1, 5).swapaxes(1, 2).reshape(x.shape))
+layout_swapped = with_tensor("input", lambda x: x.reshape(1, 19, 9, 11).transpose(0, 2, 3, 1))
+weights_order = with_tensor("weights", lambda w: w.reshape(3, 3, 19, 21).transpose(3, 0, 1, 2))
+first_image_reused = with_tensor("input", lambda x: np.repeat(x[:1], len(x), 0))
+five_percent_high = with_habit(add_up=lambda terms: 1.05 * sum(terms))
+
+one_element = spoiling(np.s_[0, 2, 3, 4])
+one_pixel = spoiling(np.s_[0, 2, 3])
+last_column = spoiling(np.s_[:, :, -1])
+last_row = spoiling(np.s_[:, -1])
+one_channel = spoiling(np.s_[..., 5])
+channel_tail = spoiling(np.s_[..., 16:])
+one_image = spoiling(np.s_[1])
+everywhere = spoiling(np.s_[:])
+border = with_habit(padding=1)
+
+
+def window_steps(case, tensors):
+    return layer(case | {"dilation-x": 1}, tensors)[:, :, :-2]
+
+
+def padding_code_zero(case, tensors):
+    return layer(case, tensors, padding=-case["offset"])
+
+
+def space_to_depth_order(case, tensors):
+    y = layer(case, tensors)
+    return y.reshape(*y.shape[:3], 4, -1).swapaxes(3, 4).reshape(y.shape)
+
+
+_calls = itertools.count()
+_packed = {}
+
+
+def stale_weights(case, tensors):
+    if next(_calls) % 2 == 0:
+        _packed.update(weights=tensors["weights"])
+    return layer(case, tensors | _packed)
+
+
+def wrong_every_third_run(case, tensors, calls=itertools.count()):  # noqa: B008
+    return layer(case, tensors) + np.float32(next(calls) % 3 == 2)
+
+
+def one_tap_lost_once(case, tensors):
+    def add_up(terms):
+        terms = list(terms)
+        terms[len(terms) // 2][0, 1, 1, 1] = 0
+        return sum(terms)
+
+    return layer(case, tensors, add_up=add_up)
+
+
+def wrong_past_eight_outputs(case, tensors):
+    return spoiling(np.s_[..., 8:])(case, tensors)
+
+
+def declines_multiplier_one(case, tensors):
+    if case["scale"] * case["weights-scale"] >= case["output-scale"]:
+        raise NotImplementedError("needs a multiplier below 1")
+    return one_tap_lost_once(case, tensors) if case["seed"] else layer(case, tensors)
+
+
+def zeros(case, tensors):
+    return np.zeros_like(layer(case, tensors))
+
+
+def crashes(case, tensors):
+    os.kill(os.getpid(), signal.SIGSEGV)
+
+
+def exits(case, tensors):
+    os._exit(0)
+
+
+def hangs(case, tensors):
+    helper = subprocess.Popen(["sleep", "600"])
+    if "note" in case:
+        Path(case["note"] + ".part").write_text(f"{os.getpid()} {helper.pid}")
+        os.rename(case["note"] + ".part", case["note"])
+    time.sleep(600)
+
+
+def raises(case, tensors):
+    raise KeyError("<b>\x1b[31m&")
+
+
+def declines(case, tensors):
+    raise NotImplementedError("not today")
+
+
+def wrong_shape(case, tensors):
+    return layer(case, tensors)[:, 1:]
+
+
+def wrong_dtype(case, tensors):
+    return layer(case, tensors).astype(np.float64)
+
+
+def chatters(case, tensors):
+    print("hello from the kernel")
+    return layer(case, tensors)
+
+
+def slow(case, tensors):
+    time.sleep(0.03)
+    return layer(case, tensors)

@@ -1,0 +1,148 @@
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tomli_w
+from hypothesis import HealthCheck, settings
+
+from graph_validate import validate
+
+ROOT = Path(__file__).parent.parent
+SHARED = ROOT.parent / "shared"
+KERNELS = Path(__file__).with_name("kernels")
+COMMAND = [sys.executable, "-m", "graph_validate"]
+DEVICES = {
+    "neon": {"target": "neon"},
+    "cl": {"target": "cl"},
+    "qemu": {"target": "neon", "device": "qemu"},
+    "qemu-a72": {"target": "neon", "device": "qemu:cortex-a72"},
+}
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+
+
+def need(present, what):
+    """Where .ci/run has installed everything, a missing tool is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("GRAPH_VALIDATE_NO_SKIPS") else pytest.skip)(f"needs {what}")
+
+
+def need_tools(*names):
+    for name in names:
+        need(shutil.which(name), name)
+
+
+def need_modules(*names):
+    for name in names:
+        need(importlib.util.find_spec(name), f"the Python package {name}")
+
+
+@cache
+def _has_opencl():
+    return "No OpenCL device was found" not in str(validate("space-to-depth", target="cl"))
+
+
+def need_device(name):
+    if name.startswith("qemu"):
+        need_tools("qemu-aarch64", "aarch64-linux-gnu-gcc")
+    if name == "cl":
+        need(_has_opencl(), "an OpenCL driver")
+
+
+def shared(relative):
+    if not (SHARED / relative).exists():
+        pytest.skip(f"needs shared/{relative} beside the clone")
+    return SHARED / relative
+
+
+def flags(keys):
+    return [f"--{name.replace('_', '-')}={value}" for name, value in keys.items()]
+
+
+def cli(*words, code=None, **environment):
+    done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, env=os.environ | environment)
+    assert "Traceback" not in done.stderr, done.stderr
+    assert "A bug in" not in done.stderr, done.stderr
+    assert code is None or done.returncode == code, done.stdout + done.stderr
+    return done
+
+
+def _no_bare_constants(name):
+    raise AssertionError(f"{name} is not JSON")
+
+
+def report(*words, code=None, **environment):
+    """The cases of the JSON report."""
+    return json.loads(cli(*words, "--json=-", code=code, **environment).stdout, parse_constant=_no_bare_constants)[
+        "cases"
+    ]
+
+
+def verdicts(cases):
+    return {case["name"]: case["verdict"] for case in cases}
+
+
+def write_suite(*cases, path="suite.toml", **tables):
+    Path(path).write_text(tomli_w.dumps({**tables, "case": list(cases)}))
+    return path
+
+
+def passes(layer, **keys):
+    result = validate(layer, **keys)
+    assert result.verdict == "pass", str(result)
+    return result
+
+
+def failure_codes(layer, **keys):
+    result = validate(layer, **keys)
+    assert result.verdict == "fail", str(result)
+    return [finding.code for finding in result.findings]
+
+
+def python_target(name, module="faulty"):
+    return f"{KERNELS / module}.py:{name}"
+
+
+def small_conv(seed=0):
+    """The tensors of a right f32 conv, by role."""
+    rng = np.random.default_rng(seed)
+    x, w, b = (rng.standard_normal(shape).astype(np.float32) for shape in ((1, 6, 7, 5), (8, 3, 2, 5), (8,)))
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(float), (3, 2), axis=(1, 2))
+    return {
+        "input": x,
+        "weights": w,
+        "bias": b,
+        "reference": (np.einsum("nyxchw,ohwc->nyxo", windows, w) + b).astype(np.float32),
+    }
+
+
+def saved(tensors):
+    for role, array in tensors.items():
+        np.save(f"{role}.npy", array)
+    return {role: f"{role}.npy" for role in tensors}
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False

@@ -1,0 +1,116 @@
+"""What the docs and examples say works, also from an installed wheel."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import ROOT, failure_codes, need, need_device, need_tools, passes, report, verdicts
+
+from graph_validate.params import KEYS
+from graph_validate.verify.mistakes import MISTAKES
+
+PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/acl.md"])
+def test_the_commands_of_a_page(page):
+    need_device("cl")
+    shutil.copytree(ROOT / "examples", "examples")
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("graph-validate")]
+    assert lines
+    output = ""
+    for line in lines:
+        done = subprocess.run(line, shell=True, capture_output=True, text=True, env=os.environ | {"PATH": PATH})
+        assert done.returncode == int("# exits 1" in line), line + done.stdout + done.stderr
+        output += done.stdout
+    assert [line for block in blocks(page, "text") for line in block.splitlines() if line not in output] == []
+
+
+def test_the_python_of_the_api_page(capsys):
+    need_device("cl")
+    for block in blocks("docs/api.md", "python"):
+        exec(block, {})
+    assert '"layerName": "after"' in capsys.readouterr().out
+
+
+def test_every_key_and_cause_is_documented():
+    assert [name for name in KEYS if f"`{name}`" not in (ROOT / "docs/keys.md").read_text()] == []
+    assert [
+        mistake.code for mistake in MISTAKES if f"`{mistake.code}`" not in (ROOT / "docs/verdict.md").read_text()
+    ] == []
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            linked = page.parent / path if path else page
+            assert linked.exists(), f"{page.name}: {path}"
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text()) if anchor else [""]
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (
+                f"{page.name}: {path}#{anchor}"
+            )
+
+
+def test_the_example_suite():
+    need_device("cl")
+    found = verdicts(report("suite", ROOT / "examples/suite.toml", code=0))
+    assert (found.pop("planted-bug"), set(found.values())) == ("fail", {"pass"})
+
+
+def test_the_example_pytest_file():
+    need_device("cl")
+    shutil.copytree(ROOT / "examples", "examples")
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "examples/test_kernels.py"], capture_output=True, text=True
+    )
+    assert "4 passed" in done.stdout
+
+
+def test_the_example_opencl_kernel_and_its_launch_sizes():
+    need_device("cl")
+    keys = {
+        "target": "cl",
+        "kernel": ROOT / "examples/conv.cl",
+        "batch": 2,
+        "padding_mode": "same",
+        "activation": "relu6",
+    }
+    passes("conv", **keys, local_size=16, global_size="batch*out_height*out_width*out_channels")
+    assert "never-written" in failure_codes("conv", **keys, global_size="outputs-1")
+
+
+def test_the_example_c_kernel_as_real_aarch64_code():
+    need_device("qemu")
+    assert passes("conv", device="qemu", kernel=ROOT / "examples/conv.c", ofm=5).ran.kernel == "conv.c:layer"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_runs_the_main_job_with_no_system_driver(source, tmp_path):
+    need_device("cl")
+    if source == "wheel":
+        subprocess.run(
+            [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True, capture_output=True
+        )
+        requirement = next(tmp_path.glob("*-py3-none-any.whl"))
+    else:
+        need_tools("git")
+        need((ROOT / ".git").exists(), "a git clone")
+        requirement = f"git+{ROOT.as_uri()}"
+    subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
+    subprocess.run(["venv/bin/pip", "install", "--quiet", "--no-compile", requirement], check=True)
+    environment = os.environ | {"GRAPH_VALIDATE_CACHE": str(tmp_path / "cache")}
+    if own_driver := next(tmp_path.glob("venv/lib/*/site-packages/pyopencl/.libs/pocl.icd"), None):
+        environment["OCL_ICD_VENDORS"] = str(own_driver.parent)
+    for words in ("conv --target cl --type qasymm8", "suite smoke -k conv-gemm-f32 --html r.html"):
+        done = subprocess.run(
+            ["venv/bin/graph-validate", *words.split()], capture_output=True, text=True, env=environment
+        )
+        assert (done.returncode, "debian" in done.stdout and bool(own_driver)) == (0, False), done.stdout + done.stderr

@@ -1,0 +1,179 @@
+"""Our own kernels. The table of kernels drives these tests, so a new kernel cannot go untested."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import COMMAND, DEVICES, flags, need_device, need_tools, passes, report, seeded, small_conv, write_suite
+
+from graph_validate import validate
+from graph_validate.layers import LAYERS
+from graph_validate.suite.sweep import draw_keys
+from graph_validate.targets.kernel_table import KERNELS
+
+EVERY_KERNEL = pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: f"{kernel.layer}-{kernel.method}")
+EVERY_NAME = {(kernel.layer, f"{kernel.method}_{name}") for kernel in KERNELS for name in kernel.types}
+
+
+def keys_for(kernel):
+    return {"method": kernel.method} if LAYERS[kernel.layer].methods else {}
+
+
+def kernels_run(cases):
+    return {
+        (case["case"]["layer"], case["ran"]["kernel"].removesuffix("_dot"))
+        for case in cases
+        if case["verdict"] == "pass"
+    }
+
+
+def test_smoke_runs_every_kernel_once(any_target):
+    cases = report("suite", "smoke", *flags(any_target), code=0)
+    assert kernels_run(cases) == EVERY_NAME
+    assert len(cases) == len(EVERY_NAME)
+
+
+def test_conformance_runs_every_kernel_in_both_layouts(target):
+    cases = report("suite", "conformance", *flags(target), code=0)
+    for layout in ("nhwc", "nchw"):
+        assert kernels_run(case for case in cases if case["case"]["layout"] == layout) >= EVERY_NAME
+    assert all(case["verdict"] == "pass" for case in cases if case["case"].get("accumulator") != "f16")
+
+
+@EVERY_KERNEL
+@seeded(25)
+@given(index=st.integers(0, 10**6))
+def test_drawn_sizes_around_each_tile(target, kernel, index):
+    result = passes(kernel.layer, **draw_keys(LAYERS[kernel.layer], keys_for(kernel) | target, 1, index))
+    assert result.ran.kernel.startswith(f"{kernel.method}_{result.case['type']}")
+
+
+@pytest.mark.parametrize(("device", "suffix"), [("qemu", "_dot"), ("qemu-a72", "")])
+def test_8_bit_gemm_with_and_without_dot_products(device, suffix):
+    need_device(device)
+    patterns = ["conv-*gemm-qasymm8*", "conv-offsets-gemm*", "fully-connected-multiplier*", "conv-pixels-qasymm8*"]
+    cases = report("suite", "conformance", *flags(DEVICES[device]), *(f"--filter={p}" for p in patterns), code=0)
+    assert {case["verdict"] for case in cases} == {"pass"}
+    assert {f"gemm_qasymm8{suffix}", f"gemm_qasymm8_signed{suffix}"} <= {case["ran"]["kernel"] for case in cases}
+
+
+def test_f16_sums_are_real_half_precision():
+    need_device("qemu")
+    cases = report("suite", "conformance", "--device=qemu", "--filter=*f16-sums*-5", "--filter=[df]*f16-sums*", code=0)
+    assert {case["ran"]["kernel"] for case in cases} == {
+        f"{m}_f16_acc16" for m in ("gemm", "direct", "gemv", "optimized3x3")
+    }
+    # 2048 + 1 + 1 ... stays 2048 in f16.
+    tensors = {"input": np.float16([[2048] + [1] * 8]), "weights": np.ones((1, 9), np.float16)}
+    errors = [
+        passes("fc", device="qemu", type="f16", accumulator=a, **tensors).passes[0].max_abs_error
+        for a in ("f16", "f32")
+    ]
+    assert errors == [8, 0]
+
+
+@pytest.mark.parametrize("name", ["qemu-a72", "cl"])
+def test_f16_sums_are_unsupported_where_there_are_none(name):
+    need_device(name)
+    assert validate("conv", type="f16", accumulator="f16", **DEVICES[name]).verdict == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("layer", "keys", "reason"),
+    [
+        ("conv", {"method": "winograd", "stride_x": 2}, "stride 1"),
+        ("conv", {"method": "winograd", "type": "qasymm8"}, "not qasymm8"),
+        ("depthwise", {"method": "optimized3x3", "weights_width": 5}, "3x3"),
+        ("conv", {"padding_top": 60000, "padding_left": 60000, "stride_x": 30000, "stride_y": 30000}, "padding"),
+    ],
+)
+def test_a_method_that_does_not_fit_is_unsupported(target, layer, keys, reason):
+    result = validate(layer, **target, **keys)
+    assert result.verdict == "unsupported"
+    assert reason in result.findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("layer", "keys", "name"),
+    [
+        ("conv", {}, "gemm_f32"),
+        ("conv", {"ofm": 2}, "direct_f32"),
+        ("depthwise", {}, "optimized3x3_f32"),
+        ("depthwise", {"dilation_x": 2}, "gemv_f32"),
+        ("conv", {"type": "qasymm8", "offset": -3}, "gemm_qasymm8_wide"),
+    ],
+)
+def test_the_default_method_follows_the_shape(layer, keys, name):
+    assert passes(layer, **keys).ran.kernel == name
+
+
+@pytest.mark.parametrize("data_type", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize("method", ["gemm", "direct"])
+@pytest.mark.parametrize("activation", ["none", "relu6"])
+def test_inf_nan_and_subnormals(any_target, data_type, method, activation):
+    tensors = small_conv()
+    tensors["input"][0, [0, 2, 5], [0, 3, 6], 1] = np.inf, np.nan, -np.inf
+    tensors["input"][0, 4] *= 1e-7 if data_type == "f16" else 1e-39
+    del tensors["reference"]
+    passes("conv", **any_target, **tensors, type=data_type, method=method, activation=activation, padding_mode="same")
+
+
+@pytest.mark.parametrize("layer", ["space-to-depth", "debug"])
+def test_every_bit_pattern_is_moved_unchanged(any_target, layer):
+    passes(
+        layer, **any_target, type="f16", input=np.arange(2**16, dtype=np.uint16).view(np.float16).reshape(1, 64, 64, 16)
+    )
+
+
+def test_8_bit_sums_beyond_int32(target):
+    x = np.full((1, 40000), 255, np.uint8)
+    result = passes(
+        "fc", **target, type="qasymm8", input=x, weights=x, output_scale=2.0**24, reference=np.array([[155]])
+    )
+    assert result.ran.kernel == "gemm_qasymm8_wide"
+
+
+def under_oclgrind(*words):
+    need_tools("oclgrind")
+    command = [
+        "oclgrind",
+        "--data-races",
+        "--uniform-writes",
+        "--log",
+        "log",
+        *COMMAND,
+        *words,
+        "--target=cl",
+        "--device=oclgrind",
+    ]
+    return subprocess.run(command, capture_output=True, text=True), Path("log").read_text()
+
+
+@EVERY_KERNEL
+def test_no_race_and_no_access_out_of_bounds_under_oclgrind(kernel):
+    keys = {"layer": kernel.layer, **keys_for(kernel), "batch": 2, "height": 4, "width": 6, "channels": 3}
+    keys |= {"input-range-low": -1, "padding-mode": "same"} if keys_for(kernel) else {"input-range-low": -1}
+    keys |= {
+        "conv": {"ofm": 17},
+        "depthwise": {"depth-multiplier": 2},
+        "fully-connected": {"batch": 7, "num-outputs": 37},
+    }.get(kernel.layer, {})
+    cases = [keys | {"name": "padded", "matrix": {"type": list(kernel.types), "layout": ["nhwc", "nchw"]}}]
+    if keys_for(kernel):  # here the kernels read the input itself, and not a staged copy
+        unstaged = {"name": "unstaged", "padding-mode": "valid", "channels": 16, "batch": 3, "depth-multiplier": 1}
+        cases.append(keys | {name: value for name, value in unstaged.items() if name in LAYERS[kernel.layer].kinds})
+    done, log = under_oclgrind("suite", write_suite(*cases))
+    assert (done.returncode, log) == (0, ""), done.stdout
+
+
+def test_oclgrind_would_complain():
+    Path("racy.cl").write_text(
+        "__kernel void layer(__constant gv_layer *l, __global float *x, __global float *w, __global float *b,"
+        " __global float *s, __global float *y) { y[0] = get_global_id(0) + b[l->out_channels]; }"
+    )
+    _, log = under_oclgrind("fc", "--kernel=racy.cl", "--input-range-low=0", "--batch=20")
+    assert "data race" in log
+    assert "Invalid read" in log

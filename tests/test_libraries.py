@@ -1,0 +1,86 @@
+"""The real libraries. docs/library-faults.md lists the failures that are theirs."""
+
+import platform
+from pathlib import Path
+
+import pytest
+from support import failure_codes, flags, need, need_modules, need_tools, passes, report
+
+from graph_validate import validate
+
+LIBRARIES = {
+    "xnnpack": {"target": "litert"},
+    "litert-reference": {"target": "litert", "device": "reference"},
+    "onnxruntime": {"target": "onnxruntime"},
+    "acl": {"target": "acl", "device": "qemu"},
+}
+
+
+def library(name):
+    if name == "acl":
+        need_tools("qemu-aarch64", "aarch64-linux-gnu-g++")
+        need("was not found" not in str(validate("debug", dump_dir="dumps", **LIBRARIES[name])), "Arm Compute Library")
+    else:
+        need_modules(*(("onnx", "onnxruntime") if name == "onnxruntime" else ("ai_edge_litert",)))
+    return LIBRARIES[name]
+
+
+def multiplier(scales):
+    weights = scales["weights-scale"]
+    return scales["scale"] * (min(weights) if isinstance(weights, list) else weights) / scales["output-scale"]
+
+
+def is_a_known_fault(name, case):
+    keys, failed = case["case"], [entry for entry in case["passes"] if entry["failed"]]
+    if name == "onnxruntime":
+        return case["findings"][-1]["code"] == "16-bit-saturation" and keys["weights-type"] != keys["type"]
+    if name == "acl" and failed and keys["type"].startswith("q"):
+        depthwise = keys["layer"] == "depthwise"
+        return all(multiplier(entry["scales"]) < 1e-5 or (depthwise and entry["name"] == "exact") for entry in failed)
+    return False
+
+
+@pytest.mark.parametrize("layer", ["conv", "depthwise", "fully-connected", "space-to-depth"])
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_a_sweep_raises_no_false_alarm(name, layer):
+    cases = report("sweep", layer, f"--count={60 if name == 'acl' else 150}", *flags(library(name)))
+    odd = [case for case in cases if case["verdict"] not in ("pass", "unsupported")]
+    assert [case["reproduce"] for case in odd if case["verdict"] != "fail" or not is_a_known_fault(name, case)] == []
+    assert sum(case["verdict"] == "pass" for case in cases) >= len(cases) // 8
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.parametrize("data_type", ["f32", "qasymm8", "qasymm8_signed"])
+def test_the_default_conv_passes(name, data_type):
+    assert passes("conv", type=data_type, **library(name)).ran.target == LIBRARIES[name]["target"]
+
+
+@pytest.mark.parametrize(
+    ("method", "function"), [("direct", "NEDirectConvolutionLayer"), ("winograd", "NEWinogradConvolutionLayer")]
+)
+def test_acls_other_methods(method, function):
+    assert passes("conv", method=method, **library("acl")).ran.kernel == function
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("xnnpack", {"padding_top": 2}),
+        ("xnnpack", {"type": "qsymm16", "weights_type": "qasymm8_signed"}),
+        ("litert-reference", {"type": "qasymm8_signed", "weights_offset": 3}),
+        ("onnxruntime", {"type": "qsymm16"}),
+        ("onnxruntime", {"method": "winograd"}),
+        ("acl", {"method": "direct", "dilation_x": 2}),
+    ],
+)
+def test_what_a_library_cannot_express_is_unsupported(name, keys):
+    assert validate("conv", **keys, **library(name)).verdict == "unsupported"
+
+
+def test_the_default_passes_find_onnx_runtimes_saturation():
+    keys = {"type": "qasymm8", "weights_type": "qasymm8_signed", **library("onnxruntime")}
+    processor = Path("/proc/cpuinfo").read_text()
+    if platform.machine() == "x86_64" and "avx2" in processor and "vnni" not in processor:
+        assert "16-bit-saturation" in failure_codes("conv", **keys)
+    else:
+        passes("conv", **keys)

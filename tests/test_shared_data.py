@@ -1,0 +1,138 @@
+"""Goldens of other libraries, the zoo of faulty kernels, and real models. They are kept beside the clone."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import cli, flags, need_modules, report, shared, verdicts, write_suite
+
+from graph_validate.verify.mistakes import MISTAKES
+
+MODELS = {
+    "pretrainedResnet": 10,
+    "pretrainedResnet_quant": 10,
+    "kws_ref_model": 10,
+    "kws_ref_model_float32": 5,
+    "vww_96_int8": 28,
+    "ad01_int8": 10,
+}
+
+
+def test_goldens(any_target):
+    assert set(verdicts(report("suite", shared("goldens/reference.toml"), *flags(any_target), code=0)).values()) == {
+        "pass"
+    }
+
+
+def test_reported_shapes(target):
+    assert set(verdicts(report("suite", shared("reported-shapes.toml"), *flags(target), code=0)).values()) == {"pass"}
+
+
+def test_real_outputs_pass_and_saturated_ones_fail():
+    assert set(verdicts(report("suite", shared("goldens/actual.toml"), code=0)).values()) == {"pass"}
+    assert {case["findings"][-1]["code"] for case in report("suite", shared("goldens/wrong.toml"), code=1)} == {
+        "16-bit-saturation"
+    }
+
+
+@pytest.mark.parametrize("script", ["zoo/score.py", "files/check.py"])
+def test_the_shared_checks(script):
+    command = Path(sys.executable).with_name("graph-validate")
+    done = subprocess.run([sys.executable, "-B", shared(script), command], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+# For each fault, the findings of which one must be given. No other cause may be.
+ZOO_FINDINGS = {
+    "last_tap_dropped": "terms-dropped",
+    "channel_tail_dropped": "terms-dropped",
+    "one_tap_lost_in_one_pixel": "one-pixel|one-element",
+    "last_column_repeated": "last-column",
+    "extra_padding_on_the_wrong_side": "padding-side",
+    "kernel_flipped": "kernel-flipped",
+    "bias_missing": "bias-missing",
+    "first_image_reused": "first-image-reused",
+    "depth_multiplier_order": "depth-multiplier-order",
+    "channel_major_blocks": "space-to-depth-order",
+    "tf32_operands": "reduced-precision",
+    "padded_with_zero_not_offset": "padding-code-zero",
+    "weights_offset_ignored": "offset-ignored",
+    "rescale_truncates": "truncation",
+    "output_offset_off_by_one": "offset-off-by-one",
+    "wraps_instead_of_saturating": "wrap-around",
+}
+
+
+def test_each_zoo_fault_gets_a_true_finding_and_no_false_cause(monkeypatch):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.syspath_prepend(shared("zoo"))
+    import score
+
+    causes = {mistake.code for mistake in MISTAKES} | {"winograd-sized", "f16-sums"}
+    faults = [case for wanted, _, case in score.cases(shared("zoo")) if wanted == "fail"]
+    for case in report("suite", write_suite(*faults), code=1):
+        codes = {finding["code"] for finding in case["findings"]}
+        true = set(ZOO_FINDINGS[case["name"].split("/")[0]].split("|"))
+        true |= (
+            {"one-image"}
+            if case["name"].startswith("one_tap") and case["case"]["layer"] == "fully-connected"
+            else set()
+        )
+        assert (bool(codes & true), codes & causes - true) == (True, set()), case["name"]
+
+
+def model(name):
+    need_modules("ai_edge_litert")
+    return shared(f"models/{name}.tflite")
+
+
+@pytest.mark.parametrize(("name", "layers"), MODELS.items())
+def test_every_layer_of_a_model_passes(target, name, layers):
+    found = list(verdicts(report("model", model(name), *flags(target), code=0)).values())
+    assert (found.count("pass"), set(found) - {"unsupported"}) == (layers, {"pass"})
+
+
+def judged(cases):
+    return {name: verdict for name, verdict in verdicts(cases).items() if verdict != "unsupported"}
+
+
+@pytest.mark.parametrize(
+    ("log", "guilty"),
+    [("pretrainedResnet.armnn", []), ("kws_ref_model.armnn", []), ("kws_ref_model.armnn-faulty", ["4:conv"])],
+)
+def test_only_the_guilty_layer_of_a_dump_fails(log, guilty):
+    found = judged(report("model", model(log.split(".")[0]), "--dumps", shared(f"models/{log}.log"), code=len(guilty)))
+    assert (len(found), [name for name in found if found[name] != "pass"]) == (10, guilty)
+
+
+def test_a_dump_as_a_folder_with_a_wrong_activation_and_a_missing_record():
+    os.mkdir("dumps")
+    for line in shared("models/kws_ref_model.armnn.log").read_text().splitlines():
+        name = line.split('"')[5]
+        if name != "FullyConnected:0:11":
+            wrong = name == "Conv2D:0:8:RELU"
+            Path(f"dumps/{name}.numpy").write_text(line.replace("[[[[-128", "[[[[-100") if wrong else line)
+    found = judged(report("model", model("kws_ref_model"), "--dumps=dumps", code=1))
+    assert {name: found[name] for name in found if found[name] != "pass"} == {
+        "8:conv": "fail",
+        "11:fully-connected": "error",
+    }
+
+
+def test_a_models_input_and_its_export():
+    x = np.arange(-128, 362).clip(None, 127).reshape(49, 10)
+    np.save("x.npy", x)
+    cli("model", model("kws_ref_model"), "--input=x.npy", "--export=out", code=0)
+    np.testing.assert_array_equal(np.load("out/0_conv/input.npy").squeeze(), x)
+    assert len(judged(report("suite", "out/suite.toml", code=0))) == 10
+    np.save("x.npy", x.T)
+    assert "(1, 49, 10, 1)" in cli("model", model("kws_ref_model"), "--input=x.npy", code=2).stderr
+
+
+@pytest.mark.parametrize("length", [4, 100, 20000])
+def test_a_model_that_is_cut_short_is_bad_input(length):
+    Path("cut.tflite").write_bytes(model("kws_ref_model").read_bytes()[:length])
+    assert "cut.tflite" in cli("model", "cut.tflite", code=2).stderr

@@ -1,0 +1,107 @@
+"""Boards, against a real sshd on loopback."""
+
+import getpass
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import COMMAND, cli, is_running, need, need_tools, report, verdicts, wait_until, write_suite
+
+SPINNING = """#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+int layer(const gv_layer *l, ...) {
+    if (l->batch == 2) abort();
+    if (l->batch == 3) exit(255);
+    FILE *file = fopen(MARK ".part", "w");
+    fprintf(file, "%d", (int)getpid());
+    fclose(file);
+    rename(MARK ".part", MARK);
+    for (;;) {}
+}"""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture
+def board(tmp_path, monkeypatch):
+    """The device's name. `ssh` on the path is the real one, with a configuration that knows the alias `board`."""
+    sshd, port = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin"), free_port()
+    need(sshd, "sshd")
+    need_tools("ssh", "ssh-keygen")
+    if os.geteuid() == 0:
+        os.makedirs("/run/sshd", exist_ok=True)
+    for name in ("host", "user"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name], check=True)
+    Path("sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\nPidFile none\n"
+        f"StrictModes no\nUsePAM yes\nSetEnv XDG_CACHE_HOME={tmp_path}/remote\n"
+    )
+    Path("known_hosts").write_text(f"[127.0.0.1]:{port} {Path('host.pub').read_text()}")
+    Path("config").write_text(
+        f"Host board\nHostName 127.0.0.1\nIdentityFile {tmp_path}/user\nUserKnownHostsFile {tmp_path}/known_hosts\n"
+    )
+    os.mkdir("bin")
+    Path("bin/ssh").write_text(f'#!/bin/sh\nexec {shutil.which("ssh")} -F {tmp_path}/config "$@"\n')
+    os.chmod("bin/ssh", 0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    with open("sshd.log", "w") as log:
+        server = subprocess.Popen([sshd, "-D", "-e", "-f", tmp_path / "sshd_config"], stderr=log)
+    wait_until(lambda: "listening" in Path("sshd.log").read_text(), 30)
+    yield f"ssh://{getpass.getuser()}@board:{port}"
+    server.terminate()
+    server.wait()
+
+
+def test_the_runner_is_copied_once_and_cases_stream_to_it(board):
+    cases = report("suite", "smoke", "--device", board, code=0)
+    assert {case["verdict"] for case in cases} == {"pass"}
+    assert cases[0]["ran"]["device"].startswith(board)
+    assert Path("sshd.log").read_text().count("Accepted") <= 4
+    (runner,) = Path("remote/graph-validate").iterdir()
+    copied = runner.stat().st_ino
+    cli("conv", "--device", board, code=0)
+    assert runner.stat().st_ino == copied
+    runner.write_bytes(b"damaged")
+    cli("conv", "--device", board, code=0)
+
+
+def spinning(**keys):
+    Path("spin.c").write_text(SPINNING.replace("MARK", f'"{Path("pid").absolute()}"'))
+    return {"layer": "conv", "kernel": "spin.c", **keys}
+
+
+def test_a_crash_or_a_hang_on_the_board_is_the_kernels_failure(board):
+    suite = write_suite(spinning(batch=2), spinning(batch=3), spinning(timeout=0.5))
+    findings = [case["findings"][0] for case in report("suite", suite, "--device", board, code=1)]
+    assert [finding["code"] for finding in findings] == ["crash", "crash", "timeout"]
+    assert "SIGABRT" in findings[0]["message"]
+    assert not is_running(Path("pid").read_text())
+
+
+def test_a_lost_connection_is_an_error_and_the_next_case_connects_again(board):
+    suite = write_suite(spinning(name="cut", timeout=8), {"name": "next", "layer": "conv"})
+    run = subprocess.Popen([*COMMAND, "suite", suite, "--device", board, "--json=-"], stdout=subprocess.PIPE, text=True)
+    wait_until(Path("pid").exists)
+    runner = pid = int(Path("pid").read_text())
+    while not Path(f"/proc/{pid}/comm").read_text().startswith("sshd"):  # up to our own server's session
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(pid, signal.SIGKILL)
+    cases = json.loads(run.communicate(timeout=120)[0])["cases"]
+    assert (run.returncode, verdicts(cases)) == (3, {"cut": "error", "next": "pass"})
+    assert "was lost" in cases[0]["findings"][0]["message"]
+    wait_until(lambda: not is_running(runner), 30)
+
+
+def test_a_board_that_turns_us_away_is_an_error(board):
+    Path("user.pub").write_text("")
+    assert "Permission denied" in cli("conv", "--device", board, code=3).stdout

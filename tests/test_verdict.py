@@ -1,0 +1,214 @@
+"""No false pass, and no false alarm."""
+
+import numpy as np
+import plain
+import pytest
+from support import failure_codes, passes, python_target, small_conv
+
+from graph_validate import validate
+from graph_validate.dtypes import TYPES, numpy_dtype
+
+DEEP = {"height": 4, "width": 4, "channels": 512, "ofm": 5}
+
+
+def finding_codes(result):
+    return [finding.code for finding in result.findings]
+
+
+@pytest.mark.parametrize(
+    ("keys", "names"),
+    [
+        ({}, ["random", "exact", "precision"]),
+        ({"type": "qsymm16"}, ["random", "exact", "extremes"]),
+        ({"input_range_low": 0}, ["user"]),
+        ({"abs_tolerance": 0.01}, ["random"]),
+    ],
+)
+def test_each_pass_compares_at_least_256_values(keys, names):
+    result = passes("fc", num_outputs=3, **keys)
+    assert [report.name for report in result.passes] == names
+    assert min(report.compared for report in result.passes) >= 256
+
+
+@pytest.mark.parametrize("data_type", TYPES)
+@pytest.mark.parametrize("activation", ["none", "relu", "relu6"])
+def test_one_tap_lost_in_one_output_of_a_deep_sum(data_type, activation):
+    keys = {"type": data_type, "activation": activation, **DEEP}
+    assert failure_codes("conv", target=python_target("one_tap_lost_once"), **keys) == ["one-element"]
+
+
+@pytest.mark.parametrize("data_type", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize("habit", ["narrow_sums", "flushing_lanes"])
+def test_correct_kernels_pass_on_deep_sums(data_type, habit):
+    passes("conv", target=python_target(habit, "plain"), type=data_type, channels=256, height=10, width=10, ofm=4)
+
+
+def test_a_target_that_declines_multiplier_one_still_gets_an_exact_pass():
+    keys = {"target": python_target("declines_multiplier_one"), "type": "qasymm8"}
+    exact = passes("conv", **keys).passes[1]
+    assert exact.scales["scale"] * exact.scales["weights-scale"] / exact.scales["output-scale"] == 0.5
+    assert [report.failed for report in validate("conv", **keys, seed=1).passes][1]
+
+
+def awkward(kind, shape, tiny, rng):
+    normal = rng.standard_normal(shape)
+    if kind == "non-finite":
+        normal.flat[[3, normal.size // 2, -1]] = np.inf, np.nan, -np.inf
+    return {
+        "constant": np.full(shape, 0.1),
+        "positive": np.abs(normal),
+        "sparse": normal * (rng.random(shape) < 0.1),
+        "cancelling": 8 * (-1) ** np.arange(shape[-1]) + normal,
+        "subnormal": normal * np.where(rng.random(shape) < 0.5, tiny / 4, 1),
+        "non-finite": normal,
+    }[kind]
+
+
+@pytest.mark.parametrize("kind", ["constant", "positive", "sparse", "cancelling", "subnormal", "non-finite"])
+@pytest.mark.parametrize("data_type", ["f32", "f16"])
+@pytest.mark.parametrize("kernel", ["neon", "narrow_sums", "flushing_lanes"])
+def test_correct_kernels_pass_on_awkward_files_and_zeros_do_not(kind, data_type, kernel):
+    rng, dtype = np.random.default_rng(0), numpy_dtype(data_type)
+    x = awkward(kind, (1, 8, 8, 24), np.finfo(dtype).tiny, rng).astype(dtype)
+    w = awkward(
+        {"cancelling": "positive", "non-finite": "subnormal"}.get(kind, kind), (6, 3, 3, 24), np.finfo(dtype).tiny, rng
+    )
+    keys = {"input": x, "weights": w.astype(dtype), "type": data_type, "padding_mode": "same"}
+    passes("conv", target=kernel if kernel == "neon" else python_target(kernel, "plain"), **keys)
+    assert failure_codes("conv", target=python_target("zeros"), **keys)
+
+
+@pytest.mark.parametrize(("fault", "data_type"), [("reduced_precision", "f32"), ("five_percent_high", "f16")])
+def test_the_tensor_wide_limit_sees_what_the_worst_case_bound_cannot(fault, data_type):
+    rng = np.random.default_rng(0)
+    x, w = (rng.uniform(-1, 1, shape).astype(numpy_dtype(data_type)) for shape in ((1, 8, 8, 512), (8, 3, 3, 512)))
+    result = validate("conv", target=python_target(fault), type=data_type, input=x, weights=w)
+    assert (result.verdict, result.passes[0].mismatches, finding_codes(result)[0]) == ("fail", 0, "tensor-wide")
+
+
+def test_a_foreign_winograd_kernel_is_recognised_and_then_passes():
+    target = python_target("winograd", "plain")
+    assert "winograd-sized" in failure_codes("conv", target=target)
+    passes("conv", target=target, method="winograd")
+    passes("conv", target=target, method="winograd", input_range_low=0, weights_range_low=0)
+
+
+@pytest.mark.parametrize("fault", ["terms_dropped", "reduced_precision"])
+def test_the_winograd_limit_still_catches_faults(fault):
+    assert failure_codes("conv", target=python_target(fault), method="winograd", **DEEP)
+
+
+def test_winograd_in_f16_proves_nothing_on_a_deep_layer():
+    keys = {"target": python_target("layer", "plain"), "method": "winograd", "type": "f16"}
+    passes("conv", **keys)
+    assert validate("conv", **keys, **DEEP).verdict == "inconclusive"
+
+
+def test_f16_sums_fail_a_claim_of_f32_sums():
+    assert "f16-sums" in failure_codes(
+        "conv", target=python_target("narrow_sums", "plain"), type="f16", accumulator="f32"
+    )
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"input": np.zeros((1, 4, 4, 2)), "weights": np.ones((3, 3, 3, 2))},
+        {"input": -np.ones((1, 4, 4, 2)), "weights": np.ones((3, 3, 3, 2)), "activation": "relu"},
+        {"input": np.full((1, 4, 4, 2), 99), "weights": np.full((3, 3, 3, 2), 99), "type": "qasymm8"},
+        {
+            "input": np.ones((1, 4, 4, 2)),
+            "weights": np.ones((3, 3, 3, 2)),
+            "type": "qasymm8",
+            "output_scale": 1e4,
+            "output_offset": 9,
+        },
+    ],
+)
+def test_data_that_proves_nothing_is_inconclusive(keys):
+    assert validate("conv", **keys).verdict == "inconclusive"
+
+
+def test_an_f16_sum_that_overflows_is_neither_passed_nor_blamed():
+    keys = {
+        "type": "f16",
+        "input": np.float16([[6e4, 6e4, -6e4]]),
+        "weights": np.float16([[1, 1, 1]]),
+        "actual": np.float16([[np.inf]]),
+    }
+    assert [validate("fc", **keys, accumulator=name).verdict for name in ("f16", "f32")] == ["inconclusive", "fail"]
+
+
+@pytest.mark.parametrize("value", [0.01, np.nan, np.inf])
+@pytest.mark.parametrize("limits", [{}, {"abs_tolerance": 1e-4}, {"rel_tolerance": 1e-4}])
+def test_one_changed_value_in_the_reference_fails(value, limits):
+    tensors = small_conv()
+    passes("conv", **tensors, **limits)
+    tensors["reference"][0, 1, 2, 3] += value
+    result = validate("conv", **tensors, **limits)
+    assert result.verdict == "fail"
+    assert [element.at for element in result.passes[-1].worst] == [{"n": 0, "h": 1, "w": 2, "c": 3}]
+
+
+def test_a_failure_says_whether_the_target_or_the_file_is_off():
+    tensors = small_conv()
+    assert failure_codes("conv", **tensors, target=python_target("bias_missing"))[0] == "target-off"
+    tensors["reference"] -= tensors["bias"]
+    assert failure_codes("conv", **tensors) == ["reference-off", "everywhere", "bias-missing"]
+    assert failure_codes("conv", **tensors, target=python_target("bias_missing"))[:2] == ["target-off", "reference-off"]
+
+
+def test_nan_in_both_the_output_and_the_reference_is_no_match():
+    tensors = small_conv()
+    tensors["reference"][0, 0, 0, 0] = np.nan
+    assert failure_codes("conv", **tensors, actual=tensors["reference"], abs_tolerance=1)
+
+
+@pytest.mark.parametrize(
+    ("limits", "verdict"),
+    [
+        ({"abs_tolerance": 0.4}, "fail"),
+        ({"abs_tolerance": 0.6}, "pass"),
+        ({"rel_tolerance": 0.04}, "fail"),
+        ({"rel_tolerance": 0.06, "abs_tolerance": 0}, "pass"),
+        ({"abs_tolerance": 0, "tolerance_num": 0.24}, "fail"),
+        ({"abs_tolerance": 0, "tolerance_num": 0.25}, "pass"),
+        ({"tolerance_num": 0.25}, "pass"),
+        ({"tolerance": "acl"}, "fail"),
+        ({"tolerance": "acl", "target": "cl"}, "pass"),
+    ],
+)
+def test_fixed_tolerances(limits, verdict):
+    tensors = {
+        "input": np.float32([[10]]),
+        "weights": np.float32([[1], [2], [3], [4]]),
+        "actual": np.float32([[10.5, 20, 30, 40]]),
+    }
+    assert validate("fc", **tensors, **limits).verdict == verdict
+
+
+def test_a_tolerance_that_would_pass_zeros_is_warned_of():
+    assert finding_codes(passes("conv", rel_tolerance=1)) == ["weak-tolerance"]
+    assert finding_codes(passes("conv", rel_tolerance=0.5)) == []
+
+
+def test_a_zero_tolerance_on_codes_admits_right_rounding_and_nothing_else():
+    keys = {"type": "qasymm8", "abs_tolerance": 0, "scale": 0.5, "weights_scale": 0.5, "output_scale": 1}
+    passes("conv", **keys)
+    assert failure_codes("conv", **keys, target=python_target("offset_off_by_one"))
+
+
+def test_the_sign_of_zero_counts_where_values_are_only_moved():
+    x = np.float32([[1, -0.0], [2, 3]]).reshape(1, 2, 2, 1)
+    assert failure_codes("space-to-depth", input=x, actual=np.float32([1, 0, 2, 3])) == ["one-element"]
+
+
+def test_a_file_from_before_narrowing_gets_that_slack_and_the_target_does_not():
+    wide = {role: array.astype(np.float64) for role, array in small_conv().items()}
+    result = passes("conv", **wide, type="f16", accumulator="f32")
+    assert result.passes[1].abs_limit > 2 * result.passes[0].abs_limit
+    case = result.case | {"activation": "none"}
+    narrow = {role: wide[role].astype(np.float16) for role in ("input", "weights", "bias")}
+    assert failure_codes(
+        "conv", **narrow, actual=plain.layer(case, wide).astype(np.float16), type="f16", accumulator="f32"
+    )
