@@ -34,11 +34,23 @@ def _implied(name: str, layer: str) -> dict[str, str]:
 
 
 def _means_unset(name: str, value: object) -> bool:
-    return name in _TOLERANCES and isinstance(value, int | float | str) and bool(re.fullmatch(r"-1(\.0*)?", str(value)))
+    if name not in _TOLERANCES:
+        return False
+    return (
+        bool(re.fullmatch(r"-1(\.0*)?", value))
+        if isinstance(value, str)
+        else isinstance(value, int | float) and value == -1
+    )
 
 
 def our_name(name: str) -> str:
     return _RENAMED.get(_dashed(name), _dashed(name))
+
+
+def not_overridden(defaults: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Before translation, so that an overridden default takes what it implies with it, and -1 unsets one."""
+    given = set(map(our_name, keys))
+    return {spelling: value for spelling, value in defaults.items() if our_name(spelling) not in given}
 
 
 def translate_keys(keys: Mapping[str, Any], layer: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graph_validate.acl_spellings import not_overridden
 from graph_validate.dtypes import Array, Rounding, Shape
 from graph_validate.errors import InputError
 from graph_validate.files.source import ArraySource, Source
@@ -35,7 +36,7 @@ def load_case(
     """Check everything that can be checked before a run. Raises InputError."""
     layer = find_layer(layer_name)
     given = parse_keys(layer, keys, folder)
-    fallback = fitting_defaults(layer, defaults, given, folder) if defaults else {}
+    fallback = fitting_defaults(layer, not_overridden(defaults, keys), given, folder) if defaults else {}
     merged = fallback | given
     roles = [role for role in TENSOR_KEYS if role in merged]
     if not roles:
@@ -52,6 +53,9 @@ def load_case(
     params, notes = _with_unit_scales(params)
     tensors = {role: _read(layer, params, role, source) for role, source in sources.items()}
     files = {role: array for role, (array, _) in tensors.items()}
+    if coarse := [source.label for source in sources.values() if source.few_digits and not params.quantised]:
+        advice = "The limits assume six: if these were rounded, print them with %.9g."
+        notes += (Finding("few-digits", f"The numbers in {' and '.join(coarse)} have few digits. {advice}"),)
     return Case(params, files, {role: rounding for role, (_, rounding) in tensors.items()}, notes)
 
 
@@ -188,6 +192,8 @@ def _fit_or_advise(layer: Layer, given: Keys, fallback: Keys, sources: Sources) 
             if not any(fix.items() <= change.items() for fix in fixes):
                 fixes.append(change)
     shaped = [source for source in sources.values() if source.shape is not None]
+    if "input" in sources and sources["input"].shape is None and "height" not in given:
+        message += f" {sources['input'].label} has no shape of its own: give --batch, --height, --width and --channels."
     if fixes:
         if not any(source.label in message for source in shaped):
             message += " The sizes come from " + " and ".join(f"{s.label} {s.shape}" for s in shaped) + "."

@@ -39,6 +39,8 @@ def command(params: ExampleParams) -> str:
     implied = {name: KEYS[name].default for name in layer.kinds} | {**layer.defaults, "weights-type": params.type}
     case = case_keys(params)
     words = [case.pop("layer")]
+    if params.layer == "debug" and params.name != "debug":
+        case.setdefault("layer-name", params.name)
     for name, value in case.items():
         derived = name in PAD_KEYS and params.padding_mode != "manual"
         shown = name == "type" or (name == "target" and params.actual is None) or value != implied[name]

@@ -104,20 +104,20 @@ def test_inconclusive_exits_4():
     ],
 )
 def test_what_cannot_run_exits_3_with_the_fix(words, environment, message):
-    assert message in cli(*words.split(), code=3, **environment).stdout.replace("libarm-compute-dev", "install")
+    assert message in cli(*words.split(), code=3, **environment).stderr.replace("libarm-compute-dev", "install")
 
 
 def test_a_missing_library_exits_3_with_the_install_command(tmp_path):
     Path("onnx.py").write_text("raise ImportError('not here')")
     assert (
-        "pip install onnx onnxruntime" in cli("conv", "--target=onnxruntime", code=3, PYTHONPATH=str(tmp_path)).stdout
+        "pip install onnx onnxruntime" in cli("conv", "--target=onnxruntime", code=3, PYTHONPATH=str(tmp_path)).stderr
     )
 
 
 @pytest.mark.parametrize(
     "words",
     [
-        "conv --type QASYMM8_SIGNED --layout NCHW --offset=-7 --per-channel --padding-mode same --weights-width 2 --seed 5",
+        "conv --type QASYMM8_SIGNED --layout NCHW --offset=-7 --per-channel --padding-mode same --seed 5",
         "depthwise --padding-left 2 --depth-multiplier 2 --input-range-low=-3 --activation relu",
         "fc --height 2 --type qsymm16 --num-outputs 2 --weights-scale 0.001,0.002 --no-bias",
         "conv --input input.npy --weights weights.npy --bias bias.npy --reference reference.npy",

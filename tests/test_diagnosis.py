@@ -69,3 +69,12 @@ def test_shrinking_finds_the_smallest_failure_and_its_passing_neighbour():
     sizes = ("batch", "height", "width", "channels", "weights-height", "weights-width", "stride-x")
     assert (smallest["ofm"], {smallest[name] for name in sizes}) == (9, {1})
     assert case["shrunk"]["nearest_pass"] == case["shrunk"]["reproduce"].replace("--ofm 9", "--ofm 8")
+
+
+def test_a_small_fault_in_f16_is_not_taken_for_reduced_precision():
+    assert failure_codes("conv", target=python_target("one_tap_lost_once"), type="f16") == ["one-element"]
+    assert failure_codes("fc", target=python_target("terms_dropped"), type="f16", width=515)[-1] == "terms-dropped"
+
+
+def test_an_f32_layer_that_runs_wholly_in_f16():
+    assert failure_codes("conv", target=python_target("wholly_in_f16"))[-1] == "reduced-precision"

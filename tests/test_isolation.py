@@ -31,8 +31,8 @@ int layer(const gv_layer *l, gv_value *x, const void *w, const void *b, const fl
     for (int i = 0; i < count; i++) {{ {body} }}
     return 0;
 }}"""
-CL_COPY = """__kernel void layer(__constant gv_layer *l, __global gv_value *x, __global const float *w, __global const float *b,
-                    __global const float *s, __global gv_value *y) {{
+CL_COPY = """__kernel void layer(__constant gv_layer *l, __global gv_value *x, __global const float *w,
+                    __global const float *b, __global const float *s, __global gv_value *y) {{
     int count = l->height * l->width * l->channels, i = get_global_id(0);
     {body}
 }}"""

@@ -51,7 +51,8 @@ def test_the_page_in_a_real_browser(run, tmp_path):
     assert not re.search(r"""(src|href)=["']?(?!#|x |["'])|url\(|@import""", page)
     typing = "<script>words.value = 'RAISES'; words.dispatchEvent(new Event('input'))</script></body>"
     Path("typed.html").write_text(page.replace("</body>", typing))
-    options = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    options = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    options += " --disable-component-update --disable-sync"
     command = [
         browser,
         *options.split(),

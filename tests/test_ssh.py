@@ -43,8 +43,8 @@ def board(tmp_path, monkeypatch):
     for name in ("host", "user"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", name], check=True)
     Path("sshd_config").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\nPidFile none\n"
-        f"StrictModes no\nUsePAM yes\nSetEnv XDG_CACHE_HOME={tmp_path}/remote\n"
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/host\nAuthorizedKeysFile {tmp_path}/user.pub\n"
+        f"PidFile none\nStrictModes no\nUsePAM yes\nSetEnv XDG_CACHE_HOME={tmp_path}/remote\n"
     )
     Path("known_hosts").write_text(f"[127.0.0.1]:{port} {Path('host.pub').read_text()}")
     Path("config").write_text(
@@ -104,4 +104,4 @@ def test_a_lost_connection_is_an_error_and_the_next_case_connects_again(board):
 
 def test_a_board_that_turns_us_away_is_an_error(board):
     Path("user.pub").write_text("")
-    assert "Permission denied" in cli("conv", "--device", board, code=3).stdout
+    assert "Permission denied" in cli("conv", "--device", board, code=3).stderr

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -70,7 +71,7 @@ def test_a_suite_from_windows_in_another_folder():
         ("[[case]]\nname='b'", "has no layer"),
         ("[default]\nseed=1", "Did you mean defaults?"),
         ("[defaults]\nsead=1", "Did you mean seed?"),
-        ("[defaults]\nmethod='gem'", "Did you mean gemm?"),
+        ("[defaults]\nmethod='dirct'", "Did you mean direct?"),
         ("[[case]\n", "line 4"),
         (
             f"[[case]]\nlayer='conv'\n[case.matrix]\nseed={list(range(999))}\nofm={list(range(999))}",
@@ -137,11 +138,9 @@ def test_a_sweep_groups_its_failures_shrinks_one_of_each_and_stays_short():
         code=1,
     )
     cases = json.loads(Path("r.json").read_text())["cases"]
-    assert (
-        len([case for case in cases if "shrunk" in case])
-        == 1
-        < len([case for case in cases if case["verdict"] == "fail"])
-    )
+    # Where the drawn case has no bias, this kernel raises KeyError.
+    assert sorted(case["findings"][-1]["code"] for case in cases if "shrunk" in case) == ["bias-missing", "exception"]
+    assert {case["verdict"] for case in cases} == {"fail"}
     assert done.stdout.splitlines()[-1].startswith("graph-validate fully-connected --target")
     assert len(done.stdout.splitlines()) < 160
     assert "\x1b" not in done.stdout
@@ -256,3 +255,26 @@ def test_an_export_gets_the_full_verdict(data_type):
     assert {case["case"]["pass"] for case in report("suite", "out/suite.toml", code=0)} >= {"random", "exact"}
     compute_exported(faulty.one_tap_lost_once)
     assert verdicts(report("suite", "out/suite.toml", code=1))["conv/exact-1"] == "fail"
+
+
+def test_an_exported_pass_is_repeated_through_its_suite_and_a_blind_one_needs_its_backer():
+    cli("fc", "--type=f16", "--width=8192", "--num-outputs=256", "--export=out", code=0)
+    compute_exported(faulty.zeros)
+    cases = {case["name"]: case for case in report("suite", "out/suite.toml", code=1)}
+    cli(*shlex.split(cases["fully-connected/exact-1"]["reproduce"])[1:], code=1)
+    cli("suite", "out/suite.toml", "--filter=random", code=4)
+
+
+@pytest.mark.parametrize(
+    "words", ["--filter=a --json=input.npy", "--shard=1/2 --json=bias.npy", "--shard=3/3 --json=suite.toml"]
+)
+def test_the_inputs_of_cases_that_are_not_selected_are_safe_too(words):
+    suite = write_suite(PASSING | {"name": "a"}, PASSING | saved(small_conv()))
+    assert "not written over" in cli("suite", suite, *words.split(), code=2).stderr
+
+
+def test_an_overridden_default_takes_its_axis_order_with_it():
+    defaults, case = {"input_image": "other.npy", "rel-tolerance": 0.5}, {"input": "input.npy", "rel_tolerance": -1}
+    saved(small_conv())
+    (found,) = report("suite", write_suite(PASSING | case, defaults=defaults), code=0)
+    assert (found["case"]["channels"], "rel-tolerance" in found["case"]) == (5, False)

@@ -64,6 +64,8 @@ FORMS = {
     "C array": "static const float x[2][3] = { /* 0 */ {1.5f, -2.f, 0.25f},\n{3e-5f, 1024.0f, 7.0f} };\n",
     "hex floats": " ".join(float(value).hex() for value in VALUES.flat),
     "JSON": DATA,
+    "assignment": "x = np.array([np.float32(1.5), -2, 0.25, 3e-5, 1024, 7])",
+    "a log line above, and comments": "[INFO] dump\n# " + "输出" * 40 + "\n1.5 -2 0.25 % row 0\n3e-5 1024 7\n\0",
     "repr": repr(VALUES),
     "Debug record": RECORD.format("x", DATA),
     "noisy log": b"Info: \xff\x01 start 12\n[rt] " + RECORD.format('a "b"', DATA).encode() + b"done\n",
@@ -124,6 +126,11 @@ def test_codes_in_any_whole_form(content):
         (npy(VALUES * 100), {"type": "f16"}, "overflows f16"),
         (npy(np.ones((2, 3), np.uint16)), {"type": "bf16"}, "bit patterns"),
         ("1 2 3\n4 5", {}, "5 numbers"),
+        ("1 2 3 4 5 1e999", {}, "'1e999'"),
+        ("[[1, 2, 3], [4, 5, 6", {}, "cut short"),
+        ("0,5\n1,6\n2,7\n3,8\n4,9\n5,1\n", {}, "an index"),
+        ("error: no device found!\n", {}, "0 numbers"),
+        (RECORD.format("x", DATA)[:50] + RECORD.format("x", DATA), {}, "holds 2 Debug records"),
         ("1 2 3\n4 5 1_0", {}, "'1_0' on line 2"),
         ("1 2\n3 4\n5 6\n", {}, "Transpose"),
         ("[[1, 2], [3, 4], [5, 6]]", {}, r"shape \(3, 2\)"),
@@ -201,3 +208,18 @@ def test_damaged_bytes_give_a_tensor_or_our_own_error(form, data):
     except InputError as error:
         shape = (2, 3) if "tensor.dat" in str(error) else str(error)
     assert shape == (2, 3)
+
+
+def test_msvcs_special_values():
+    values = read("1.#QNAN0 -1.#IND00 -nan(ind)\n1.#INF00 -1.#INF 2.000000\n")
+    np.testing.assert_array_equal(values, [[np.nan] * 3, [np.inf, -np.inf, 2]])
+
+
+def test_one_long_line():
+    np.testing.assert_array_equal(read("1.5 " * 400_000, width=200_000), np.full((2, 200_000), 1.5))
+
+
+def test_too_few_digits_are_named_and_not_taken_for_a_kernels_fault():
+    tensors = small_conv()
+    np.savetxt("actual.txt", tensors.pop("reference").ravel(), "%.3f")
+    assert failure_codes("conv", **tensors, actual="actual.txt")[::2] == ["few-digits"]

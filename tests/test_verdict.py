@@ -212,3 +212,48 @@ def test_a_file_from_before_narrowing_gets_that_slack_and_the_target_does_not():
     assert failure_codes(
         "conv", **narrow, actual=plain.layer(case, wide).astype(np.float16), type="f16", accumulator="f32"
     )
+
+
+@pytest.mark.parametrize(
+    ("fault", "layer", "keys"),
+    [
+        ("products_in_16_bits", "conv", {"type": "qasymm8"}),
+        ("narrows_without_saturating", "conv", {"type": "qasymm8_signed"}),
+        ("truncates_to_f16", "conv", {"type": "f16"}),
+        ("last_product_in_f16", "fc", {"width": 1027, "batch": 32, "num_outputs": 10}),
+        (
+            "wrap_around",
+            "fc",
+            {"type": "qasymm8", "width": 1, "batch": 20, "scale": 0.02, "weights_scale": 0.005, "output_scale": 0.05},
+        ),
+        ("one_tap_lost_once", "conv", {"type": "qasymm8", "height": 4, "width": 4, "channels": 1500, "ofm": 64}),
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_faults_that_ordinary_data_hides(fault, layer, keys, seed):
+    assert failure_codes(layer, target=python_target(fault), seed=seed, **keys)
+
+
+@pytest.mark.parametrize(("data_type", "output_scale"), [("qasymm8", 0.001), ("qsymm16", 0.05)])
+def test_a_kernel_that_sums_codes_in_float32_passes_under_given_scales(data_type, output_scale):
+    scales = {"scale": 0.02, "weights_scale": 0.005, "output_scale": output_scale}
+    passes("fc", target=python_target("dequantising", "plain"), type=data_type, width=512, batch=8, **scales)
+
+
+def test_eight_lanes_pass_on_sums_that_cancel_between_them():
+    rng = np.random.default_rng(0)
+    x, w = (rng.uniform(0.5, 1, shape).astype(np.float32) for shape in ((1, 6, 6, 512), (6, 3, 3, 512)))
+    passes("conv", target=python_target("eight_lanes", "plain"), input=x, weights=w * (-1) ** (np.arange(512) // 4))
+
+
+def test_an_overflow_behind_an_activation_is_not_blamed_either():
+    tensors = {
+        "input": np.float16([[-6e4, -6e4, 6e4, 6e4, 5]]),
+        "weights": np.ones((1, 5)),
+        "actual": np.float16([[0]]),
+    }
+    assert validate("fc", type="f16", activation="relu", **tensors).verdict == "inconclusive"
+
+
+def test_a_pass_that_checked_only_the_bias_says_so():
+    assert finding_codes(passes("conv", input_range_low=0, input_range_high=0)) == ["weak-evidence"]

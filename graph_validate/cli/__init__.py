@@ -21,6 +21,7 @@ def _complain(message: str, code: int) -> int:
 
 def run(arguments: Sequence[str]) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job gets its reports too
+    sys.stdout = sys.stdout or io.StringIO()  # it is None if the shell closed it
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -85,21 +85,20 @@ def _selected(entries: Sequence[Entry], patterns: Sequence[str]) -> Sequence[Ent
 
     if not patterns:
         return entries
-    whole = set(patterns) & {entry.name for entry in entries}  # a whole name picks that case alone
-    partial_patterns = set(patterns) - whole
-    chosen = [
-        entry
-        for entry in entries
-        if entry.name in whole or any(p in entry.name or fnmatchcase(entry.name, p) for p in partial_patterns)
-    ]
-    if not chosen:
-        raise InputError(f"No case's name matches {' or '.join(map(repr, patterns))}. --list shows the names.")
-    return chosen
+    names, chosen = {entry.name for entry in entries}, set[str]()
+    for pattern in patterns:  # a whole name picks that case alone
+        matches = {pattern} & names or {name for name in names if pattern in name or fnmatchcase(name, pattern)}
+        if not matches:
+            raise InputError(f"No case's name matches {pattern!r}. --list shows the names.")
+        chosen |= matches
+    return [entry for entry in entries if entry.name in chosen]
 
 
 def _list(entries: Sequence[Entry], options: Options) -> int:
     from graph_validate.describe import command
 
+    if options.reports or options.save or options.export:
+        raise InputError("--list runs nothing and writes no file. Drop it, or the flags that ask for files.")
     entries = entries[options.shard[0] - 1 :: options.shard[1]]
     lines = [(entry.name, command(entry.load().params) if entry.settled is None else "") for entry in entries]
     for name, line in lines:
@@ -126,14 +125,22 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
 
     Flags override the files. A suite can name code to run, as a makefile can.
     """
-    from graph_validate.suite.reader import built_in_path, read_suites
+    from graph_validate.suite.reader import built_in_path, read_suites, without_absent_backers
 
     keys, options = split_flags(flags)
     built_in = [built_in_path(name) for name in files]
     paths = [path or Path(name) for name, path in zip(files, built_in, strict=True)]
-    entries = _selected(read_suites(paths, _overrides(keys)), patterns)
+    every_entry = read_suites(paths, _overrides(keys))
+    entries, reads = (
+        without_absent_backers(_selected(every_entry, patterns)),
+        {path for entry in every_entry for path in entry.paths()},
+    )
     options = replace(options, allow_unsupported=options.allow_unsupported or all(built_in))
-    return _list(entries, options) if listing else _go("built-in" if all(built_in) else "suite", entries, options)
+    return (
+        _list(entries, options)
+        if listing
+        else _go("built-in" if all(built_in) else "suite", entries, options, list(reads))
+    )
 
 
 _SWEPT = [name for name in KEYS if name not in (*LABEL_KEYS, *TENSOR_KEYS, *OVERRIDE_KEYS)]

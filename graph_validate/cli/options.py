@@ -75,8 +75,10 @@ def split_flags(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
     given = {name: value for name, value in flags.items() if value is not None and value is not False}
     run = {item.name: given.pop(item.name) for item in fields(Options) if item.name in given}
     for name, value in run.items():
-        if value == "":
-            raise InputError(f"--{name} is empty. Give it a value, or leave it out.")
+        if value == "" or str(value).startswith("--"):
+            raise InputError(f"--{name} needs a value, and got {value!r}. Give it one, or leave it out.")
+        if value == "/dev/stdout":
+            run[name] = "-"
     if "jobs" in run:
         run["jobs"] = whole_flag("jobs", run["jobs"], 0, 256) or os.cpu_count() or 1
     if "shard" in run:

@@ -19,8 +19,10 @@ def _as_numbers(source: Source, chunk: Array, data_type: str, role: str) -> Arra
     else:
         raise source.error(f"holds {chunk.dtype} values; {data_type} numbers are needed.")
     if data_type in FLOATS:
-        if chunk.dtype.str[1:] == "u2" and data_type != "f32":
-            raise source.error(f"holds uint16, which may be {data_type} bit patterns or values. Save it as float32.")
+        if chunk.dtype.str[1:] in ("u2", "i2") and data_type != "f32":
+            raise source.error(
+                f"holds {chunk.dtype.name}, which may be {data_type} bit patterns or values. Save it as float32."
+            )
         # An output in another narrow type would be blamed for the rounding of that type.
         if role in OUTPUT_ROLES and stored not in ("", data_type):
             raise source.error(f"holds {chunk.dtype} values, but type is {data_type}. Add --type {stored}.")

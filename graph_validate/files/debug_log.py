@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from graph_validate.dtypes import Array, Rounding, Shape
 from graph_validate.errors import InputError, did_you_mean, excerpt
@@ -14,7 +15,7 @@ from graph_validate.limits import MAX_TEXT_BYTES
 MARKER = '"layerGuid"'
 # Not a JSON parser: Arm NN leaves the name unescaped, and prints nan and inf bare.
 _HEAD = re.compile(
-    r'"layerGuid":\s*\d+,\s*"layerName":\s*"(?P<name>.{0,4096}?)",\s*"outputSlot":\s*\d+,\s*'
+    r':\s*\d+,\s*"layerName":\s*"(?P<name>.{0,4096}?)",\s*"outputSlot":\s*\d+,\s*'
     r'"shape":\s*\[(?P<shape>\s*\d{1,20}(?:,\s*\d{1,20}){0,7}\s*)\],\s*"min":[^,]*,\s*"max":[^,]*,\s*"data":\s*'
 )
 
@@ -26,23 +27,32 @@ def _unescaped(name: str) -> str:
         return name
 
 
-def _heads(path: str, encoding: str) -> Iterator[re.Match[str]]:
+class _Record(NamedTuple):
+    name: str
+    head: re.Match[str] | None  # None if it is damaged. It still counts, so that no other is taken for it.
+
+
+def _records(path: str, encoding: str) -> Iterator[_Record]:
     with open(path, encoding=encoding, errors="replace") as file:
         while line := file.readline(MAX_TEXT_BYTES):
             if len(line) == MAX_TEXT_BYTES:
                 raise InputError(f"{path} has a line of over {MAX_TEXT_BYTES:,} characters. Save the tensor as .npy.")
-            if MARKER in line:
-                yield from _HEAD.finditer(line)
+            for text in line.split(MARKER)[1:]:
+                head = _HEAD.match(text)
+                named = head or re.search(r'"layerName":\s*"(?P<name>[^"\n]*)', text[:4096])
+                yield _Record(named["name"] if named else "", head)
 
 
 def record_names(path: str, encoding: str) -> list[str]:
     """The names in the order of the file. A name comes again for each inference and each output slot."""
-    return [head["name"] for head in _heads(path, encoding)]
+    return [record.name for record in _records(path, encoding) if record.name]
 
 
 class RecordSource(Source):
-    def __init__(self, label: str, head: re.Match[str]) -> None:
+    def __init__(self, label: str, head: re.Match[str] | None) -> None:
         self.label = label
+        if head is None:
+            raise self.error("is a Debug record that is damaged or cut short. Each must be whole, on one line.")
         self.claim_shape(tuple(int(size) for size in head["shape"].split(",")))
         end = head.string.find("}", head.end())
         self._data = head.string[head.end() : end]
@@ -72,22 +82,19 @@ def open_record(path: str, encoding: str, wanted: str | None) -> RecordSource:
     """`wanted` is a layer name, or NAME#K for the K-th record of that name."""
     base, _, suffix = (wanted or "").rpartition("#")
     number = int(suffix) if re.fullmatch(r"[0-9]{1,9}", suffix) else 0
-    exact: list[re.Match[str] | None] = []
-    names, numbered, seen = [], None, 0
-    for head in _heads(path, encoding):
-        spellings = (head["name"], _unescaped(head["name"]))
-        names.append(head["name"])
+    names, first, numbered, exact, seen = [], None, None, 0, 0
+    for record in _records(path, encoding):  # only the picked one is kept: a line can be large
+        spellings = (record.name, _unescaped(record.name))
+        names.append(record.name)
         if wanted is None or wanted in spellings:
-            exact.append(None if exact else head)  # only the first is kept: a line can be large
+            first, exact = first or record, exact + 1
         elif base in spellings:
             seen += 1
-            numbered = head if seen == number else numbered
-    if picked := exact[0] if len(exact) == 1 else numbered:
-        return RecordSource(path if wanted is None else f"{path}:{wanted}", picked)
-    if not names:
-        raise InputError(f"{path} has a Debug record that is damaged or cut short.")
+            numbered = record if seen == number else numbered
+    if picked := first if exact == 1 else numbered:
+        return RecordSource(path if wanted is None else f"{path}:{wanted}", picked.head)
     if wanted is not None and exact:
-        raise InputError(f"{path} has {len(exact)} records named {wanted!r}. Pick one: {wanted}#1 is the first.")
+        raise InputError(f"{path} has {exact} records named {wanted!r}. Pick one: {wanted}#1 is the first.")
     problem = f"holds {len(names)} Debug records" if wanted is None else f"has no record {wanted!r}"
     listing = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
     raise InputError(f"{path} {problem}. Pick one with FILE:NAME: {listing}.{did_you_mean(wanted or '', names)}")

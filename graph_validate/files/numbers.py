@@ -9,7 +9,7 @@ from graph_validate.dtypes import Array, Rounding, Shape
 
 LEAST_DIGITS = 6  # what %g prints; assuming fewer would let real faults through
 _PIECE_CHARACTERS = 2**20
-_SEPARATORS = str.maketrans(dict.fromkeys(",;|[]{}\"'", " ") | {"\N{MINUS SIGN}": "-"})
+_SEPARATORS = str.maketrans(dict.fromkeys(",;|[]{}()\"'", " ") | {"\N{MINUS SIGN}": "-"})
 _ANY_SEPARATOR = re.compile(r"[\s,;|]")
 _C_LITERAL = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)[fF]")
 _FRACTION = re.compile(r"\.(\d*)")
@@ -28,7 +28,7 @@ def _number(token: str) -> float:
             return float(literal[1])
         if token.lstrip("+-")[:2].lower() == "0x":
             return float.fromhex(token)
-        return float(re.sub(r"(?i)(?<=nan)\(\w*\)", "", token))  # MSVC prints -nan(ind)
+        return float(token)
     except (ValueError, OverflowError):
         raise NotANumberError(token) from None
 
@@ -50,7 +50,7 @@ class PrintedNumbers:
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._digits = LEAST_DIGITS
+        self._digits = 0
         self._decimals: set[int] = set()  # -1 stands for a number that is not in fixed-point form
         self._largest = 0.0
         self.hexadecimal_integers = False
@@ -75,6 +75,9 @@ class PrintedNumbers:
             if re.search(r"(?i)0x[\da-f.]+p", piece):
                 self._digits = 17
         finite = values[np.isfinite(values)]
+        for index in np.flatnonzero(np.isinf(values)):
+            if "inf" not in words[index].lower():  # a number beyond float64
+                raise NotANumberError(words[index])
         self._largest = max(self._largest, float(np.abs(finite).max(initial=0)))
         mantissas = set(_SIGNIFICANT.findall(piece))
         self._digits = max([self._digits, *(len(digits) - ("." in digits) for digits in mantissas)])
@@ -85,8 +88,13 @@ class PrintedNumbers:
         return values
 
     @property
+    def few_digits(self) -> bool:
+        """Fractions with too few digits for the limits. Those with one or two may well be exact."""
+        return 3 <= self._digits < LEAST_DIGITS and max(self._decimals, default=0) >= 2
+
+    @property
     def relative_rounding(self) -> float:
-        return 5 * 10.0 ** -min(self._digits, 17)
+        return 5 * 10.0 ** -min(max(self._digits, LEAST_DIGITS), 17)
 
     @property
     def rounding(self) -> Rounding:

@@ -18,10 +18,10 @@ def raw_dtype(size: int, shape: Shape, data_type: str) -> "np.dtype[np.generic] 
     return None
 
 
-def _advice(size: int, shape: Shape, itemsize: int) -> str:
-    count = math.prod(shape)
+def _advice(size: int, shape: Shape, data_type: str) -> str:
+    count, itemsize = math.prod(shape), numpy_dtype(data_type).itemsize
     fits = []
-    if types := [name for name in TYPES if size == count * numpy_dtype(name).itemsize]:
+    if types := [name for name in TYPES if data_type in TYPES and size == count * numpy_dtype(name).itemsize]:
         fits.append(f"--type {' or '.join(types)}")
     if size == count * 8:
         fits.append("float64 or int64 values (save those as .npy)")
@@ -45,7 +45,7 @@ class RawSource(Source):
             itemsize = numpy_dtype(data_type).itemsize
             raise self.error(
                 f"is a raw dump of {size:,} bytes; shape {shape} in {data_type} needs "
-                f"{math.prod(shape) * itemsize:,}. {_advice(size, shape, itemsize)}"
+                f"{math.prod(shape) * itemsize:,}. {_advice(size, shape, data_type)}"
             )
         with open(self.label, "rb") as file:
             while data := file.read(CHUNK_ELEMENTS * dtype.itemsize):

@@ -15,6 +15,7 @@ class Source:
     shape: Shape | None = None  # None where the format has none
     fortran_order = False
     printed = Rounding()  # the precision of a text format, known once it is read
+    few_digits = False  # it was rounded more than `printed` admits
 
     def chunks(self, shape: Shape, data_type: str) -> Iterator[Array]:
         """Exactly the values of a tensor of `shape`, flat, in stored order and in any numeric dtype."""

@@ -20,29 +20,43 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _BINARY = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")
-_COMMENT = re.compile(r"(?:#|//|^[ \t]*[%!]).*|/\*(?s:.*?)(?:\*/|\Z)|\x1a", re.MULTILINE)
-# What stands around the numbers in a C array, or in numpy's and PyTorch's repr.
-_WRAPPER = re.compile(r"\A[^{}]*=\s*(?=\{)|\A\s*(?:array|tensor)\(|(?<=\])(?:,\s*[a-z_]+=[^\[\]]*)?\)\s*\Z")
+_COMMENT = re.compile(r"(?:#|//|(?<!\S)[%!]).*|/\*(?s:.*?)(?:\*/|\Z)|\x1a|\x00\Z")
+_MSVC_SPECIAL = re.compile(r"1\.#(INF|IND|QNAN|SNAN)\d*|nan\(\w*\)")
+# What stands around the numbers in a C array or an assignment, and in the repr of numpy, PyTorch and TensorFlow.
+_WRAPPER = re.compile(
+    r"\A[^{}=]{0,300}=\s*(?=[{\[]|[\w.]{0,20}\()|(?<=\};)[^{}]*\Z|\b(?:\w{1,10}\.)?(?:array|[tT]ensor|u?int\d+|float\d+)\("
+    r"|(?<=\]),\s*[a-z_]+=[^\[\]]*\Z"
+)
+_MOST_TITLES = 20
 
 
 def text_encoding(head: bytes) -> str | None:
     """The encoding of a file that starts with these bytes, or None if it is not text."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and len(head) > 3 and b"\0" in head[:2]:
+    marked = next((name for mark, name in _BYTE_ORDER_MARKS if head.startswith(mark)), None)
+    encoding = marked or "utf-8-sig"
+    if not marked and len(head) > 3 and b"\0" in head[:2]:
         encoding = "utf-16-be" if head[0] == 0 else "utf-16-le"
-    text = head.decode(encoding, "replace")
-    plain = len(text.encode("ascii", "ignore"))
-    return encoding if plain * 2 > len(text) and not _BINARY.search(text) else None
+    text = head.decode(encoding, "replace").removesuffix("\0")
+    # Any bytes are valid UTF-16, and few are valid UTF-8; other encodings of text are mostly ASCII.
+    valid = "\ufffd" not in text[:-1] and (encoding == "utf-8-sig" or (marked and "\n" in text))
+    mostly_ascii = len(text.encode("ascii", "ignore")) > len(text) * (0.5 if marked or encoding == "utf-8-sig" else 0.9)
+    return encoding if (valid or mostly_ascii) and not _BINARY.search(text) else None
+
+
+def _keeping_lines(match: re.Match[str]) -> str:
+    return "\n" * match[0].count("\n") or " "
 
 
 def _without_titles(text: str) -> str:
     """Blank the lines above the first that starts with a number. Line numbers stay as they are."""
-    for count, line in enumerate(re.finditer(r".*\n", text)):
-        words = tokens(line[0][:200])
-        if (words and is_number(words[0])) or "[" in line[0].lstrip()[:1] or count == 20:
-            return "\n" * count + text[line.start() :]
-    head, _, last = text.rpartition("\n")
-    return "\n" * (head.count("\n") + 1) + last if head and last else text
+    start = 0
+    for count in range(_MOST_TITLES):
+        end = text.find("\n", start)
+        words = tokens(line := text[start : start + 200].partition("\n")[0])
+        if end < 0 or (is_number(words[0]) if words else "[" in line):
+            return "\n" * count + text[start:]
+        start = end + 1
+    return "\n" * _MOST_TITLES + text[start:]
 
 
 class TextSource(Source):
@@ -52,8 +66,9 @@ class TextSource(Source):
         if self._size > MAX_TEXT_BYTES:
             raise self.error(f"is {self._size:,} bytes of text; the limit is {MAX_TEXT_BYTES:,}. Save it as .npy.")
         with open(path, encoding=encoding, errors="replace") as file:
-            text = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), file.read())
-        self._text = _without_titles(_WRAPPER.sub(lambda wrapper: "\n" * wrapper[0].count("\n"), text))
+            text = _MSVC_SPECIAL.sub(lambda special: "inf" if special[1] == "INF" else "nan", file.read())
+        self._lines_of_words = text.endswith("\n") and " " in text and text.isascii() and encoding == "utf-8-sig"
+        self._text = _without_titles(_WRAPPER.sub(_keeping_lines, _COMMENT.sub(_keeping_lines, text)))
         if shape := bracket_shape(self._text):
             self.claim_shape(shape)
 
@@ -62,9 +77,11 @@ class TextSource(Source):
         # Some raw dumps are all printable bytes. They do not start with a list of numbers.
         start = tokens(self._text[:200])[:8]
         list_of_numbers = len(start) >= min(count, 2) and all(map(is_number, start[: max(len(start) - 1, 1)]))
-        if not list_of_numbers and raw_dtype(self._size, shape, data_type):
+        if not (list_of_numbers or self._lines_of_words) and raw_dtype(self._size, shape, data_type):
             yield from RawSource(self.label).chunks(shape, data_type)
             return
+        if any(self._text.count(opening) != self._text.count(closing) for opening, closing in ("[]", "{}")):
+            raise self.error("has brackets that do not close. Is it cut short?")
         text = self._with_decimal_points(count)
         self._check_table(text, shape)
         numbers, found = PrintedNumbers(text), 0
@@ -82,7 +99,7 @@ class TextSource(Source):
                 f"holds {found:,} numbers; shape {shape} needs {count:,}. "
                 "Text takes its shape from the size flags: check them, and drop any index column or numeric header."
             )
-        self.printed = numbers.rounding
+        self.printed, self.few_digits = numbers.rounding, numbers.few_digits
 
     def _with_decimal_points(self, count: int) -> str:
         """Read 1,5 as 1.5 where that, and not 1 and 5, gives the number of values that is needed."""
@@ -90,7 +107,16 @@ class TextSource(Source):
         if "." in text or not re.search(r"\d,\d", text) or re.search(r",(?!\d)|,\d+,", text):
             return text
         pointed = text.replace(",", ".")
-        return pointed if sum(1 for _ in re.finditer(r"[^\s;|\"]+", pointed)) == count else text
+        if sum(1 for _ in re.finditer(r"[^\s;|\"]+", pointed)) != count:
+            return text
+        starts = re.findall(r"(?m)^(\d+),", text[:2000])[:4]
+        indexed = len(starts) > 1 and starts in ([str(first + at) for at in range(len(starts))] for first in (0, 1))
+        if indexed or not re.search(r",(?!\d{3}\b)|\b0,", text):
+            raise self.error(
+                "has commas that may be decimal commas, or may set off an index or thousands. "
+                "Save the values alone, with decimal points."
+            )
+        return pointed
 
     def _check_table(self, text: str, shape: Shape) -> None:
         """A matrix that was saved transposed has the right count, and would be misread in silence."""

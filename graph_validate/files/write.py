@@ -14,6 +14,8 @@ from graph_validate.errors import InputError
 
 def _is_stream(path: str) -> bool:
     """A pipe or a device such as /dev/null, which must be written to and not replaced."""
+    if path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):  # even if a regular file is behind it
+        return True
     try:
         mode = os.stat(path).st_mode
     except OSError:
@@ -35,7 +37,7 @@ def atomic_file(path: str, mode: int = 0o666) -> Iterator[IO[bytes]]:
     temporary = None
     try:
         if _is_stream(path):
-            with open(path, "wb") as stream:
+            with open(path, "ab") as stream:
                 yield stream
             return
         real = os.path.realpath(path)

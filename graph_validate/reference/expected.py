@@ -16,6 +16,7 @@ from graph_validate.reference.winograd import WINOGRAD_LIMIT, near_non_finite, w
 ROUNDING_STEPS = 0.5
 DOUBLE_ROUNDING_STEPS = 0.25
 FLOAT32_NOISE = 2.0**-21  # a multiplier and a product in float32: a few roundings of 2^-24
+FLOAT32_SUM_NOISE = 16 * 2.0**-24  # real f32 sums stay within 13 u S
 SHORT_MULTIPLIER = 2.0**-15  # LiteRT's 16-bit kernels keep 15 bits of the multiplier
 
 
@@ -25,6 +26,7 @@ class Standard(NamedTuple):
     accumulator: str = "f32"
     exact: bool = False  # the data makes every partial sum representable
     winograd: bool = False
+    pass_name: str = "user"
     # For a file that was computed before the tensors were rounded on their way in: by role, and "output".
     rounding: Mapping[str, Rounding] = {}
 
@@ -106,7 +108,7 @@ class _QuantisedBounds:
     def __init__(self, params: ExampleParams, standard: Standard) -> None:
         self._multipliers = weighted.multipliers(params)
         self._offset = params.output_offset or 0
-        self._exact = standard.exact
+        self._exact, self._extremes = standard.exact, standard.pass_name == "extremes"
         self._relative = FLOAT32_NOISE + (SHORT_MULTIPLIER if params.type == "qsymm16" else 0)
 
     def of(self, tile: Tile, products: Array) -> Expected:
@@ -115,7 +117,17 @@ class _QuantisedBounds:
             bound = np.zeros(quotient.shape)
         else:
             bound = ROUNDING_STEPS + DOUBLE_ROUNDING_STEPS + self._relative * np.abs(quotient)
+        if self._extremes:
+            bound += self._float32_sum_noise(tile, products) * self._multipliers[tile.outputs]
         return Expected(tile.pixels, tile.outputs, quotient + self._offset, bound)
+
+    def _float32_sum_noise(self, tile: Tile, products: Array) -> Array:
+        """For a kernel that dequantises and sums in float32, as Arm NN's reference does. It matters only where the
+        extremes pass, under the user's scales, builds sums of millions of steps and takes them back with the bias."""
+        cancelled = np.abs(products) + np.abs(tile.bias) - np.abs(products + tile.bias)
+        total = sums(np.abs(tile.patches), np.abs(tile.weights))
+        noise: Array = FLOAT32_SUM_NOISE * total + tile.weights[0].size * 2.0**-25 * cancelled
+        return noise
 
 
 def _uncertainty(magnitude: Array, rounding: Rounding) -> Array:
@@ -158,6 +170,8 @@ class _FloatBounds:
         self._magnitudes = winograd_magnitudes(params, data) if standard.winograd else None
         self._spread = near_non_finite(params, data) if standard.winograd and not self._input.finite else None
         self._block: Array | None = None
+        # A lone product that is rounded to an f16 sum is not rounded again to the output, so truncation shows.
+        self._one_rounding = standard.pass_name == "precision" and params.type == "f16" and not standard.winograd
 
     def of(self, tile: Tile, products: Array) -> Expected:
         value = products + tile.bias
@@ -171,7 +185,9 @@ class _FloatBounds:
         abs_patches, abs_bias = np.abs(tile.patches), np.abs(tile.bias)
         total = sums(abs_patches, self._abs_weights) + abs_bias
         u, terms = self._accumulator.unit_roundoff, self._terms(tile)
-        if self._magnitudes is None:
+        if self._one_rounding:
+            bound = np.zeros(value.shape)
+        elif self._magnitudes is None:
             bound = (terms + 1) * (u * total + self._accumulator.tiny)
         else:
             bound = WINOGRAD_LIMIT * u * self._magnitudes[tile.outputs] + (terms + 1) * self._accumulator.tiny
@@ -217,6 +233,10 @@ class _FloatBounds:
             # A kernel may skip the padding, or multiply its zeros by inf. Winograd mixes all taps.
             meets = (tile.windows == PADDING) | self._standard.winograd
             undefined = meets @ (~np.isfinite(tile.weights)).any(axis=2).T
+        if not self._input.finite and self._weights.subnormals:  # flushed, the weight turns inf into NaN
+            flushed = (self._abs_weights < self._output.tiny) & (tile.weights != 0)
+            meets = sums(np.isinf(tile.patches).astype(np.float32), flushed.astype(np.float32)) > 0
+            undefined = meets if undefined is None else undefined | meets
         if self._spread is not None:
             near = np.broadcast_to(self._spread[tile.pixels, None], (len(tile.windows), len(tile.weights)))
             undefined = near if undefined is None else undefined | near

@@ -17,7 +17,7 @@ from graph_validate.reference.weighted import clamp_limits
 SAMPLE_OUTPUTS = 2048
 SAMPLE_PRODUCTS = 2**22
 PIECE_PRODUCTS = 2**19
-LANES = 4
+LANES = (2, 4, 8, 16)  # a vector kernel sums every k-th product, for one of these k
 
 
 class Sample(NamedTuple):
@@ -47,12 +47,13 @@ def _value_and_sigma(params: ExampleParams, data: Operands, standard: Standard, 
     bias = np.zeros(len(chosen)) if data.bias is None else data.bias[channels].astype(np.float64)
     products = x * w
     hwc = products.reshape(len(chosen), -1)
-    lanes = np.pad(hwc, ((0, 0), (0, -hwc.shape[1] % LANES))).reshape(len(chosen), -1, LANES)
+    padded = np.pad(hwc, ((0, 0), (0, -hwc.shape[1] % max(LANES))))
     value, terms = hwc.sum(axis=1) + bias, np.count_nonzero(hwc, axis=1) + (bias != 0)
 
     norm = np.sqrt(np.square(hwc).sum(axis=1))
     chw = products.swapaxes(1, 2).reshape(len(chosen), -1)
-    reach = np.max([norm, _span(hwc), _span(chw), _span(lanes).max(axis=1)], axis=0)
+    by_lane = (_span(padded.reshape(len(chosen), -1, lanes)).max(axis=1) for lanes in LANES)
+    reach = np.max([norm, _span(hwc), _span(chw), *by_lane], axis=0)
     # A sum that drifts one way repeats its rounding errors, which then add up in place of averaging out.
     drift = np.fmax(0, 1 - 3 * norm / reach)
     accumulator, output = FLOATS[standard.accumulator], FLOATS[params.type]

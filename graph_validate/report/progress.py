@@ -16,7 +16,7 @@ SHORT_REPORTS = 30
 LISTED = 20
 LOG_LINES = 10
 LOG_SECONDS = 5
-_NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk")
+_NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk", "weak-evidence", "nondeterministic")
 
 
 def group_of(result: Result) -> str:

@@ -4,9 +4,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graph_validate.acl_spellings import our_name
 from graph_validate.case import Case, load_case
 from graph_validate.errors import InputError
+from graph_validate.files.locate import absolute_spec, split_spec
+from graph_validate.params import TENSOR_KEYS
 from graph_validate.result import Result
+
+_PATH_KEYS = (*TENSOR_KEYS, "kernel", "target")
 
 
 class Entry(NamedTuple):
@@ -25,6 +30,14 @@ class Entry(NamedTuple):
             )
         except InputError as error:
             raise self.located(error) from None
+
+    def paths(self) -> list[str]:
+        """The files that it reads, found without reading them."""
+        if self.file is None:
+            return []
+        tables = self.defaults or {}, self.keys
+        specs = [value for table in tables for name, value in table.items() if our_name(name) in _PATH_KEYS]
+        return [str(self.file), *(split_spec(absolute_spec(str(spec), self.file.parent))[0] for spec in specs)]
 
     def located(self, error: InputError) -> InputError:
         return InputError(f"{self.file}: case {self.name!r}: {error}") if self.file else error

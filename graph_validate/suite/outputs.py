@@ -11,11 +11,11 @@ from graph_validate.params import TENSOR_KEYS, ExampleParams
 
 class Outputs:
     def __init__(self) -> None:
-        self._inputs: set[object] = set()
+        self._inputs: dict[object, str] = {}
         self._outputs: dict[object, tuple[str, str]] = {}
 
     def reads(self, path: str | os.PathLike[str]) -> None:
-        self._inputs.add(identity(os.fspath(path)))
+        self._inputs[identity(os.fspath(path))] = os.path.realpath(path)
 
     def writes(self, path: str, what: str) -> None:
         _, other = self._outputs.setdefault(identity(path), (path, what))
@@ -37,8 +37,19 @@ class Outputs:
         if identity(path) in self._inputs:
             raise InputError(f"{path} is an input of this run, and is not written over. Choose another path.")
 
+    def fills(self, folder: str) -> None:
+        """A folder of saved cases. Which ones will be written is not known before the run."""
+        inside = os.path.join(os.path.realpath(folder), "")
+        for path in self._inputs.values():
+            subfolder, name = os.path.split(path.removeprefix(inside))
+            if path.startswith(inside) and subfolder and name.partition(".")[0] in (*TENSOR_KEYS, "output"):
+                self.refuse_input(path)
+
     def check(self) -> None:
         for path, _ in self._outputs.values():
             self.refuse_input(path)
         for path, _ in self._outputs.values():
             check_writable(path)
+        for path, what in self._outputs.values():
+            if os.path.isdir(path):  # made just now, for another of them
+                raise InputError(f"{what} names {path}, which another output needs as a folder. Choose another path.")

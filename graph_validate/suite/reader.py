@@ -4,12 +4,13 @@ import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from graph_validate.acl_spellings import our_name
+from graph_validate.acl_spellings import not_overridden, our_name
+from graph_validate.describe import shell_command
 from graph_validate.errors import InputError, did_you_mean, excerpt
 from graph_validate.files.formats import read_head, reading
 from graph_validate.files.text import text_encoding
@@ -69,7 +70,13 @@ def _sections(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         raise InputError(f"{path} holds no cases. Start each with [[case]], in double brackets.")
     for name, value in defaults.items():
         _check_default(path, our_name(name), value)
-    return defaults, cases
+    return _own_keys_in_lower_case(defaults), list(map(_own_keys_in_lower_case, cases))
+
+
+def _own_keys_in_lower_case(table: dict[str, Any]) -> dict[str, Any]:
+    for name in [name for name in table if name != name.lower() in ("name", "layer", "matrix", "target", "pass")]:
+        table.setdefault(name.lower(), table.pop(name))
+    return table
 
 
 def _check_default(path: Path, name: str, value: object) -> None:
@@ -130,15 +137,26 @@ def with_overrides(entry: Entry, overrides: Mapping[str, Any]) -> Entry:
     """Flags override the file. A device or kernel that the file meant for another target goes with that target."""
     if not overrides:
         return entry
-    keys, defaults = dict(entry.keys), dict(entry.defaults or {})
-    dropped = set(overrides)
-    target = keys.get("target", defaults.get("target"))
+    dropped, defaults = dict(overrides), entry.defaults or {}
+    target = entry.keys.get("target", defaults.get("target"))
     if target is not None and str(target).lower() != overrides.get("target", str(target).lower()):
-        dropped |= set(TARGET_KEYS)
-    keys, defaults = (
-        {name: value for name, value in table.items() if our_name(name) not in dropped} for table in (keys, defaults)
-    )
-    return entry._replace(keys=keys | dict(overrides), defaults=defaults)
+        dropped |= dict.fromkeys(TARGET_KEYS)
+    keys = not_overridden(entry.keys, dropped) | dict(overrides)
+    return entry._replace(keys=keys, defaults=not_overridden(defaults, dropped))
+
+
+def without_absent_backers(entries: Sequence[Entry]) -> list[Entry]:
+    """A pass that proves nothing alone counts only in a run that also holds the one that does."""
+    present: set[object] = {
+        (entry.file, entry.name.removeprefix(f"{entry.file.stem}/")) for entry in entries if entry.file
+    }
+    present |= {(entry.file, entry.name) for entry in entries}
+    return [
+        entry._replace(keys=not_overridden(entry.keys, {"backed-by": None}))
+        if "backed-by" in entry.keys and (entry.file, str(entry.keys["backed-by"])) not in present
+        else entry
+        for entry in entries
+    ]
 
 
 def read_suites(paths: list[Path], overrides: Mapping[str, Any]) -> list[Entry]:
@@ -146,6 +164,9 @@ def read_suites(paths: list[Path], overrides: Mapping[str, Any]) -> list[Entry]:
     origins: dict[str, Path] = {}
     for path in paths:
         for entry in read_suite(path, len(entries)):
+            if "pass" in entry.keys:  # no flag says which pass's limits apply, so only the suite repeats it
+                flags = [f"--{name}={value}" for name, value in {"filter": entry.name, **overrides}.items()]
+                entry = entry._replace(reproduce=shell_command(["suite", str(path.absolute()), *flags]))
             if entry.name in origins and origins[entry.name] is not path:
                 entry = entry._replace(name=f"{path.stem}/{entry.name}")  # two files may well use one name
             if entry.name in origins:

@@ -70,7 +70,7 @@ def _uninterrupted() -> Iterator[None]:
 
 class Run:
     def __init__(self, command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> None:
-        """`command` is layer, suite, built-in, sweep or model. `reads` are inputs that the entries do not name."""
+        """`command` is layer, suite, built-in, sweep or model. `reads` are its inputs, in unselected cases too."""
         self._command, self._options = command, options
         self._entries = entries[options.shard[0] - 1 :: options.shard[1]]
         self._outputs = Outputs()
@@ -104,6 +104,7 @@ class Run:
             from graph_validate.suite.bundle import Bundle
 
             self._bundle = Bundle(folder, outputs.refuse_input)
+            outputs.fills(folder)
             outputs.writes(self._bundle.suite_path, "--export" if options.export else "--save")
         outputs.check()
 
@@ -115,8 +116,6 @@ class Run:
         except InputError as error:
             raise entry.located(error) from None
         self._outputs.add_case(case.params)
-        if entry.file:
-            self._outputs.reads(entry.file)
         # The records of a sweep or a built-in suite would be pages of random numbers, so they go only to a folder.
         self._records_to_stdout |= (
             case.params.layer == "debug" and not case.params.dump_dir and self._command not in ("sweep", "built-in")
@@ -184,6 +183,8 @@ class Run:
                         record.write()
                 if progress:
                     progress.add(result)
+                elif result.verdict in ("error", "unsupported"):
+                    print_case(make_console(stderr=True), result)
                 elif not self._options.quiet:
                     print_case(self._console, result)
                 elif result.outcome != "pass":

@@ -27,12 +27,13 @@ def errors_of(params: ExampleParams, tile: Expected, actual: Array) -> tuple[Arr
             beyond_range = np.abs(tile.value) + tile.bound > FLOATS[params.type].max
             agrees |= beyond_range & np.isinf(actual) & (np.sign(actual) == np.sign(tile.value))
         agrees &= ~np.isnan(tile.bound)
-        if tile.may_overflow is not None:
-            excused = tile.may_overflow & ~np.isfinite(actual) & ~agrees
-            overflows = int(excused.sum())
-            agrees |= excused
         error[np.isnan(error)] = np.inf
         error[agrees] = 0
+    if tile.may_overflow is not None:
+        # An activation turns the inf or NaN of an overflow into one of its limits.
+        overflowed = ~np.isfinite(actual) | np.isin(actual, clamp_limits(params))
+        excused = tile.may_overflow & overflowed & (error > tile.bound)
+        overflows, error[excused] = int(excused.sum()), 0
     if tile.undefined is not None:
         error[tile.undefined] = 0
     return error, overflows

@@ -39,6 +39,7 @@ def standard_for(case: Case, name: str, subject: str) -> Standard:
     return Standard(
         accumulator=params.sum_type(ours=subject == "target" and params.own_kernels),
         exact=name == "exact",
+        pass_name=name,
         winograd=params.method == "winograd" and not params.quantised,
         rounding={key: value for key, value in rounding.items() if not value.lossless},
     )
@@ -100,9 +101,11 @@ def _whole_tensor(data: PassData, standard: Standard, output: Array, skip: "Arra
 def _blindness(comparison: Comparison, standard: Standard, rms: Rms | None) -> str | None:
     if comparison.overflows:
         return (
-            f"{comparison.overflows} outputs are inf or NaN where a sum can overflow an {standard.accumulator} "
+            f"{comparison.overflows} outputs look overflowed, where a sum can overflow an {standard.accumulator} "
             "accumulator (scale the data down, or for f16 give --accumulator f32 if the kernel claims that)"
         )
+    if not comparison.report.compared:
+        return "inf or NaN in the data leaves every output undefined"
     if comparison.all_clamped:
         return "every expected value sits on a clamp (check the scales, the offsets and the activation)"
     if standard.winograd and standard.accumulator == "f16":

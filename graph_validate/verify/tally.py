@@ -19,6 +19,21 @@ PROVING_PASSES = ("random", "exact", "user")
 _SUBJECTS = {"target": "The target's output", "actual": "The actual file", "reference": "The reference file"}
 
 
+def _caveat(judgement: Judgement) -> str | None:
+    """Where a run proves something, but much less than usual."""
+    (name, params, tensors), standard = judgement.data, judgement.standard
+    if standard.winograd and standard.accumulator == "f16" and not params.fixed_tolerance:
+        return "Winograd's limit for f16 sums is so wide that a lost tap can pass"
+    if name == "user" and tensors.weights is not None:
+        for role, tensor, zero in (
+            ("input", tensors.input, params.offset),
+            ("weights", tensors.weights, params.weights_offset),
+        ):
+            if (tensor == (zero or 0)).all():
+                return f"the {role} tensor is all zero, so only the bias was checked"
+    return None
+
+
 class Tally:
     def __init__(self, case: Case) -> None:
         self.case = case
@@ -70,12 +85,14 @@ class Tally:
         if subject != "reference" and (report.name in PROVING_PASSES or self.case.params.pass_):
             self._proved |= judgement.blind is None
             self._blind = self._blind or judgement.blind
+            if judgement.blind is None and not report.failed and (caveat := _caveat(judgement)):
+                self.note(Finding("weak-evidence", f"Warning: {caveat}."))
 
     def result(self, diagnose: bool = True) -> Result:
         params = self.case.params
         result = Result(params.name, self._verdict(), case_keys(params), self.ran, command(params))
         result.passes, result.records = list(self._reports.values()), self.records
-        result.findings = list(self._findings.values())
+        result.findings = [note for note in self._findings.values() if note.code != "few-digits" or self.failing_data]
         if result.verdict == "fail" and diagnose:
             self._diagnose(result)
         elif result.verdict == "inconclusive":

@@ -14,7 +14,8 @@ from graph_validate.verify.mistakes import MISTAKES, Mistake
 from graph_validate.verify.trial import Trial
 
 BUDGET_SECONDS = 5.0
-LEAST_EVIDENCE = 4  # fewer values could match one of so many mistakes by chance
+# With fewer wrong values, one of so many mistakes could match by chance. A code holds far fewer bits than a float.
+LEAST_WRONG_FLOATS, LEAST_WRONG_CODES = 2, 6
 SAMPLE_PRODUCTS = 2**27
 LARGEST_TENSOR = 2**24  # the mistakes copy whole tensors
 
@@ -55,13 +56,16 @@ def explain(case: Case, runs: Sequence[Judgement]) -> list[Finding]:
     sizes = [tensor.size for tensor in (*runs[0].data.tensors.by_role().values(), runs[0].output)]
     if max(sizes) > LARGEST_TENSOR:
         return [Finding("diagnosis-skipped", "The tensors are too large to try the usual mistakes on; try --shrink.")]
-    if sum(run.output.size for run in runs) < LEAST_EVIDENCE:
-        return []
+    enough = sum(run.report.mismatches for run in runs) >= (
+        LEAST_WRONG_CODES if params.quantised else LEAST_WRONG_FLOATS
+    )
+    if any(note.code == "few-digits" for note in case.notes):
+        return []  # the printing would be taken for reduced precision
     deadline = time.monotonic() + BUDGET_SECONDS
     trials = [(_trial(run), *_pixels_to_try(run)) for run in runs]
     with np.errstate(all="ignore"):
         # Where only the tensor-wide limit failed, the right computation "reproduces" every element too.
-        if runs[0].wrong is not None and not all(trial.matches(pixels) for trial, _, pixels in trials):
+        if enough and not all(trial.matches(pixels) for trial, _, pixels in trials):
             try:
                 for mistake in MISTAKES:
                     if mistake.applies(params) and (wording := _reproduces(mistake, trials, deadline)):
@@ -102,7 +106,8 @@ def _wider_limit_hints(case: Case, runs: Sequence[Judgement]) -> list[Finding]:
     if foreign and params.layer == "conv" and geometry.taps > 1 and geometry.y.stride == geometry.x.stride == 1:
         again = _passes_under(case, runs, accumulator=standard.accumulator, winograd=True)
         # In f16 the limit is so wide that real faults fit it too, so there the errors must be far below it.
-        if again and (standard.accumulator == "f32" or max(run.report.max_error_to_limit for run in again) < 1 / 32):
+        far_below = len(runs) > 1 and all(run.report.max_error_to_limit < 1 / 32 for run in again)
+        if again and (standard.accumulator == "f32" or far_below):
             message = "The errors are no larger than Winograd's. If the kernel uses that method, add --method winograd."
             return [Finding("winograd-sized", message)]
     return []

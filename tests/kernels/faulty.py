@@ -166,3 +166,24 @@ def chatters(case, tensors):
 def slow(case, tensors):
     time.sleep(0.03)
     return layer(case, tensors)
+
+
+def _through_int16(y):
+    return np.rint(y).astype(np.int64).astype(np.int16)
+
+
+products_in_16_bits = with_habit(add_up=lambda terms: sum(_through_int16(term).astype(float) for term in terms))
+narrows_without_saturating = with_habit(rounding=lambda y: _through_int16(y).astype(float))
+last_product_in_f16 = with_habit(add_up=lambda terms: sum((terms := list(terms))[:-1]) + _eleven_bits(terms[-1]))
+
+
+def wholly_in_f16(case, tensors):
+    with np.errstate(all="ignore"):
+        halves = {role: array.astype(np.float16) for role, array in tensors.items()}
+        return layer(case, halves).astype(np.float32)
+
+
+def truncates_to_f16(case, tensors):
+    wide = layer(case, {role: array.astype(np.float64) for role, array in tensors.items()})
+    nearest = wide.astype(np.float16)
+    return np.where(np.abs(nearest) > np.abs(wide), np.nextafter(nearest, np.float16(0)), nearest)

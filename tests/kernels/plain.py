@@ -115,3 +115,17 @@ def winograd(case, tensors, points=(0, 1, -1, 2, -2)):
             summed = np.einsum("nabc,oabc->nabo", tile, filters)
             y[:, top : top + outputs, left : left + outputs] = np.einsum("ai,nabo,bj->nijo", a, summed, a)
     return (y[:, :height, :width] + tensors.get("bias", 0)).astype(tensors["input"].dtype)
+
+
+def eight_lanes(case, tensors):
+    return layer(case, tensors, add_up=summing_in(np.float32, lanes=8))
+
+
+def dequantising(case, tensors):
+    """Real values in float32, as Arm NN's reference has them."""
+    x_scale, w_scale, y_scale = (np.float32(case[name]) for name in ("scale", "weights-scale", "output-scale"))
+    x, w = operands(case, tensors)
+    total = sum(products(case, x.astype(np.float32) * x_scale, w.astype(np.float32) * w_scale))
+    y = np.rint((total + tensors["bias"].astype(np.float32) * (x_scale * w_scale)) / y_scale) + case["output-offset"]
+    limits = np.iinfo(tensors["input"].dtype)
+    return stored(case, y.clip(limits.min, limits.max)).astype(limits.dtype)

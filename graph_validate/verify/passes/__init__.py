@@ -14,7 +14,7 @@ from graph_validate.verify.passes import floats, quantised
 from graph_validate.verify.passes.draw import Draw
 
 LEAST_VALUES = 256  # with fewer, a fault that shows in one value of ten can slip through
-_LEAST_REPEATS = {"extremes": 3}  # mixed, all-highest and all-lowest input
+_LEAST_REPEATS = {"extremes": len(quantised.EXTREMES)}
 
 
 class PassData(NamedTuple):

@@ -90,9 +90,15 @@ def precision(draw: Draw) -> Drawn:
     outputs, taps, channels = draw.filters_shape
     x = _full_mantissas(draw, params.shapes.input, -1, 1)
     live = np.flatnonzero(live_shares(params.geometry)) if params.geometry.padded else np.arange(taps)
-    tap = live[draw.rng.integers(live.size, size=outputs)] if live.size else 0
+    live = live if live.size else np.arange(taps)
+    # A loop's head and tail are often other code than its body, so one filter in four tries each.
+    turn, places = (
+        (np.arange(outputs) + draw.repeat * outputs) % 4,
+        draw.rng.integers(live.size * channels, size=outputs),
+    )
+    tap, channel = np.divmod(np.choose(turn, [live.size * channels - 1, 0, places, places]), channels)
     w = np.zeros(draw.filters_shape, x.dtype)
-    w[np.arange(outputs), tap, draw.rng.integers(channels, size=outputs)] = _full_mantissas(draw, (outputs,), -1, 1)
+    w[np.arange(outputs), live[tap], channel] = _full_mantissas(draw, (outputs,), -1, 1)
     return params, Tensors(x, w, np.zeros(outputs, x.dtype))
 
 

@@ -1,6 +1,7 @@
 """The passes of the quantised types."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,8 @@ from graph_validate.verify.passes.scales import (
 
 # The standard deviation of the outputs, as a share of half their range.
 RANDOM_FILL = 0.45
-EXTREMES_FILL = 1.2
+# Where a bias can bring the largest sums back into range, a step stays fine enough to show one lost 16-bit carry.
+LEAST_8_BIT_MULTIPLIER = 2.0**-14
 INT32_BUDGET = 2**30  # for the sum and for the bias: 8-bit kernels are entitled to a 32-bit accumulator
 
 
@@ -138,35 +140,76 @@ def _ends(draw: Draw, role: str, highest: Array) -> Array:
     return np.array(code_range(draw.params, role), _dtype(draw.params, role))[highest]
 
 
-def extremes(draw: Draw) -> Drawn:
-    params, kind = with_offsets(draw), draw.repeat % 3
-    highest = draw.coin(draw.filters_shape)
-    if kind == 0:
-        x, w = _ends(draw, "input", draw.coin(params.shapes.input)), _ends(draw, "weights", highest)
-    else:
-        # Two filters in three have one sign. The first agrees with the input, so that relu does not hide it.
-        first = draw.repeat // 3 % 3
-        highest[first::3], highest[(first + 1) % 3 :: 3] = kind == 1, kind != 1
-        x = np.full(params.shapes.input, code_range(params, "input")[kind == 1], _dtype(params, "input"))
-        w = _ends(draw, "weights", highest)
-        if params.type != "qsymm16":
-            _thin_out(draw, params, w, INT32_BUDGET / (params.geometry.depth * 255**2))
-    sums, reach = _estimate(draw, params, x, w), _window(params)[1]
+def _far_offsets(draw: Draw, sign: int) -> Draw:
+    """Offsets that are ours to choose go to the far end of their range, where 8-bit products are largest."""
+    params, changes = draw.params, {}
+    for role, name in (("input", params.type), ("weights", params.weights_type)):
+        movable = name == "qasymm8" or (role, name) == ("input", "qasymm8_signed")
+        if movable and getattr(params, f"{PREFIXES[role]}offset") is None:
+            changes[f"{PREFIXES[role]}offset"] = code_range(params, role)[sign < 0] + sign
+    return draw._replace(case=draw.case._replace(params=params.changed(changes)))
+
+
+def _constant_input(draw: Draw, sign: int) -> Drawn:
+    params, highest = with_offsets(_far_offsets(draw, sign)), draw.coin(draw.filters_shape)
+    # Two filters in three have one sign. The first agrees with the input, so that relu does not hide it.
+    first = draw.repeat // len(EXTREMES) % 3
+    highest[first::3], highest[(first + 1) % 3 :: 3] = sign > 0, sign < 0
+    x = np.full(params.shapes.input, code_range(params, "input")[sign > 0], _dtype(params, "input"))
+    w = _ends(draw, "weights", highest)
+    if params.type != "qsymm16":
+        _thin_out(draw, params, w, INT32_BUDGET / (params.geometry.depth * 255**2))
+    mean, reach = _estimate(draw, params, x, w).mean, _window(params)[1]
     if scales_are_fixed(params):
-        return params, Tensors(x, w, _bias(draw, params, sums.mean, reach / 2 / multipliers(params)))
-    if kind == 0:
-        params = with_multiplier(draw, params, reach * EXTREMES_FILL / float(sums.noise.mean()))
-        return params, Tensors(x, w, _bias(draw, params, sums.mean, sums.noise / 2))
+        return params, Tensors(x, w, _bias(draw, params, mean, reach / 2 / multipliers(params)))
     # The largest sums stay inside the range, where a lost high bit shows.
-    largest = max(float(np.abs(sums.mean).max()) / draw.live_share, 1)
+    largest = max(float(np.abs(mean).max()) / draw.live_share, 1)
+    if params.type != "qsymm16" and not params.no_bias and 0.7 * reach / largest < LEAST_8_BIT_MULTIPLIER:
+        params = with_multiplier(draw, params, LEAST_8_BIT_MULTIPLIER)
+        return params, Tensors(x, w, _bias(draw, params, mean, reach / 2 / multipliers(params)))
     params = with_multiplier(draw, params, 0.7 * reach / largest)
     return params, Tensors(x, w, _bias(draw, params, 0, largest / 8))
+
+
+def _mixed_input(draw: Draw, fill: float) -> Drawn:
+    params = with_offsets(draw)
+    x, w = _ends(draw, "input", draw.coin(params.shapes.input)), _ends(draw, "weights", draw.coin(draw.filters_shape))
+    sums, reach = _estimate(draw, params, x, w), _window(params)[1]
+    if scales_are_fixed(params):  # they may leave the sums small, so the bias carries channels past the ends
+        return params, Tensors(x, w, _bias(draw, params, sums.mean, min(fill, 3) * reach / multipliers(params)))
+    params = with_multiplier(draw, params, min(reach * fill / float(sums.noise.mean()), 0.8))
+    return params, Tensors(x, w, _bias(draw, params, sums.mean, sums.noise / 2))
+
+
+EXTREMES = (
+    partial(_mixed_input, fill=1.2),
+    partial(_constant_input, sign=1),
+    partial(_constant_input, sign=-1),
+    partial(_mixed_input, fill=300),  # quotients past 16 bits, for a narrowing that wraps on the way to the clamp
+)
+
+
+def extremes(draw: Draw) -> Drawn:
+    return EXTREMES[draw.repeat % len(EXTREMES)](draw)
 
 
 def _roomy_offset(draw: Draw, role: str, below: float, above: float) -> int:
     """The user's offset if the codes around it have room, since their kernel may know no other."""
     given, (low, high) = getattr(draw.params, f"{PREFIXES[role]}offset"), code_range(draw.params, role)
     return int(given) if given is not None and low + below <= given <= high - above else choose_offset(draw, role)
+
+
+def _cancel_in_pairs(draw: Draw, x: Array, w: Array, depth_left: float) -> None:
+    """Even sums of ones can outgrow 8 bits, and a clamp would hide a lost tap. So random pairs of channels get equal
+    inputs and opposite weights: every product still counts, but only `depth_left` of them add to the spread."""
+    geometry, channels = draw.params.geometry, w.shape[2]
+    pairs = int((channels - depth_left / geometry.taps) // 2)
+    if pairs > 0:
+        first, second = draw.rng.permutation(channels)[: 2 * pairs].reshape(2, pairs)
+        w[:, :, second] = -w[:, :, first]
+        by_channel = np.moveaxis(x, draw.params.shapes.axes.index("c"), 0)
+        starts = np.arange(geometry.groups)[:, None] * channels
+        by_channel[starts + second] = by_channel[starts + first]
 
 
 def exact(draw: Draw) -> Drawn:
@@ -179,8 +222,10 @@ def exact(draw: Draw) -> Drawn:
     top, step = widest_integer(params.geometry.depth, room / 4), 2 if draw.halved else 1
     for role, offset in offsets.items():
         top = min(top, min(offset - code_range(params, role)[0], code_range(params, role)[1] - offset) // step)
-    x = draw.sign * step * draw.nonzero_integers(top, params.shapes.input) + offsets["input"]
-    w = draw.nonzero_integers(top, draw.filters_shape) + offsets["weights"]
+    x = draw.sign * step * draw.nonzero_integers(top, params.shapes.input)
+    w = draw.nonzero_integers(top, draw.filters_shape)
+    _cancel_in_pairs(draw, x, w, max((room / 4) ** 2, params.geometry.taps))
+    x, w = x + offsets["input"], w + offsets["weights"]
     sigma = mean_square(top) * math.sqrt(params.geometry.depth)
     bias = draw.sign * step * draw.nonzero_integers(int(min(sigma, room / 4)) + 1, (len(w),))
     # Powers of two, so the multiplier is exact, and so small that relu6's limit lies beyond the codes.

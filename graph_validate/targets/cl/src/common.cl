@@ -79,23 +79,25 @@ INLINE stored16 finished(__constant gv_layer *l, __global const int *rescalings,
     return narrow(sums);
 }
 #else
+/* max gets two vectors throughout: Oclgrind 21.10 misreads a scalar there. */
 #ifdef WIDE
 /* Rounded once. Two spare bits are shifted in first, so that mul_hi keeps the bit that rounds. */
 INLINE long16 rescaled(long16 sums, int16 mantissa, int16 exponent) {
-    long16 left = convert_long16(max(exponent + 2, 0)), limit = (long16)LONG_MAX >> left;
+    long16 left = convert_long16(max(exponent + 2, (int16)0)), limit = (long16)LONG_MAX >> left;
     long16 right = min(left - convert_long16(exponent) - 2, (long16)63);
     return ((mul_hi(CLAMPED(sums, -limit, limit) << left, convert_long16(mantissa) << 32) >> right) + 1) >> 1;
 }
 #else
 /* Rounded twice, as Arm Compute Library does: a Q31 multiply, then a shift whose ties go away from zero. */
 INLINE int16 rescaled(int16 sums, int16 mantissa, int16 exponent) {
-    int16 left = max(exponent, 0), right = left - exponent, limit = (int16)INT_MAX >> left;
+    int16 left = max(exponent, (int16)0), right = left - exponent, limit = (int16)INT_MAX >> left;
     sums = CLAMPED(sums, -limit, limit) << left;
     uint16 low_bits = as_uint16(sums) * as_uint16(mantissa);
     int16 high = (mul_hi(sums, mantissa) << 1) + as_int16(((low_bits >> 30) + 1u) >> 1);
     int16 dropped = as_int16(((uint16)1u << as_uint16(right)) - 1u);
-    /* A vector comparison that holds is -1. */
-    return (high >> right) - ((high & dropped) > (dropped >> 1) - (high >> 31));
+    /* -1 where the dropped bits pass the half. Not a comparison, whose result Oclgrind 21.10 widens wrongly. */
+    int16 up = ((dropped >> 1) - (high >> 31) - (high & dropped)) >> 31;
+    return (high >> right) - up;
 }
 #endif
 /* `rescalings` holds each output channel's mantissa, then each one's exponent, both with LANES to spare. */

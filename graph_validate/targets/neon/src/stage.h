@@ -16,7 +16,8 @@ static void plan_staging(plan *p, size_t tile_height, size_t tile_width) {
 
     int as_it_is = INPUT_IS_OPERAND(p) && !l->nchw && p->pixel_step == (size_t)l->channels && !l->padding_top &&
                    !l->padding_left && p->staged_height == (size_t)l->height && p->staged_width == (size_t)l->width;
-    int stays_inside = l->method == GV_GEMM || l->method == GV_DIRECT || p->group_inputs % 4 == 0;
+    size_t vector_span = l->layer == GV_DEPTHWISE ? p->pixel_step : p->group_inputs;
+    int stays_inside = l->method == GV_GEMM || l->method == GV_DIRECT || vector_span % 4 == 0;
     size_t count = l->batch * p->staged_height * p->row_step + STAGED_SLACK;
     p->own_staging = as_it_is && stays_inside ? NULL : scratch(STAGED, round_up(count * sizeof(operand), 64));
 }
