@@ -15,9 +15,10 @@ def serve(answer: Callable[[Any], object]) -> None:
     os.dup2(2, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     while header := requests.read(8):
-        reply = pickle.dumps(answer(pickle.loads(requests.read(int.from_bytes(header)))), 5)
+        request = pickle.loads(requests.read(int.from_bytes(header)))
+        reply = pickle.dumps(answer(request), 5)
         sys.stdout.flush()
         replies.write(len(reply).to_bytes(8))
         replies.write(reply)
         replies.flush()
-        del reply
+        del request, reply

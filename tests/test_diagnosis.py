@@ -22,6 +22,7 @@ CAUSES = {
     "offset-off-by-one": ("conv", ("qasymm8", "qsymm16"), {}),
     "truncation": ("conv", ("qasymm8", "qasymm8_signed", "qsymm16"), {}),
     "wrap-around": ("depthwise", ("qasymm8", "qasymm8_signed", "qsymm16"), {}),
+    "multiplier-flushed": ("conv", ("qasymm8",), {"no_bias": True, "channels": 64}),
     "first-scale-only": ("conv", ("qasymm8_signed",), {"per_channel": True}),
     "16-bit-saturation": ("conv", ("qasymm8", "qasymm8_signed"), {}),
     "accumulator-overflow": ("fc", ("qsymm16",), {"width": 1024, "weights_type": "qasymm8_signed", "batch": 4}),

@@ -1,10 +1,11 @@
 """The real libraries. docs/library-faults.md lists the failures that are theirs."""
 
 import platform
+import re
 from pathlib import Path
 
 import pytest
-from support import failure_codes, flags, need, need_modules, need_tools, passes, report
+from support import ROOT, cli, failure_codes, flags, need, need_modules, need_tools, passes, report
 
 from graph_validate import validate
 
@@ -43,7 +44,9 @@ def is_a_known_fault(name, case):
 @pytest.mark.parametrize("layer", ["conv", "depthwise", "fully-connected", "space-to-depth"])
 @pytest.mark.parametrize("name", LIBRARIES)
 def test_a_sweep_raises_no_false_alarm(name, layer):
-    cases = report("sweep", layer, f"--count={60 if name == 'acl' else 150}", *flags(library(name)))
+    cases = report(
+        "sweep", layer, f"--count={150 if 'litert' in LIBRARIES[name].values() else 60}", *flags(library(name))
+    )
     odd = [case for case in cases if case["verdict"] not in ("pass", "unsupported")]
     assert [case["reproduce"] for case in odd if case["verdict"] != "fail" or not is_a_known_fault(name, case)] == []
     assert sum(case["verdict"] == "pass" for case in cases) >= len(cases) // 8
@@ -82,5 +85,14 @@ def test_the_default_passes_find_onnx_runtimes_saturation():
     processor = Path("/proc/cpuinfo").read_text()
     if platform.machine() == "x86_64" and "avx2" in processor and "vnni" not in processor:
         assert "16-bit-saturation" in failure_codes("conv", **keys)
+        assert "16-bit-saturation" in failure_codes("fc", width=2, num_outputs=1, no_bias=True, **keys)
     else:
         passes("conv", **keys)
+
+
+@pytest.mark.parametrize(
+    "line", re.findall(r"(?m)^graph-validate (.* acl .*)", (ROOT / "docs/library-faults.md").read_text())
+)
+def test_the_documented_faults_of_acl_still_fail(line):
+    library("acl")
+    cli(*line.split(), code=1)

@@ -76,6 +76,11 @@ everywhere = spoiling(np.s_[:])
 border = with_habit(padding=1)
 
 
+def multiplier_flushed(case, tensors):
+    tiny = case["scale"] * case["weights-scale"] / case["output-scale"] < 1e-5
+    return layer(case | {"weights-scale": 0} if tiny else case, tensors)
+
+
 def window_steps(case, tensors):
     return layer(case | {"dilation-x": 1}, tensors)[:, :, :-2]
 

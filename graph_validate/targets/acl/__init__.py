@@ -70,8 +70,8 @@ class _AclBackend(RunnerBackend):
 
 
 def open_backend(params: ExampleParams) -> RunnerBackend:
-    device, options = find_device(params.device), shlex.split(params.build_options or "")
     includes, libraries = _installation()
+    device, options = find_device(params.device), shlex.split(params.build_options or "")
     if device.architecture != "aarch64":
         raise TargetError(
             f"Arm Compute Library needs AArch64, and the device is {device.architecture}. Add --device qemu."

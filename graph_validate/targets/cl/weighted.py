@@ -107,22 +107,24 @@ class WeightedLayer(DeviceLayer):
         axes, outputs = self.params.shapes.weights_axes.replace("1", "i"), self.params.geometry.out_channels
         if len(axes) == 4:
             weights = weights.transpose(permutation(axes, "ohwi"))
-        filters = weights.astype(self._operand, order="C").reshape(outputs, -1)
-        if self.params.weights_offset:
-            filters -= self.params.weights_offset
+        filters, offset = weights.reshape(outputs, -1), self.params.weights_offset or 0
         if self._method == "direct":
-            return filters
+            direct: Array = (
+                np.subtract(filters, offset, dtype=self._operand) if offset else filters.astype(self._operand)
+            )
+            return direct
         groups = 1 if self.params.layer == "depthwise" else self.params.geometry.groups
         columns = outputs // groups
         if groups * _covering(columns, LANES) * LANES * filters.shape[1] > 2**29:
             raise UnsupportedError(
                 f"Padded to {LANES} outputs for each group, the weights are too large. Use --method direct."
             )
-        panels = np.zeros((groups, _covering(columns, LANES), filters.shape[1], LANES), self._operand)
+        panels = np.full((groups, _covering(columns, LANES), filters.shape[1], LANES), offset, self._operand)
         by_group = filters.reshape(groups, columns, -1)
         whole, rest = divmod(columns, LANES)
         panels[:, :whole] = by_group[:, : whole * LANES].reshape(groups, whole, LANES, filters.shape[1]).swapaxes(2, 3)
         panels[:, -1, :, :rest] = by_group[:, whole * LANES :].swapaxes(1, 2)
+        panels -= offset
         return panels
 
     def set_weights(self, weights: "Array | None", bias: "Array | None") -> None:

@@ -101,6 +101,12 @@ def _wrap_around(trial: Trial) -> Variants:
     yield "the output wraps around in place of saturating", trial._replace(finish=finish)
 
 
+@mistake("multiplier-flushed", quantised)
+def _flushed_multiplier(trial: Trial) -> Variants:
+    scales = np.where(multipliers(trial.params) < 1e-5, 1e-37, trial.params.weights_scale or 1)
+    yield "a multiplier below 1e-5 is taken for zero", trial.with_params(weights_scale=scales)
+
+
 @mistake("first-scale-only", lambda params: params.per_channel)
 def _first_scale(trial: Trial) -> Variants:
     first = np.ravel(trial.params.weights_scale or 1)[0]

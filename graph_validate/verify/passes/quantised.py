@@ -121,7 +121,10 @@ def _fit_operands(draw: Draw, params: ExampleParams, x: Array, w: Array, excess:
 def _thin_out(draw: Draw, params: ExampleParams, w: Array, density: Any) -> None:
     if np.min(density) < 0.99:
         zero = np.clip(_offset(params, "weights"), *code_range(params, "weights"))
-        w[draw.rng.random(w.shape, np.float32) > density] = zero
+        step, shares = max(2**20 // w[0].size, 1), np.broadcast_to(density, (len(w), 1, 1))
+        for start in range(0, len(w), step):
+            filters = w[start : start + step]
+            filters[draw.rng.random(filters.shape, np.float32) > shares[start : start + step]] = zero
 
 
 def random(draw: Draw) -> Drawn:
@@ -137,7 +140,9 @@ def random(draw: Draw) -> Drawn:
 
 
 def _ends(draw: Draw, role: str, highest: Array) -> Array:
-    return np.array(code_range(draw.params, role), _dtype(draw.params, role))[highest]
+    low, high = np.array(code_range(draw.params, role), _dtype(draw.params, role))
+    codes: Array = np.where(highest.view(bool), high, low)
+    return codes
 
 
 def _far_offsets(draw: Draw, sign: int) -> Draw:
@@ -206,7 +211,8 @@ def _cancel_in_pairs(draw: Draw, x: Array, w: Array, depth_left: float) -> None:
     pairs = int((channels - depth_left / geometry.taps) // 2)
     if pairs > 0:
         first, second = draw.rng.permutation(channels)[: 2 * pairs].reshape(2, pairs)
-        w[:, :, second] = -w[:, :, first]
+        for taps in w:
+            taps[:, second] = -taps[:, first]
         by_channel = np.moveaxis(x, draw.params.shapes.axes.index("c"), 0)
         starts = np.arange(geometry.groups)[:, None] * channels
         by_channel[starts + second] = by_channel[starts + first]
@@ -222,10 +228,12 @@ def exact(draw: Draw) -> Drawn:
     top, step = widest_integer(params.geometry.depth, room / 4), 2 if draw.halved else 1
     for role, offset in offsets.items():
         top = min(top, min(offset - code_range(params, role)[0], code_range(params, role)[1] - offset) // step)
-    x = draw.sign * step * draw.nonzero_integers(top, params.shapes.input)
+    x = draw.nonzero_integers(top, params.shapes.input)
+    x *= draw.sign * step
     w = draw.nonzero_integers(top, draw.filters_shape)
     _cancel_in_pairs(draw, x, w, max((room / 4) ** 2, params.geometry.taps))
-    x, w = x + offsets["input"], w + offsets["weights"]
+    x += offsets["input"]
+    w += offsets["weights"]
     sigma = mean_square(top) * math.sqrt(params.geometry.depth)
     bias = draw.sign * step * draw.nonzero_integers(int(min(sigma, room / 4)) + 1, (len(w),))
     # Powers of two, so the multiplier is exact, and so small that relu6's limit lies beyond the codes.
