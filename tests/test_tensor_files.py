@@ -126,6 +126,8 @@ def test_codes_in_any_whole_form(content):
         (npy(VALUES * 100), {"type": "f16"}, "overflows f16"),
         (npy(np.ones((2, 3), np.uint16)), {"type": "bf16"}, "bit patterns"),
         ("1 2 3\n4 5", {}, "5 numbers"),
+        ("1,(2),3\n4,5,6", {}, "negative"),
+        ("N/A,2,3\n4,5,6", {}, "'N/A,2,3' was taken for a title"),
         ("1 2 3 4 5 1e999", {}, "'1e999'"),
         ("[[1, 2, 3], [4, 5, 6", {}, "cut short"),
         ("0,5\n1,6\n2,7\n3,8\n4,9\n5,1\n", {}, "an index"),

@@ -68,7 +68,9 @@ class TextSource(Source):
         with open(path, encoding=encoding, errors="replace") as file:
             text = _MSVC_SPECIAL.sub(lambda special: "inf" if special[1] == "INF" else "nan", file.read())
         self._lines_of_words = text.endswith("\n") and " " in text and text.isascii() and encoding == "utf-8-sig"
-        self._text = _without_titles(_WRAPPER.sub(_keeping_lines, _COMMENT.sub(_keeping_lines, text)))
+        text = _WRAPPER.sub(_keeping_lines, _COMMENT.sub(_keeping_lines, text))
+        self._text = _without_titles(text)
+        self._title = text[: len(text) - len(self._text.lstrip("\n"))].strip().rpartition("\n")[2]
         if shape := bracket_shape(self._text):
             self.claim_shape(shape)
 
@@ -82,6 +84,8 @@ class TextSource(Source):
             return
         if any(self._text.count(opening) != self._text.count(closing) for opening, closing in ("[]", "{}")):
             raise self.error("has brackets that do not close. Is it cut short?")
+        if lone := re.search(r"\([\d.]+\)", self._text):
+            raise self.error(f"has {lone[0]}, which a spreadsheet means as negative. Write a minus sign.")
         text = self._with_decimal_points(count)
         self._check_table(text, shape)
         numbers, found = PrintedNumbers(text), 0
@@ -98,6 +102,7 @@ class TextSource(Source):
             raise self.error(
                 f"holds {found:,} numbers; shape {shape} needs {count:,}. "
                 "Text takes its shape from the size flags: check them, and drop any index column or numeric header."
+                + (f" The line {excerpt(self._title, 40)} was taken for a title." if self._title else "")
             )
         self.printed, self.few_digits = numbers.rounding, numbers.few_digits
 
