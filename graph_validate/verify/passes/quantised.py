@@ -140,8 +140,9 @@ def random(draw: Draw) -> Drawn:
 
 
 def _ends(draw: Draw, role: str, highest: Array) -> Array:
-    low, high = np.array(code_range(draw.params, role), _dtype(draw.params, role))
-    codes: Array = np.where(highest.view(bool), high, low)
+    low, high = code_range(draw.params, role)
+    codes = np.full(highest.shape, low, _dtype(draw.params, role))
+    np.putmask(codes, highest.view(bool), high)
     return codes
 
 
