@@ -54,13 +54,13 @@ def awkward(kind, shape, tiny, rng):
     normal = rng.standard_normal(shape)
     if kind == "non-finite":
         normal.flat[[3, normal.size // 2, -1]] = np.inf, np.nan, -np.inf
+        return normal
     return {
         "constant": np.full(shape, 0.1),
         "positive": np.abs(normal),
         "sparse": normal * (rng.random(shape) < 0.1),
         "cancelling": 8 * (-1) ** np.arange(shape[-1]) + normal,
         "subnormal": normal * np.where(rng.random(shape) < 0.5, tiny / 4, 1),
-        "non-finite": normal,
     }[kind]
 
 

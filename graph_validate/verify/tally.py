@@ -14,6 +14,7 @@ from graph_validate.verify.passes import PassData
 
 KEPT_BYTES = 64 * 2**20  # of runs that are kept for the diagnosis, beyond the first failing one
 KEPT_PER_PASS = 4
+KEPT_MISMATCHES = 16  # a tiny output takes many failing runs to give enough evidence
 # The other passes try one tap, or one pattern: they find faults, but cannot vouch for a kernel.
 PROVING_PASSES = ("random", "exact", "user")
 _SUBJECTS = {"target": "The target's output", "actual": "The actual file", "reference": "The reference file"}
@@ -78,7 +79,10 @@ class Tally:
                 self.failing_data, self.failing_output = judgement.data, judgement.output
         size = sum(tensor.nbytes for tensor in judgement.data.tensors.by_role().values()) + judgement.output.nbytes
         kept = self._kept.setdefault(subject, [])
-        fits = self._kept_bytes + size <= KEPT_BYTES and (first_failure or total.runs <= KEPT_PER_PASS)
+        telling = (
+            first_failure or total.runs <= KEPT_PER_PASS or (report.failed and total.mismatches <= KEPT_MISMATCHES)
+        )
+        fits = telling and self._kept_bytes + size <= KEPT_BYTES
         if fits or (report.failed and not any(run.report.failed for run in kept)):
             kept.append(judgement)
             self._kept_bytes += size
