@@ -34,7 +34,7 @@ def seeded(examples):
 
 
 def need(present, what):
-    """Where .ci/run has installed everything, a missing tool is a failure."""
+    """Where .ci/run has installed everything, a missing tool or shared file is a failure."""
     if not present:
         (pytest.fail if os.environ.get("GRAPH_VALIDATE_NO_SKIPS") else pytest.skip)(f"needs {what}")
 
@@ -62,8 +62,7 @@ def need_device(name):
 
 
 def shared(relative):
-    if not (SHARED / relative).exists():
-        pytest.skip(f"needs shared/{relative} beside the clone")
+    need((SHARED / relative).exists(), f"shared/{relative} beside the clone")
     return SHARED / relative
 
 
