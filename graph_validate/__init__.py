@@ -4,7 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from graph_validate.errors import InputError
+    from graph_validate.core.errors import InputError
+    from graph_validate.core.results import Finding, Result
     from graph_validate.graph import (
         ConvolutionLayer,
         DebugLayer,
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
         TensorInfo,
         VerifyAccessor,
     )
-    from graph_validate.result import Finding, Result
     from graph_validate.validation import validate
 
 __version__ = "0.1.0"
@@ -39,7 +39,7 @@ __all__ = [
     "VerifyAccessor",
     "validate",
 ]
-_MODULES = {"InputError": "errors", "Finding": "result", "Result": "result", "validate": "validation"}
+_MODULES = {"InputError": "core.errors", "Finding": "core.results", "Result": "core.results", "validate": "validation"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ def main() -> None:
     # OpenBLAS's idle threads would otherwise spin on the cores that the kernel under test needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
     try:
-        from graph_validate.early_start import anticipate
+        from graph_validate.targets.cl.early_start import anticipate
 
         anticipate(sys.argv[1:])
         from graph_validate.cli import run

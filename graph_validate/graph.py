@@ -6,17 +6,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
-from graph_validate.case import load_case
-from graph_validate.dtypes import Array, Tensors
-from graph_validate.errors import InputError, KernelError, TargetError, UnsupportedError
-from graph_validate.execute import outputs
+from graph_validate.case.load import load_case
+from graph_validate.case.resolve import parse_keys
+from graph_validate.core.dtypes import Array, Tensors
+from graph_validate.core.errors import InputError, KernelError, TargetError, UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding, Result
 from graph_validate.files.debug_record import DebugRecord
-from graph_validate.layers import LAYERS
 from graph_validate.layers.base import INPUT_AXIS_KEYS
-from graph_validate.params import ExampleParams
-from graph_validate.resolve import parse_keys
-from graph_validate.result import Finding, Result
+from graph_validate.layers.table import LAYERS
 from graph_validate.targets import session
+from graph_validate.verify.execute import outputs
 from graph_validate.verify.judge import judge
 from graph_validate.verify.passes import PassData, pass_data, pass_names
 from graph_validate.verify.tally import Tally

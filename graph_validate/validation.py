@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from graph_validate.case import Case, load_case
-from graph_validate.errors import UnsupportedError
+from graph_validate.case.load import Case, load_case
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.results import Result
 from graph_validate.graph import reporting_to, run_pass
-from graph_validate.result import Result
 from graph_validate.targets import session
 from graph_validate.verify.passes import pass_data, pass_names, repeats
 from graph_validate.verify.tally import Tally

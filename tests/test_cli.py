@@ -11,8 +11,8 @@ import pytest
 from support import COMMAND, cli, flags, need_device, python_target, report, saved, small_conv, write_suite
 
 from graph_validate import InputError
-from graph_validate.case import load_case
-from graph_validate.layers import LAYERS
+from graph_validate.case.load import load_case
+from graph_validate.layers.table import LAYERS
 
 
 def test_the_main_job(target):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, failure_codes, need, need_device, need_tools, passes, report, verdicts
 
-from graph_validate.params import KEYS
+from graph_validate.core.params import KEYS
 from graph_validate.verify.mistakes import MISTAKES
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support import COMMAND, DEVICES, flags, need_device, need_tools, passes, report, seeded, small_conv, write_suite
 
 from graph_validate import validate
-from graph_validate.layers import LAYERS
+from graph_validate.layers.table import LAYERS
 from graph_validate.suite.sweep import draw_keys
 from graph_validate.targets.kernel_table import KERNELS
 

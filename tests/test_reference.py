@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from support import ROOT, seeded
 
 from graph_validate import validate
-from graph_validate.case import load_case
-from graph_validate.layers import LAYERS
+from graph_validate.case.load import load_case
+from graph_validate.layers.table import LAYERS
 from graph_validate.reference import patches
 from graph_validate.reference.expected import Standard, expected_tiles
 from graph_validate.suite.sweep import draw_keys

@@ -28,7 +28,7 @@ from support import (
     write_suite,
 )
 
-from graph_validate.dtypes import numpy_dtype
+from graph_validate.core.dtypes import numpy_dtype
 
 PASSING, FAILING = {"layer": "conv"}, {"layer": "conv", "target": python_target("bias_missing")}
 UNSUPPORTED = {"layer": "conv", "method": "winograd", "stride-x": 2}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from support import failure_codes, passes, saved, seeded, small_conv
 
 from graph_validate import InputError, validate
-from graph_validate.case import load_case
+from graph_validate.case.load import load_case
 
 VALUES = np.float32([[1.5, -2, 0.25], [3e-5, 1024, 7]])
 SIZES = {"batch": 2, "width": 3}

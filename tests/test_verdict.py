@@ -6,7 +6,7 @@ import pytest
 from support import failure_codes, passes, python_target, small_conv
 
 from graph_validate import validate
-from graph_validate.dtypes import TYPES, numpy_dtype
+from graph_validate.core.dtypes import TYPES, numpy_dtype
 
 DEEP = {"height": 4, "width": 4, "channels": 512, "ofm": 5}
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graph_validate.dtypes import CODE_RANGES, FLOATS, Array, Rounding, Shape, numpy_dtype
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array, Rounding, Shape, numpy_dtype
 from graph_validate.files.source import Source
 
 OUTPUT_ROLES = ("reference", "actual")

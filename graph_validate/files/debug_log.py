@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from graph_validate.dtypes import Array, Rounding, Shape
-from graph_validate.errors import InputError, did_you_mean, excerpt
+from graph_validate.core.dtypes import Array, Rounding, Shape
+from graph_validate.core.errors import InputError, did_you_mean, excerpt
+from graph_validate.core.limits import MAX_TEXT_BYTES
 from graph_validate.files.numbers import NotANumberError, PrintedNumbers
 from graph_validate.files.source import Source
-from graph_validate.limits import MAX_TEXT_BYTES
 
 MARKER = '"layerGuid"'
 # Not a JSON parser: Arm NN leaves the name unescaped, and prints nan and inf bare.

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import Array
+from graph_validate.core.dtypes import Array
 from graph_validate.files.write import atomic_file
 
 

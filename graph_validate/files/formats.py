@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from graph_validate.errors import InputError
+from graph_validate.core.errors import InputError
 from graph_validate.files import debug_log
 from graph_validate.files.locate import split_spec
 from graph_validate.files.npy import NpySource, open_npz

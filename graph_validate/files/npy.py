@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Shape
-from graph_validate.errors import InputError, did_you_mean
+from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.errors import InputError, did_you_mean
 from graph_validate.files.source import CHUNK_ELEMENTS, Source
 
 

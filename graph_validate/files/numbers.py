@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Rounding, Shape
+from graph_validate.core.dtypes import Array, Rounding, Shape
 
 LEAST_DIGITS = 6  # what %g prints; assuming fewer would let real faults through
 _PIECE_CHARACTERS = 2**20

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_validate.dtypes import TYPES, Array, Shape, numpy_dtype
+from graph_validate.core.dtypes import TYPES, Array, Shape, numpy_dtype
 from graph_validate.files.source import CHUNK_ELEMENTS, Source
 
 

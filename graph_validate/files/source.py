@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from graph_validate.dtypes import Array, Rounding, Shape
-from graph_validate.errors import InputError
-from graph_validate.limits import MAX_ELEMENTS
+from graph_validate.core.dtypes import Array, Rounding, Shape
+from graph_validate.core.errors import InputError
+from graph_validate.core.limits import MAX_ELEMENTS
 
 CHUNK_ELEMENTS = 2**20
 

@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Iterator
 
-from graph_validate.dtypes import FLOATS, Array, Shape
-from graph_validate.errors import excerpt
+from graph_validate.core.dtypes import FLOATS, Array, Shape
+from graph_validate.core.errors import excerpt
+from graph_validate.core.limits import MAX_TEXT_BYTES
 from graph_validate.files.numbers import NotANumberError, PrintedNumbers, bracket_shape, is_number, tokens
 from graph_validate.files.raw import RawSource, raw_dtype
 from graph_validate.files.source import Source
-from graph_validate.limits import MAX_TEXT_BYTES
 
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),

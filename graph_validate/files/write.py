@@ -8,8 +8,8 @@ from typing import IO
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.errors import InputError
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError
 
 
 def _is_stream(path: str) -> bool:

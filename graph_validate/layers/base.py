@@ -5,9 +5,9 @@ from functools import cached_property
 from itertools import combinations
 from typing import Any, ClassVar
 
-from graph_validate.dtypes import Shape
-from graph_validate.geometry import Geometry, Shapes
-from graph_validate.params import (
+from graph_validate.core.dtypes import Shape
+from graph_validate.core.geometry import Geometry, Shapes
+from graph_validate.core.params import (
     KEYS,
     ExampleParams,
     FileParams,
@@ -19,7 +19,7 @@ from graph_validate.params import (
     RunParams,
     key_names,
 )
-from graph_validate.values import Kind, choice
+from graph_validate.core.values import Kind, choice
 
 INPUT_AXIS_KEYS = {"n": "batch", "h": "height", "w": "width", "c": "channels"}
 Sizes = dict[str, int]

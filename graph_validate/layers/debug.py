@@ -1,10 +1,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graph_validate.dtypes import Shape
-from graph_validate.geometry import Axis, Geometry
+from graph_validate.core.dtypes import Shape
+from graph_validate.core.geometry import Axis, Geometry
+from graph_validate.core.params import ExampleParams
 from graph_validate.layers.base import Layer, Sizes
-from graph_validate.params import ExampleParams
 
 
 class Debug(Layer):

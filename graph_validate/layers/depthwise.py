@@ -1,10 +1,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from graph_validate.geometry import Geometry
+from graph_validate.core.geometry import Geometry
+from graph_validate.core.params import ExampleParams
 from graph_validate.layers.base import Sizes
 from graph_validate.layers.window import WINDOW_KEYS, WindowLayer, window_axes
-from graph_validate.params import ExampleParams
 
 
 class Depthwise(WindowLayer):

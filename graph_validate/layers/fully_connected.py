@@ -2,10 +2,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from graph_validate.dtypes import Shape
-from graph_validate.geometry import Geometry, Shapes
+from graph_validate.core.dtypes import Shape
+from graph_validate.core.geometry import Geometry, Shapes
+from graph_validate.core.params import ExampleParams, WeightParams, key_names
 from graph_validate.layers.base import Layer, Sizes
-from graph_validate.params import ExampleParams, WeightParams, key_names
 
 
 def _sizes_for(inputs: int, keys: Mapping[str, Any]) -> Sizes:

@@ -1,10 +1,10 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from graph_validate.errors import InputError
-from graph_validate.geometry import Axis, Geometry
+from graph_validate.core.errors import InputError
+from graph_validate.core.geometry import Axis, Geometry
+from graph_validate.core.params import ExampleParams
 from graph_validate.layers.base import Layer
-from graph_validate.params import ExampleParams
 
 
 class SpaceToDepth(Layer):

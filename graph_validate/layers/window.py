@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from graph_validate.errors import InputError
-from graph_validate.geometry import Axis, Geometry, Shapes
+from graph_validate.core.errors import InputError
+from graph_validate.core.geometry import Axis, Geometry, Shapes
+from graph_validate.core.params import KEYS, PAD_KEYS, ExampleParams, WeightParams, WindowParams, key_names
 from graph_validate.layers.base import Layer
-from graph_validate.params import KEYS, PAD_KEYS, ExampleParams, WeightParams, WindowParams, key_names
 
 WINDOW_KEYS = key_names(WindowParams, WeightParams)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.case import load_case
-from graph_validate.errors import InputError
+from graph_validate.case.load import load_case
+from graph_validate.core.errors import InputError
 from graph_validate.files.debug_log import record_names
 from graph_validate.files.formats import log_encoding, read_head, reading
 from graph_validate.model.operators import Operator

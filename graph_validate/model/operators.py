@@ -1,7 +1,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from graph_validate.dtypes import Array
+from graph_validate.core.dtypes import Array
 
 
 class Operator(NamedTuple):

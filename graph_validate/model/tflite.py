@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.errors import InputError, TargetError, UnsupportedError
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError, TargetError, UnsupportedError
 from graph_validate.files.convert import read_values
 from graph_validate.files.formats import open_tensor, reading
 from graph_validate.model.operators import Operator

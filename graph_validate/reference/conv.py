@@ -1,6 +1,6 @@
 """Convolution. A fully connected layer is the same sum over a window of one pixel."""
 
-from graph_validate.dtypes import Array
+from graph_validate.core.dtypes import Array
 
 
 def conv_sums(patches: Array, weights: Array) -> Array:

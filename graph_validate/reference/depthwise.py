@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_validate.dtypes import Array
+from graph_validate.core.dtypes import Array
 
 
 def depthwise_sums(patches: Array, weights: Array) -> Array:

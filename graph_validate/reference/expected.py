@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import FLOATS, Array, Rounding, Tensors, numpy_dtype
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import FLOATS, Array, Rounding, Tensors, numpy_dtype
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference import weighted
 from graph_validate.reference.patches import OUTPUT_ELEMENTS, PADDING, Operands, as_pixels, from_pixels, operands
 from graph_validate.reference.space_to_depth import space_to_depth

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Tensors
-from graph_validate.geometry import Axis, Geometry, permutation
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import Array, Tensors
+from graph_validate.core.geometry import Axis, Geometry, permutation
+from graph_validate.core.params import ExampleParams
 
 PATCH_ELEMENTS = 2**18
 WEIGHT_ELEMENTS = 2**22

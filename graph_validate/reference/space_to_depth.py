@@ -1,6 +1,6 @@
 """Space-to-depth: output channel = (dy * block + dx) * channels + c."""
 
-from graph_validate.dtypes import Array
+from graph_validate.core.dtypes import Array
 
 
 def space_to_depth(nhwc: Array, block: int) -> Array:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import FLOATS, Array, Rounding
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import FLOATS, Array, Rounding
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.expected import Standard, operand_slack
 from graph_validate.reference.patches import PADDING, Operands, window_pixels
 from graph_validate.reference.weighted import clamp_limits

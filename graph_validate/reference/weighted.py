@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import CODE_RANGES, Array
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.conv import conv_sums
 from graph_validate.reference.depthwise import depthwise_sums
 from graph_validate.reference.patches import Operands, blocks, gather, pixel_runs

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import Array
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.patches import Operands, blocks, tap_positions
 from graph_validate.reference.weighted import sums
 

@@ -7,9 +7,10 @@ from itertools import pairwise
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from graph_validate import __version__
+from graph_validate.core.results import HISTOGRAM_EDGES, VERDICTS
+from graph_validate.core.text import printable
 from graph_validate.report import text
 from graph_validate.report.spool import Spool
-from graph_validate.result import HISTOGRAM_EDGES, VERDICTS
 
 
 def _shade(ratio: float) -> str:
@@ -20,7 +21,7 @@ def _shade(ratio: float) -> str:
 
 
 def _as_text(value: object) -> object:
-    return text.printable(value, keep="\n") if type(value) is str else value
+    return printable(value, keep="\n") if type(value) is str else value
 
 
 def render(results: Spool) -> Iterator[str]:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 
 from graph_validate import __version__
+from graph_validate.core.results import VERDICTS
 from graph_validate.report.spool import Spool
-from graph_validate.result import VERDICTS
 
 FORMAT = 1
 

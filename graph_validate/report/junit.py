@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from graph_validate.core.results import Result
+from graph_validate.core.text import printable
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import plain_text
-from graph_validate.report.text import headline, printable
-from graph_validate.result import Result
+from graph_validate.report.text import headline
 
 
 def _tags(results: Spool) -> dict[str, str]:

@@ -6,10 +6,11 @@ from collections import Counter
 from rich.console import Console
 from rich.text import Text
 
+from graph_validate.core.results import Result
+from graph_validate.core.text import printable
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import STYLES, labelled, print_case, title
-from graph_validate.report.text import headline, printable
-from graph_validate.result import Result
+from graph_validate.report.text import headline
 
 FULL_REPORTS = 10
 SHORT_REPORTS = 30

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from graph_validate.report.text import number, parameters, place, printable, ran_line
-from graph_validate.result import ErrorMaps, PassReport, Result
+from graph_validate.core.results import ErrorMaps, PassReport, Result
+from graph_validate.core.text import printable
+from graph_validate.report.text import number, parameters, place, ran_line
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "unsupported": "yellow", "inconclusive": "yellow"}
 _INDENT = " " * 12

@@ -1,16 +1,8 @@
 """Wording and numbers that all the reports share."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from graph_validate.result import Result
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Spell out control characters, so that a user's text cannot steer a terminal or break an XML file."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() or c in keep else c.encode("unicode_escape").decode() for c in text)
+from graph_validate.core.results import Result
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -25,7 +17,7 @@ def place(at: dict[str, int]) -> str:
     return " ".join(f"{axis}={index}" for axis, index in at.items())
 
 
-def ran_line(result: "Result") -> str:
+def ran_line(result: Result) -> str:
     ran = result.ran
     if "actual" in result.case:
         return f"nothing; judged {result.case['actual']}"
@@ -69,7 +61,7 @@ def parameters(case: dict[str, Any]) -> str:
     return ", ".join([*parts, f"seed {case['seed']}"])
 
 
-def headline(result: "Result") -> str:
+def headline(result: Result) -> str:
     """Why a case did not succeed, in one line."""
     if result.verdict == "pass":
         return "It passed, but was expected to fail." if result.outcome == "fail" else ""

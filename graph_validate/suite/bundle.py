@@ -8,12 +8,12 @@ from typing import Any
 
 import tomli_w
 
-from graph_validate.case import Case
-from graph_validate.describe import case_keys
-from graph_validate.dtypes import Array
+from graph_validate.case.describe import case_keys
+from graph_validate.case.load import Case
+from graph_validate.core.dtypes import Array
+from graph_validate.core.params import RANGE_KEYS, TARGET_KEYS, TENSOR_KEYS
 from graph_validate.files.locate import split_spec
 from graph_validate.files.write import atomic_file, save_npy
-from graph_validate.params import RANGE_KEYS, TARGET_KEYS, TENSOR_KEYS
 from graph_validate.reference.expected import rounded_output
 from graph_validate.reference.patches import from_pixels
 from graph_validate.verify.judge import judge

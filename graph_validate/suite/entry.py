@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graph_validate.acl_spellings import our_name
-from graph_validate.case import Case, load_case
-from graph_validate.errors import InputError
+from graph_validate.case.acl_spellings import our_name
+from graph_validate.case.load import Case, load_case
+from graph_validate.core.errors import InputError
+from graph_validate.core.params import TENSOR_KEYS
+from graph_validate.core.results import Result
 from graph_validate.files.locate import absolute_spec, split_spec
-from graph_validate.params import TENSOR_KEYS
-from graph_validate.result import Result
 
 _PATH_KEYS = (*TENSOR_KEYS, "kernel", "target")
 

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from graph_validate.case import Case
-from graph_validate.child import Child, ChildEndedError, ending, python_command
-from graph_validate.dtypes import Array
-from graph_validate.errors import InputError, TargetError
-from graph_validate.result import Result
+from graph_validate.case.load import Case
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError, TargetError
+from graph_validate.core.results import Result
+from graph_validate.devices.child import Child, ChildEndedError, ending, python_command
 from graph_validate.targets.hosted import echo
 from graph_validate.validation import run_case
 from graph_validate.verify.passes import PassData

@@ -2,11 +2,11 @@
 
 import os
 
-from graph_validate.errors import InputError
+from graph_validate.core.errors import InputError
+from graph_validate.core.params import TENSOR_KEYS, ExampleParams
 from graph_validate.files.debug_record import record_path
 from graph_validate.files.locate import split_spec
 from graph_validate.files.write import check_writable, identity
-from graph_validate.params import TENSOR_KEYS, ExampleParams
 
 
 class Outputs:

@@ -9,14 +9,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from graph_validate.acl_spellings import not_overridden, our_name
-from graph_validate.describe import shell_command
-from graph_validate.errors import InputError, did_you_mean, excerpt
+from graph_validate.case.acl_spellings import not_overridden, our_name
+from graph_validate.case.describe import shell_command
+from graph_validate.core.errors import InputError, did_you_mean, excerpt
+from graph_validate.core.limits import MAX_CASES, MAX_SUITE_BYTES
+from graph_validate.core.params import KEYS, TARGET_KEYS
 from graph_validate.files.formats import read_head, reading
 from graph_validate.files.text import text_encoding
-from graph_validate.layers import LAYERS
-from graph_validate.limits import MAX_CASES, MAX_SUITE_BYTES
-from graph_validate.params import KEYS, TARGET_KEYS
+from graph_validate.layers.table import LAYERS
 from graph_validate.suite.entry import Entry
 
 BUILT_IN = Path(__file__).with_name("built_in")

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from graph_validate.case import Case
-from graph_validate.errors import InputError
+from graph_validate.case.load import Case
+from graph_validate.core.errors import InputError
+from graph_validate.core.results import Finding
+from graph_validate.core.text import printable
 from graph_validate.files.write import atomic_file
 from graph_validate.report.progress import Progress, group_of
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import make_console, print_case, title
-from graph_validate.report.text import printable
-from graph_validate.result import Finding
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes
 from graph_validate.suite.outputs import Outputs
@@ -139,7 +139,7 @@ class Run:
             raise InputError("There is no case to export.")
         bundle.finish()
         if not self._options.quiet:
-            from graph_validate.describe import shell_command
+            from graph_validate.case.describe import shell_command
 
             step = (
                 ""

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from graph_validate.case import Case, load_case
-from graph_validate.describe import case_keys, command
-from graph_validate.errors import InputError
-from graph_validate.params import LABEL_KEYS, PAD_KEYS, ExampleParams
-from graph_validate.result import Result, Shrunk
+from graph_validate.case.describe import case_keys, command
+from graph_validate.case.load import Case, load_case
+from graph_validate.core.errors import InputError
+from graph_validate.core.params import LABEL_KEYS, PAD_KEYS, ExampleParams
+from graph_validate.core.results import Result, Shrunk
 from graph_validate.validation import run_case
 
 BUDGET_SECONDS = 60

@@ -5,11 +5,11 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar, overload
 
-from graph_validate.case import load_case
-from graph_validate.dtypes import FLOATS, TYPES
-from graph_validate.errors import InputError, UnsupportedError
+from graph_validate.case.load import load_case
+from graph_validate.core.dtypes import FLOATS, TYPES
+from graph_validate.core.errors import InputError, UnsupportedError
+from graph_validate.core.params import PAD_KEYS, ExampleParams
 from graph_validate.layers.base import Layer
-from graph_validate.params import PAD_KEYS, ExampleParams
 from graph_validate.suite.entry import Entry
 from graph_validate.targets.kernel_table import KERNELS, choose_method
 from graph_validate.verify.passes.draw import live_shares

@@ -1,6 +1,6 @@
 """A worker process of --jobs."""
 
-from graph_validate.serving import serve
+from graph_validate.devices.serving import serve
 from graph_validate.suite.executors import run_job
 
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from graph_validate.dtypes import Array, Tensors
-from graph_validate.params import ExampleParams
-from graph_validate.result import Finding, Ran
+from graph_validate.core.dtypes import Array, Tensors
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding, Ran
 
 
 class Poison(NamedTuple):

@@ -5,8 +5,8 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from graph_validate.errors import InputError, KernelError, TargetError, UnsupportedError
-from graph_validate.serving import serve
+from graph_validate.core.errors import InputError, KernelError, TargetError, UnsupportedError
+from graph_validate.devices.serving import serve
 
 
 def main() -> None:

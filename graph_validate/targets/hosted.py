@@ -4,14 +4,14 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from graph_validate.child import Child, ChildEndedError, ending
-from graph_validate.dtypes import Array, Tensors
-from graph_validate.early_start import start_host
-from graph_validate.errors import KernelError, TargetError
-from graph_validate.params import ExampleParams
-from graph_validate.report.text import printable
-from graph_validate.result import Ran
+from graph_validate.core.dtypes import Array, Tensors
+from graph_validate.core.errors import KernelError, TargetError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
+from graph_validate.core.text import printable
+from graph_validate.devices.child import Child, ChildEndedError, ending
 from graph_validate.targets.base import Backend, Poison, Run
+from graph_validate.targets.cl.early_start import start_host
 
 SETUP_SECONDS = 600  # imports and builds, which are no part of a kernel's time
 TRANSFER_SECONDS = 1.0

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import CODE_RANGES, FLOATS, TYPES, Array
-from graph_validate.errors import UnsupportedError
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS, TYPES, Array
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.params import ExampleParams
 
 
 class Kernel(NamedTuple):

@@ -5,9 +5,9 @@ import math
 import operator
 from collections.abc import Callable, Mapping
 
-from graph_validate.dtypes import Shape
-from graph_validate.errors import InputError, excerpt
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import Shape
+from graph_validate.core.errors import InputError, excerpt
+from graph_validate.core.params import ExampleParams
 
 MOST_WORK_ITEMS = 2**32
 _OPERATORS: dict[type, Callable[[int, int], int]] = {

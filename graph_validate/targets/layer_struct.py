@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from graph_validate.dtypes import CODE_RANGES, Array
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.params import ExampleParams
 
 LAYER_HEADER = Path(__file__).with_name("layer.h")
 

@@ -6,10 +6,10 @@ from types import ModuleType
 
 import numpy as np
 
-from graph_validate.dtypes import CODE_RANGES, Array, Tensors
-from graph_validate.errors import TargetError, UnsupportedError
-from graph_validate.geometry import permutation
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import CODE_RANGES, Array, Tensors
+from graph_validate.core.errors import TargetError, UnsupportedError
+from graph_validate.core.geometry import permutation
+from graph_validate.core.params import ExampleParams
 from graph_validate.targets.base import Backend, Poison, Run
 
 

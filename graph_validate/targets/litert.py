@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Shape, Tensors
-from graph_validate.errors import UnsupportedError
-from graph_validate.geometry import Axis
-from graph_validate.params import ExampleParams
-from graph_validate.result import Ran
+from graph_validate.core.dtypes import Array, Shape, Tensors
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.geometry import Axis
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
 from graph_validate.targets.layer_struct import weights_scales
 from graph_validate.targets.library import LibraryBackend, refuse_if, refuse_outside_offsets, reordered, require
 

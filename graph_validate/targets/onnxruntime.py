@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Tensors, numpy_dtype
-from graph_validate.errors import UnsupportedError
-from graph_validate.params import ExampleParams
-from graph_validate.result import Ran
+from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
 from graph_validate.targets.layer_struct import output_limits, weights_scales
 from graph_validate.targets.library import LibraryBackend, refuse_if, refuse_outside_offsets, reordered, require
 

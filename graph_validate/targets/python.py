@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.describe import case_keys
-from graph_validate.dtypes import Array, Tensors, numpy_dtype
-from graph_validate.errors import InputError, KernelError, UnsupportedError, did_you_mean
-from graph_validate.params import ExampleParams
-from graph_validate.result import Ran
+from graph_validate.case.describe import case_keys
+from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
+from graph_validate.core.errors import InputError, KernelError, UnsupportedError, did_you_mean
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
 from graph_validate.targets.base import Backend, Poison, Run
 
 

@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable, Hashable
 from importlib import import_module
 
-from graph_validate.errors import InputError, TargetError
-from graph_validate.params import ExampleParams
+from graph_validate.core.errors import InputError, TargetError
+from graph_validate.core.params import ExampleParams
 from graph_validate.targets.base import Backend
 from graph_validate.targets.hosted import HostedBackend
 
@@ -39,7 +39,7 @@ def _recipe(params: ExampleParams) -> tuple[Hashable, Callable[[], Backend]]:
     if target in ("neon", "acl"):
         user = (params.kernel, _version(params.kernel), params.kernel_name, params.type, params.weights_type)
         identity = device, params.build_options, user if params.kernel else None
-        return identity, lambda: import_module(f"graph_validate.targets.{target}").open_backend(params)
+        return identity, lambda: import_module(f"graph_validate.targets.{target}.backend").open_backend(params)
     if target == "cl":
         environment = {"POCL_MAX_PTHREAD_COUNT": str(params.threads)} if params.threads else {}
         return (device, params.threads), lambda: HostedBackend(

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graph_validate.dtypes import FLOATS, Array
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Element, PassReport
 from graph_validate.reference.expected import Expected
 from graph_validate.reference.weighted import clamp_limits
-from graph_validate.result import Element, PassReport
 from graph_validate.verify.maps import MapBuilder
 
 WORST_SHOWN = 5

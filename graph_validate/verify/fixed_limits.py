@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Tensors, numpy_dtype
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.expected import Expected, Standard, expected_tiles
 
 # Relative limit, absolute limit, share that may miss: for f32, for 16-bit floats, and for quantised types.

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.case import Case
-from graph_validate.dtypes import Array, bits
-from graph_validate.params import SCALE_KEYS
+from graph_validate.case.load import Case
+from graph_validate.core.dtypes import Array, bits
+from graph_validate.core.params import SCALE_KEYS
+from graph_validate.core.results import Element, ErrorMaps, PassReport
 from graph_validate.reference.expected import Expected, Standard, expected_tiles, moved
 from graph_validate.reference.patches import as_pixels
-from graph_validate.result import Element, ErrorMaps, PassReport
 from graph_validate.verify.compare import WORST_SHOWN, Comparison, compare, coordinates
 from graph_validate.verify.fixed_limits import fixed_limits, fixed_tiles
 from graph_validate.verify.maps import MapBuilder

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.geometry import Geometry
+from graph_validate.core.dtypes import Array
+from graph_validate.core.geometry import Geometry
+from graph_validate.core.results import HISTOGRAM_EDGES, ErrorMaps
 from graph_validate.reference.expected import Expected
-from graph_validate.result import HISTOGRAM_EDGES, ErrorMaps
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHANNELS = 12, 32, 64
 

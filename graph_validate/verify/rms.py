@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import FLOATS, Array, Tensors
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import FLOATS, Array, Tensors
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.expected import Standard, weighted_tiles
 from graph_validate.reference.patches import operands
 from graph_validate.reference.spread import sample_outputs

@@ -3,11 +3,11 @@
 import math
 from dataclasses import replace
 
-from graph_validate.case import Case
-from graph_validate.describe import case_keys, command
-from graph_validate.dtypes import Array
+from graph_validate.case.describe import case_keys, command
+from graph_validate.case.load import Case
+from graph_validate.core.dtypes import Array
+from graph_validate.core.results import Finding, PassReport, Ran, Result
 from graph_validate.files.debug_record import DebugRecord
-from graph_validate.result import Finding, PassReport, Ran, Result
 from graph_validate.verify.compare import merge
 from graph_validate.verify.judge import Judgement, error_maps
 from graph_validate.verify.passes import PassData

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import Array
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.expected import Expected, Standard, moved, weighted_tiles
 from graph_validate.reference.patches import Operands
 from graph_validate.reference.weighted import Contraction, sums

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.geometry import Axis
-from graph_validate.params import ExampleParams
-from graph_validate.result import Finding
+from graph_validate.core.dtypes import Array
+from graph_validate.core.geometry import Axis
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding
 from graph_validate.verify.compare import coordinates
 
 CHANCE = 0.02

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graph_validate.case import Case
-from graph_validate.dtypes import Array
+from graph_validate.case.load import Case
+from graph_validate.core.dtypes import Array
+from graph_validate.core.results import Finding
 from graph_validate.reference.patches import Operands, as_pixels, from_pixels, operands
-from graph_validate.result import Finding
 from graph_validate.verify.judge import Judgement, judge
 from graph_validate.verify.mistakes import MISTAKES, Mistake
 from graph_validate.verify.trial import Trial

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from graph_validate.targets.acl import fetched_root
+from graph_validate.targets.acl.backend import fetched_root
 
 PACKAGE = "libarm-compute-dev"
 

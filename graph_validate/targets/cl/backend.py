@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Tensors
-from graph_validate.errors import KernelError, TargetError
-from graph_validate.params import ExampleParams
-from graph_validate.result import Ran
+from graph_validate.core.dtypes import Array, Tensors
+from graph_validate.core.errors import KernelError, TargetError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
 from graph_validate.targets.base import Backend, Poison, Run
 from graph_validate.targets.cl.devices import all_devices, cl, describe, pick_device
 from graph_validate.targets.cl.layer import DeviceLayer

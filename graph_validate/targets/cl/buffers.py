@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.result import Finding
+from graph_validate.core.dtypes import Array
+from graph_validate.core.results import Finding
 from graph_validate.targets.base import out_of_bounds
 from graph_validate.targets.cl.devices import cl
 

@@ -2,8 +2,8 @@
 
 import os
 
-from graph_validate.child import SCRATCH_VARIABLE
-from graph_validate.errors import TargetError
+from graph_validate.core.errors import TargetError
+from graph_validate.devices.child import SCRATCH_VARIABLE
 
 # These are read when the driver loads. Caches that we cannot check for damage are private to this process, and
 # PoCL compiles a kernel once, when it is built, and not again for each work-group size.

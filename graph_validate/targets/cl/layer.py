@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Tensors, numpy_dtype
-from graph_validate.params import ExampleParams
-from graph_validate.result import Finding
+from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding
 from graph_validate.targets.base import Poison, Run
 from graph_validate.targets.cl.buffers import Guarded, guard_size
 from graph_validate.targets.cl.devices import cl

@@ -2,8 +2,8 @@
 
 import math
 
-from graph_validate.dtypes import numpy_dtype
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import numpy_dtype
+from graph_validate.core.params import ExampleParams
 from graph_validate.targets.cl.devices import cl
 from graph_validate.targets.cl.layer import DeviceLayer
 from graph_validate.targets.cl.programs import our_kernels

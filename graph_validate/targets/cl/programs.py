@@ -8,8 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import cast
 
-from graph_validate import cache as disk_cache
-from graph_validate.errors import TargetError
+from graph_validate.core.errors import TargetError
+from graph_validate.devices import cache as disk_cache
 from graph_validate.targets.cl.devices import cl, describe
 from graph_validate.targets.layer_struct import LAYER_HEADER
 

@@ -4,10 +4,10 @@ import os
 import shlex
 from pathlib import Path
 
-from graph_validate.dtypes import Array
-from graph_validate.errors import TargetError, did_you_mean
-from graph_validate.params import ExampleParams
-from graph_validate.result import Finding
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import TargetError, did_you_mean
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding
 from graph_validate.targets.base import out_of_bounds
 from graph_validate.targets.cl.buffers import Guarded
 from graph_validate.targets.cl.devices import cl

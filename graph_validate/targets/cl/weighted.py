@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import TYPES, Array
-from graph_validate.errors import UnsupportedError
-from graph_validate.geometry import permutation
-from graph_validate.params import ExampleParams
-from graph_validate.result import Finding
+from graph_validate.core.dtypes import TYPES, Array
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.geometry import permutation
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding
 from graph_validate.targets.cl.devices import cl
 from graph_validate.targets.cl.layer import DeviceLayer
 from graph_validate.targets.cl.programs import our_kernels

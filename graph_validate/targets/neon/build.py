@@ -12,9 +12,9 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from graph_validate import cache as disk_cache
-from graph_validate.child import scratch_folder
-from graph_validate.errors import TargetError
+from graph_validate.core.errors import TargetError
+from graph_validate.devices import cache as disk_cache
+from graph_validate.devices.child import scratch_folder
 from graph_validate.targets.layer_struct import LAYER_HEADER
 
 SOURCES = Path(__file__).with_name("src")

@@ -3,10 +3,10 @@
 import os
 import shutil
 
-from graph_validate.child import Child, scratch_folder
-from graph_validate.errors import TargetError
-from graph_validate.targets import SSH_DEVICE
+from graph_validate.core.errors import TargetError
+from graph_validate.devices.child import Child, scratch_folder
 from graph_validate.targets.neon.build import HOST_ARCHITECTURE, Toolchain, find_toolchain
+from graph_validate.targets.table import SSH_DEVICE
 
 
 def how_neon_runs(architecture: str) -> str:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.child import ChildEndedError, ending
-from graph_validate.dtypes import Array, Tensors, numpy_dtype
-from graph_validate.errors import KernelError, TargetError, UnsupportedError
-from graph_validate.params import ExampleParams
-from graph_validate.result import Ran
+from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
+from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
+from graph_validate.devices.child import ChildEndedError, ending
 from graph_validate.targets.base import Backend, Poison, Run, out_of_bounds
 from graph_validate.targets.hosted import SETUP_SECONDS, echo, last_words, transfer_allowance
 from graph_validate.targets.layer_struct import layer_struct, weights_scales

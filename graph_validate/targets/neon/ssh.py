@@ -5,8 +5,8 @@ import re
 import shlex
 import subprocess
 
-from graph_validate.child import Child
-from graph_validate.errors import TargetError
+from graph_validate.core.errors import TargetError
+from graph_validate.devices.child import Child
 from graph_validate.targets.neon.build import Toolchain, architecture_name, find_toolchain
 from graph_validate.targets.neon.devices import Device, how_neon_runs
 

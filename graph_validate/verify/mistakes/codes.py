@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.dtypes import CODE_RANGES, Array
+from graph_validate.core.dtypes import CODE_RANGES, Array
 from graph_validate.reference.expected import Expected
 from graph_validate.reference.weighted import clamp_limits, multipliers
 from graph_validate.verify.mistakes.table import Variants, mistake, quantised

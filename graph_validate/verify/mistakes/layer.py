@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from graph_validate.geometry import Axis
+from graph_validate.core.geometry import Axis
 from graph_validate.verify.mistakes.table import Variants, biased, mistake, weighted, windowed
 from graph_validate.verify.trial import Trial
 

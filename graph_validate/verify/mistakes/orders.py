@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from graph_validate.dtypes import Array
-from graph_validate.geometry import permutation
+from graph_validate.core.dtypes import Array
+from graph_validate.core.geometry import permutation
 from graph_validate.reference.patches import from_filters
 from graph_validate.verify.mistakes.table import Variants, mistake, weighted
 from graph_validate.verify.trial import Trial

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graph_validate.dtypes import FLOATS, Array
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.reference.expected import Expected
 from graph_validate.reference.patches import as_filters, from_filters
 from graph_validate.verify.mistakes.table import Variants, mistake, weighted

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from graph_validate.params import ExampleParams
+from graph_validate.core.params import ExampleParams
 from graph_validate.verify.trial import Trial
 
 Variants = Iterator[tuple[str, Trial]]  # the wording of each is the same in every run of a case

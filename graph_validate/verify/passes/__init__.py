@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.case import Case
-from graph_validate.dtypes import Array, Tensors
-from graph_validate.params import PASSES, RANGE_KEYS, ExampleParams
+from graph_validate.case.load import Case
+from graph_validate.core.dtypes import Array, Tensors
+from graph_validate.core.params import PASSES, RANGE_KEYS, ExampleParams
 from graph_validate.reference.patches import from_filters
 from graph_validate.verify.passes import floats, quantised
 from graph_validate.verify.passes.draw import Draw

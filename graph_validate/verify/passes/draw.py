@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.case import Case
-from graph_validate.dtypes import Array, Shape, Tensors
-from graph_validate.geometry import Geometry
-from graph_validate.params import ExampleParams
+from graph_validate.case.load import Case
+from graph_validate.core.dtypes import Array, Shape, Tensors
+from graph_validate.core.geometry import Geometry
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.patches import as_filters, tap_positions
 
 Drawn = tuple[ExampleParams, Tensors]

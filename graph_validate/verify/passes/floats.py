@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graph_validate.dtypes import FLOATS, Array, Shape, Tensors, numpy_dtype
+from graph_validate.core.dtypes import FLOATS, Array, Shape, Tensors, numpy_dtype
 from graph_validate.verify.passes.draw import (
     WIDEST_INTEGER,
     Draw,

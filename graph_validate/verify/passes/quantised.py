@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Shape, Tensors, numpy_dtype
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import Array, Shape, Tensors, numpy_dtype
+from graph_validate.core.params import ExampleParams
 from graph_validate.reference.weighted import clamp_limits, multipliers
 from graph_validate.verify.passes.draw import Draw, Drawn, mean_square, sample, widest_integer
 from graph_validate.verify.passes.scales import (

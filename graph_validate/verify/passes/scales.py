@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.dtypes import CODE_RANGES, Array
-from graph_validate.params import ExampleParams
-from graph_validate.targets import is_symmetric
+from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.params import ExampleParams
+from graph_validate.targets.table import is_symmetric
 from graph_validate.verify.passes.draw import Draw
 
 LARGEST_MULTIPLIER = 128  # LiteRT refuses 256 and more, and per-channel scales vary around this one

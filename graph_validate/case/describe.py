@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.layers import LAYERS
-from graph_validate.params import KEYS, LABEL_KEYS, PAD_KEYS, ExampleParams
+from graph_validate.core.params import KEYS, LABEL_KEYS, PAD_KEYS, ExampleParams
+from graph_validate.layers.table import LAYERS
 
 
 def case_keys(params: ExampleParams) -> dict[str, Any]:

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_validate.acl_spellings import not_overridden
-from graph_validate.dtypes import Array, Rounding, Shape
-from graph_validate.errors import InputError
+from graph_validate.case.acl_spellings import not_overridden
+from graph_validate.case.resolve import Keys, fitting_defaults, parse_keys, resolve
+from graph_validate.core.dtypes import Array, Rounding, Shape
+from graph_validate.core.errors import InputError
+from graph_validate.core.geometry import permutation
+from graph_validate.core.params import KEYS, TENSOR_KEYS, ExampleParams
+from graph_validate.core.results import Finding
 from graph_validate.files.source import ArraySource, Source
-from graph_validate.geometry import permutation
-from graph_validate.layers import find_layer
 from graph_validate.layers.base import INPUT_AXIS_KEYS, Layer, Sizes, placements
-from graph_validate.params import KEYS, TENSOR_KEYS, ExampleParams
-from graph_validate.resolve import Keys, fitting_defaults, parse_keys, resolve
-from graph_validate.result import Finding
+from graph_validate.layers.table import find_layer
 
 Sources = dict[str, Source]
 

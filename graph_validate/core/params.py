@@ -4,11 +4,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple
 
-from graph_validate import values
-from graph_validate.dtypes import CODE_RANGES, TYPES, Array
-from graph_validate.geometry import Geometry, Shapes
-from graph_validate.limits import MAX_ELEMENTS
-from graph_validate.values import ARGUMENT, PATH, SCALE, SCALES, SIZES, SWITCH, TENSOR, TEXT, Kind, choice, real, whole
+from graph_validate.core import values
+from graph_validate.core.dtypes import CODE_RANGES, TYPES, Array
+from graph_validate.core.geometry import Geometry, Shapes
+from graph_validate.core.limits import MAX_ELEMENTS
+from graph_validate.core.values import (
+    ARGUMENT,
+    PATH,
+    SCALE,
+    SCALES,
+    SIZES,
+    SWITCH,
+    TENSOR,
+    TEXT,
+    Kind,
+    choice,
+    real,
+    whole,
+)
 
 SIZE = whole(1, MAX_ELEMENTS)
 STEP = whole(1, 65535)

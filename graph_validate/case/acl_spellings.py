@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graph_validate.errors import InputError
+from graph_validate.core.errors import InputError
 
 _RENAMED = {
     "convolution-method": "method",

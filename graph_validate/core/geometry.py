@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from graph_validate.dtypes import Shape
+from graph_validate.core.dtypes import Shape
 
 
 class Axis(NamedTuple):

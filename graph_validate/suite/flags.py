@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from graph_validate.errors import InputError, excerpt
+from graph_validate.core.errors import InputError, excerpt
+from graph_validate.core.params import KEYS, LABEL_KEYS, KernelParams, RunParams, key_names
+from graph_validate.core.values import SWITCH, whole
 from graph_validate.layers.base import Layer
-from graph_validate.params import KEYS, LABEL_KEYS, KernelParams, RunParams, key_names
 from graph_validate.suite.run import Options
-from graph_validate.values import SWITCH, whole
 
 OVERRIDE_KEYS = key_names(RunParams, KernelParams)
 

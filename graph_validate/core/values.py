@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_validate.errors import did_you_mean, excerpt
+from graph_validate.core.errors import did_you_mean, excerpt
 
 
 class Kind(NamedTuple):

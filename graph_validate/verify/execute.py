@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_validate.dtypes import Array, Tensors, bits
-from graph_validate.errors import KernelError
-from graph_validate.params import ExampleParams
+from graph_validate.core.dtypes import Array, Tensors, bits
+from graph_validate.core.errors import KernelError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding
 from graph_validate.reference.patches import as_pixels
-from graph_validate.result import Finding
 from graph_validate.targets import session
 from graph_validate.targets.base import Backend, Poison, Run
 from graph_validate.verify.compare import coordinates

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from graph_validate.errors import InputError
+from graph_validate.core.errors import InputError
 from graph_validate.files.write import atomic_file
 
 

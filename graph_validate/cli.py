@@ -1,5 +1,9 @@
-"""The commands."""
+"""The commands: flags in, an exit code out."""
 
+import io
+import os
+import signal
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,17 +13,18 @@ from typing import Any
 import click
 
 from graph_validate import __version__
-from graph_validate.acl_spellings import translate_flags
-from graph_validate.cli.options import OVERRIDE_KEYS, flag_names, key_options, run_options, split_flags, whole_flag
-from graph_validate.errors import InputError
-from graph_validate.layers import ALIASES, LAYERS, find_layer
+from graph_validate.case.acl_spellings import translate_flags
+from graph_validate.case.resolve import parse_keys, unknown_key
+from graph_validate.core.errors import InputError, TargetError
+from graph_validate.core.limits import MAX_CASES
+from graph_validate.core.params import KEYS, LABEL_KEYS, TENSOR_KEYS
+from graph_validate.core.text import printable
 from graph_validate.layers.base import Layer
-from graph_validate.limits import MAX_CASES
-from graph_validate.params import KEYS, LABEL_KEYS, TENSOR_KEYS
-from graph_validate.report.text import printable
-from graph_validate.resolve import parse_keys, unknown_key
+from graph_validate.layers.table import ALIASES, LAYERS, find_layer
 from graph_validate.suite.entry import Entry
+from graph_validate.suite.flags import OVERRIDE_KEYS, flag_names, key_options, run_options, split_flags, whole_flag
 from graph_validate.suite.run import Options, Run
+from graph_validate.targets import session
 
 
 def _go(command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> int:
@@ -60,7 +65,7 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if self.get_command(ctx, args[0]) is None:
-            from graph_validate.errors import did_you_mean
+            from graph_validate.core.errors import did_you_mean
 
             raise InputError(f"{args[0]!r} is not a command.{did_you_mean(args[0], self.list_commands(ctx))}")
         return super().resolve_command(ctx, args)
@@ -95,7 +100,7 @@ def _selected(entries: Sequence[Entry], patterns: Sequence[str]) -> Sequence[Ent
 
 
 def _list(entries: Sequence[Entry], options: Options) -> int:
-    from graph_validate.describe import command
+    from graph_validate.case.describe import command
 
     if options.reports or options.save or options.export:
         raise InputError("--list runs nothing and writes no file. Drop it, or the flags that ask for files.")
@@ -185,7 +190,7 @@ def model(
     file: str, model_input: str | None, dumps: str | None, patterns: tuple[str, ...], listing: bool, **flags: Any
 ) -> int:
     """Validate each layer of a model, with its real weights and activations."""
-    from graph_validate.model import model_entries
+    from graph_validate.model.entries import model_entries
 
     keys, options = split_flags(flags)
     every_entry, reads = model_entries(file, model_input, dumps, _overrides(keys))
@@ -197,6 +202,46 @@ def model(
 @click.option("--json", "json_path", metavar="FILE", help="Write the list as JSON; - is standard output")
 def devices(json_path: str | None) -> int:
     """List the targets and devices that work here, and the fix for each that does not."""
-    from graph_validate.cli.devices import list_devices
+    from graph_validate.suite.devices import list_devices
 
     return list_devices(json_path)
+
+
+def _complain(message: str, code: int) -> int:
+    print(f"error: {printable(message, keep=chr(10))}", file=sys.stderr)
+    return code
+
+
+def run(arguments: Sequence[str]) -> int:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job gets its reports too
+    sys.stdout = sys.stdout or io.StringIO()  # it is None if the shell closed it
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        with commands.make_context("graph-validate", list(arguments)) as context:
+            return int(commands.invoke(context))
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        return _complain(error.format_message(), 2)
+    except InputError as error:
+        return _complain(str(error), 2)
+    except TargetError as error:
+        return _complain(str(error), 3)
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as under `| head`; exit 1 would read as a failed kernel
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (OSError, MemoryError) as error:
+        return _complain(f"The run could not go on: {error or 'this machine ran out of memory'}", 3)
+    except Exception as error:  # a bug of ours must not exit 1, which blames the kernel
+        if os.environ.get("GRAPH_VALIDATE_TRACEBACK"):
+            raise
+        return _complain(f"A bug in graph-validate: {error!r}. Set GRAPH_VALIDATE_TRACEBACK=1 to see where.", 3)
+    finally:
+        session.close_all()

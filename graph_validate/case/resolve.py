@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from graph_validate import limits
-from graph_validate.acl_spellings import translate_keys
-from graph_validate.dtypes import CODE_RANGES, FLOATS, numpy_dtype
-from graph_validate.errors import InputError, did_you_mean, excerpt
+from graph_validate.case.acl_spellings import translate_keys
+from graph_validate.core import limits
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS, numpy_dtype
+from graph_validate.core.errors import InputError, did_you_mean, excerpt
+from graph_validate.core.params import KEYS, PAD_KEYS, SCALE_KEYS, TARGET_KEYS, TENSOR_KEYS, ExampleParams
 from graph_validate.files.locate import absolute_spec
-from graph_validate.layers import LAYERS
 from graph_validate.layers.base import Layer
-from graph_validate.params import KEYS, PAD_KEYS, SCALE_KEYS, TARGET_KEYS, TENSOR_KEYS, ExampleParams
-from graph_validate.targets import check_target_keys, target_name
+from graph_validate.layers.table import LAYERS
+from graph_validate.targets.table import check_target_keys, target_name
 
 Keys = dict[str, Any]
 

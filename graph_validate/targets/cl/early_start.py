@@ -4,7 +4,7 @@ import atexit
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from graph_validate.child import Child, python_command
+from graph_validate.devices.child import Child, python_command
 
 _HOST = "graph_validate.targets.host"
 _waiting: list[Child] = []

@@ -1,0 +1,1 @@
+"""From keys and files to ExampleParams, and back to a command."""
