@@ -21,22 +21,11 @@ import simde_py
 from mutants import Mutant, mutants_of
 
 import graph_validate
-from graph_validate.targets.neon.build import HOST_ARCHITECTURE, SOURCES
+from graph_validate.devices.build import HOST_ARCHITECTURE, RUNNER_SOURCES
 
 PACKAGE = Path(graph_validate.__file__).parent
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")
-# The runner, its guards and its threads carry the kernels, and compute no layer.
-_NOT_KERNELS = (
-    "runner.c",
-    "guarded.c",
-    "guarded.h",
-    "backend.h",
-    "user.c",
-    "pool.c",
-    "pool.h",
-    "builtin.c",
-    "builtin.h",
-)
+_NOT_KERNELS = ("user.c",)
 _METHODS = {
     "gemm": ("gemm",),
     "direct": ("direct",),
@@ -65,7 +54,7 @@ def _copy_package(folder: Path) -> None:
 def _fast_build_options(folder: Path) -> str:
     """Reading SIMDe takes most of a build, so it is precompiled once."""
     if HOST_ARCHITECTURE != "aarch64":
-        header = [str(SOURCES / "simde_shim/arm_neon.h"), "-isystem", simde_py.get_include()]
+        header = [str(RUNNER_SOURCES / "simde_shim/arm_neon.h"), "-isystem", simde_py.get_include()]
         options = ["-O1", "-march=native", "-fwrapv", "-std=gnu11", "-Wno-psabi"]
         subprocess.run(["cc", *options, "-x", "c-header", *header, "-o", folder / "arm_neon.h.gch"], check=True)
     return f"-O1 -I{folder}"

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from graph_validate import validate
-from graph_validate.targets import session
+from graph_validate.devices.warm import close_all
 
 OURS, PEERS = ("cl", "neon"), ("onnxruntime", "litert")
 COMMAND = [sys.executable, "-m", "graph_validate"]
@@ -42,7 +42,7 @@ def kernel_seconds(target: str, keys: dict[str, Any], iterations: int) -> float:
     if not result or result.ran.seconds is None:
         raise SystemExit(str(result))
     if target in PEERS:
-        session.close_all()  # their idle threads spin, and would slow down whatever is timed next
+        close_all()  # their idle threads spin, and would slow down whatever is timed next
     return result.ran.seconds
 
 

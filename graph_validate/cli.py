@@ -19,12 +19,12 @@ from graph_validate.core.errors import InputError, TargetError
 from graph_validate.core.limits import MAX_CASES
 from graph_validate.core.params import KEYS, LABEL_KEYS, TENSOR_KEYS
 from graph_validate.core.text import printable
+from graph_validate.devices.warm import close_all
 from graph_validate.layers.base import Layer
 from graph_validate.layers.table import ALIASES, LAYERS, find_layer
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.flags import OVERRIDE_KEYS, flag_names, key_options, run_options, split_flags, whole_flag
 from graph_validate.suite.run import Options, Run
-from graph_validate.targets import session
 
 
 def _go(command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> int:
@@ -244,4 +244,4 @@ def run(arguments: Sequence[str]) -> int:
             raise
         return _complain(f"A bug in graph-validate: {error!r}. Set GRAPH_VALIDATE_TRACEBACK=1 to see where.", 3)
     finally:
-        session.close_all()
+        close_all()

@@ -14,11 +14,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from graph_validate.core.text import printable
+
 SCRATCH_VARIABLE = "GRAPH_VALIDATE_SCRATCH"
+SETUP_SECONDS = 600  # imports and builds, which are no part of a kernel's time
+TRANSFER_SECONDS = 1.0
+TRANSFER_BYTES_PER_SECOND = 5e6  # far below any pipe, so that a busy machine is not taken for a hung kernel
+PIPE_BYTES = 2**20  # the most that Linux grants without privileges
+JOINED_BYTES = 2**16  # below this, one write of a copy is faster than a write for each part
 
 
 class ChildEndedError(Exception):
     """The pipe closed: the child has exited, or is about to."""
+
+
+def transfer_allowance(size: int) -> float:
+    """The seconds that a run may take beyond its timeout, to move this many bytes."""
+    return TRANSFER_SECONDS + size / TRANSFER_BYTES_PER_SECOND
 
 
 def scratch_folder() -> str:
@@ -75,7 +87,7 @@ class Child:
             os.set_blocking(pipe.fileno(), False)
             if sys.platform == "linux":
                 with suppress(OSError):
-                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 2**20)
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._closed = False
 
     @property
@@ -94,7 +106,7 @@ class Child:
 
     def send(self, parts: Sequence[Any], deadline: float) -> None:
         """`parts` are bytes or flat byte arrays."""
-        for part in [b"".join(parts)] if sum(map(len, parts)) < 2**16 else parts:
+        for part in [b"".join(parts)] if sum(map(len, parts)) < JOINED_BYTES else parts:
             view = memoryview(part)
             while view:
                 try:
@@ -130,6 +142,15 @@ class Child:
         end = os.fstat(self._log.fileno()).st_size
         start, self._log_read = max(self._log_read, end - most), end
         return os.pread(self._log.fileno(), end - start, start).decode(errors="replace") if end > start else ""
+
+    def echo(self) -> None:
+        """Pass on what a user's kernel printed."""
+        if text := self.new_output(2**16):
+            sys.stderr.write(printable(text, keep="\n\t"))
+
+    def last_words(self) -> str:
+        text = self.new_output().strip()
+        return f" Its last output was:\n{text}" if text else ""
 
     def status(self) -> int:
         """The exit status of a child that has closed its pipe."""

@@ -8,11 +8,11 @@ from rich.text import Text
 
 from graph_validate.core.errors import TargetError
 from graph_validate.core.text import printable
+from graph_validate.devices.build import HOST_ARCHITECTURE
 from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.report.terminal import make_console
 from graph_validate.report.text import headline
 from graph_validate.targets.hosted import HostedBackend
-from graph_validate.targets.neon.build import HOST_ARCHITECTURE
 from graph_validate.targets.table import LITERT_DEVICES
 from graph_validate.validation import validate
 

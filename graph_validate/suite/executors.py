@@ -10,7 +10,6 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError, TargetError
 from graph_validate.core.results import Result
 from graph_validate.devices.child import Child, ChildEndedError, ending, python_command
-from graph_validate.targets.hosted import echo
 from graph_validate.validation import run_case
 from graph_validate.verify.passes import PassData
 from graph_validate.verify.tally import Tally
@@ -136,7 +135,7 @@ class Processes(_Parallel):
             done: Done = child.call(job, float("inf"))  # each kernel run has its own deadline, inside the worker
         except ChildEndedError:
             return _error(job, f"The worker process {ending(child.status())}. {child.new_output().strip()}".strip())
-        echo(child)
+        child.echo()
         self._idle.put(child)
         return done
 

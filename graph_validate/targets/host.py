@@ -13,7 +13,7 @@ def main() -> None:
     backend: Any = None
     if sys.argv[1:] == ["cl"]:  # started early, while the command line is still being read
         with suppress(Exception):  # the request that follows meets the same problem, and reports it
-            import_module("graph_validate.targets.cl.devices").all_devices()
+            import_module("graph_validate.devices.opencl.drivers").all_devices()
             import_module("graph_validate.targets.cl.backend")
 
     def answer(request: tuple[str, tuple[Any, ...]]) -> object:

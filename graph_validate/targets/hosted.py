@@ -1,6 +1,6 @@
 """Our side of a target that runs in a host process."""
 
-import sys
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,33 +8,12 @@ from graph_validate.core.dtypes import Array, Tensors
 from graph_validate.core.errors import KernelError, TargetError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.core.text import printable
-from graph_validate.devices.child import Child, ChildEndedError, ending
-from graph_validate.targets.base import Backend, Poison, Run
+from graph_validate.devices.child import SETUP_SECONDS, ChildEndedError, ending, transfer_allowance
+from graph_validate.devices.launch import Poison, Run
+from graph_validate.targets.base import Backend
 from graph_validate.targets.cl.early_start import start_host
 
-SETUP_SECONDS = 600  # imports and builds, which are no part of a kernel's time
-TRANSFER_SECONDS = 1.0
-TRANSFER_BYTES_PER_SECOND = 20e6
 FIRST_LAUNCH_SECONDS = 5.0  # an OpenCL driver may compile when a kernel is first launched
-
-
-def transfer_allowance(params: ExampleParams) -> float:
-    geometry = params.geometry
-    elements = geometry.out_pixels * geometry.out_channels + geometry.out_channels * geometry.depth
-    elements += geometry.batch * geometry.y.size * geometry.x.size * geometry.channels
-    return TRANSFER_SECONDS + 4 * elements / TRANSFER_BYTES_PER_SECOND
-
-
-def echo(child: Child) -> None:
-    """Pass on what a user's kernel printed."""
-    if text := child.new_output(2**16):
-        sys.stderr.write(printable(text, keep="\n\t"))
-
-
-def last_words(child: Child) -> str:
-    text = child.new_output().strip()
-    return f" Its last output was:\n{text}" if text else ""
 
 
 class HostedBackend(Backend):
@@ -53,7 +32,7 @@ class HostedBackend(Backend):
         try:
             reply = self._child.call((method, arguments), seconds)
         except ChildEndedError:
-            message = f"{ending(self._child.status())}.{last_words(self._child)}"
+            message = f"{ending(self._child.status())}.{self._child.last_words()}"
             self.close()
             raise ChildEndedError(message) from None
         except BaseException:  # after a timeout or Ctrl-C, the next reply would answer the wrong request
@@ -81,7 +60,15 @@ class HostedBackend(Backend):
         compiling = FIRST_LAUNCH_SECONDS if params.target == "cl" and not self._launched else 0
         self._launched = True
         try:
-            run: Run = self._call("run", (feed, poison), params.timeout + transfer_allowance(params) + compiling)
+            run: Run = self._call(
+                "run",
+                (feed, poison),
+                params.timeout
+                + transfer_allowance(
+                    4 * sum(map(math.prod, (params.shapes.input, params.shapes.weights, params.shapes.output)))
+                )
+                + compiling,
+            )
         except ChildEndedError as error:
             raise KernelError("crash", f"The kernel crashed: its process {error}") from None
         except TimeoutError:
@@ -90,7 +77,7 @@ class HostedBackend(Backend):
             ) from None
         finally:
             if (params.kernel or ":" in params.target) and self.alive:
-                echo(self._child)
+                self._child.echo()
         return run
 
     @property

@@ -10,6 +10,8 @@ from graph_validate.core.dtypes import CODE_RANGES, FLOATS, TYPES, Array
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 
+MOST_WORKING_ELEMENTS = 2**29  # in one working buffer, so that a 32-bit index reaches them all
+
 
 class Kernel(NamedTuple):
     layer: str
@@ -69,7 +71,7 @@ def _check_working_size(params: ExampleParams) -> None:
     channels = geometry.out_channels if params.layer == "depthwise" else geometry.channels
     rows, columns = ((axis.outputs - 1) * axis.stride + axis.reach for axis in (geometry.y, geometry.x))
     padded = geometry.batch * rows * columns * channels
-    limit = min(2**25 + 2 * (math.prod(params.shapes.input) + math.prod(params.shapes.output)), 2**29)
+    limit = min(2**25 + 2 * (math.prod(params.shapes.input) + math.prod(params.shapes.output)), MOST_WORKING_ELEMENTS)
     if padded > limit:
         raise UnsupportedError(
             f"With its padding the input has {padded:,} elements; our kernels take {limit:,} for this layer. "

@@ -1,28 +1,39 @@
-"""Fill in the struct of layer.h. The header is read for the order of its fields, so the two cannot drift apart."""
+"""gv_layer of layer.h, and the arguments that go with it. A test holds the two declarations together."""
 
+import ctypes
 import math
-import re
-import struct
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.dtypes import CODE_RANGES, TYPES, Array, numpy_dtype
 from graph_validate.core.params import ExampleParams
+from graph_validate.devices.launch import Buffer, constant, settings
 
 LAYER_HEADER = Path(__file__).with_name("layer.h")
+# The enumerations of layer.h, in its order. That of the types is TYPES.
+LAYERS = ("conv", "depthwise", "fully-connected", "space-to-depth", "debug")
+ACTIVATIONS = ("none", "relu", "relu6")
+METHODS = ("default", "gemm", "direct", "winograd", "gemv", "optimized3x3")
+ARGUMENTS = ("layer", "input", "weights", "bias", "weights-scale", "output")
 
 
-@cache
-def _declarations() -> tuple[dict[str, int], list[str], struct.Struct]:
-    text = LAYER_HEADER.read_text()
-    enums = re.findall(r"enum \{ (.*) \}", text)
-    constants = {name[3:].lower(): value for names in enums for value, name in enumerate(names.split(", "))}
-    fields = [
-        (name, kind[0]) for kind, names in re.findall(r"^ +(int|float) (.*);", text, re.M) for name in names.split(", ")
-    ]
-    return constants, [name for name, _ in fields], struct.Struct("<" + "".join(code for _, code in fields))
+def fields(ints: str = "", floats: str = "") -> list[tuple[str, type]]:
+    return [(name, ctypes.c_int32) for name in ints.split()] + [(name, ctypes.c_float) for name in floats.split()]
+
+
+class LayerStruct(ctypes.Structure):
+    _fields_ = fields(
+        """layer method type weights_type nchw threads
+        batch height width channels
+        out_height out_width out_channels
+        weights_height weights_width groups
+        stride_y stride_x dilation_y dilation_x
+        padding_top padding_bottom padding_left padding_right
+        has_bias weights_as_inputs activation
+        offset weights_offset output_offset""",
+        "scale output_scale output_min output_max",
+    )
 
 
 def output_limits(params: ExampleParams) -> tuple[float, float]:
@@ -34,17 +45,16 @@ def output_limits(params: ExampleParams) -> tuple[float, float]:
     return min(max(zero, low), high), max(min(six, high), low) if params.activation == "relu6" else high
 
 
-def layer_struct(params: ExampleParams, method: str) -> bytes:
-    constants, names, layout = _declarations()
+def layer_struct(params: ExampleParams, method: str) -> LayerStruct:
     geometry, (low, high) = params.geometry, output_limits(params)
     y, x = geometry.y, geometry.x
     values: dict[str, float] = {
-        "layer": constants[params.layer.replace("-", "_")],
-        "method": constants.get(method, 0),
-        "type": constants[params.type],
-        "weights_type": constants[params.weights_type],
+        "layer": LAYERS.index(params.layer),
+        "method": METHODS.index(method) if method in METHODS else 0,
+        "type": TYPES.index(params.type),
+        "weights_type": TYPES.index(params.weights_type),
         "nchw": params.shapes.axes == "nchw",
-        "activation": constants[params.activation],
+        "activation": ACTIVATIONS.index(params.activation),
         "has_bias": params.weighted and not params.no_bias,
         "output_min": low,
         "output_max": high,
@@ -57,12 +67,29 @@ def layer_struct(params: ExampleParams, method: str) -> bytes:
     for axis, extent, letter in ((y, "height", "y"), (x, "width", "x")):
         values[extent], values[f"out_{extent}"], values[f"weights_{extent}"] = axis.size, axis.outputs, axis.kernel
         values[f"stride_{letter}"] = axis.stride
-    return layout.pack(*(values[name] if name in values else getattr(params, name) or 0 for name in names))
+    return LayerStruct(*(values[f[0]] if f[0] in values else getattr(params, f[0]) or 0 for f in LayerStruct._fields_))
 
 
 def weights_scales(params: ExampleParams) -> Array:
     """One for each output channel, also when they are all the same."""
     return np.full(params.geometry.out_channels, params.weights_scale or 1, np.float32)
+
+
+def layer_buffers(
+    params: ExampleParams, struct: LayerStruct, weights: "Array | None", bias: "Array | None"
+) -> tuple[Buffer, ...]:
+    """Those that ARGUMENTS names."""
+    size = numpy_dtype(params.type).itemsize
+    operands = [constant("weights", weights), constant("bias", bias)]
+    if params.weights_as_inputs:
+        operands = [Buffer(b.name, "input", b.size) if b.size else b for b in operands]
+    return (
+        settings("layer", bytes(struct)),
+        Buffer("input", "input", math.prod(params.shapes.input) * size),
+        *operands,
+        constant("weights-scale", weights_scales(params)),
+        Buffer("output", "output", math.prod(params.shapes.output) * size),
+    )
 
 
 def element_types(params: ExampleParams, spellings: dict[str, str]) -> list[str]:

@@ -10,7 +10,8 @@ from graph_validate.core.dtypes import CODE_RANGES, Array, Tensors
 from graph_validate.core.errors import TargetError, UnsupportedError
 from graph_validate.core.geometry import permutation
 from graph_validate.core.params import ExampleParams
-from graph_validate.targets.base import Backend, Poison, Run
+from graph_validate.devices.launch import Poison, Run
+from graph_validate.targets.base import Backend
 
 
 def require(module: str, packages: str) -> ModuleType:

@@ -17,7 +17,8 @@ from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
 from graph_validate.core.errors import InputError, KernelError, UnsupportedError, did_you_mean
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.targets.base import Backend, Poison, Run
+from graph_validate.devices.launch import Poison, Run
+from graph_validate.targets.base import Backend
 
 
 def _described(error: BaseException) -> str:

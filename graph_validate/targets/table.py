@@ -7,14 +7,12 @@ from pathlib import Path
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.params import ExampleParams
+from graph_validate.devices.addresses import MACHINES, is_machine
 from graph_validate.files.locate import absolute_spec
 from graph_validate.targets.launch_sizes import launch_sizes
 
 TARGETS = ("neon", "cl", "acl", "litert", "onnxruntime")
 LITERT_DEVICES = ("xnnpack", "reference")
-SSH_DEVICE = re.compile(
-    r"(?i:ssh)://(?:(?P<user>\w[\w.+-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<address>[\da-fA-F:.]+)\])(?::(?P<port>\d{1,5}))?/?"
-)
 _KERNEL_SUFFIXES = {"neon": ".c", "cl": ".cl"}
 
 
@@ -70,12 +68,9 @@ def _check_device(params: ExampleParams) -> None:
     if device is None or target not in TARGETS or target == "cl":
         return
     if target in ("neon", "acl"):
-        remote = SSH_DEVICE.fullmatch(device)
-        if re.fullmatch(r"(?i:native|qemu(:\w[\w.,=-]*)?)", device) or (
-            remote and 0 < int(remote["port"] or 22) < 2**16
-        ):
+        if is_machine(device):
             return
-        known: tuple[str, ...] = ("native", "qemu", "qemu:CPU", "ssh://[user@]host[:port]")
+        known: tuple[str, ...] = MACHINES
     else:
         known = LITERT_DEVICES if target == "litert" else ("cpu",)
         if device.lower() in known:

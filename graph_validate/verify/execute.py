@@ -8,9 +8,10 @@ from graph_validate.core.dtypes import Array, Tensors, bits
 from graph_validate.core.errors import KernelError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding
+from graph_validate.devices.launch import Poison, Run
 from graph_validate.reference.patches import as_pixels
 from graph_validate.targets import session
-from graph_validate.targets.base import Backend, Poison, Run
+from graph_validate.targets.base import Backend
 from graph_validate.verify.compare import coordinates
 from graph_validate.verify.passes import PassData, earlier_weights
 from graph_validate.verify.tally import Tally

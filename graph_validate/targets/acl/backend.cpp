@@ -1,5 +1,5 @@
-// The runner's backend for Arm Compute Library's NEON functions.
-#include "backend.h"
+// The runner's kernels for Arm Compute Library's NEON functions.
+#include "job.h"
 
 #include <cstring>
 #include <memory>
@@ -118,12 +118,13 @@ void copy_in(Tensor &tensor, const void *from) {
 
 }  // namespace
 
-const char *backend_prepare(const gv_job *job) {
+extern "C" const char *acl_prepare(const gv_argument *arguments) {
+    const gv_job job = job_of(arguments);
     current = std::make_unique<Layer>();
-    NEScheduler::get().set_num_threads(job->layer.threads);
+    NEScheduler::get().set_num_threads(job.layer.threads);
     try {
-        describe_tensors(*current, *job);
-        configure_function(*current, job->layer);
+        describe_tensors(*current, job);
+        configure_function(*current, job.layer);
     } catch (const std::exception &error) {
         refusal = std::string("Arm Compute Library refuses this layer: ") + error.what();
         return refusal.c_str();
@@ -131,7 +132,7 @@ const char *backend_prepare(const gv_job *job) {
     // Only now: `configure` decides how the rows are padded.
     current->input.allocator()->allocate();
     current->output.allocator()->allocate();
-    for (auto constant : {std::make_pair(&current->weights, job->weights), std::make_pair(&current->bias, job->bias)})
+    for (auto constant : {std::make_pair(&current->weights, job.weights), std::make_pair(&current->bias, job.bias)})
         if (constant.second) {
             constant.first->allocator()->allocate();
             copy_in(*constant.first, constant.second);
@@ -139,17 +140,21 @@ const char *backend_prepare(const gv_job *job) {
     return nullptr;
 }
 
-void backend_upload(const gv_job *job) {
-    copy_in(current->input, job->input);
-    copy_in(current->output, job->output);  // the poison
+extern "C" const char *acl_upload(const gv_argument *arguments) {
+    const gv_job job = job_of(arguments);
+    copy_in(current->input, job.input);
+    copy_in(current->output, job.output);  // the poison
     current->function->prepare();
+    return nullptr;
 }
 
-const char *backend_run(const gv_job *) {
+extern "C" const char *acl_run(const gv_argument *) {
     current->function->run();
     return nullptr;
 }
 
-void backend_download(const gv_job *job) {
-    for_each_row(current->output, [&](uint8_t *row, size_t at, size_t size) { std::memcpy(static_cast<char *>(job->output) + at, row, size); });
+extern "C" const char *acl_download(const gv_argument *arguments) {
+    const gv_job job = job_of(arguments);
+    for_each_row(current->output, [&](uint8_t *row, size_t at, size_t size) { std::memcpy(static_cast<char *>(job.output) + at, row, size); });
+    return nullptr;
 }

@@ -8,10 +8,11 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
 from graph_validate.core.params import ExampleParams
 from graph_validate.devices.cache import cache_folder
+from graph_validate.devices.launch import Call, Launch, Sources, Unit
+from graph_validate.targets.in_runner import RunnerBackend
+from graph_validate.targets.layer_struct import ARGUMENTS, layer_buffers, layer_struct
 from graph_validate.targets.library import refuse_if, refuse_outside_offsets
-from graph_validate.targets.neon.build import Program, Unit, runner_units
-from graph_validate.targets.neon.devices import find_device
-from graph_validate.targets.neon.runner import Choice, RunnerBackend
+from graph_validate.targets.neon.programs import HEADER_FOLDERS
 
 ROOT_VARIABLE = "GRAPH_VALIDATE_ACL"
 _ARCHIVES = ("libarm_compute-static.a", "libarm_compute_core-static.a")
@@ -46,8 +47,21 @@ def _installation() -> tuple[list[str], list[str]]:
     )
 
 
-class _AclBackend(RunnerBackend):
-    def choose(self, params: ExampleParams, bias: "Array | None") -> Choice:
+def _sources(build_options: str | None) -> Sources:
+    (includes, libraries), options = _installation(), tuple(shlex.split(build_options or ""))
+    headers = [word for folder in includes for word in ("-isystem", folder)]
+    kernels = "acl_prepare", "acl_upload", "acl_run", "acl_download"
+    unit = Unit(str(Path(__file__).with_name("backend.cpp")), (*headers, *options), kernels)
+    return Sources((unit,), options, HEADER_FOLDERS, tuple(libraries))
+
+
+class AclBackend(RunnerBackend):
+    def lower(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Launch:
+        sources = _sources(params.build_options)
+        if (architecture := self.machine.architecture) != "aarch64":
+            raise TargetError(
+                f"Arm Compute Library needs AArch64, and the device is {architecture}. Add --device qemu."
+            )
         refuse_outside_offsets(params, "Arm Compute Library")
         refuse_if(params.weights_as_inputs, "Arm Compute Library takes constant weights.")
         refuse_if(
@@ -66,16 +80,15 @@ class _AclBackend(RunnerBackend):
             refuse_if(not symmetric, "Arm Compute Library's per-channel weights are int8 with offset 0.")
         # NEConvolutionLayer might pick Winograd unasked, and be held to limits that are not Winograd's.
         method = "gemm" if params.method == "default" and params.layer == "conv" else params.method
-        return Choice(_FUNCTIONS[method if params.layer == "conv" else params.layer], method)
-
-
-def open_backend(params: ExampleParams) -> RunnerBackend:
-    includes, libraries = _installation()
-    device, options = find_device(params.device), shlex.split(params.build_options or "")
-    if device.architecture != "aarch64":
-        raise TargetError(
-            f"Arm Compute Library needs AArch64, and the device is {device.architecture}. Add --device qemu."
+        # The library keeps tensors of its own. Copying to and from them is no part of its time.
+        upload, download = (Call(name, ARGUMENTS, timed=False) for name in ("acl_upload", "acl_download"))
+        return Launch(
+            _FUNCTIONS[method if params.layer == "conv" else params.layer],
+            sources,
+            layer_buffers(params, layer_struct(params, method), weights, bias),
+            prepare=(Call("acl_prepare", ARGUMENTS),),
+            run=(upload, Call("acl_run", ARGUMENTS), download),
         )
-    headers = [word for folder in includes for word in ("-isystem", folder)]
-    units = [Unit(Path(__file__).with_name("backend.cpp"), (*headers, *options)), *runner_units()]
-    return _AclBackend(device, Program(device.toolchain("c++"), units, [*libraries, *options, "-ldl"], libraries))
+
+
+open_backend = AclBackend

@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array, Tensors
+from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
 from graph_validate.core.errors import KernelError, TargetError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.targets.base import Backend, Poison, Run
-from graph_validate.targets.cl.devices import all_devices, cl, describe, pick_device
-from graph_validate.targets.cl.layer import DeviceLayer
-from graph_validate.targets.cl.move import MovingLayer
-from graph_validate.targets.cl.programs import our_kernels
-from graph_validate.targets.cl.user import UserLayer
-from graph_validate.targets.cl.weighted import WeightedLayer
-from graph_validate.targets.kernel_table import choose_method
+from graph_validate.devices.launch import Poison, Run
+from graph_validate.devices.opencl.drivers import all_devices, cl, describe, pick_device
+from graph_validate.devices.opencl.player import Player
+from graph_validate.devices.opencl.programs import built_kernels
+from graph_validate.targets.base import Backend
+from graph_validate.targets.cl import move, user, weighted
+from graph_validate.targets.cl.programs import our_sources
+
+LOWERINGS = {
+    "conv": weighted.lower,
+    "depthwise": weighted.lower,
+    "fully-connected": weighted.lower,
+    "space-to-depth": move.lower,
+    "debug": move.lower,
+}
 
 
 class OpenClBackend(Backend):
@@ -32,7 +39,7 @@ class OpenClBackend(Backend):
         if self._queue is None:
             context = cl.Context([self._device])
             queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            kernel = our_kernels(context, ("move.cl",), ("-Dstored=uint",), "")["copy"]
+            kernel = built_kernels(context, our_sources(("move.cl",), ("-Dstored=uint",), None))["copy"]
             for index, argument in enumerate((None, None, None, np.int32(0))):
                 kernel.set_arg(index, argument)
             cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
@@ -40,29 +47,25 @@ class OpenClBackend(Backend):
         return self._queue
 
     def prepare(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Ran:
-        self._layer: DeviceLayer | None = None  # frees the last layer's buffers first
+        self._player: Player | None = None  # frees the last layer's buffers first
+        self._params = params
+        launch = (user.lower if params.kernel else LOWERINGS[params.layer])(params, weights, bias)
         try:
-            queue = self._working_queue()
-            if params.kernel:
-                self._layer = UserLayer(queue, params, params.kernel)
-            elif params.weighted:
-                self._layer = WeightedLayer(queue, params, choose_method(params), bias)
-            else:
-                self._layer = MovingLayer(queue, params, choose_method(params))
-            self._layer.set_weights(weights, bias)
+            self._player = Player(self._working_queue(), launch)
         except cl.Error as error:
             raise TargetError(f"{self._description} could not prepare the layer: {error}") from None
-        return Ran("cl", self._description, self._layer.name)
+        return Ran("cl", self._description, launch.name)
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
-        assert self._layer is not None
+        assert self._player is not None
         try:
-            return self._layer.run(feed, poison)
+            run = self._player.play(feed.by_role() if feed else None, poison)
         except cl.Error as error:
             self._queue = None  # on a GPU, a fault takes the whole context with it
             if error.code in (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.INVALID_BUFFER_SIZE):
                 raise TargetError(f"{self._description} has too little memory for this layer: {error}") from None
             raise KernelError("crash", f"The kernel crashed on the device: {error}") from None
+        return run._replace(output=run.output.view(numpy_dtype(self._params.type)).reshape(self._params.shapes.output))
 
 
 open_backend = OpenClBackend

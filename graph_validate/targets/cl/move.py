@@ -1,22 +1,24 @@
-"""Space-to-depth and Debug on an OpenCL device."""
+"""The layers that only move values."""
 
 import math
 
-from graph_validate.core.dtypes import numpy_dtype
+from graph_validate.core.dtypes import Array, numpy_dtype
 from graph_validate.core.params import ExampleParams
-from graph_validate.targets.cl.devices import cl
-from graph_validate.targets.cl.layer import DeviceLayer
-from graph_validate.targets.cl.programs import our_kernels
+from graph_validate.devices.launch import Launch
+from graph_validate.targets.cl.programs import our_sources, over
+from graph_validate.targets.kernel_table import choose_method
+from graph_validate.targets.layer_struct import layer_buffers, layer_struct
 
 _INTEGERS = {1: "uchar", 2: "ushort", 4: "uint"}
 
 
-class MovingLayer(DeviceLayer):
-    def __init__(self, queue: cl.CommandQueue, params: ExampleParams, method: str) -> None:
-        super().__init__(queue, params, method)
-        self.name = f"{method}_{params.type}"
-        stored = f"-Dstored={_INTEGERS[numpy_dtype(params.type).itemsize]}"
-        self._kernel = our_kernels(queue.context, ("move.cl",), (stored,), params.build_options or "")[method]
-
-    def enqueue(self) -> list[cl.Event]:
-        return [self.launch(self._kernel, math.prod(self.params.shapes.input), self.layer, self.input, self.output)]
+def lower(params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Launch:
+    method = choose_method(params)
+    stored = f"-Dstored={_INTEGERS[numpy_dtype(params.type).itemsize]}"
+    return Launch(
+        f"{method}_{params.type}",
+        our_sources(("move.cl",), (stored,), params.build_options),
+        layer_buffers(params, layer_struct(params, method), None, None),
+        prepare=(),
+        run=(over(math.prod(params.shapes.input), method, "layer", "input", "output"),),
+    )

@@ -1,79 +1,27 @@
-"""Build OpenCL programs, once for each process and, on PoCL, once for each machine."""
+"""Where the OpenCL sources are, and how our kernels are called."""
 
-import os
 import shlex
-import warnings
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import cast
 
-from graph_validate.core.errors import TargetError
-from graph_validate.devices import cache as disk_cache
-from graph_validate.targets.cl.devices import cl, describe
+from graph_validate.devices.launch import Call, Sources, Unit
 from graph_validate.targets.layer_struct import LAYER_HEADER
 
 SOURCES = Path(__file__).with_name("src")
 
 
-def with_header(paths: Sequence[Path]) -> str:
-    """The #line marks keep file names and line numbers right in the compiler's log."""
-    texts = ((path.name, path.read_text("utf-8-sig", "replace")) for path in (LAYER_HEADER, *paths))
-    return "".join(
-        f'#line 1 "{"".join(c for c in name if c.isalnum() or c in "._- ")}"\n{text}\n' for name, text in texts
-    )
-
-
-def _compile(context: cl.Context, source: str, options: Sequence[str]) -> cl.Program:
-    program = cl.Program(context, source)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program.build(list(options))
-    except cl.Error as error:
-        raise TargetError(
-            f"The OpenCL build failed on {describe(context.devices[0])}:\n{str(error).strip()[:4000]}"
-        ) from None
-    return program
-
-
-def _kernels(program: cl.Program) -> dict[str, cl.Kernel]:
-    return {kernel.function_name: kernel for kernel in program.all_kernels()}
-
-
-def _is_pocl(device: cl.Device) -> bool:
-    return "Portable Computing Language" in device.platform.name
-
-
 @cache
-def our_kernels(
-    context: cl.Context, files: tuple[str, ...], defines: tuple[str, ...], extra: str
-) -> dict[str, cl.Kernel]:
-    device, source = context.devices[0], with_header([SOURCES / name for name in files])
-    options = ["-cl-std=CL1.2", *defines, *shlex.split(extra)]
-    # Other drivers have caches of their own, and their developers need each new compiler to compile anew.
-    if not _is_pocl(device):
-        return _kernels(_compile(context, source, options))
-    settings = str(sorted(item for item in os.environ.items() if item[0].startswith("POCL_WORK_GROUP")))
-    name = "cl-" + disk_cache.digest(source, *options, describe(device), device.platform.version, settings)
-    if binary := disk_cache.load(name):
-        try:
-            return _kernels(cl.Program(context, [device], [binary]).build(options))
-        except cl.Error:
-            pass  # from another build of this PoCL version
-    program = _compile(context, source, options)
-    disk_cache.store(name, cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
-    return _kernels(program)
+def our_sources(files: tuple[str, ...], defines: tuple[str, ...], build_options: str | None) -> Sources:
+    """`files` are names in src/."""
+    paths = LAYER_HEADER, *(SOURCES / name for name in files)
+    return Sources(tuple(Unit(str(path)) for path in paths), (*defines, *shlex.split(build_options or "")))
 
 
-@cache
-def user_kernels(context: cl.Context, path: str, source: str, options: tuple[str, ...]) -> dict[str, cl.Kernel]:
-    # OpenCL has no way to quote a folder with spaces in it, so the build runs from there.
-    previous = os.getcwd()
-    os.chdir(os.path.dirname(path))
-    try:
-        program = _compile(context, source, ["-I.", *options])
-    finally:
-        os.chdir(previous)
-    if _is_pocl(context.devices[0]):
-        program.get_info(cl.program_info.BINARIES)  # makes it compile now, and not within the kernel's time
-    return _kernels(program)
+def over(items: int, kernel: str, *buffers: str) -> Call:
+    """A call of one of our kernels, whose last argument is the number of work-items that have work."""
+    return Call(kernel, (*buffers, items), (items,), any_groups=True)
+
+
+def covering(count: int, size: int) -> int:
+    """How many pieces of this size it takes."""
+    return -(-count // size)

@@ -1,4 +1,4 @@
-"""Our conv, depthwise and fully connected kernels on an OpenCL device: their plan, their packing, their launch."""
+"""Conv, depthwise and fully connected layers: pack the weights once, then stage the input and multiply."""
 
 import struct
 from typing import NamedTuple
@@ -7,18 +7,15 @@ import numpy as np
 
 from graph_validate.core.dtypes import TYPES, Array
 from graph_validate.core.errors import UnsupportedError
-from graph_validate.core.geometry import permutation
 from graph_validate.core.params import ExampleParams
-from graph_validate.core.results import Finding
-from graph_validate.targets.cl.devices import cl
-from graph_validate.targets.cl.layer import DeviceLayer
-from graph_validate.targets.cl.programs import our_kernels
-from graph_validate.targets.kernel_table import fits_32_bits
-from graph_validate.targets.layer_struct import weights_scales
+from graph_validate.devices.launch import Buffer, Call, Launch, constant, settings
+from graph_validate.targets.cl.programs import covering, our_sources, over
+from graph_validate.targets.kernel_table import MOST_WORKING_ELEMENTS, choose_method, fits_32_bits
+from graph_validate.targets.layer_struct import LayerStruct, layer_buffers, layer_struct, weights_scales
 
 LANES = 16
-TILE_ROWS, WIDE_TILE_ROWS, TILE_WIDTH = 6, 2, 4
-_FILES = {"gemv": "depthwise.cl", "optimized3x3": "depthwise.cl"}
+TILE_ROWS, WIDE_TILE_ROWS, TILE_WIDTH = 6, 2, 4  # what fits in a processor's vector registers
+_DEPTHWISE_METHODS = ("gemv", "optimized3x3")
 # How many outputs, down and across, a kernel computes whether or not they exist.
 _WHOLE_TILES = {"winograd": (2, 2), "optimized3x3": (1, TILE_WIDTH)}
 
@@ -39,34 +36,33 @@ class Plan(NamedTuple):
     group_panels: int
     out_pixels: int
     tile_rows: int
+    pack_columns: int
+    pack_lanes: int
 
 
-def _covering(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def _plan(params: ExampleParams, method: str, tile_rows: int) -> Plan:
-    geometry = params.geometry
-    height, width = (
-        (_covering(axis.outputs, tile) * tile - 1) * axis.stride + axis.reach
-        for axis, tile in zip((geometry.y, geometry.x), _WHOLE_TILES.get(method, (1, 1)), strict=True)
-    )
-    inputs, outputs = geometry.channels // geometry.groups, geometry.out_channels // geometry.groups
-    repeats = outputs if params.layer == "depthwise" else 1
-    pixel_step = geometry.channels * repeats
-    stretches = 1 if geometry.groups == 1 == geometry.x.dilation else geometry.x.kernel
+def _plan(sizes: LayerStruct, method: str, tile_rows: int) -> Plan:
+    down, across = _WHOLE_TILES.get(method, (1, 1))
+    height = (covering(sizes.out_height, down) * down - 1) * sizes.stride_y
+    height += (sizes.weights_height - 1) * sizes.dilation_y + 1
+    width = (covering(sizes.out_width, across) * across - 1) * sizes.stride_x
+    width += (sizes.weights_width - 1) * sizes.dilation_x + 1
+    inputs, outputs = sizes.channels // sizes.groups, sizes.out_channels // sizes.groups
+    repeats = outputs if method in _DEPTHWISE_METHODS else 1
+    pixel_step, out_pixels = sizes.channels * repeats, sizes.batch * sizes.out_height * sizes.out_width
+    stretches = 1 if sizes.groups == 1 == sizes.dilation_x else sizes.weights_width
     return Plan(
         *(height, width, repeats, inputs * repeats, pixel_step, pixel_step * width),
-        *(stretches, inputs * geometry.x.kernel // stretches),
-        *(inputs, outputs, _covering(outputs, LANES), geometry.out_pixels),
-        tile_rows if geometry.out_pixels > 2 else 1,
+        *(stretches, inputs * sizes.weights_width // stretches),
+        *(inputs, outputs, covering(outputs, LANES), out_pixels),
+        tile_rows=tile_rows if out_pixels > 2 else 1,
+        pack_columns=sizes.out_channels if method in _DEPTHWISE_METHODS else outputs,
+        pack_lanes=1 if method == "direct" else LANES,
     )
 
 
-def _rescalings(params: ExampleParams, wide: bool) -> Array:
+def _rescalings(sizes: LayerStruct, scales: Array, wide: bool) -> Array:
     """Each output channel's multiplier as mantissa * 2^(exponent - 31), with the mantissa from 2^30 to below 2^31."""
-    scale, output_scale = (float(np.float32(value)) for value in (params.scale, params.output_scale))
-    fraction, exponent = np.frexp(weights_scales(params).astype(np.float64) * scale / output_scale)
+    fraction, exponent = np.frexp(scales.astype(np.float64) * sizes.scale / sizes.output_scale)
     mantissa = np.rint(fraction * 2**31).astype(np.int64)
     carry = mantissa >> 31
     exponent = np.minimum(exponent + carry, 30)  # at 30, any sum but zero saturates already
@@ -75,88 +71,73 @@ def _rescalings(params: ExampleParams, wide: bool) -> Array:
     return table
 
 
-class WeightedLayer(DeviceLayer):
-    def __init__(self, queue: cl.CommandQueue, params: ExampleParams, method: str, bias: "Array | None") -> None:
-        if params.accumulator == "f16":
-            raise UnsupportedError("Our OpenCL kernels sum in f32. Sums in f16 run on --target neon.")
-        super().__init__(queue, params, method)
-        wide = params.quantised and not fits_32_bits(params, bias)
-        self.name = f"{method}_{params.type}{'_wide' if wide and params.type != 'qsymm16' else ''}"
-        self._operand, self._sum = ("f4", "f4") if not params.quantised else ("i4", "i8") if wide else ("i2", "i4")
-        rows = WIDE_TILE_ROWS if wide else TILE_ROWS
-        defines = (f"-DTYPE={TYPES.index(params.type)}", f"-DMETHOD_{method}", *(["-DWIDE"] if wide else []))
-        defines += (f"-DTILE_ROWS={rows}", f"-DTILE_WIDTH={TILE_WIDTH}")
-        files = ("common.cl", _FILES.get(method, f"{method}.cl"))
-        self._kernels = our_kernels(queue.context, files, defines, params.build_options or "")
-        self._method, self._plan = method, _plan(params, method, rows)
-        self._plan_buffer = self.constant(struct.pack(f"<{len(self._plan)}i", *self._plan))
-        self._rescalings = self.buffer("rescaling", _rescalings(params, wide)) if params.quantised else None
-        # A vector of channels may start at the very last operand.
-        operands = params.batch * self._plan.staged_height * self._plan.row_step + LANES - 1
-        self._staged = None if self._input_will_do() else self.buffer("staged-input", operands * int(self._operand[1]))
+def _input_will_do(sizes: LayerStruct, plan: Plan, method: str) -> bool:
+    """Whether the input already is what staging would make of it."""
+    same_size = (plan.staged_height, plan.staged_width) == (sizes.height, sizes.width)
+    stays_inside = method not in _DEPTHWISE_METHODS or (plan.repeats == 1 and sizes.channels % LANES == 0)
+    moved = sizes.nchw or sizes.padding_top or sizes.padding_left
+    return TYPES[sizes.type] == "f32" and not moved and same_size and stays_inside
 
-    def _input_will_do(self) -> bool:
-        params, plan, geometry = self.params, self._plan, self.params.geometry
-        same_size = (plan.staged_height, plan.staged_width) == (geometry.y.size, geometry.x.size)
-        stays_inside = params.layer != "depthwise" or (plan.repeats == 1 and geometry.channels % LANES == 0)
-        return (
-            params.type == "f32" and params.shapes.axes != "nchw" and not geometry.padded and same_size and stays_inside
+
+def _work_items(sizes: LayerStruct, plan: Plan, method: str) -> int:
+    panels: int = sizes.groups * plan.group_panels
+    if method == "gemm":
+        return covering(plan.out_pixels, plan.tile_rows) * panels
+    if method == "winograd":
+        return int(sizes.batch) * covering(sizes.out_height, 2) * covering(sizes.out_width, 2) * panels
+    across = covering(sizes.out_width, 1 if method == "direct" else TILE_WIDTH)
+    return int(sizes.batch * sizes.out_height) * across * covering(sizes.out_channels, LANES)
+
+
+def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> tuple[list[Buffer], list[Call]]:
+    """What turns the weights and the bias into packed-weights and packed-bias."""
+    panels = sizes.out_channels // plan.pack_columns * covering(plan.pack_columns, plan.pack_lanes)
+    vectors = panels * sizes.weights_height * sizes.weights_width * plan.group_inputs
+    if vectors * plan.pack_lanes > MOST_WORKING_ELEMENTS:
+        raise UnsupportedError(
+            f"Padded to {LANES} outputs for each group, the weights are too large. Use --method direct."
         )
+    packed = Buffer(
+        "panels" if method == "winograd" else "packed-weights", "scratch", vectors * plan.pack_lanes * operand_size
+    )
+    arguments = "layer", "plan", "weights", "bias", packed.name, "packed-bias"
+    pack = Call("pack", arguments, (max(vectors, sizes.out_channels + LANES - 1),), any_groups=True)
+    if method != "winograd":
+        return [packed], [pack]
+    transformed = Buffer("packed-weights", "scratch", packed.size // 9 * 16)  # 3x3 taps become a tile of 4x4
+    return [packed, transformed], [pack, over(vectors // 9, "transform_filters", "plan", "panels", "packed-weights")]
 
-    def _packed(self, weights: Array) -> Array:
-        axes, outputs = self.params.shapes.weights_axes.replace("1", "i"), self.params.geometry.out_channels
-        if len(axes) == 4:
-            weights = weights.transpose(permutation(axes, "ohwi"))
-        filters, offset = weights.reshape(outputs, -1), self.params.weights_offset or 0
-        if self._method == "direct":
-            direct: Array = (
-                np.subtract(filters, offset, dtype=self._operand) if offset else filters.astype(self._operand)
-            )
-            return direct
-        groups = 1 if self.params.layer == "depthwise" else self.params.geometry.groups
-        columns = outputs // groups
-        if groups * _covering(columns, LANES) * LANES * filters.shape[1] > 2**29:
-            raise UnsupportedError(
-                f"Padded to {LANES} outputs for each group, the weights are too large. Use --method direct."
-            )
-        panels = np.full((groups, _covering(columns, LANES), filters.shape[1], LANES), offset, self._operand)
-        by_group = filters.reshape(groups, columns, -1)
-        whole, rest = divmod(columns, LANES)
-        panels[:, :whole] = by_group[:, : whole * LANES].reshape(groups, whole, LANES, filters.shape[1]).swapaxes(2, 3)
-        panels[:, -1, :, :rest] = by_group[:, whole * LANES :].swapaxes(1, 2)
-        panels -= offset
-        return panels
 
-    def set_weights(self, weights: "Array | None", bias: "Array | None") -> None:
-        assert weights is not None
-        self._weights = self.buffer("packed-weights", self._packed(weights))
-        if self._method == "winograd":
-            panels, self._weights = self._weights, self.buffer("packed-weights", self._weights.size // 9 * 16)
-            items = self.params.geometry.channels * self._plan.group_panels
-            self.launch(self._kernels["transform_filters"], items, self._plan_buffer, panels, self._weights).wait()
-        starts = np.zeros(self.params.geometry.out_channels + LANES - 1, self._sum)
-        if bias is not None:
-            starts[: len(bias)] = bias
-        self._starts = self.buffer("packed-bias", starts)
-
-    def _items(self) -> int:
-        plan, geometry = self._plan, self.params.geometry
-        batch, height, width, channels = geometry.out_nhwc
-        if self._method == "gemm":
-            return _covering(plan.out_pixels, plan.tile_rows) * geometry.groups * plan.group_panels
-        if self._method == "winograd":
-            return batch * _covering(height, 2) * _covering(width, 2) * geometry.groups * plan.group_panels
-        across = width if self._method == "direct" else _covering(width, TILE_WIDTH)
-        return batch * height * across * _covering(channels, LANES)
-
-    def enqueue(self) -> list[cl.Event]:
-        plan, common, events = self._plan, (self.layer, self._plan_buffer), []
-        if self._staged:
-            pixels = self.params.batch * plan.staged_height * plan.staged_width
-            events.append(self.launch(self._kernels["stage"], pixels, *common, self.input, self._staged))
-        tensors = self._staged or self.input, self._weights, self._starts, self._rescalings, self.output
-        return [*events, self.launch(self._kernels[self._method], self._items(), *common, *tensors)]
-
-    def other_faults(self) -> list[Finding]:
-        written = [self._staged, self._weights if self._method == "winograd" else None]
-        return [fault for buffer in written if buffer for fault in buffer.read(content=False)[1]]
+def lower(params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Launch:
+    method = choose_method(params)
+    if params.accumulator == "f16":
+        raise UnsupportedError("Our OpenCL kernels sum in f32. Sums in f16 run on --target neon.")
+    sizes, wide = layer_struct(params, method), params.quantised and not fits_32_bits(params, bias)
+    operand_size, sum_size = (4, 4) if not params.quantised else (4, 8) if wide else (2, 4)
+    rows = WIDE_TILE_ROWS if wide else TILE_ROWS
+    plan = _plan(sizes, method, rows)
+    buffers, packing = _packing(sizes, plan, method, operand_size)
+    buffers += [
+        *layer_buffers(params, sizes, weights, bias),
+        settings("plan", struct.pack(f"<{len(plan)}i", *plan)),
+        Buffer("packed-bias", "scratch", (sizes.out_channels + LANES - 1) * sum_size),
+        constant("rescaling", _rescalings(sizes, weights_scales(params), wide) if params.quantised else None),
+    ]
+    run, staged = packing if sizes.weights_as_inputs else [], "input"
+    if not _input_will_do(sizes, plan, method):
+        staged, staged_rows = "staged-input", sizes.batch * plan.staged_height
+        # A vector of channels may start at the very last operand.
+        buffers.append(Buffer(staged, "scratch", (staged_rows * plan.row_step + LANES - 1) * operand_size))
+        run.append(over(staged_rows * plan.staged_width, "stage", "layer", "plan", "input", staged))
+    operands = staged, "packed-weights", "packed-bias", "rescaling", "output"
+    run.append(over(_work_items(sizes, plan, method), method, "layer", "plan", *operands))
+    defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *(["-DWIDE"] if wide else []))
+    defines += (f"-DTILE_ROWS={rows}", f"-DTILE_WIDTH={TILE_WIDTH}")
+    files = "common.cl", "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
+    return Launch(
+        f"{method}_{params.type}{'_wide' if wide and params.type != 'qsymm16' else ''}",
+        our_sources(files, defines, params.build_options),
+        tuple(buffers),
+        prepare=() if sizes.weights_as_inputs else tuple(packing),
+        run=tuple(run),
+    )

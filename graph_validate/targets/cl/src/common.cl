@@ -12,6 +12,7 @@ typedef struct {
     int staged_height, staged_width, repeats, group_step, pixel_step, row_step;
     int stretches, stretch; /* a kernel row is so many stretches of adjacent operands */
     int group_inputs, group_outputs, group_panels, out_pixels, tile_rows;
+    int pack_columns, pack_lanes; /* the output channels that are packed as one group, and as one panel */
 } gv_plan;
 
 /* Every weighted kernel takes these. `items` is the work; the global size is rounded up from it. */
@@ -135,6 +136,42 @@ INLINE int window_at(__constant gv_layer *l, __constant gv_plan *p, int pixel) {
 
 INLINE int tap_offset(__constant gv_layer *l, __constant gv_plan *p, int ky, int kx) {
     return ky * l->dilation_y * p->row_step + kx * l->dilation_x * p->pixel_step;
+}
+
+#if TYPE == 1
+#define WEIGHT_AT(index) vload_half(index, (__global const half *)weights)
+#define BIAS_AT(index) vload_half(index, (__global const half *)bias)
+#elif TYPE == 2
+#define WEIGHT_AT(index) as_float((uint)weights[index] << 16)
+#define BIAS_AT(index) as_float((uint)((__global const ushort *)bias)[index] << 16)
+#else
+/* Weights are of the input's type, or int8. */
+#define WEIGHT_AT(index) \
+    ((l->weights_type == l->type ? weights[index] : ((__global const char *)weights)[index]) - l->weights_offset)
+#if TYPE == 0
+#define BIAS_AT(index) ((__global const float *)bias)[index]
+#elif TYPE == 5
+#define BIAS_AT(index) ((__global const long *)bias)[index]
+#else
+#define BIAS_AT(index) ((__global const int *)bias)[index]
+#endif
+#endif
+
+/* The weights as operands, in panels of `p->pack_lanes` output channels: [group][panel][tap][input][lane]. A
+   work-item is one tap and input of a panel. The first ones also give each channel's sum its start, the bias. */
+__kernel void pack(__constant gv_layer *l, __constant gv_plan *p, __global const stored *weights,
+                   __global const void *bias, __global operand *packed, __global sum *starts) {
+    int item = get_global_id(0), taps = l->weights_height * l->weights_width, depth = taps * p->group_inputs;
+    if (item < l->out_channels + LANES - 1) starts[item] = l->has_bias && item < l->out_channels ? BIAS_AT(item) : 0;
+    int panels = (p->pack_columns + p->pack_lanes - 1) / p->pack_lanes, panel = item / depth;
+    if (panel >= l->out_channels / p->pack_columns * panels) return;
+    int tap = item % depth / p->group_inputs, input = item % p->group_inputs, column = panel % panels * p->pack_lanes;
+    int by_tap = l->layer == GV_DEPTHWISE && !l->nchw; /* 1hwo, where the other orders keep each filter together */
+    int first = by_tap ? tap * l->out_channels : l->nchw ? input * taps + tap : item % depth;
+    first += (panel / panels * p->pack_columns + column) * (by_tap ? 1 : depth);
+    for (int lane = 0; lane < p->pack_lanes; lane++)
+        packed[item * p->pack_lanes + lane] =
+            column + lane < p->pack_columns ? (operand)WEIGHT_AT(first + lane * (by_tap ? 1 : depth)) : 0;
 }
 
 /* One pixel of the staged input. Operands are less their offset, so padding is 0. */

@@ -5,7 +5,7 @@
 /* [channel / 4][tap][channel % 4] */
 static void pack_depthwise(plan *p) {
     size_t size = round_up(p->l.out_channels, 4) * p->taps * sizeof(operand);
-    p->packed = memset(scratch(PACKED, size), 0, size);
+    p->packed = memset(scratch("packed-weights", size), 0, size);
     for (size_t output = 0; output < (size_t)p->l.out_channels; output++)
         for (size_t tap = 0; tap < p->taps; tap++)
             p->packed[(output / 4 * p->taps + tap) * 4 + output % 4] = weight_at(p, weight_index(p, output, tap, 0));

@@ -1,6 +1,6 @@
 /* Direct convolution: each output is a dot product of its window and its filter, with vectors along the sum. */
 static void pack_direct(plan *p) {
-    operand *to = p->packed = scratch(PACKED, p->l.out_channels * p->taps * p->group_inputs * sizeof(operand));
+    operand *to = p->packed = scratch("packed-weights", p->l.out_channels * p->taps * p->group_inputs * sizeof(operand));
     for (size_t output = 0; output < (size_t)p->l.out_channels; output++)
         for (size_t tap = 0; tap < p->taps; tap++)
             for (size_t input = 0; input < p->group_inputs; input++)

@@ -21,7 +21,7 @@ static void pack_gemm(plan *p) {
     size_t panels = p->l.groups * group_panels(p);
     int input_rest = p->l.offset - p->input_shift, weights_rest = p->l.weights_offset - p->weights_shift;
     size_t size = (panels + (weights_rest != 0)) * panel_size(p) * sizeof(operand);
-    p->packed = memset(scratch(PACKED, size), 0, size);
+    p->packed = memset(scratch("packed-weights", size), 0, size);
     for (size_t output = 0; output < (size_t)p->l.out_channels; output++) {
         size_t group = output / p->group_outputs, column = output % p->group_outputs;
         operand *panel = p->packed + (group * group_panels(p) + column / PANEL) * panel_size(p);

@@ -2,8 +2,7 @@
 #include <arm_neon.h>
 #include <stdint.h>
 
-#include "builtin.h"
-#include "pool.h"
+#include "job.h"
 
 static void copy_bytes(uint8_t *to, const uint8_t *from, size_t size) {
     size_t at = 0;
@@ -11,9 +10,11 @@ static void copy_bytes(uint8_t *to, const uint8_t *from, size_t size) {
     for (; at < size; at++) to[at] = from[at];
 }
 
-void copy_tensor(const gv_job *job) {
-    const gv_layer *l = &job->layer;
-    copy_bytes(job->output, job->input, element_size(l->type) * l->batch * l->height * l->width * l->channels);
+const char *copy(const gv_argument *arguments) {
+    gv_job job = job_of(arguments);
+    const gv_layer *l = &job.layer;
+    copy_bytes(job.output, job.input, element_size(l->type) * l->batch * l->height * l->width * l->channels);
+    return NULL;
 }
 
 /* One row of the input. In NHWC, each block's stretch of it stays in one piece. */
@@ -41,6 +42,8 @@ static void move_row(const void *context, size_t row) {
         }
 }
 
-void space_to_depth(const gv_job *job) {
-    parallel_for(job->layer.threads, (size_t)job->layer.batch * job->layer.height, move_row, job);
+const char *space_to_depth(const gv_argument *arguments) {
+    gv_job job = job_of(arguments);
+    parallel_for(job.layer.threads, (size_t)job.layer.batch * job.layer.height, move_row, &job);
+    return NULL;
 }

@@ -2,9 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "builtin.h"
-#include "guarded.h"
-#include "pool.h"
+#include "job.h"
 
 #define UNROLLED _Pragma("GCC unroll 16")
 

@@ -8,7 +8,7 @@ enum { MANTISSA, LIMIT, LEFT_FACTOR, RIGHT_SHIFT, DROPPED_BITS, ARRAYS };
 
 static void prepare_values(plan *p) {
     size_t count = p->l.out_channels + 3; /* the last vector may start at the last channel */
-    int32_t *arrays = scratch(RESCALING, ARRAYS * count * sizeof *arrays);
+    int32_t *arrays = scratch("rescaling", ARRAYS * count * sizeof *arrays);
     choose_shifts(p);
     for (size_t output = 0; output < (size_t)p->l.out_channels; output++) {
         int exponent;

@@ -8,7 +8,7 @@ INLINE void store_sums(sum *to, vector sums) {
 
 /* For each output channel, a mantissa and a right shift. */
 static void prepare_values(plan *p) {
-    int32_t *pairs = scratch(RESCALING, 2 * sizeof *pairs * p->l.out_channels);
+    int32_t *pairs = scratch("rescaling", 2 * sizeof *pairs * p->l.out_channels);
     choose_shifts(p);
     for (size_t output = 0; output < (size_t)p->l.out_channels; output++) {
         int exponent;

@@ -19,7 +19,7 @@ static void plan_staging(plan *p, size_t tile_height, size_t tile_width) {
     size_t vector_span = l->layer == GV_DEPTHWISE ? p->pixel_step : p->group_inputs;
     int stays_inside = l->method == GV_GEMM || l->method == GV_DIRECT || vector_span % 4 == 0;
     size_t count = l->batch * p->staged_height * p->row_step + STAGED_SLACK;
-    p->own_staging = as_it_is && stays_inside ? NULL : scratch(STAGED, round_up(count * sizeof(operand), 64));
+    p->own_staging = as_it_is && stays_inside ? NULL : scratch("staged-input", round_up(count * sizeof(operand), 64));
 }
 
 static void fill(operand *to, size_t count, operand value) {

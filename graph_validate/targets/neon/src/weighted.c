@@ -1,5 +1,5 @@
 /* The conv, depthwise and fully connected kernels, written once. The build defines ARITHMETIC as the header that
-   says how to multiply and add, and KERNELS as the name of this instance. */
+   says how to multiply and add, and PREPARE and RUN as the names of this instance's kernels. */
 #include <arm_neon.h>
 #include <stdint.h>
 #include <string.h>
@@ -46,20 +46,22 @@ static const struct {
 #endif
 };
 
+static gv_job job;
 static plan prepared;
 
 static void pack(plan *p) {
-    p->starts = scratch(STARTS, (p->l.out_channels + STARTS_SLACK) * sizeof(sum));
+    p->starts = scratch("packed-bias", (p->l.out_channels + STARTS_SLACK) * sizeof(sum));
     for (size_t output = 0; output < (size_t)p->l.out_channels; output++)
         p->starts[output] = p->l.has_bias ? bias_at(p, output) : 0;
     methods[p->l.method].pack(p);
 }
 
-static void prepare(const gv_job *job) {
-    const gv_layer *l = &job->layer;
+const char *PREPARE(const gv_argument *arguments) {
+    job = job_of(arguments);
+    const gv_layer *l = &job.layer;
     prepared = (plan){
         .l = *l,
-        .job = job,
+        .job = &job,
         .group_inputs = l->channels / l->groups,
         .group_outputs = l->out_channels / l->groups,
         .taps = (size_t)l->weights_height * l->weights_width,
@@ -67,14 +69,15 @@ static void prepare(const gv_job *job) {
     };
     prepare_values(&prepared);
     plan_staging(&prepared, methods[l->method].tile_height, methods[l->method].tile_width);
-    pack(&prepared);
+    if (!l->weights_as_inputs) pack(&prepared);
+    return NULL;
 }
 
-static void run(const gv_job *job) {
-    prepared.output = job->output;
-    if (job->layer.weights_as_inputs) pack(&prepared);
+const char *RUN(const gv_argument *arguments) {
+    job = job_of(arguments);
+    prepared.output = job.output;
+    if (job.layer.weights_as_inputs) pack(&prepared);
     stage(&prepared);
-    methods[job->layer.method].run(&prepared);
+    methods[job.layer.method].run(&prepared);
+    return NULL;
 }
-
-const gv_kernels KERNELS = {prepare, run};

@@ -25,7 +25,7 @@ static size_t group_vectors(const plan *p) { return round_up(p->group_outputs, 4
 /* [group][column / 4][input][place in the tile][column % 4] */
 static void pack_winograd(plan *p) {
     size_t size = p->l.groups * group_vectors(p) * p->group_inputs * 64 * sizeof(float);
-    p->packed = memset(scratch(PACKED, size), 0, size);
+    p->packed = memset(scratch("packed-weights", size), 0, size);
     for (size_t output = 0; output < (size_t)p->l.out_channels; output++)
         for (size_t input = 0; input < p->group_inputs; input++) {
             size_t column = output % p->group_outputs, block = output / p->group_outputs * group_vectors(p) + column / 4;

@@ -8,11 +8,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "kernel.h"
+
 #define GUARD ((size_t)1 << 20) /* a multiple of every page size */
 #define CANARY ((size_t)4096)
-#define OUT_OF_MEMORY 71
+#define GRAIN ((size_t)1 << 16) /* the largest page size */
+#define OUT_OF_MEMORY 71        /* the exit status that runner.py knows */
 
 typedef struct {
+    char name[NAME_SIZE];        /* empty where the slot is not in use */
     unsigned char *start, *data; /* start is the end of the front guard */
     size_t capacity, size;
     int fill, sealed;
@@ -20,8 +24,6 @@ typedef struct {
     unsigned char *volatile touched[2]; /* the first address that was tried in each guard */
 } buffer;
 
-static const char *const names[SLOTS] = {"input",        "weights",        "bias",        "weights-scale", "output",
-                                         "staged-input", "packed-weights", "packed-bias", "rescaling"};
 static buffer buffers[SLOTS];
 
 static unsigned char *guard_of(const buffer *b, int back) { return back ? b->start + b->capacity : b->start - GUARD; }
@@ -61,9 +63,10 @@ static void lay_canaries(buffer *b) {
     memset(b->data + b->size, b->fill, canary_size(b, 1));
 }
 
-void *guarded_buffer(slot which, size_t size, int fill, int at_front) {
-    buffer *b = &buffers[which];
-    size_t capacity = (size + CANARY + 0xFFFF) & ~(size_t)0xFFFF;
+void *guarded_buffer(int slot, const char *name, size_t size, int fill, int at_front) {
+    buffer *b = &buffers[slot];
+    size_t capacity = (size + CANARY + GRAIN - 1) / GRAIN * GRAIN;
+    snprintf(b->name, sizeof b->name, "%s", name);
     if (capacity != b->capacity) {
         if (b->start) munmap(b->start - GUARD, b->capacity + 2 * GUARD);
         unsigned char *pages = mmap(NULL, capacity + 2 * GUARD, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -79,7 +82,16 @@ void *guarded_buffer(slot which, size_t size, int fill, int at_front) {
     return size ? b->data : NULL;
 }
 
-void *scratch(slot which, size_t size) { return memset(guarded_buffer(which, size, 0xFF, 0), 0xFF, size); }
+void *scratch(const char *name, size_t size) {
+    int slot = LAUNCH_SLOTS;
+    while (buffers[slot].name[0] && strcmp(buffers[slot].name, name))
+        if (++slot == SLOTS) _exit(OUT_OF_MEMORY);
+    return memset(guarded_buffer(slot, name, size, NAN_FILL, 0), NAN_FILL, size);
+}
+
+void guarded_forget(void) {
+    for (buffer *b = buffers; b < buffers + SLOTS; b++) b->name[0] = '\0';
+}
 
 static uint64_t checksum(const buffer *b) {
     uint64_t sum = 0, sum_of_sums = 0;
@@ -92,9 +104,9 @@ static uint64_t checksum(const buffer *b) {
     return sum ^ (sum_of_sums << 1);
 }
 
-void guarded_seal(slot which) {
-    buffers[which].checksum = checksum(&buffers[which]);
-    buffers[which].sealed = 1;
+void guarded_seal(int slot) {
+    buffers[slot].checksum = checksum(&buffers[slot]);
+    buffers[slot].sealed = 1;
 }
 
 static const unsigned char *first_change(const unsigned char *bytes, size_t size, int fill) {
@@ -105,7 +117,7 @@ static const unsigned char *first_change(const unsigned char *bytes, size_t size
 
 static void append(char *text, size_t capacity, const char *verb, const buffer *b, const char *side, size_t distance) {
     size_t used = strlen(text);
-    snprintf(text + used, capacity - used, "%s %s %s %zu\n", verb, names[b - buffers], side, distance);
+    snprintf(text + used, capacity - used, "%s %s %s %zu\n", verb, b->name, side, distance);
 }
 
 static void report_side(buffer *b, int back, char *text, size_t capacity) {
@@ -126,7 +138,7 @@ static void report_side(buffer *b, int back, char *text, size_t capacity) {
 void guarded_report(char *text, size_t capacity) {
     text[0] = '\0';
     for (buffer *b = buffers; b < buffers + SLOTS; b++) {
-        if (!b->start) continue;
+        if (!b->name[0]) continue;
         size_t before = strlen(text);
         report_side(b, 0, text, capacity);
         report_side(b, 1, text, capacity);

@@ -15,9 +15,10 @@ from typing import NamedTuple
 from graph_validate.core.errors import TargetError
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.child import scratch_folder
-from graph_validate.targets.layer_struct import LAYER_HEADER
+from graph_validate.devices.launch import Sources, Unit
+from graph_validate.devices.warm import edition
 
-SOURCES = Path(__file__).with_name("src")
+RUNNER_SOURCES = Path(__file__).with_name("src")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow")
 BUILD_SECONDS = 600
 
@@ -50,16 +51,6 @@ def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> 
     return Toolchain((path, *command[1:]), architecture, for_this_machine)
 
 
-class Unit(NamedTuple):
-    source: Path | str
-    options: tuple[str, ...] = ()
-    ours: bool = True
-
-
-def runner_units(options: Sequence[str] = ()) -> list[Unit]:
-    return [Unit(SOURCES / name, tuple(options)) for name in ("runner.c", "guarded.c")]
-
-
 @cache
 def _processor() -> str:
     """What -march=native stands for, since a home folder may be shared between machines."""
@@ -70,40 +61,48 @@ def _processor() -> str:
         return platform.node()
 
 
-class Program(NamedTuple):
-    toolchain: Toolchain
-    units: Sequence[Unit]
-    link_options: Sequence[str] = ()
-    depends_on: Sequence[str] = ()  # libraries, whose change makes the cached program stale
+class Program:
+    """The runner, with the kernels of some sources."""
+
+    def __init__(self, toolchain: Toolchain, sources: Sources) -> None:
+        self.toolchain, self._sources = toolchain, sources
+        self._units = [unit for unit in sources.units if unit.only_on in (None, toolchain.architecture)]
+        self.kernels = [kernel for unit in self._units for kernel in unit.kernels]
+        # A user's options are for their kernel, and might not suit the code around it.
+        options = (
+            *(sources.build_options if sources.ours else ()),
+            f"-DKERNELS={''.join(map('X({})'.format, self.kernels))}",
+        )
+        self._units += [Unit(str(path), options) for path in sorted(RUNNER_SOURCES.glob("*.c"))]
+        self._header_folders = [RUNNER_SOURCES, *map(Path, sources.header_folders)]
 
     def _target_options(self) -> list[str]:
         if self.toolchain.architecture == "aarch64":
             return []
         import simde_py
 
-        simde = ["-isystem", str(SOURCES / "simde_shim"), "-isystem", simde_py.get_include()]
+        simde = ["-isystem", str(RUNNER_SOURCES / "simde_shim"), "-isystem", simde_py.get_include()]
         native = self.toolchain.for_this_machine and self.toolchain.architecture == "x86_64"
         return [*simde, "-Wno-psabi", *(["-march=native"] if native else [])]
 
     def _compile_command(self, unit: Unit) -> list[str]:
-        source = str(unit.source)
-        language = ["-x", "c++", "-std=c++14"] if source.endswith(".cpp") else ["-x", "c", "-std=gnu11"]
+        language = ["-x", "c++", "-std=c++14"] if unit.path.endswith(".cpp") else ["-x", "c", "-std=gnu11"]
         # Integer sums may wrap on the way to a result that fits, as they do in NEON's registers.
-        ours = ["-fwrapv", f"-I{SOURCES}", *WARNINGS] if unit.ours else []
-        common = ["-O3" if unit.ours else "-O2", f"-I{LAYER_HEADER.parent}", *self._target_options()]
-        return [*self.toolchain.compiler, *common, *ours, *unit.options, *language, "-c", source]
+        ours = ["-O3", "-fwrapv", *(f"-I{folder}" for folder in self._header_folders), *WARNINGS]
+        options = [*self._target_options(), *(ours if unit.ours else ["-O2"]), *unit.options]
+        return [*self.toolchain.compiler, *options, *language, "-c", unit.path]
 
     def _cache_name(self, commands: Sequence[Sequence[str]]) -> str:
-        files = sorted({LAYER_HEADER, *SOURCES.glob("*.[ch]"), *(Path(unit.source) for unit in self.units)})
-        tools = [os.stat(path) for path in (self.toolchain.compiler[0], *self.depends_on)]
-        versions = str([(status.st_size, status.st_mtime_ns) for status in tools])
-        recipe = str((commands, self.link_options, self.toolchain))
+        headers = (path for folder in self._header_folders for path in folder.glob("*.h"))
+        files = sorted({*headers, *(Path(unit.path) for unit in self._units)})
+        versions = str([edition(path) for path in (self.toolchain.compiler[0], *self._sources.libraries)])
+        recipe = str((commands, self._sources, self.toolchain))
         return "runner-" + disk_cache.digest(recipe, versions, _processor(), *(path.read_bytes() for path in files))
 
     def binary(self) -> bytes:
-        commands = [self._compile_command(unit) for unit in self.units]
+        commands = [self._compile_command(unit) for unit in self._units]
         # A user's kernel may include files that we know nothing of, so it is built every time.
-        name = self._cache_name(commands) if all(unit.ours for unit in self.units) else None
+        name = self._cache_name(commands) if self._sources.ours else None
         content = disk_cache.load(name) if name else None
         if content is None:
             content = self._build(commands)
@@ -121,7 +120,18 @@ class Program(NamedTuple):
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 list(pool.map(_run_tool, ([*command, "-o", to] for command, to in zip(commands, objects, strict=True))))
             _run_tool(
-                [*self.toolchain.compiler, *objects, *self.link_options, *static, "-pthread", "-lm", "-o", runner]
+                [
+                    *self.toolchain.compiler,
+                    *objects,
+                    *self._sources.libraries,
+                    *self._sources.build_options,
+                    *static,
+                    "-pthread",
+                    "-lm",
+                    "-ldl",
+                    "-o",
+                    runner,
+                ]
             )
             return Path(runner).read_bytes()
         finally:

@@ -4,11 +4,13 @@ import hashlib
 import re
 import shlex
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from graph_validate.core.errors import TargetError
+from graph_validate.devices.build import architecture_name
 from graph_validate.devices.child import Child
-from graph_validate.targets.neon.build import Toolchain, architecture_name, find_toolchain
-from graph_validate.targets.neon.devices import Device, how_neon_runs
+from graph_validate.devices.machines import Machine, how_neon_runs
 
 SSH_FAILED = 255
 COMMAND_SECONDS = 300
@@ -20,11 +22,11 @@ _FIND_FOLDER = (
 )
 
 
-class Board(Device):
+class Board(Machine):
+    native = False
     remote = True
 
     def __init__(self, address: re.Match[str]) -> None:
-        super().__init__()
         self._name = address[0]
         user, port = address["user"], address["port"]
         self._ssh = ["ssh", *_OPTIONS, *(["-l", user] if user else []), *(["-p", port] if port else [])]
@@ -53,17 +55,15 @@ class Board(Device):
             raise TargetError(f"{self._name} cannot be used: {said}\nCheck that ssh reaches it without a prompt.")
         return done.stdout.decode(errors="replace")
 
-    def toolchain(self, language: str) -> Toolchain:
-        return find_toolchain(language, self.architecture, for_this_machine=False)
-
-    def start(self, binary: bytes) -> Child:
+    @contextmanager
+    def started(self, binary: bytes) -> Iterator[Child]:
         checksum = hashlib.sha256(binary).hexdigest()
         name = f"runner-{checksum[:16]}"
         if checksum not in self._ask(f"{_FIND_FOLDER}sha256sum {name} 2>/dev/null; true"):
             whole = f'[ "$(wc -c < {name}.$$)" -eq {len(binary)} ]'
             self._ask(f"{_FIND_FOLDER}cat > {name}.$$ && {whole} && chmod 700 {name}.$$ && mv {name}.$$ {name}", binary)
         # ssh keeps 255 for its own failures, and would also give it for a runner that a signal killed.
-        return Child(self._command(f"{_FIND_FOLDER}./{name}; s=$?; [ $s = 255 ] && s=254; exit $s"))
+        yield Child(self._command(f"{_FIND_FOLDER}./{name}; s=$?; [ $s = 255 ] && s=254; exit $s"))
 
     def runner_status(self, status: int) -> int | None:
         if status == SSH_FAILED or status < 0:

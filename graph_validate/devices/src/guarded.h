@@ -4,21 +4,24 @@
 
 #include <stddef.h>
 
-typedef enum { INPUT, WEIGHTS, BIAS, SCALES, OUTPUT, STAGED, PACKED, STARTS, RESCALING, SLOTS } slot;
+#define NAME_SIZE 32
+#define LAUNCH_SLOTS 16 /* the buffers of a launch; those that kernels ask for follow them */
+#define SLOTS 32
+#define NAN_FILL 0xFF /* a NaN in every float type */
 
 void guarded_install(void);
 
 /* The slot's buffer, whose old content is lost. It touches the guard at its front or at its back; the bytes beside
    its other end hold `fill`. A size of 0 gives NULL. */
-void *guarded_buffer(slot which, size_t size, int fill, int at_front);
+void *guarded_buffer(int slot, const char *name, size_t size, int fill, int at_front);
 
 /* From now on, the buffer's content must stay as it is. */
-void guarded_seal(slot which);
+void guarded_seal(int slot);
+
+/* Stops watching every buffer. Their pages are kept for the next launch. */
+void guarded_forget(void);
 
 /* Writes a line "VERB BUFFER SIDE DISTANCE" for each violation since the last call. */
 void guarded_report(char *text, size_t capacity);
-
-/* Working memory for our own kernels. It starts as NaN, so that reading what was never written shows. */
-void *scratch(slot which, size_t size);
 
 #endif

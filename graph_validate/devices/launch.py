@@ -1,0 +1,88 @@
+"""A Launch: all that a device needs to compute a layer, as plain data. The C runner and pyopencl both play one."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.results import Finding
+
+
+class Unit(NamedTuple):
+    """One source file. C compiles each with its own options; OpenCL joins them into one program."""
+
+    path: str
+    options: tuple[str, ...] = ()
+    kernels: tuple[str, ...] = ()  # the C functions in it that a Call can name
+    ours: bool = True
+    only_on: str | None = None  # the architecture that it needs; on any other it is left out
+
+
+class Sources(NamedTuple):
+    units: tuple[Unit, ...]
+    build_options: tuple[str, ...] = ()  # for the whole program: in C, the runner's own files and the linker
+    header_folders: tuple[str, ...] = ()  # for our own C files
+    libraries: tuple[str, ...] = ()  # static ones, for C
+
+    @property
+    def ours(self) -> bool:
+        return all(unit.ours for unit in self.units)
+
+
+class Buffer(NamedTuple):
+    """An input comes with each run. A constant comes with the launch, as do settings, which are a small C struct."""
+
+    name: str
+    kind: Literal["input", "constant", "settings", "scratch", "output"]
+    size: int  # in bytes; with 0 the kernel gets a null pointer
+    content: "Array | None" = None
+
+
+def as_bytes(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def constant(name: str, array: "Array | None") -> Buffer:
+    return Buffer(name, "constant", 0) if array is None else Buffer(name, "constant", array.nbytes, as_bytes(array))
+
+
+def settings(name: str, content: bytes) -> Buffer:
+    return Buffer(name, "settings", len(content), np.frombuffer(content, np.uint8))
+
+
+class Call(NamedTuple):
+    kernel: str
+    arguments: tuple[str | int, ...]  # names of buffers, and 32-bit integers
+    global_size: tuple[int, ...] = ()  # OpenCL's; a C kernel is called once
+    local_size: tuple[int, ...] | None = None
+    # The kernel skips work-items past the global size, so the device may round it up to work-groups that suit it.
+    any_groups: bool = False
+    timed: bool = True
+
+
+class Launch(NamedTuple):
+    name: str  # of the kernel, for the report
+    sources: Sources
+    buffers: tuple[Buffer, ...]  # one of them is the output
+    prepare: tuple[Call, ...]
+    run: tuple[Call, ...]
+
+
+class Poison(NamedTuple):
+    fill: int  # the byte that the output holds before the kernel runs
+    guard_front: bool  # a guard page can touch only one end of a buffer: the first byte's, or else the last's
+
+
+class Run(NamedTuple):
+    output: Array  # a device gives bytes, and a target the tensor
+    seconds: float
+    faults: tuple[Finding, ...] = ()
+
+
+def out_of_bounds(verb: str, buffer: str, side: str, distance: int) -> Finding:
+    """`verb` is read or wrote. `side` is before, after, or inside for a buffer that is not the kernel's to write."""
+    if side == "inside":
+        return Finding("input-modified", f"The kernel wrote into its {buffer}, which it may only read.")
+    place = f"{distance} bytes before the start" if side == "before" else f"{distance} bytes past the end"
+    code = "out-of-bounds-write" if verb == "wrote" else "out-of-bounds-read"
+    return Finding(code, f"The kernel {verb} out of bounds: at {place} of the {buffer} buffer.")

@@ -1,0 +1,73 @@
+"""Where a runner can run: on this machine, under qemu, or on a board through ssh."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from graph_validate.core.errors import TargetError
+from graph_validate.devices.build import HOST_ARCHITECTURE, Toolchain, find_toolchain
+from graph_validate.devices.child import Child, scratch_folder
+from graph_validate.devices.launch import Sources
+
+
+def how_neon_runs(architecture: str) -> str:
+    return "AArch64" if architecture == "aarch64" else f"{architecture.replace('_', '-')}, NEON through SIMDe"
+
+
+class Machine:
+    """This machine's own processor."""
+
+    architecture = HOST_ARCHITECTURE
+    description = f"native ({how_neon_runs(HOST_ARCHITECTURE)})"
+    native = True  # else the program is static, and assumes nothing of the processor
+    remote = False
+    alive = True
+
+    def toolchain(self, sources: Sources) -> Toolchain:
+        language = "c++" if any(unit.path.endswith(".cpp") for unit in sources.units) else "c"
+        return find_toolchain(language, self.architecture, self.native)
+
+    def _launcher(self) -> list[str]:
+        return []
+
+    @contextmanager
+    def started(self, binary: bytes) -> Iterator[Child]:
+        """The runner's file lasts as long as the context, which must wait until the runner answers."""
+        folder = scratch_folder()
+        try:
+            path = os.path.join(folder, "graph-validate-runner")
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
+                file.write(binary)
+            try:
+                child = Child([*self._launcher(), path])
+            except OSError as error:
+                raise TargetError(
+                    f"{path} cannot be run ({error.strerror}). Set TMPDIR to a folder that allows it."
+                ) from None
+            yield child
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def close(self) -> None:
+        pass
+
+    def runner_status(self, status: int) -> int | None:
+        """How the runner ended, as Popen's returncode, or None if it is the way to it that failed."""
+        return status
+
+
+class Qemu(Machine):
+    architecture = "aarch64"
+    native = False
+
+    def __init__(self, cpu: str) -> None:
+        self._cpu = cpu or os.environ.get("QEMU_CPU", "max")
+        self.description = f"qemu (real AArch64 code, cpu {self._cpu})"
+        path = shutil.which("qemu-aarch64") or shutil.which("qemu-aarch64-static")
+        if path is None:
+            raise TargetError("qemu-aarch64 was not found. Install it (Debian: apt-get install qemu-user).")
+        self._path = path
+
+    def _launcher(self) -> list[str]:
+        return [self._path, "-cpu", self._cpu]

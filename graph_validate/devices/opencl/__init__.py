@@ -1,0 +1,1 @@
+"""Play a Launch through pyopencl. Only a host process imports these modules."""

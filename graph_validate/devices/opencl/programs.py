@@ -1,0 +1,81 @@
+"""Build OpenCL programs, once for each process and, on PoCL, once for each machine."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import cast
+
+from graph_validate.core.errors import TargetError
+from graph_validate.devices import cache as disk_cache
+from graph_validate.devices.launch import Sources
+from graph_validate.devices.opencl.drivers import cl, describe
+
+
+def _joined(sources: Sources) -> str:
+    """The #line marks keep file names and line numbers right in the compiler's log."""
+    paths = (Path(unit.path) for unit in sources.units)
+    texts = ((path.name, path.read_text("utf-8-sig", "replace")) for path in paths)
+    return "".join(
+        f'#line 1 "{"".join(c for c in name if c.isalnum() or c in "._- ")}"\n{text}\n' for name, text in texts
+    )
+
+
+def _compile(context: cl.Context, source: str, options: Sequence[str]) -> cl.Program:
+    program = cl.Program(context, source)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program.build(list(options))
+    except cl.Error as error:
+        raise TargetError(
+            f"The OpenCL build failed on {describe(context.devices[0])}:\n{str(error).strip()[:4000]}"
+        ) from None
+    return program
+
+
+def _kernels(program: cl.Program) -> dict[str, cl.Kernel]:
+    return {kernel.function_name: kernel for kernel in program.all_kernels()}
+
+
+def _is_pocl(device: cl.Device) -> bool:
+    return "Portable Computing Language" in device.platform.name
+
+
+@cache
+def _our_kernels(context: cl.Context, sources: Sources) -> dict[str, cl.Kernel]:
+    device, source = context.devices[0], _joined(sources)
+    options = ["-cl-std=CL1.2", *sources.build_options]
+    # Other drivers have caches of their own, and their developers need each new compiler to compile anew.
+    if not _is_pocl(device):
+        return _kernels(_compile(context, source, options))
+    settings = str(sorted(item for item in os.environ.items() if item[0].startswith("POCL_WORK_GROUP")))
+    name = "cl-" + disk_cache.digest(source, *options, describe(device), device.platform.version, settings)
+    if binary := disk_cache.load(name):
+        try:
+            return _kernels(cl.Program(context, [device], [binary]).build(options))
+        except cl.Error:
+            pass  # from another build of this PoCL version
+    program = _compile(context, source, options)
+    disk_cache.store(name, cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
+    return _kernels(program)
+
+
+@cache
+def _user_kernels(context: cl.Context, path: str, source: str, options: tuple[str, ...]) -> dict[str, cl.Kernel]:
+    # OpenCL has no way to quote a folder with spaces in it, so the build runs from there.
+    previous = os.getcwd()
+    os.chdir(os.path.dirname(path))
+    try:
+        program = _compile(context, source, ["-I.", *options])
+    finally:
+        os.chdir(previous)
+    if _is_pocl(context.devices[0]):
+        program.get_info(cl.program_info.BINARIES)  # makes it compile now, and not within the kernel's time
+    return _kernels(program)
+
+
+def built_kernels(context: cl.Context, sources: Sources) -> dict[str, cl.Kernel]:
+    if sources.ours:
+        return _our_kernels(context, sources)
+    return _user_kernels(context, sources.units[-1].path, _joined(sources), sources.build_options)

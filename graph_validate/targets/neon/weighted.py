@@ -1,0 +1,69 @@
+"""Conv, depthwise and fully connected layers. src/weighted.c is compiled once for each arithmetic."""
+
+from functools import cache
+from typing import NamedTuple
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.devices.launch import Call, Launch, Sources, Unit
+from graph_validate.devices.machines import Machine
+from graph_validate.devices.runner import runner_for
+from graph_validate.targets.kernel_table import choose_method, fits_32_bits
+from graph_validate.targets.layer_struct import ARGUMENTS, layer_buffers, layer_struct
+from graph_validate.targets.neon.programs import our_sources
+
+
+class Arithmetic(NamedTuple):
+    suffix: str = ""  # of its kernels' names in the report
+    extension: str | None = None  # of Armv8.2, which it needs
+
+
+ARITHMETICS = {
+    "f32": Arithmetic(),
+    "i16": Arithmetic(),
+    "i32": Arithmetic("_wide"),
+    "i8_pairs": Arithmetic(),
+    "i8_dot": Arithmetic("_dot", "dotprod"),
+    "f16": Arithmetic("_acc16", "fp16"),
+}
+
+
+def _unit(name: str, extension: str | None) -> Unit:
+    options = f'-DARITHMETIC="arithmetic_{name}.h"', f"-DPREPARE=prepare_{name}", f"-DRUN=run_{name}"
+    unit = Unit("weighted.c", options, (f"prepare_{name}", f"run_{name}"))
+    return unit._replace(options=(*options, f"-march=armv8.2-a+{extension}"), only_on="aarch64") if extension else unit
+
+
+@cache
+def _sources(build_options: str | None) -> Sources:
+    return our_sources([_unit(name, arithmetic.extension) for name, arithmetic in ARITHMETICS.items()], build_options)
+
+
+def _arithmetic(params: ExampleParams, method: str, bias: "Array | None", machine: Machine) -> str:
+    features = runner_for(machine, _sources(params.build_options)).features
+    if params.accumulator == "f16":
+        if "f16" not in features:
+            raise UnsupportedError(
+                f"{machine.description} has no half-precision arithmetic, which accumulator f16 needs. "
+                "Try --device qemu."
+            )
+        return "f16"
+    if not params.quantised:
+        return "f32"
+    if not fits_32_bits(params, bias):
+        return "i32"
+    return "i16" if method != "gemm" else "i8_dot" if "dot" in features else "i8_pairs"
+
+
+def lower(params: ExampleParams, weights: "Array | None", bias: "Array | None", machine: Machine) -> Launch:
+    method = choose_method(params)
+    arithmetic = _arithmetic(params, method, bias, machine)
+    suffix = "" if params.type == "qsymm16" else ARITHMETICS[arithmetic].suffix
+    return Launch(
+        f"{method}_{params.type}{suffix}",
+        _sources(params.build_options),
+        layer_buffers(params, layer_struct(params, method), weights, bias),
+        prepare=(Call(f"prepare_{arithmetic}", ARGUMENTS),),
+        run=(Call(f"run_{arithmetic}", ARGUMENTS),),
+    )
