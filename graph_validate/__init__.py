@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graph_validate.core.errors import InputError
-    from graph_validate.core.results import Finding, Result
-    from graph_validate.graph import (
+    from graph_validate.core.results import Finding
+    from graph_validate.report.result import Result
+    from graph_validate.stream import (
         ConvolutionLayer,
         DebugLayer,
         DepthwiseConvolutionLayer,
         FullyConnectedLayer,
         InputLayer,
+        OperatorLayer,
         OutputLayer,
         RandomAccessor,
         SpaceToDepthLayer,
@@ -30,6 +32,7 @@ __all__ = [
     "FullyConnectedLayer",
     "InputError",
     "InputLayer",
+    "OperatorLayer",
     "OutputLayer",
     "RandomAccessor",
     "Result",
@@ -39,14 +42,14 @@ __all__ = [
     "VerifyAccessor",
     "validate",
 ]
-_MODULES = {"InputError": "core.errors", "Finding": "core.results", "Result": "core.results", "validate": "validation"}
+_MODULES = {"InputError": "core.errors", "Finding": "core.results", "Result": "report.result", "validate": "validation"}
 
 
 def __getattr__(name: str) -> Any:
     # On first use, because the processes that run kernels import this package and need none of it.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'graph')}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'stream')}"), name)
 
 
 def __dir__() -> list[str]:

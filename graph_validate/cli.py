@@ -6,7 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,17 @@ import click
 
 from graph_validate import __version__
 from graph_validate.case.acl_spellings import translate_flags
-from graph_validate.case.resolve import parse_keys, unknown_key
+from graph_validate.case.parse import parse_common_keys, parse_keys, unknown_key
 from graph_validate.core.errors import InputError, TargetError
+from graph_validate.core.keys import LIMIT_KEYS
 from graph_validate.core.limits import MAX_CASES
-from graph_validate.core.params import KEYS, LABEL_KEYS, TENSOR_KEYS
 from graph_validate.core.text import printable
+from graph_validate.core.values import TENSOR
 from graph_validate.devices.warm import close_all
-from graph_validate.layers.base import Layer
-from graph_validate.layers.table import ALIASES, LAYERS, find_layer
+from graph_validate.layers.operator import Operator
+from graph_validate.layers.table import LAYERS, all_key_names, all_operators, find_operator, layer_name
 from graph_validate.suite.entry import Entry
-from graph_validate.suite.flags import OVERRIDE_KEYS, flag_names, key_options, run_options, split_flags, whole_flag
+from graph_validate.suite.flags import OVERRIDE_KEYS, flag_keys, key_options, run_options, split_flags, whole_flag
 from graph_validate.suite.run import Options, Run
 
 
@@ -33,23 +34,35 @@ def _go(command: str, entries: Sequence[Entry], options: Options, reads: Sequenc
 
 
 class _LayerCommand(click.Command):
-    def __init__(self, layer: Layer) -> None:
-        options: list[click.Parameter] = [*key_options(flag_names(layer), layer), *run_options(many=False)]
-        super().__init__(layer.name, params=options, callback=partial(_validate_layer, layer), help=layer.summary)
-        self._layer = layer
+    def __init__(self, operator: Operator) -> None:
+        options: list[click.Parameter] = [*key_options(flag_keys(operator)), *run_options(many=False)]
+        super().__init__(operator.name, params=options, callback=self._validate, help=operator.summary)
+        self._operator = operator
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         switches = frozenset(p.opts[0][2:] for p in self.params if isinstance(p, click.Option) and p.is_flag)
         try:
-            return super().parse_args(ctx, translate_flags(args, self._layer.name, switches | {"help"}))
+            return super().parse_args(ctx, translate_flags(args, self._operator, switches | {"help"}))
         except click.NoSuchOption as error:
             name = error.option_name.lstrip("-")
-            raise (unknown_key(name, self._layer) if name in KEYS and name not in LABEL_KEYS else error) from None
+            of_another_layer = name in all_key_names() and name not in self._operator.all_keys
+            raise (unknown_key(name, self._operator) if of_another_layer else error) from None
+
+    def _validate(self, **flags: Any) -> int:
+        (keys, options), name = split_flags(flags), self._operator.name
+        return _go("layer", [Entry(name, name, keys)], options)
 
 
-def _validate_layer(layer: Layer, /, **flags: Any) -> int:
-    keys, options = split_flags(flags)
-    return _go("layer", [Entry(layer.name, layer.name, keys)], options)
+class _SweepCommand(click.Command):
+    """It takes the flags of every layer. They are gathered on first use, so that other commands load one layer."""
+
+    @cached_property
+    def _layer_options(self) -> list[click.Option]:
+        keys = {key.name: key for operator in all_operators() for key in flag_keys(operator) if key.kind is not TENSOR}
+        return key_options((key for key in keys.values() if key not in OVERRIDE_KEYS), hidden=True)
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *self._layer_options]
 
 
 class _Commands(click.Group):
@@ -57,9 +70,7 @@ class _Commands(click.Group):
         return [*LAYERS, *self.commands]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = cmd_name.lower().replace("_", "-")
-        layer = LAYERS.get(ALIASES.get(name, name))
-        return _LayerCommand(layer) if layer else self.commands.get(name)
+        return _LayerCommand(find_operator(cmd_name)) if layer_name(cmd_name) else self.commands.get(cmd_name.lower())
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -78,11 +89,6 @@ def commands() -> None:
 
     Exit codes: 0 pass, 1 fail, 2 bad input, 3 could not run, 4 inconclusive, 130 interrupted.
     """
-
-
-def _overrides(keys: dict[str, Any]) -> dict[str, Any]:
-    """Parsed now, so that paths start from the working directory and not from a suite's folder."""
-    return parse_keys(LAYERS["conv"], keys)
 
 
 def _selected(entries: Sequence[Entry], patterns: Sequence[str]) -> Sequence[Entry]:
@@ -135,7 +141,8 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
     keys, options = split_flags(flags)
     built_in = [built_in_path(name) for name in files]
     paths = [path or Path(name) for name, path in zip(files, built_in, strict=True)]
-    every_entry = read_suites(paths, _overrides(keys))
+    # The flags are parsed now, so that their paths start from the working directory and not from a suite's folder.
+    every_entry = read_suites(paths, parse_common_keys(keys))
     entries, reads = (
         without_absent_backers(_selected(every_entry, patterns)),
         {path for entry in every_entry for path in entry.paths()},
@@ -148,17 +155,14 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
     )
 
 
-_SWEPT = [name for name in KEYS if name not in (*LABEL_KEYS, *TENSOR_KEYS, *OVERRIDE_KEYS)]
-
-
 @commands.command(
+    cls=_SweepCommand,
     params=[
         click.Option(["--count"], metavar="N", default="100", help="Cases to draw  [default: 100]"),
         *key_options(OVERRIDE_KEYS),
-        *key_options(_SWEPT, hidden=True),
         _selection_options()[1],
         *run_options(many=True),
-    ]
+    ],
 )
 @click.argument("layer_word", metavar="LAYER")
 def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
@@ -168,9 +172,9 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
     """
     from graph_validate.suite.sweep import Sweep
 
-    layer, (keys, options) = find_layer(layer_word), split_flags(flags)
-    fixed = parse_keys(layer, keys)
-    entries = Sweep(layer, fixed, fixed.get("seed", 0), range(whole_flag("count", count, 1, MAX_CASES)))
+    operator, (keys, options) = find_operator(layer_word), split_flags(flags)
+    fixed = parse_keys(operator, keys)
+    entries = Sweep(operator, fixed, fixed.get("seed", 0), range(whole_flag("count", count, 1, MAX_CASES)))
     return _list(entries, options) if listing else _go("sweep", entries, replace(options, allow_unsupported=True))
 
 
@@ -180,7 +184,7 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
             ["--input", "model_input"], metavar="FILE[:NAME]", help="The model's input  [default: seeded data]"
         ),
         click.Option(["--dumps"], metavar="LOG_OR_DIR", help="Judge Arm NN's Debug output, and run no target"),
-        *key_options((*OVERRIDE_KEYS, "tolerance", "rel-tolerance", "abs-tolerance", "tolerance-num")),
+        *key_options((*OVERRIDE_KEYS, *(key for key in LIMIT_KEYS if key.name != "accumulator"))),
         *_selection_options(),
         *run_options(many=True),
     ]
@@ -193,7 +197,7 @@ def model(
     from graph_validate.model.entries import model_entries
 
     keys, options = split_flags(flags)
-    every_entry, reads = model_entries(file, model_input, dumps, _overrides(keys))
+    every_entry, reads = model_entries(file, model_input, dumps, parse_common_keys(keys))
     entries, options = _selected(every_entry, patterns), replace(options, allow_unsupported=True)
     return _list(entries, options) if listing else _go("model", entries, options, reads)
 

@@ -14,6 +14,7 @@ import tomli_w
 from hypothesis import HealthCheck, settings
 
 from graph_validate import validate
+from graph_validate.layers.table import all_operators
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -25,6 +26,7 @@ DEVICES = {
     "qemu": {"target": "neon", "device": "qemu"},
     "qemu-a72": {"target": "neon", "device": "qemu:cortex-a72"},
 }
+CAUSE_CODES = {mistake.code for operator in all_operators() for mistake in operator.mistakes}
 
 
 def seeded(examples):

@@ -12,7 +12,7 @@ from support import COMMAND, cli, flags, need_device, python_target, report, sav
 
 from graph_validate import InputError
 from graph_validate.case.load import load_case
-from graph_validate.layers.table import LAYERS
+from graph_validate.layers.table import LAYERS, find_operator
 
 
 def test_the_main_job(target):
@@ -74,10 +74,10 @@ def test_bad_flags_exit_2_with_one_message(words, message):
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_nonsense_in_any_numeric_key_is_refused_by_name(layer):
-    for name, kind in LAYERS[layer].kinds.items():
+    for name, key in find_operator(layer).all_keys.items():
         for value in (
             ("nan", "inf", "1e300", "-1e300", "9" * 5000, 10**5000, "x", "", True, [[]])
-            if kind.metavar[:1] in ("N", "X") and name[-4:] != "size"
+            if key.kind.metavar[:1] in ("N", "X") and name[-4:] != "size"
             else ()
         ):
             with pytest.raises(InputError, match=f"^{name} must be"):

@@ -1,9 +1,7 @@
 """Where and why."""
 
 import pytest
-from support import failure_codes, python_target, report
-
-from graph_validate.verify.mistakes import MISTAKES
+from support import CAUSE_CODES, failure_codes, python_target, report
 
 FLOAT_AND_CODES = ("f32", "f16", "qasymm8")
 SAME = {"padding_mode": "same"}
@@ -36,7 +34,6 @@ CAUSES = {
     "terms-dropped": ("conv", FLOAT_AND_CODES, {}),
     "first-image-reused": ("conv", FLOAT_AND_CODES, {"batch": 3}),
 }
-CAUSE_CODES = {mistake.code for mistake in MISTAKES}
 
 
 @pytest.mark.parametrize("code", sorted(CAUSE_CODES))

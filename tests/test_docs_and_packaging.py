@@ -8,10 +8,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, failure_codes, need, need_device, need_tools, passes, report, verdicts
+from support import CAUSE_CODES, ROOT, failure_codes, need, need_device, need_tools, passes, report, verdicts
 
-from graph_validate.core.params import KEYS
-from graph_validate.verify.mistakes import MISTAKES
+from graph_validate.layers.table import all_key_names
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -42,10 +41,8 @@ def test_the_python_of_the_api_page(capsys):
 
 
 def test_every_key_and_cause_is_documented():
-    assert [name for name in KEYS if f"`{name}`" not in (ROOT / "docs/keys.md").read_text()] == []
-    assert [
-        mistake.code for mistake in MISTAKES if f"`{mistake.code}`" not in (ROOT / "docs/verdict.md").read_text()
-    ] == []
+    assert [name for name in all_key_names() if f"`{name}`" not in (ROOT / "docs/keys.md").read_text()] == []
+    assert [code for code in CAUSE_CODES if f"`{code}`" not in (ROOT / "docs/verdict.md").read_text()] == []
 
 
 def test_links_lead_somewhere():

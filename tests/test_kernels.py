@@ -1,6 +1,7 @@
-"""Our own kernels. The table of kernels drives these tests, so a new kernel cannot go untested."""
+"""Our own kernels. The table of layers drives these tests, so a new kernel cannot go untested."""
 
 import subprocess
+from collections import namedtuple
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +11,22 @@ from hypothesis import strategies as st
 from support import COMMAND, DEVICES, flags, need_device, need_tools, passes, report, seeded, small_conv, write_suite
 
 from graph_validate import validate
-from graph_validate.layers.table import LAYERS
+from graph_validate.layers.table import LAYERS, find_operator
 from graph_validate.suite.sweep import draw_keys
-from graph_validate.targets.kernel_table import KERNELS
+from graph_validate.targets.methods import METHODS, Method
 
+Kernel = namedtuple("Kernel", "layer method types")
+KERNELS = [
+    Kernel(layer, method.name, method.types)
+    for layer in LAYERS
+    for method in METHODS.get(layer, [Method("copy" if layer == "debug" else layer.replace("-", "_"))])
+]
 EVERY_KERNEL = pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: f"{kernel.layer}-{kernel.method}")
 EVERY_NAME = {(kernel.layer, f"{kernel.method}_{name}") for kernel in KERNELS for name in kernel.types}
 
 
 def keys_for(kernel):
-    return {"method": kernel.method} if LAYERS[kernel.layer].methods else {}
+    return {"method": kernel.method} if "method" in find_operator(kernel.layer).all_keys else {}
 
 
 def kernels_run(cases):
@@ -47,7 +54,7 @@ def test_conformance_runs_every_kernel_in_both_layouts(target):
 @seeded(25)
 @given(index=st.integers(0, 10**6))
 def test_drawn_sizes_around_each_tile(target, kernel, index):
-    result = passes(kernel.layer, **draw_keys(LAYERS[kernel.layer], keys_for(kernel) | target, 1, index))
+    result = passes(kernel.layer, **draw_keys(find_operator(kernel.layer), keys_for(kernel) | target, 1, index))
     assert result.ran.kernel.startswith(f"{kernel.method}_{result.case['type']}")
 
 
@@ -164,7 +171,9 @@ def test_no_race_and_no_access_out_of_bounds_under_oclgrind(kernel):
     cases = [keys | {"name": "padded", "matrix": {"type": list(kernel.types), "layout": ["nhwc", "nchw"]}}]
     if keys_for(kernel):  # here the kernels read the input itself, and not a staged copy
         unstaged = {"name": "unstaged", "padding-mode": "valid", "channels": 16, "batch": 3, "depth-multiplier": 1}
-        cases.append(keys | {name: value for name, value in unstaged.items() if name in LAYERS[kernel.layer].kinds})
+        cases.append(
+            keys | {name: value for name, value in unstaged.items() if name in find_operator(kernel.layer).all_keys}
+        )
     done, log = under_oclgrind("suite", write_suite(*cases))
     assert (done.returncode, log) == (0, ""), done.stdout
 

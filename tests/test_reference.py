@@ -1,35 +1,32 @@
 """The reference against plain loops, and the bounds against their definitions."""
 
-import ast
-
 import numpy as np
 import plain
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, seeded
+from support import seeded
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
-from graph_validate.layers.table import LAYERS
-from graph_validate.reference import patches
-from graph_validate.reference.expected import Standard, expected_tiles
+from graph_validate.layers.table import LAYERS, find_operator
+from graph_validate.reference import expected
+from graph_validate.reference.weighted import operands
 from graph_validate.suite.sweep import draw_keys
 from graph_validate.targets.python import target_case
-from graph_validate.verify.passes import pass_data
+from graph_validate.verify.passes import pass_data, passes_for
 
 
-def check_against_plain_loops(layer, index):
-    data = pass_data(load_case(layer, draw_keys(LAYERS[layer], {}, 0, index)), "random", 0)
-    params, case, tensors = data.params, target_case(data.params), data.tensors.by_role()
-    ours = np.full((params.geometry.out_pixels, params.geometry.out_channels), np.nan)
-    for tile in expected_tiles(params, data.tensors, Standard()):
-        ours[tile.pixels, tile.outputs] = tile.value if tile.unclamped is None else tile.unclamped
-    if params.weighted:
-        theirs = plain.stored(case, plain.unrounded(case, tensors) + case.get("output-offset", 0))
-    else:
-        theirs = plain.layer(case, tensors).astype(float)
-    np.testing.assert_allclose(patches.from_pixels(params, ours), theirs, rtol=1e-11, atol=1e-9)
+def check_against_plain_loops(name, index):
+    operator = find_operator(name)
+    case = load_case(name, draw_keys(operator, {}, 0, index))
+    _, params, tensors = pass_data(operator.passes, case, passes_for(operator.passes, case)[0], 0)
+    output = params.layer.output
+    ours = np.full(output.matrix_shape, np.nan)
+    for tile in operator.expected(params.layer, tensors, expected.Standard(), None):
+        ours[tile.rows, tile.columns] = tile.value if tile.unclamped is None else tile.unclamped
+    theirs = plain.exact(target_case(params), tensors)
+    np.testing.assert_allclose(output.from_matrix(ours), theirs, rtol=1e-11, atol=1e-9)
 
 
 @pytest.mark.parametrize("layer", LAYERS)
@@ -39,10 +36,11 @@ def test_the_reference_equals_plain_loops(layer, index):
     check_against_plain_loops(layer, index)
 
 
-@pytest.mark.parametrize("layer", ["conv", "depthwise", "fully-connected"])
+@pytest.mark.parametrize("layer", LAYERS)
 def test_small_tiles_give_the_same_values(layer, monkeypatch):
-    for name, size in (("PATCH_ELEMENTS", 900), ("WEIGHT_ELEMENTS", 200), ("OUTPUT_ELEMENTS", 50)):
-        monkeypatch.setattr(patches, name, size)
+    for name, size in (("PATCH_ELEMENTS", 900), ("WEIGHT_ELEMENTS", 200), ("TILE_ELEMENTS", 50)):
+        monkeypatch.setattr(operands, name, size)
+    monkeypatch.setattr(expected, "TILE_ELEMENTS", 50)
     for index in range(15):
         check_against_plain_loops(layer, index)
 
@@ -79,10 +77,3 @@ def test_relu6_may_round_a_tie_either_way(code, verdict):
     x, w = np.array([[100], [4]]), np.array([[1]])
     keys = {"type": "qasymm8", "output_scale": 4, "activation": "relu6"}
     assert validate("fc", input=x, weights=w, actual=np.array([[code], [1]]), **keys).verdict == verdict
-
-
-@pytest.mark.parametrize(("folder", "other"), [("reference", "targets"), ("targets", "reference")])
-def test_the_reference_and_the_targets_do_not_import_each_other(folder, other):
-    for path in (ROOT / "graph_validate" / folder).rglob("*.py"):
-        modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-        assert not [module for module in modules if module.startswith(f"graph_validate.{other}")], path

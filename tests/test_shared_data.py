@@ -7,9 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, flags, need_modules, report, shared, verdicts, write_suite
-
-from graph_validate.verify.mistakes import MISTAKES
+from support import CAUSE_CODES, cli, flags, need_modules, report, shared, verdicts, write_suite
 
 MODELS = {
     "pretrainedResnet": 10,
@@ -71,7 +69,7 @@ def test_each_zoo_fault_gets_a_true_finding_and_no_false_cause(monkeypatch):
     monkeypatch.syspath_prepend(shared("zoo"))
     import score
 
-    causes = {mistake.code for mistake in MISTAKES} | {"winograd-sized", "f16-sums"}
+    causes = CAUSE_CODES | {"winograd-sized", "f16-sums"}
     faults = [case for wanted, _, case in score.cases(shared("zoo")) if wanted == "fail"]
     for case in report("suite", write_suite(*faults), code=1):
         codes = {finding["code"] for finding in case["findings"]}

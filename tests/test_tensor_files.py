@@ -174,7 +174,7 @@ def test_missing_axes_are_placed_by_the_other_file():
 def test_depthwise_weights_orders(order, shape):
     weights = np.arange(60.0).reshape(shape)
     case = load_case("depthwise", {"input": np.ones((1, 4, 4, 5)), "weights": weights, "weights-layout": order})
-    assert case.params.depth_multiplier == 2
+    assert case.params.keys["depth-multiplier"] == 2
     np.testing.assert_array_equal(case.files["weights"], weights.reshape(1, 3, 2, 10))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from graph_validate.core.errors import InputError
+from graph_validate.layers.operator import Operator
 
 _RENAMED = {
     "convolution-method": "method",
@@ -17,20 +18,18 @@ _RENAMED = {
     "json-file": "json",
 }
 _TOLERANCES = ("rel-tolerance", "abs-tolerance", "tolerance-num")
-# ACL reads these files in one order, whatever the layout.
-_WEIGHTS_NPY_ORDER = {"conv": "oihw", "depthwise": "o1hw"}
+# ACL reads these files in one order, whatever the layout: the key, and that order as each layer may spell it.
+_FILE_ORDERS = {"input-image": ("input-layout", ("nchw",)), "weights-npy": ("weights-layout", ("oihw", "o1hw"))}
 
 
 def _dashed(name: str) -> str:
     return name.lower().replace("_", "-")
 
 
-def _implied(name: str, layer: str) -> dict[str, str]:
-    if name == "input-image":
-        return {"input-layout": "nchw"}
-    if name == "weights-npy" and layer in _WEIGHTS_NPY_ORDER:
-        return {"weights-layout": _WEIGHTS_NPY_ORDER[layer]}
-    return {}
+def _implied(name: str, operator: Operator | None) -> dict[str, str]:
+    key, orders = _FILE_ORDERS.get(name, ("", ()))
+    options = operator.all_keys[key].kind.options if operator and key in operator.all_keys else ()
+    return next(({key: order} for order in orders if order in options), {})
 
 
 def _means_unset(name: str, value: object) -> bool:
@@ -53,7 +52,7 @@ def not_overridden(defaults: Mapping[str, Any], keys: Mapping[str, Any]) -> dict
     return {spelling: value for spelling, value in defaults.items() if our_name(spelling) not in given}
 
 
-def translate_keys(keys: Mapping[str, Any], layer: str) -> dict[str, Any]:
+def translate_keys(keys: Mapping[str, Any], operator: Operator | None = None) -> dict[str, Any]:
     """Keys in our spelling. Python's keyword arguments come through here too."""
     ours: dict[str, Any] = {}
     implied: dict[str, str] = {}
@@ -63,11 +62,11 @@ def translate_keys(keys: Mapping[str, Any], layer: str) -> dict[str, Any]:
             raise InputError(f"{name} is given twice, once as {spelling}.")
         if value is not None and not _means_unset(name, value):
             ours[name] = value
-            implied |= _implied(_dashed(spelling), layer)
+            implied |= _implied(_dashed(spelling), operator)
     return implied | ours
 
 
-def translate_flags(arguments: Sequence[str], layer: str, switches: frozenset[str]) -> list[str]:
+def translate_flags(arguments: Sequence[str], operator: Operator, switches: frozenset[str]) -> list[str]:
     """A layer command's arguments in our spelling. `switches` are the flags that take no value."""
     ours: list[str] = []
     words = iter(arguments)
@@ -85,8 +84,8 @@ def translate_flags(arguments: Sequence[str], layer: str, switches: frozenset[st
             value = following
         if name == "example-args":
             # A comma starts a new flag only before "--", since a list of scales holds commas too.
-            ours += translate_flags([flag for flag in re.split(r",(?=--|$)", value) if flag], layer, switches)
+            ours += translate_flags([flag for flag in re.split(r",(?=--|$)", value) if flag], operator, switches)
         else:
-            ours[:0] = [f"--{key}={order}" for key, order in _implied(_dashed(spelling), layer).items()]
+            ours[:0] = [f"--{key}={order}" for key, order in _implied(_dashed(spelling), operator).items()]
             ours.append(f"--{name}={value}")
     return ours

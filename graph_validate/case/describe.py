@@ -1,25 +1,19 @@
-"""Write ExampleParams back out: as the keys of a [[case]], and as the command that repeats it."""
+"""Write ExampleParams back out: as one line for a report, and as the command that repeats it."""
 
 import shlex
 from collections.abc import Iterable
-from typing import Any
 
-import numpy as np
+from graph_validate.core.keys import LABEL_KEYS, LIMIT_KEYS, names
+from graph_validate.core.params import ExampleParams
+from graph_validate.layers.roles import unusual
+from graph_validate.layers.table import find_operator
 
-from graph_validate.core.params import KEYS, LABEL_KEYS, PAD_KEYS, ExampleParams
-from graph_validate.layers.table import LAYERS
 
-
-def case_keys(params: ExampleParams) -> dict[str, Any]:
-    """Every key that applies and has a value. An array passed in Python has no path, and shows as "<array>"."""
-    case: dict[str, Any] = {"layer": params.layer}
-    values = vars(params)
-    for name in LAYERS[params.layer].kinds:
-        value = values[KEYS[name].attribute]
-        if value is None or (name in ("per-channel", "weights-type") and not params.quantised):
-            continue
-        case[name] = "<array>" if isinstance(value, np.ndarray) else list(value) if isinstance(value, tuple) else value
-    return case
+def outline(params: ExampleParams) -> str:
+    operator, keys = find_operator(params.layer.operator), params.keys
+    head = " ".join([operator.name, keys["type"], *([keys["layout"]] if "layout" in keys else [])])
+    tensors = (part for role in operator.roles for part in role.outline(keys))
+    return ", ".join([head, *tensors, *operator.outline(keys), *unusual(keys, *LIMIT_KEYS), f"seed {keys['seed']}"])
 
 
 def quote(word: str) -> str:
@@ -35,17 +29,15 @@ def shell_command(words: Iterable[str]) -> str:
 
 
 def command(params: ExampleParams) -> str:
-    layer = LAYERS[params.layer]
-    implied = {name: KEYS[name].default for name in layer.kinds} | {**layer.defaults, "weights-type": params.type}
-    case = case_keys(params)
-    words = [case.pop("layer")]
-    if params.layer == "debug" and params.name != "debug":
-        case.setdefault("layer-name", params.name)
-    for name, value in case.items():
-        derived = name in PAD_KEYS and params.padding_mode != "manual"
-        shown = name == "type" or (name == "target" and params.actual is None) or value != implied[name]
-        if name in LABEL_KEYS or derived or not shown:
+    operator, keys, labels = find_operator(params.layer.operator), dict(params.keys), names(LABEL_KEYS)
+    if operator.name_key and params.labels.name != operator.name:
+        keys.setdefault(operator.name_key, params.labels.name)
+    words = [operator.name]
+    for name, value in keys.items():
+        key = operator.all_keys[name]
+        always = name == "type" or (name == "target" and "actual" not in keys)
+        if name in labels or not (always or value != key.default) or key.implied(keys):
             continue
-        text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
         words += [f"--{name}"] if value is True else [f"--{name}={text}"] if text[:1] == "-" else [f"--{name}", text]
     return shell_command(words)

@@ -1,168 +1,96 @@
-"""Turn the keys that a user gave into ExampleParams, or into one clear error."""
+"""Turn parsed keys into ExampleParams, or into one clear error."""
 
-import math
 import os
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
-from graph_validate.case.acl_spellings import translate_keys
+import numpy as np
+
 from graph_validate.core import limits
-from graph_validate.core.dtypes import CODE_RANGES, FLOATS, numpy_dtype
-from graph_validate.core.errors import InputError, did_you_mean, excerpt
-from graph_validate.core.params import KEYS, PAD_KEYS, SCALE_KEYS, TARGET_KEYS, TENSOR_KEYS, ExampleParams
-from graph_validate.files.locate import absolute_spec
-from graph_validate.layers.base import Layer
-from graph_validate.layers.table import LAYERS
-from graph_validate.targets.table import check_target_keys, target_name
-
-Keys = dict[str, Any]
+from graph_validate.core.dtypes import FLOATS
+from graph_validate.core.errors import InputError
+from graph_validate.core.keys import KERNEL_KEYS, LABEL_KEYS, LIMIT_KEYS, OUTPUT_FILES, RUN_KEYS, Keys
+from graph_validate.core.params import ARRAY, ExampleParams, Labels, Limits, RunKeys
+from graph_validate.core.tensors import Layer
+from graph_validate.layers.operator import Operator
+from graph_validate.targets.table import check_target_keys, habits_of
 
 
-def unknown_key(name: str, layer: Layer) -> InputError:
-    if owners := [other.name for other in LAYERS.values() if name in other.kinds]:
-        return InputError(f"{name} does not apply to {layer.name}; it is a key of {' and '.join(owners)}.")
-    return InputError(f"{excerpt(name)} is not a key.{did_you_mean(name, layer.kinds)}")
+def _completed(operator: Operator, given: Keys) -> Keys:
+    """With the defaults, and what follows from them. A key that has no value is left out."""
+    keys = {name: value for name, value in (operator.defaults | dict(given)).items() if value is not None}
+    if keys["type"] in FLOATS:
+        for name, key in operator.all_keys.items():
+            if key.only_quantised:
+                keys.pop(name, None)
+    for derive in (*(role.derive for role in operator.roles), operator.derive):
+        keys.update(derive(keys, given))
+    return {name: value for name, value in keys.items() if value is not None}
 
 
-def parse_keys(layer: Layer, keys: Mapping[str, Any], folder: Path | None = None) -> Keys:
-    """Check each value on its own. Paths become absolute, from `folder` or else the working directory."""
-    parsed: Keys = {}
-    for name, value in translate_keys(keys, layer.name).items():
-        if name not in layer.kinds:
-            raise unknown_key(name, layer)
-        try:
-            value = target_name(value, folder) if name == "target" else layer.kinds[name].parse(value)
-        except ValueError as error:
-            raise InputError(f"{name} {error}") from None
-        if name in (*TENSOR_KEYS, "kernel", "dump-dir") and isinstance(value, str):
-            value = absolute_spec(value, folder)
-        parsed[name] = value
-    return parsed
-
-
-def _weights_types(data_type: str) -> tuple[str, ...]:
-    return (data_type, "qasymm8_signed") if data_type in ("qasymm8", "qsymm16") else (data_type,)
-
-
-def _default_fits(name: str, value: Any, given: Keys, merged: Keys) -> bool:
-    data_type = merged.get("type", "f32")
-    if name == "accumulator":
-        return bool(value == "f32" or data_type == "f16")
-    if name == "weights-type":
-        return value in _weights_types(data_type)
-    if name == "padding-mode":
-        return bool(value == "manual" or not any(pad in given for pad in PAD_KEYS))
-    if name in PAD_KEYS:
-        return bool(given.get("padding-mode", "manual") == "manual")
-    if name == "no-bias":
-        return "bias" not in given
-    if name == "per-channel":
-        return "weights-scale" not in given
-    if "-range-" in name:
-        return name.partition("-")[0] not in merged
-    if name in TARGET_KEYS:
-        return "target" not in given or given["target"] == merged.get("default-target", given["target"])
-    return True
-
-
-def fitting_defaults(layer: Layer, defaults: Mapping[str, Any], given: Keys, folder: Path | None) -> Keys:
-    """Those of a suite's defaults that apply to a case with the keys `given`."""
-    parsed: Keys = {}
-    for name, value in translate_keys(defaults, layer.name).items():
-        for_another_layer = name not in layer.kinds or (
-            name in ("method", "weights-layout") and str(value).lower() not in layer.kinds[name].metavar.split("|")
-        )
-        if not for_another_layer:
-            parsed |= parse_keys(layer, {name: value}, folder)
-    merged = parsed | given | ({"default-target": parsed["target"]} if "target" in parsed else {})
-    return {name: value for name, value in parsed.items() if _default_fits(name, value, given, merged)}
-
-
-def resolve(layer: Layer, given: Mapping[str, Any]) -> ExampleParams:
-    """Fill in the defaults, and check that the parsed keys fit together."""
-    keys = {"name": layer.name, **layer.defaults, **given}
-    data_type = keys.get("type", "f32")
-    keys.setdefault("weights-type", data_type)
-    if data_type in FLOATS:
-        keys = {name: value for name, value in keys.items() if name not in (*SCALE_KEYS, "per-channel")}
-    if "weights" in keys and "bias" not in keys:
-        keys["no-bias"] = True
-    if isinstance(keys.get("weights-scale"), tuple):
-        if len(keys["weights-scale"]) == 1:
-            keys["weights-scale"] = keys["weights-scale"][0]
-        else:
-            keys["per-channel"] = True
-    fields = {KEYS[name].attribute: value for name, value in keys.items()}
-    params = layer.complete(_BLANK.changed({**fields, "layer": layer.name}), given)
-    for check in (_check_size, _check_types, _check_scales, _check_files, _check_ranges, check_target_keys):
-        check(params)
+def resolve(operator: Operator, given: Keys) -> ExampleParams:
+    """Fill in the defaults, and check that the keys fit together."""
+    keys = _completed(operator, given)
+    inputs = dict(operator.infer(keys))
+    output, attrs = inputs.pop("output"), {name: keys[name] for name in operator.attr_names if name in keys}
+    run = RunKeys._make(keys.get(key.name) for key in (*RUN_KEYS, *KERNEL_KEYS))
+    shown = {name: keys[name] for name in operator.all_keys if name in keys}
+    params = ExampleParams(
+        Labels._make(keys.get(key.name) for key in LABEL_KEYS),
+        run,
+        Limits._make(keys.get(key.name) for key in LIMIT_KEYS),
+        Layer(operator.name, attrs, inputs, output),
+        habits_of(run.target, run.kernel is None and "actual" not in keys),
+        shown | {name: ARRAY for name in operator.file_keys if isinstance(keys.get(name), np.ndarray)},
+    )
+    for check in (_check_size, _check_limits, _check_files, _check_ranges):
+        check(operator, params)
+    check_target_keys(params)
     return params
 
 
-_BLANK = ExampleParams()
-
-
-def _check_types(params: ExampleParams) -> None:
-    allowed = _weights_types(params.type)
-    if params.weights_type not in allowed:
-        raise InputError(f"weights-type is {params.weights_type}; type {params.type} takes {' or '.join(allowed)}.")
-    if params.accumulator == "f16" and params.type != "f16":
-        raise InputError(f"accumulator f16 needs type f16, not {params.type}.")
-
-
-def _check_scales(params: ExampleParams) -> None:
-    outputs = params.geometry.out_channels
-    if isinstance(params.weights_scale, tuple) and len(params.weights_scale) != outputs:
+def _check_limits(operator: Operator, params: ExampleParams) -> None:
+    if params.limits.accumulator == "f16" and params.layer.type != "f16":
+        raise InputError(f"accumulator f16 needs type f16, not {params.layer.type}.")
+    if params.limits.tolerance == "acl" and operator.acl_limits is None:
         raise InputError(
-            f"weights-scale has {len(params.weights_scale)} values; give one, or one per output channel ({outputs})."
+            f"tolerance acl has no limits for {operator.name}: Arm Compute Library has no validate program for it. "
+            "Use the derived limits, or give rel-tolerance or abs-tolerance."
         )
-    if not params.weighted:
-        for name in ("scale", "offset"):
-            before, after = params.value(name), params.value(f"output-{name}")
-            if before is not None and after is not None and before != after:
-                raise InputError(f"{params.layer} only moves codes: output-{name} must equal {name} ({before}).")
 
 
-def _check_files(params: ExampleParams) -> None:
-    if params.no_bias and params.bias is not None:
-        raise InputError("no-bias contradicts the bias file. Drop one of them.")
-    needed = ("input", "weights") if params.weighted else ("input",)
-    missing = [name for name in needed if params.value(name) is None]
-    for name in ("reference", "actual", "pass"):
-        if missing and params.value(name) is not None:
+def _check_files(operator: Operator, params: ExampleParams) -> None:
+    missing = [role.name for role in operator.roles if not role.optional and role.name not in params.keys]
+    for name in (*OUTPUT_FILES, "pass"):
+        if missing and name in params.keys:
             raise InputError(
                 f"{name} needs the {' and '.join(missing)} that it was computed from, as files. "
                 "To run our data elsewhere, write it out with --export DIR."
             )
 
 
-def _check_ranges(params: ExampleParams) -> None:
-    for role, data_type in (("input", params.type), ("weights", params.weights_type)):
-        low, high = params.value(f"{role}-range-low"), params.value(f"{role}-range-high")
+def _check_ranges(operator: Operator, params: ExampleParams) -> None:
+    for role, spec in params.layer.inputs.items():
+        low, high = params.keys.get(f"{role}-range-low"), params.keys.get(f"{role}-range-high")
         if low is not None and high is not None and low > high:
             raise InputError(f"{role}-range-low ({low:g}) is above {role}-range-high ({high:g}).")
         largest = max(abs(low or 0), abs(high or 0))
-        if data_type not in CODE_RANGES and largest > FLOATS[data_type].max:
-            raise InputError(f"The {role} range reaches {largest:g}; {data_type} ends at {FLOATS[data_type].max:g}.")
+        if spec.type in FLOATS and largest > FLOATS[spec.type].max:
+            raise InputError(f"The {role} range reaches {largest:g}; {spec.type} ends at {FLOATS[spec.type].max:g}.")
 
 
-def _check_size(params: ExampleParams) -> None:
-    shapes, geometry = params.shapes, params.geometry
-    counts = {"input": shapes.input, "weights": shapes.weights, "output": shapes.output}
-    for role, shape in counts.items():
-        if math.prod(shape) > limits.MAX_ELEMENTS:
+def _check_size(operator: Operator, params: ExampleParams) -> None:
+    layer = params.layer
+    for role, spec in layer.specs.items():
+        if spec.size > limits.MAX_ELEMENTS:
             raise InputError(
-                f"The {role} would have shape {shape}: {math.prod(shape):,} elements. "
+                f"The {role} would have shape {spec.shape}: {spec.size:,} elements. "
                 f"The limit is {limits.MAX_ELEMENTS:,}; use smaller sizes."
             )
-    if params.weighted:
-        if geometry.depth > limits.MAX_DEPTH:
-            raise InputError(f"Each output would sum {geometry.depth:,} products; the limit is {limits.MAX_DEPTH:,}.")
-        work = math.prod(shapes.output) * geometry.depth
-        if work > limits.MAX_MULTIPLY_ADDS:
-            raise InputError(f"The layer needs {work:,} multiply-adds; the limit is {limits.MAX_MULTIPLY_ADDS:,}.")
-    estimate = 6 * sum(map(math.prod, counts.values())) * numpy_dtype(params.type).itemsize + 400 * 10**6
+    verb, terms, steps = ("sum", "products", "multiply-adds") if operator.multiplies else ("take", "values", "steps")
+    if (depth := operator.terms(layer)) > limits.MAX_DEPTH:
+        raise InputError(f"Each output would {verb} {depth:,} {terms}; the limit is {limits.MAX_DEPTH:,}.")
+    if (work := operator.work(layer)) > limits.MAX_MULTIPLY_ADDS:
+        raise InputError(f"The layer needs {work:,} {steps}; the limit is {limits.MAX_MULTIPLY_ADDS:,}.")
+    estimate = limits.MEMORY_FACTOR * sum(spec.nbytes for spec in layer.specs.values()) + limits.MEMORY_BASE_BYTES
     allowed = min(limits.MAX_MEMORY_BYTES, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     if estimate > allowed:
         raise InputError(

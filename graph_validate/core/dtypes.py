@@ -1,4 +1,4 @@
-"""The element types, and the tensors of one run."""
+"""The element types."""
 
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
@@ -25,7 +25,8 @@ FLOATS = {
     "bf16": FloatFormat(8, 2.0**-126, (2 - 2.0**-7) * 2.0**127),
 }
 CODE_RANGES = {"qasymm8": (0, 255), "qasymm8_signed": (-128, 127), "qsymm16": (-32768, 32767)}
-TYPES = (*FLOATS, *CODE_RANGES)
+FLOAT_TYPES, CODE_TYPES = tuple(FLOATS), tuple(CODE_RANGES)
+TYPES = (*FLOAT_TYPES, *CODE_TYPES)
 
 _NUMPY_NAMES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_signed": "int8", "qsymm16": "int16"}
 
@@ -41,20 +42,14 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(_NUMPY_NAMES.get(name, name))
 
 
+def bias_type(data_type: str) -> str:
+    """The type in which a layer's sums are kept, as far as its bias shows."""
+    return data_type if data_type in FLOATS else "int64" if data_type == "qsymm16" else "int32"
+
+
 def bits(array: Array) -> Array:
     """The same memory as unsigned integers, in which NaN equals itself and -0 differs from 0."""
     return array.view(f"u{array.itemsize}")
-
-
-class Tensors(NamedTuple):
-    """A layer's operands, each in its own dtype, with the weights in the layout's default order."""
-
-    input: Array
-    weights: "Array | None" = None
-    bias: "Array | None" = None
-
-    def by_role(self) -> dict[str, Array]:
-        return {role: array for role, array in zip(self._fields, self, strict=True) if array is not None}
 
 
 class Rounding(NamedTuple):

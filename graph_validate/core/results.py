@@ -1,10 +1,8 @@
-"""The one result type. The terminal, JSON, JUnit and HTML reports are views of it."""
+"""What came of a case. The terminal, JSON, JUnit and HTML reports are views of it."""
 
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-from graph_validate.files.debug_record import DebugRecord
 
 VERDICTS = ("pass", "fail", "error", "unsupported", "inconclusive")
 
@@ -39,6 +37,8 @@ class ErrorMaps(NamedTuple):
     by_position: list[list[float]]
     by_channel: list[float]
     histogram: list[int]  # counts between HISTOGRAM_EDGES
+    position_axes: str = "hw"
+    channel_axis: str = "c"
 
 
 HISTOGRAM_EDGES = (0.0, 0.001, 0.01, 0.1, 0.5, 1.0, 2.0, 10.0, 100.0, 1000.0, math.inf)
@@ -71,7 +71,7 @@ class Shrunk(NamedTuple):
 
 
 @dataclass
-class Result:
+class CaseResult:
     """The verdict on one case, with what supports it."""
 
     name: str
@@ -83,16 +83,7 @@ class Result:
     passes: list[PassReport] = field(default_factory=list, repr=False)
     maps: ErrorMaps | None = field(default=None, repr=False)
     shrunk: Shrunk | None = None
-    records: list[DebugRecord] = field(default_factory=list, repr=False)
-
-    def __bool__(self) -> bool:
-        """So that `assert validate(...)` can fail."""
-        return self.verdict == "pass"
-
-    def __str__(self) -> str:
-        from graph_validate.report.terminal import plain_text
-
-        return plain_text(self)
+    outline: str = field(default="", repr=False)  # the layer in one line
 
     @property
     def outcome(self) -> str:
@@ -100,31 +91,3 @@ class Result:
         if self.case.get("expect") == "fail":
             return {"fail": "pass", "pass": "fail"}.get(self.verdict, self.verdict)
         return self.verdict
-
-    def to_dict(self) -> dict[str, Any]:
-        """This case's entry in the JSON report."""
-        entry = {
-            "name": self.name,
-            "verdict": self.verdict,
-            "case": self.case,
-            "ran": self.ran,
-            "findings": self.findings,
-            "passes": [{item.name: getattr(report, item.name) for item in fields(report)} for report in self.passes],
-            "reproduce": self.reproduce,
-        }
-        if self.shrunk:
-            entry["shrunk"] = self.shrunk
-        return {name: _strict(value) for name, value in entry.items()}
-
-
-def _strict(value: Any) -> Any:
-    """Plain JSON values. JSON has no NaN or infinity, so they become strings."""
-    if isinstance(value, float):
-        return value if math.isfinite(value) else str(value)
-    if isinstance(value, tuple) and hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {name: _strict(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return value

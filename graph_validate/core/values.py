@@ -13,6 +13,7 @@ from graph_validate.core.errors import did_you_mean, excerpt
 class Kind(NamedTuple):
     metavar: str
     parse: Callable[[Any], Any]
+    options: tuple[str, ...] = ()  # of a choice
 
 
 def _refuse(wanted: str, value: object, advice: str = "") -> ValueError:
@@ -62,7 +63,7 @@ def choice(*options: str) -> Kind:
             raise _refuse(f"one of {', '.join(options)}", value, did_you_mean(word, options))
         return word
 
-    return Kind("|".join(options), parse)
+    return Kind("|".join(options), parse, options)
 
 
 def _switch(value: object) -> bool:
@@ -107,6 +108,24 @@ def _scales(value: object) -> float | tuple[float, ...]:
     return tuple(SCALE.parse(item) for item in value)
 
 
+def whole_list(item: Kind, most: int) -> Kind:
+    """Whole numbers with commas as a flag, and an array in a suite."""
+
+    def parse(value: object) -> tuple[int, ...]:
+        items: Any = value.tolist() if isinstance(value, np.ndarray) else value
+        if isinstance(items, str):
+            items = items.strip("[]() ").removesuffix(",").split(",")
+        items = items if isinstance(items, list | tuple) else [items]
+        if not 1 <= len(items) <= most:
+            raise _refuse(f"1 to {most} numbers", value)
+        try:
+            return tuple(map(item.parse, items))
+        except ValueError as error:
+            raise ValueError(f"must be a list such as 2,7,33, in which each {error}") from None
+
+    return Kind("N[,N...]", parse)
+
+
 def _sizes(value: object) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else _argument(value)
 
@@ -116,6 +135,7 @@ TEXT = Kind("TEXT", _text)
 ARGUMENT = Kind("TEXT", _argument)
 PATH = Kind("PATH", _argument)
 TENSOR = Kind("FILE[:NAME]", _tensor)
-SCALE = real(1.2e-38, 3.4e38)  # the normal float32 numbers
+SCALE_RANGE = 1.2e-38, 3.4e38  # the normal float32 numbers
+SCALE = real(*SCALE_RANGE)
 SCALES = Kind("X[,X...]", _scales)
 SIZES = Kind("X[,Y[,Z]]", _sizes)

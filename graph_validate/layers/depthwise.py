@@ -1,39 +1,85 @@
-from collections.abc import Mapping
-from typing import Any
+"""A convolution in which each input channel has filters of its own."""
 
-from graph_validate.core.geometry import Geometry
-from graph_validate.core.params import ExampleParams
-from graph_validate.layers.base import Sizes
-from graph_validate.layers.window import WINDOW_KEYS, WindowLayer, window_axes
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.keys import SIZE, Key, Keys
+from graph_validate.core.tensors import TensorSpec
+from graph_validate.layers.dice import Dice
+from graph_validate.layers.roles import image, image_role
+from graph_validate.layers.weighted import family, limits
+from graph_validate.layers.weighted.mistakes import WINDOW_MISTAKES, ohwi, weighted_mistakes, with_filters
+from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
+from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, window_outline
+from graph_validate.verify.trial import Trial, Variants, mistake
+
+METHODS = "gemv", "optimized3x3"
+WEIGHTS_LAYOUTS = "1hwo", "o1hw", "hwim"
 
 
-class Depthwise(WindowLayer):
-    name = "depthwise"
-    summary = "Validate a depthwise convolution."
-    own_keys = ("depth-multiplier", *WINDOW_KEYS)
-    methods = ("gemv", "optimized3x3")
-    weights_layouts = ("1hwo", "o1hw", "hwim")
+def _keys_of_weights(sizes: dict[str, int], keys: Keys) -> Keys:
+    if "m" in sizes:
+        channels, multiplier = sizes["i"], sizes["m"]
+    else:
+        channels = keys.get("channels", max(sizes["o"] // keys.get("depth-multiplier", 1), 1))
+        multiplier = max(sizes["o"] // channels, 1)
+    window = {"weights-height": sizes["h"], "weights-width": sizes["w"]}
+    return {**window, "channels": channels, "depth-multiplier": multiplier}
 
-    def geometry(self, params: ExampleParams) -> Geometry:
-        outputs = params.channels * params.depth_multiplier
-        return Geometry(params.batch, *window_axes(params), params.channels, outputs, groups=params.channels)
 
-    def weights_sizes(self, geometry: Geometry) -> Sizes:
-        outputs, inputs = geometry.out_channels, geometry.channels
-        return {
-            "1": 1,
-            "h": geometry.y.kernel,
-            "w": geometry.x.kernel,
-            "o": outputs,
-            "i": inputs,
-            "m": outputs // inputs,
-        }
+def _infer(keys: Keys) -> dict[str, TensorSpec]:
+    sizes = {"o": keys["channels"] * keys["depth-multiplier"], "h": keys["weights-height"], "w": keys["weights-width"]}
+    output = image("output", keys, channels=sizes["o"], **output_sizes("weights", keys))
+    operands = operand_specs(keys, WEIGHTS_LAYOUTS[keys["layout"] == "nchw"], sizes)
+    return {"input": image("input", keys), **operands, "output": output}
 
-    def keys_from_weights(self, sizes: Sizes, keys: Mapping[str, Any]) -> Sizes:
-        if "m" in sizes:
-            channels, multiplier = sizes["i"], sizes["m"]
-        else:
-            channels = keys.get("channels", max(sizes["o"] // keys.get("depth-multiplier", 1), 1))
-            multiplier = max(sizes["o"] // channels, 1)
-        window = {"weights-height": sizes["h"], "weights-width": sizes["w"]}
-        return {**window, "channels": channels, "depth-multiplier": multiplier}
+
+def _outline(keys: Keys) -> list[str]:
+    multiplier = f"depth-multiplier {keys['depth-multiplier']}"
+    return [*window_outline("weights", keys), multiplier, *family.operands_outline(keys)]
+
+
+def _draw(dice: Dice) -> None:
+    family.draw_operands(dice)
+    family.draw_method_and_window(dice, METHODS, largest_output=17)
+    dice.pick("channels", (dice.width(),))
+    dice.pick("depth-multiplier", (1, 1, 1, 2, 3, 4, 5, 8))
+
+
+@mistake("depth-multiplier-order", lambda layer: layer.attrs["depth-multiplier"] > 1)
+def _multiplier_order(trial: Trial) -> Variants:
+    def reordered(array: Array, axis: int, first: int) -> Array:
+        return array.take(np.arange(array.shape[axis]).reshape(first, -1).T.reshape(-1), axis)
+
+    layer, wording = trial.layer, "as m * channels + c, not c * multiplier + m"
+    multiplier = layer.attrs["depth-multiplier"]
+    for suffix, first in (("", multiplier), (" (the inverse order)", layer.input.length("c"))):
+        yield f"the filters are indexed {wording}{suffix}", with_filters(trial, reordered(ohwi(trial), 0, first))
+        yield f"the outputs are stored {wording}{suffix}", trial._replace(output=reordered(trial.output, 1, first))
+    tiled = np.concatenate([trial.tensors["input"]] * multiplier, layer.input.column_axis)
+    one_each = trial.with_tensors(input=tiled)._replace(layer=layer.with_spec("input", shape=tiled.shape))
+    yield f"the input channels are assigned {wording}", one_each
+
+
+OPERATOR = family.weighted_operator(
+    name="depthwise",
+    summary="Validate a depthwise convolution.",
+    roles=(image_role(), weights_role(WEIGHTS_LAYOUTS, _keys_of_weights), BIAS),
+    keys=(Key("depth-multiplier", 1, SIZE, "Output channels for each input channel"), *family.window_keys(*METHODS)),
+    infer=_infer,
+    outline=_outline,
+    slips=padding_slips,
+    mistakes=weighted_mistakes(WEIGHTS_LAYOUTS[:2], WINDOW_MISTAKES, _multiplier_order),
+    acl_limits=limits.acl_table(
+        neon=((0.01, 0.002, 0), (0.01, 0.2, 0.05), (1, 0, 0)), cl=((0.01, 0, 0), (0.01, 0, 0.05), (0, 0, 0))
+    ),
+    draw=_draw,
+    simplest={
+        "batch": 1,
+        "activation": "none",
+        "channels": 1,
+        "depth-multiplier": 1,
+        **simplest_window("weights"),
+        **family.SIMPLEST_OPERANDS,
+    },
+)

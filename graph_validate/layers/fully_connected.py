@@ -1,14 +1,25 @@
+"""Each output is a weighted sum of a whole image, flattened in the order of its layout."""
+
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from collections.abc import Iterator
+from dataclasses import replace
 
 from graph_validate.core.dtypes import Shape
-from graph_validate.core.geometry import Geometry, Shapes
-from graph_validate.core.params import ExampleParams, WeightParams, key_names
-from graph_validate.layers.base import Layer, Sizes
+from graph_validate.core.keys import SIZE, Key, Keys
+from graph_validate.core.tensors import TensorSpec
+from graph_validate.core.values import SWITCH
+from graph_validate.layers.dice import DEEP, SMALL, TINY, Dice
+from graph_validate.layers.roles import Stored, image_readings, image_role, tensor, unusual
+from graph_validate.layers.weighted import family, limits
+from graph_validate.layers.weighted.mistakes import weighted_mistakes
+from graph_validate.layers.weighted.roles import BIAS, OPERAND_KEYS, operand_specs, weights_role
+from graph_validate.verify.passes import earlier_operands
+from graph_validate.verify.trial import Trial, Variants, mistake
+
+AS_INPUTS = Key("weights-as-inputs", False, SWITCH, "Weights and bias change between two runs of one prepared graph")
 
 
-def _sizes_for(inputs: int, keys: Mapping[str, Any]) -> Sizes:
+def _sizes_for(inputs: int, keys: Keys) -> Keys:
     """Height, width and channels that flatten to `inputs`. The width takes what the given sizes leave."""
     height, channels = keys.get("height", 1), keys.get("channels", 1)
     if inputs % (height * channels):
@@ -16,31 +27,89 @@ def _sizes_for(inputs: int, keys: Mapping[str, Any]) -> Sizes:
     return {"height": height, "width": inputs // (height * channels), "channels": channels}
 
 
-class FullyConnected(Layer):
-    name = "fully-connected"
-    summary = "Validate a fully connected layer."
-    own_keys = ("num-outputs", "weights-as-inputs", *key_names(WeightParams))
-    defaults: ClassVar[Mapping[str, Any]] = {"height": 1, "width": 37, "channels": 1}
-    weights_layouts = ("oi", "oi", "io")
+def _input_readings(shape: Shape, keys: Keys) -> Iterator[Keys]:
+    if len(shape) == 4:
+        yield from image_readings(shape, keys)
+    batch = shape[0] if len(shape) > 1 else 1
+    yield {"batch": batch, **_sizes_for(math.prod(shape) // batch, keys)}
+    if len(shape) > 2 and batch == 1:  # an extra axis in front of the batch
+        yield from _input_readings(shape[1:], keys)
 
-    def geometry(self, params: ExampleParams) -> Geometry:
-        inputs = params.height * params.width * params.channels
-        return Geometry(params.batch, channels=inputs, out_channels=params.num_outputs)
 
-    def shapes(self, params: ExampleParams, geometry: Geometry) -> Shapes:
-        inputs, outputs = geometry.channels, geometry.out_channels
-        return Shapes((params.batch, inputs), (params.batch, outputs), "nc", (outputs, inputs), "oi")
+def _keys_of_weights(sizes: dict[str, int], keys: Keys) -> Keys:
+    return {"num-outputs": sizes["o"], **_sizes_for(sizes["i"], keys)}
 
-    def weights_sizes(self, geometry: Geometry) -> Sizes:
-        return {"o": geometry.out_channels, "i": geometry.channels}
 
-    def input_readings(self, shape: Shape, keys: Mapping[str, Any]) -> Iterator[Sizes]:
-        if len(shape) == 4:
-            yield from super().input_readings(shape, keys)
-        batch = shape[0] if len(shape) > 1 else 1
-        yield {"batch": batch, **_sizes_for(math.prod(shape) // batch, keys)}
-        if len(shape) > 2 and batch == 1:  # an extra axis in front of the batch
-            yield from self.input_readings(shape[1:], keys)
+def _infer(keys: Keys) -> dict[str, TensorSpec]:
+    batch, inputs, outputs = keys["batch"], keys["height"] * keys["width"] * keys["channels"], keys["num-outputs"]
+    return {
+        "input": tensor("input", keys, (batch, inputs), "nc"),
+        **operand_specs(keys, "oi", {"o": outputs, "i": inputs}),
+        "output": tensor("output", keys, (batch, outputs), "nc"),
+    }
 
-    def keys_from_weights(self, sizes: Sizes, keys: Mapping[str, Any]) -> Sizes:
-        return {"num-outputs": sizes["o"], **_sizes_for(sizes["i"], keys)}
+
+def _outline(keys: Keys) -> list[str]:
+    return [f"num-outputs {keys['num-outputs']}", *family.operands_outline(keys), *unusual(keys, AS_INPUTS)]
+
+
+def _draw(dice: Dice) -> None:
+    dice.pick("batch", SMALL)
+    family.draw_operands(dice)
+    if dice.chance(0.25):
+        for name in ("height", "width", "channels"):
+            dice.pick(name, TINY)
+    dice.pick("width", (*DEEP, 2049, 4099, 8193) if dice.chance(0.25) else (dice.width(),))
+    dice.pick("num-outputs", (dice.width(),))
+    if dice.chance(0.2):
+        dice.pick("weights-as-inputs", (True,))
+
+
+@mistake("flatten-order")
+def _flatten_order(trial: Trial) -> Variants:
+    attrs, x = trial.layer.attrs, trial.tensors["input"]
+    stored = (attrs["height"] * attrs["width"], attrs["channels"])[:: 1 if attrs["layout"] == "nhwc" else -1]
+    other = "CHW" if attrs["layout"] == "nhwc" else "HWC"
+    for wording, sizes in (
+        (f"the input is flattened in the other order, {other}", stored),
+        (f"the input is taken to be {other}, and flattened in the other order", stored[::-1]),
+    ):
+        yield wording, trial.with_tensors(input=x.reshape(len(x), *sizes).swapaxes(1, 2).reshape(x.shape))
+
+
+@mistake("stale-weights", lambda layer: layer.attrs["weights-as-inputs"])
+def _stale(trial: Trial) -> Variants:
+    earlier = earlier_operands(trial.layer, trial.tensors)
+    yield "the weights and bias of the previous run are still in use", trial.with_tensors(**earlier)
+    yield "the weights of the previous run are still in use", trial.with_tensors(weights=earlier["weights"])
+    yield "the bias of the previous run is still in use", trial.with_tensors(bias=earlier.get("bias"))
+
+
+_INPUT = replace(
+    image_role(height=1, width=37, channels=1),
+    readings=_input_readings,
+    stored=lambda spec, keys: Stored(spec.axes, spec.shape, any_shape=True),
+)
+OPERATOR = family.weighted_operator(
+    name="fully-connected",
+    summary="Validate a fully connected layer.",
+    roles=(_INPUT, weights_role(("oi", "oi", "io"), _keys_of_weights), BIAS),
+    keys=(Key("num-outputs", 13, SIZE, "Outputs for each row of the batch"), AS_INPUTS, *OPERAND_KEYS),
+    derive=lambda keys, given: {},
+    infer=_infer,
+    outline=_outline,
+    mistakes=weighted_mistakes(("io",), (), _flatten_order, _stale),
+    acl_limits=limits.acl_table(
+        neon=((0.01, 0.1, 0), (0.2, 0.3, 0.07), (1, 1, 0)), cl=((0.05, 0.0001, 0.07), (0.2, 0, 0.07), (1, 1, 0))
+    ),
+    draw=_draw,
+    simplest={
+        "batch": 1,
+        "activation": "none",
+        "channels": 1,
+        "num-outputs": 1,
+        "height": 1,
+        "width": 1,
+        **family.SIMPLEST_OPERANDS,
+    },
+)

@@ -1,22 +1,48 @@
-"""The layers that can be validated: their keys, shape rules and checks."""
+"""The layers that can be validated. Each is the OPERATOR of the module with its name, imported on first use."""
+
+from functools import cache
+from importlib import import_module
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
-from graph_validate.layers.base import Layer
-from graph_validate.layers.conv import Conv
-from graph_validate.layers.debug import Debug
-from graph_validate.layers.depthwise import Depthwise
-from graph_validate.layers.fully_connected import FullyConnected
-from graph_validate.layers.space_to_depth import SpaceToDepth
+from graph_validate.layers.operator import Operator
 
-LAYERS: dict[str, Layer] = {
-    layer.name: layer for layer in (Conv(), Depthwise(), FullyConnected(), SpaceToDepth(), Debug())
-}
+LAYERS = (
+    "conv",
+    "depthwise",
+    "fully-connected",
+    "space-to-depth",
+    "debug",
+)
 ALIASES = {"fc": "fully-connected"}
 
 
-def find_layer(name: object) -> Layer:
-    word = str(name).lower().replace("_", "-")
-    layer = LAYERS.get(ALIASES.get(word, word))
-    if layer is None:
-        raise InputError(f"layer must be one of {', '.join(LAYERS)}, not {excerpt(name)}.{did_you_mean(word, LAYERS)}")
-    return layer
+def layer_name(word: object) -> str | None:
+    name = str(word).lower().replace("_", "-")
+    return name if name in LAYERS else ALIASES.get(name)
+
+
+@cache
+def _operator(name: str) -> Operator:
+    operator: Operator = import_module(f"graph_validate.layers.{name.replace('-', '_')}").OPERATOR
+    return operator
+
+
+def find_operator(word: object) -> Operator:
+    if name := layer_name(word):
+        return _operator(name)
+    advice = did_you_mean(str(word).lower().replace("_", "-"), LAYERS)
+    raise InputError(f"layer must be one of {', '.join(LAYERS)}, not {excerpt(word)}.{advice}")
+
+
+def all_operators() -> list[Operator]:
+    return list(map(_operator, LAYERS))
+
+
+@cache
+def all_key_names() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for operator in all_operators() for name in operator.all_keys))
+
+
+@cache
+def all_file_keys() -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for operator in all_operators() for name in operator.file_keys))

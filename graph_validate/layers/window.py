@@ -1,60 +1,195 @@
-"""The padding and window rules that conv and depthwise share."""
+"""What the layers that slide a window over images share: its keys, its padding, its draws and its mistakes.
 
-from collections.abc import Mapping
-from typing import Any
+`prefix` starts the keys of the window's size, as in weights-height.
+"""
 
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.errors import InputError
-from graph_validate.core.geometry import Axis, Geometry, Shapes
-from graph_validate.core.params import KEYS, PAD_KEYS, ExampleParams, WeightParams, WindowParams, key_names
-from graph_validate.layers.base import Layer
+from graph_validate.core.keys import PAD, STEP, Key, Keys, names
+from graph_validate.core.limits import MAX_STEP
+from graph_validate.core.tensors import Layer
+from graph_validate.core.values import choice
+from graph_validate.layers.dice import EDGES, Dice
+from graph_validate.reference.window import Axis, Window
+from graph_validate.verify.trial import Trial, Variants, mistake
 
-WINDOW_KEYS = key_names(WindowParams, WeightParams)
+KERNEL_SIZES = (1, 1, 2, 2, 3, 3, 3, 4, 5, 7)
+SAMPLE_TAPS = 2**20  # enough to know a share of them, in little memory
 
 
-def window_axes(p: ExampleParams) -> tuple[Axis, Axis]:
-    return (
-        Axis(p.height, p.weights_height, p.stride_y, p.dilation_y, p.padding_top, p.padding_bottom),
-        Axis(p.width, p.weights_width, p.stride_x, p.dilation_x, p.padding_left, p.padding_right),
+def _pad_key(side: str, help_text: str) -> Key:
+    return Key(
+        f"padding-{side}",
+        0,
+        PAD,
+        help_text,
+        implied=lambda keys: keys["padding-mode"] != "manual",
+        fits=lambda value, own, merged: own.get("padding-mode", "manual") == "manual",
     )
 
 
-def _same_pads(axis: Axis) -> tuple[int, int]:
-    outputs = -(-axis.size // axis.stride)
-    total = max((outputs - 1) * axis.stride + axis.reach - axis.size, 0)
-    return total // 2, total - total // 2
+PAD_KEYS = (
+    _pad_key("top", "Rows of padding above; any pad implies manual"),
+    _pad_key("bottom", "Rows of padding below"),
+    _pad_key("left", "Columns of padding on the left"),
+    _pad_key("right", "Columns of padding on the right"),
+)
+PADS = names(PAD_KEYS)
+PADDING_AND_STRIDE_KEYS = (
+    Key(
+        "padding-mode",
+        "valid",
+        choice("valid", "same", "manual"),
+        "How the input is padded",
+        fits=lambda value, own, merged: value == "manual" or not any(pad in own for pad in PADS),
+    ),
+    *PAD_KEYS,
+    Key("stride-x", 1, STEP, "Columns between windows"),
+    Key("stride-y", 1, STEP, "Rows between windows"),
+)
+DILATION_KEYS = (Key("dilation-x", 1, STEP, "Columns between taps"), Key("dilation-y", 1, STEP, "Rows between taps"))
+_SIDES = (("height", "y", PADS[:2]), ("width", "x", PADS[2:]))
 
 
-def _with_pads(params: ExampleParams, given: Mapping[str, Any]) -> ExampleParams:
-    if "padding-mode" not in given and any(name in given for name in PAD_KEYS):
-        return params.changed({"padding_mode": "manual"})
-    if params.padding_mode == "manual":
-        return params
-    rows, columns = window_axes(params)
-    pads = (*_same_pads(rows), *_same_pads(columns)) if params.padding_mode == "same" else (0, 0, 0, 0)
-    for name, pad in zip(PAD_KEYS, pads, strict=True):
+def _axes(prefix: str, keys: Keys) -> list[Axis]:
+    """Their outputs are not counted yet."""
+    return [
+        Axis(
+            keys[side],
+            keys[f"{prefix}-{side}"],
+            keys[f"stride-{letter}"],
+            keys.get(f"dilation-{letter}", 1),
+            *(keys[pad] for pad in pads),
+        )
+        for side, letter, pads in _SIDES
+    ]
+
+
+def derive_pads(prefix: str, keys: Keys, given: Keys) -> Keys:
+    mode = keys["padding-mode"]
+    if mode == "manual" or ("padding-mode" not in given and any(name in given for name in PADS)):
+        return {"padding-mode": "manual"}
+    sizes = [pad for axis in _axes(prefix, keys) for pad in (axis.same_pads() if mode == "same" else (0, 0))]
+    for name, pad in zip(PADS, sizes, strict=True):
         if given.get(name, pad) != pad:
             raise InputError(
-                f"{name} is {given[name]}, but padding-mode {params.padding_mode} gives {pad}. "
+                f"{name} is {given[name]}, but padding-mode {mode} gives {pad}. "
                 "Drop the pads, or use padding-mode manual."
             )
-        if pad > 65535:
-            raise InputError(f"padding-mode same needs {name} {pad}; the limit is 65535. Lower the dilation.")
-    return params.changed({KEYS[name].attribute: pad for name, pad in zip(PAD_KEYS, pads, strict=True)})
+        if pad > MAX_STEP:
+            raise InputError(f"padding-mode same needs {name} {pad}; the limit is {MAX_STEP}. Lower the dilation.")
+    return dict(zip(PADS, sizes, strict=True))
 
 
-class WindowLayer(Layer):
-    def complete(self, params: ExampleParams, given: Mapping[str, Any]) -> ExampleParams:
-        params = _with_pads(params, given)
-        for axis, unit, side in zip(window_axes(params), ("rows", "columns"), ("height", "width"), strict=True):
-            if axis.outputs < 1:
-                raise InputError(
-                    f"The kernel spans {axis.reach} {unit} (weights-{side} {axis.kernel}, dilation {axis.dilation}), "
-                    f"but the padded input has {axis.size + axis.before + axis.after}. "
-                    f"Raise {side}, add padding or shrink the kernel."
-                )
-        return super().complete(params, given)
+def output_sizes(prefix: str, keys: Keys) -> dict[str, int]:
+    """The output's height and width."""
+    sizes = {}
+    for axis, unit, side in zip(_axes(prefix, keys), ("rows", "columns"), ("height", "width"), strict=True):
+        padded = axis.size + axis.before + axis.after
+        sizes[side] = (padded - axis.reach) // axis.stride + 1
+        if sizes[side] < 1:
+            dilation = f", dilation {axis.dilation}" if "dilation-x" in keys else ""
+            raise InputError(
+                f"The kernel spans {axis.reach} {unit} ({prefix}-{side} {axis.kernel}{dilation}), "
+                f"but the padded input has {padded}. Raise {side}, add padding or shrink the kernel."
+            )
+    return sizes
 
-    def shapes(self, params: ExampleParams, geometry: Geometry) -> Shapes:
-        axes, sizes = self.default_weights_layout(params.layout), self.weights_sizes(geometry)
-        weights = tuple(sizes[axis] for axis in axes)
-        return super().shapes(params, geometry)._replace(weights=weights, weights_axes=axes)
+
+def window_outline(prefix: str, keys: Keys) -> Iterator[str]:
+    yield f"kernel {keys[f'{prefix}-height']}x{keys[f'{prefix}-width']}"
+    pads = "" if keys["padding-mode"] == "valid" else " " + ",".join(str(keys[pad]) for pad in PADS)
+    yield f"padding {keys['padding-mode']}{pads}"
+    for name in ("stride", "dilation"):
+        if (steps := (keys.get(f"{name}-y", 1), keys.get(f"{name}-x", 1))) != (1, 1):
+            yield f"{name} {steps[0]}x{steps[1]}"
+
+
+def padding_slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+    return ({"padding-mode": mode} for mode in ("same", "valid"))
+
+
+def border_of(window: Window) -> "Array | None":
+    return window.y.meets_padding()[:, None] | window.x.meets_padding() if window.padded else None
+
+
+@lru_cache(maxsize=4)
+def live_shares(window: Window) -> Array:
+    """For each tap, the share of the outputs in which it meets the input and not the padding."""
+    shares = []
+    for axis in (window.y, window.x):
+        count = min(axis.outputs, max(SAMPLE_TAPS // axis.kernel, 2))
+        shares.append(axis.taps(np.unique(np.linspace(0, axis.outputs - 1, count).round()))[1].mean(axis=0))
+    return np.outer(shares[0], shares[1]).reshape(-1)
+
+
+def draw_window(
+    dice: Dice, prefix: str, largest_output: int, plain: bool, strided: bool = True, dilated: bool = True
+) -> None:
+    """A `plain` window is 3x3, with a stride of 1 or 2 and no dilation, as most specialised kernels want."""
+    manual = any(name in dice.keys for name in PADS)
+    mode = dice.pick(
+        "padding-mode", ("manual" if manual else dice.among(("valid", "same", "same", "manual", "manual")),)
+    )
+    for side, letter, pads in _SIDES:
+        kernel = dice.pick(f"{prefix}-{side}", (3,) if plain else (17,) if dice.chance(0.02) else KERNEL_SIZES)
+        stride = dice.pick(f"stride-{letter}", (1,) if not strided else (1, 2) if plain else (1, 1, 1, 2, 2, 3, 4))
+        dilation = dice.pick(f"dilation-{letter}", (1,) if plain else (1, 1, 1, 1, 2, 3)) if dilated else 1
+        reach = (kernel - 1) * dilation + 1
+        padding = sum(dice.pick(name, (0, 1, 1, 2, reach - 1, reach)) for name in pads) if mode == "manual" else 0
+        outputs = dice.among([size for size in EDGES if size <= largest_output])
+        size = (outputs - 1) * stride + (1 if mode == "same" else reach - padding) + dice.among(range(stride))
+        dice.pick(side, (max(size, 1),))
+
+
+def simplest_window(prefix: str) -> Keys:
+    ones = (
+        "height",
+        "width",
+        "dilation-y",
+        "dilation-x",
+        "stride-y",
+        "stride-x",
+        f"{prefix}-height",
+        f"{prefix}-width",
+    )
+    return {**dict.fromkeys(ones, 1), "padding-mode": "valid", **dict.fromkeys(PADS, 0)}
+
+
+def window_in_step(prefix: str, keys: Keys, change: Keys) -> Iterator[Keys]:
+    """A smaller window also goes with a smaller input, which leaves the output as it is."""
+    yield change
+    for side in ("height", "width"):
+        if (name := f"{prefix}-{side}") in change:
+            yield {**change, side: keys[side] - keys[name] + change[name]}
+
+
+def is_padded(layer: Layer) -> bool:
+    return any(layer.attrs.get(pad) for pad in PADS)
+
+
+@mistake("padding-side", is_padded)
+def padding_side(trial: Trial) -> Variants:
+    top, bottom, left, right = (trial.layer.attrs[pad] for pad in PADS)
+    rows, columns = {"padding-top": bottom, "padding-bottom": top}, {"padding-left": right, "padding-right": left}
+    if top != bottom and left != right:
+        yield "the odd pad is on the other side: top and left", trial.with_attrs(rows | columns)
+    yield "the top and bottom pads are swapped", trial.with_attrs(rows)
+    yield "the left and right pads are swapped", trial.with_attrs(columns)
+
+
+@mistake("window-steps")
+def window_steps(trial: Trial) -> Variants:
+    for name in ("stride", "dilation"):
+        of_y, of_x = (trial.layer.attrs.get(f"{name}-{letter}", 1) for letter in "yx")
+        for wording, steps in (
+            (f"the {name} is ignored", (1, 1)),
+            (f"{name}-x and {name}-y are swapped", (of_x, of_y)),
+        ):
+            if steps != (of_y, of_x):
+                yield wording, trial.with_attrs({f"{name}-y": steps[0], f"{name}-x": steps[1]})

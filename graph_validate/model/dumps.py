@@ -13,7 +13,7 @@ from graph_validate.core.errors import InputError
 from graph_validate.files.debug_log import record_names
 from graph_validate.files.formats import log_encoding, read_head, reading
 from graph_validate.model.operators import Operator
-from graph_validate.reference.weighted import clamp_limits
+from graph_validate.reference.bounds import clamp_limits
 
 # Kind:SUBGRAPH:OPERATOR, and for a fused activation, which is a layer of its own there, its name after that.
 _OPERATOR_NAME = re.compile(r"\w+:0:(\d{1,9})(?::([A-Z0-9_]+))?")
@@ -80,9 +80,9 @@ class Dumps:
         activated = keys | {"actual": self._spec(operator.number, True, inference, "activation")}
         # The record before the activation shows more, so it is judged unless the activation itself is wrong.
         before, after = load_case(operator.layer, sums), load_case(operator.layer, activated)
-        low, high = clamp_limits(after.params)
+        low, high = clamp_limits(after.params.layer)
         clamped = before.files["actual"].astype(np.float64).clip(low, high)
         right = np.allclose(
-            after.files["actual"], clamped, 0, high % 1 if after.params.quantised else 0, equal_nan=True
+            after.files["actual"], clamped, 0, high % 1 if after.params.layer.quantised else 0, equal_nan=True
         )
         return sums | {"activation": "none"} if right else activated

@@ -1,6 +1,7 @@
 """Read a .tflite model, and run it for its activations. In a host process, as a damaged model can crash LiteRT."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,11 +10,9 @@ from graph_validate.core.errors import InputError, TargetError, UnsupportedError
 from graph_validate.files.convert import read_values
 from graph_validate.files.formats import open_tensor, reading
 from graph_validate.model.operators import Operator
-from graph_validate.targets.base import Backend
-from graph_validate.targets.library import refuse_if
-from graph_validate.targets.litert import OPERATORS, TENSOR_TYPES, interpreter, schema
+from graph_validate.targets.base import Backend, refuse_if
+from graph_validate.targets.litert.model import TENSOR_TYPES, interpreter, schema
 
-_LAYERS = {operator: layer for layer, (operator, _) in OPERATORS.items()}
 _TYPES = {getattr(schema.TensorType, theirs): ours for ours, theirs in TENSOR_TYPES.items()}
 _WINDOW_OPTIONS = {
     "strideH": "stride-y",
@@ -36,6 +35,51 @@ def _quantisation(tensor: Any, prefix: str) -> dict[str, Any]:
         f"{prefix}scale": [float(scale) for scale in scales] if len(scales) > 1 else float(scales[0]),
         f"{prefix}offset": offsets.pop(),
     }
+
+
+class _Parts(NamedTuple):
+    """One operator, in LiteRT's schema."""
+
+    options: Any
+    activation: str
+    specs: dict[str, Any]  # by role, and "output"
+    tensors: dict[str, Array]
+
+
+def _weights(parts: _Parts) -> dict[str, Any]:
+    x, w, y = (parts.specs[role] for role in ("input", "weights", "output"))
+    quantised = _TYPES[x.type] != "f32"
+    refuse_if(not quantised and w.type != x.type, "It is hybrid: float input with quantised weights.")
+    packed = w.type not in _TYPES or w.sparsity or getattr(parts.options, "weightsFormat", 0)
+    refuse_if(packed, "Its weights are packed or sparse.")
+    scales = _quantisation(w, "weights-") | _quantisation(y, "output-") if quantised else {}
+    return {"activation": parts.activation, "weights-type": _TYPES[w.type], **scales}
+
+
+def _depthwise(parts: _Parts) -> dict[str, Any]:
+    steps = {ours: getattr(parts.options, theirs) for theirs, ours in _WINDOW_OPTIONS.items()}
+    return (
+        _weights(parts) | steps | {"padding-mode": "same" if parts.options.padding == schema.Padding.SAME else "valid"}
+    )
+
+
+def _conv(parts: _Parts) -> dict[str, Any]:
+    return _depthwise(parts) | {"groups": parts.tensors["input"].shape[3] // parts.tensors["weights"].shape[3]}
+
+
+def _fully_connected(parts: _Parts) -> dict[str, Any]:
+    keys = _weights(parts)
+    parts.tensors["input"] = parts.tensors["input"].reshape(-1, parts.tensors["weights"].shape[1])
+    return keys
+
+
+# For each of LiteRT's operators: our layer, and its keys.
+_READERS: dict[str, tuple[str, Callable[[_Parts], dict[str, Any]]]] = {
+    "CONV_2D": ("conv", _conv),
+    "DEPTHWISE_CONV_2D": ("depthwise", _depthwise),
+    "FULLY_CONNECTED": ("fully-connected", _fully_connected),
+    "SPACE_TO_DEPTH": ("space-to-depth", lambda parts: {"block-size": parts.options.blockSize}),
+}
 
 
 class ModelReader(Backend):
@@ -88,53 +132,30 @@ class ModelReader(Backend):
         activation = _names(schema.ActivationFunctionType)[
             getattr(operator.builtinOptions, "fusedActivationFunction", 0)
         ]
-        layer = _LAYERS.get(name, name.lower().replace("_", "-"))
+        layer = _READERS[name][0] if name in _READERS else name.lower().replace("_", "-")
         try:
-            refuse_if(name not in _LAYERS, f"{name} is none of the layers that can be validated.")
+            refuse_if(name not in _READERS, f"{name} is none of the layers that can be validated in a model.")
             refuse_if(
                 activation not in ("NONE", "RELU", "RELU6"), f"Its activation, {activation}, cannot be validated."
             )
-            keys, tensors = self._case(layer, operator, activation.lower())
+            keys, tensors = self._case(name, operator, activation.lower())
         except UnsupportedError as error:
             return Operator(index, layer, activation, refusal=str(error))
         source = int(operator.inputs[0])
         origin = producers.get(source, (self._graph.tensors[source].name or b"").decode(errors="replace"))
         return Operator(index, layer, activation, None, keys, tensors, origin)
 
-    def _case(self, layer: str, operator: Any, activation: str) -> tuple[dict[str, Any], dict[str, Array]]:
-        indices = {
-            role: int(at) for role, at in zip(("input", "weights", "bias"), operator.inputs, strict=False) if at >= 0
-        }
-        x, y, options = (
-            self._graph.tensors[indices["input"]],
-            self._graph.tensors[operator.outputs[0]],
-            operator.builtinOptions,
-        )
+    def _case(self, name: str, operator: Any, activation: str) -> tuple[dict[str, Any], dict[str, Array]]:
+        roles = zip(("input", "weights", "bias"), operator.inputs, strict=False)
+        indices = {role: int(at) for role, at in roles if at >= 0}
+        specs = {role: self._graph.tensors[at] for role, at in {**indices, "output": operator.outputs[0]}.items()}
+        x, y = specs["input"], specs["output"]
         refuse_if(
             x.type not in _TYPES or y.type != x.type, "Its input and output are not of one type that can be validated."
         )
-        keys: dict[str, Any] = {"type": _TYPES[x.type]}
-        quantised = keys["type"] != "f32"
-        keys |= _quantisation(x, "") if quantised else {}
+        keys = {"type": _TYPES[x.type]} | ({} if _TYPES[x.type] == "f32" else _quantisation(x, ""))
         tensors = {role: self._interpreter.get_tensor(at) for role, at in indices.items()}
-        if layer == "space-to-depth":
-            return keys | {"block-size": options.blockSize}, tensors
-        w = self._graph.tensors[indices["weights"]]
-        refuse_if(not quantised and w.type != x.type, "It is hybrid: float input with quantised weights.")
-        refuse_if(
-            w.type not in _TYPES or w.sparsity or getattr(options, "weightsFormat", 0),
-            "Its weights are packed or sparse.",
-        )
-        keys |= {"activation": activation, "weights-type": _TYPES[w.type]}
-        keys |= _quantisation(w, "weights-") | _quantisation(y, "output-") if quantised else {}
-        if layer == "fully-connected":
-            tensors["input"] = tensors["input"].reshape(-1, tensors["weights"].shape[1])
-            return keys, tensors
-        keys |= {ours: getattr(options, theirs) for theirs, ours in _WINDOW_OPTIONS.items()}
-        keys["padding-mode"] = "same" if options.padding == schema.Padding.SAME else "valid"
-        if layer == "conv":
-            keys["groups"] = tensors["input"].shape[3] // tensors["weights"].shape[3]
-        return keys, tensors
+        return keys | _READERS[name][1](_Parts(operator.builtinOptions, activation, specs, tensors)), tensors
 
 
 open_backend = ModelReader

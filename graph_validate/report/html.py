@@ -34,7 +34,7 @@ def render(results: Spool) -> Iterator[str]:
         lstrip_blocks=True,
     )
     environment.filters |= {"shade": _shade, "number": text.number, "place": text.place, "duration": text.duration}
-    environment.filters |= {"parameters": text.parameters, "ran": text.ran_line, "headline": text.headline}
+    environment.filters |= {"ran": text.ran_line, "headline": text.headline}
     bins = [
         (f"\N{LESS-THAN OR EQUAL TO}{high:g}" if high < math.inf else f">{low:g}", min(high, 1e4))
         for low, high in pairwise(HISTOGRAM_EDGES)

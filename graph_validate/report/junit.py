@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from graph_validate.core.results import Result
+from graph_validate.core.results import CaseResult
 from graph_validate.core.text import printable
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import plain_text
@@ -16,7 +16,7 @@ def _tags(results: Spool) -> dict[str, str]:
     return {"fail": "failure", "error": "error", "inconclusive": "error", "unsupported": unsupported}
 
 
-def _testcase(result: Result, tag: str | None) -> Element:
+def _testcase(result: CaseResult, tag: str | None) -> Element:
     names = {"name": printable(result.name), "classname": printable(f"graph-validate.{result.case['layer']}")}
     case = Element("testcase", names, time=f"{result.ran.seconds or 0:.3f}")
     if tag:

@@ -6,7 +6,7 @@ from collections import Counter
 from rich.console import Console
 from rich.text import Text
 
-from graph_validate.core.results import Result
+from graph_validate.core.results import CaseResult
 from graph_validate.core.text import printable
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import STYLES, labelled, print_case, title
@@ -20,7 +20,7 @@ LOG_SECONDS = 5
 _NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk", "weak-evidence", "nondeterministic")
 
 
-def group_of(result: Result) -> str:
+def group_of(result: CaseResult) -> str:
     """Failures with the same findings probably have the same cause. Where says less than why."""
     codes = [finding.code for finding in result.findings if finding.code not in _NO_CAUSE]
     return f"{result.case['layer']}: {codes[-1] if codes else result.verdict}"
@@ -34,8 +34,8 @@ class Progress:
         self._start = self._last_line = time.monotonic()
         self._next_line = 1
         self._groups: Counter[str] = Counter()
-        self._examples: dict[str, Result] = {}
-        self._failures: list[Result] = []
+        self._examples: dict[str, CaseResult] = {}
+        self._failures: list[CaseResult] = []
         self._refusals: Counter[str] = Counter()
         self._bar = None
         if console.is_terminal and not console.is_dumb_terminal and not quiet:
@@ -47,7 +47,7 @@ class Progress:
             self._task = self._bar.add_task("", total=total)
             self._bar.start()
 
-    def add(self, result: Result) -> None:
+    def add(self, result: CaseResult) -> None:
         self._done += 1
         new_group = False
         if result.outcome == "fail":
@@ -60,7 +60,7 @@ class Progress:
             self._show(result, new_group)
             self._advance()
 
-    def _show(self, result: Result, new_group: bool) -> None:
+    def _show(self, result: CaseResult, new_group: bool) -> None:
         if result.outcome in ("pass", "unsupported"):
             if result.outcome == "unsupported":
                 self._refusals[headline(result)] += 1

@@ -6,7 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 
-from graph_validate.core.results import Result
+from graph_validate.report.result import Result
 
 
 class Spool:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from graph_validate.core.results import ErrorMaps, PassReport, Result
+from graph_validate.core.results import CaseResult, ErrorMaps, PassReport
 from graph_validate.core.text import printable
-from graph_validate.report.text import number, parameters, place, ran_line
+from graph_validate.report.text import number, place, ran_line
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "unsupported": "yellow", "inconclusive": "yellow"}
 _INDENT = " " * 12
@@ -23,7 +23,7 @@ def labelled(label: str, text: str, style: str = "") -> Text:
     return Text.assemble((f"  {label:<10}", "dim"), (body, style))
 
 
-def title(result: Result) -> Text:
+def title(result: CaseResult) -> Text:
     expected = {"pass": " (expected to fail)", "fail": " (as expected)"}.get(result.verdict, "")
     suffix = expected if result.case.get("expect") == "fail" else ""
     return Text.assemble(
@@ -35,7 +35,7 @@ def _against(error: float, limit: float) -> str:
     return f"{number(error)} (limit {number(limit)})" if error else "0"
 
 
-def _pass_table(result: Result) -> Iterator[Text]:
+def _pass_table(result: CaseResult) -> Iterator[Text]:
     two_outputs = len({report.subject for report in result.passes}) > 1
     rows = [("pass", "values", "mismatches", "max abs error", "max rel error", "")]
     for report in result.passes:
@@ -66,13 +66,16 @@ def _map(maps: ErrorMaps) -> Iterator[Text]:
     if max(maps.by_channel) <= 1:
         return
     if len(maps.by_position) * len(maps.by_position[0]) > 1:
-        yield labelled("positions", "\n".join(map(cells, maps.by_position)))
-    yield labelled("channels", cells(maps.by_channel))
+        yield labelled(
+            "positions" if maps.position_axes == "hw" else f"by {', '.join(maps.position_axes)}",
+            "\n".join(map(cells, maps.by_position)),
+        )
+    yield labelled("channels" if maps.channel_axis == "c" else f"by {maps.channel_axis}", cells(maps.by_channel))
 
 
-def case_lines(result: Result) -> Iterator[Text]:
+def case_lines(result: CaseResult) -> Iterator[Text]:
     yield title(result)
-    yield labelled("layer", parameters(result.case))
+    yield labelled("layer", result.outline)
     if note := result.case.get("note"):
         yield labelled("note", printable(note))
     yield labelled("ran", ran_line(result))
@@ -91,9 +94,9 @@ def case_lines(result: Result) -> Iterator[Text]:
         yield labelled("passes", result.shrunk.nearest_pass or "no smaller case passes")
 
 
-def print_case(console: Console, result: Result) -> None:
+def print_case(console: Console, result: CaseResult) -> None:
     console.print(Text("\n").join(case_lines(result)))
 
 
-def plain_text(result: Result) -> str:
+def plain_text(result: CaseResult) -> str:
     return "\n".join(line.plain for line in case_lines(result))

@@ -8,21 +8,20 @@ from typing import Any
 
 import tomli_w
 
-from graph_validate.case.describe import case_keys
-from graph_validate.case.load import Case
 from graph_validate.core.dtypes import Array
-from graph_validate.core.params import RANGE_KEYS, TARGET_KEYS, TENSOR_KEYS
+from graph_validate.core.keys import TARGET_KEYS
+from graph_validate.core.params import ARRAY, Case
 from graph_validate.files.locate import split_spec
 from graph_validate.files.write import atomic_file, save_npy
+from graph_validate.layers.operator import Operator
+from graph_validate.layers.table import find_operator
 from graph_validate.reference.expected import rounded_output
-from graph_validate.reference.patches import from_pixels
 from graph_validate.verify.judge import judge
-from graph_validate.verify.passes import PassData, all_repeats, pass_names
-from graph_validate.verify.tally import PROVING_PASSES
+from graph_validate.verify.passes import PassData, all_runs, passes_for
 
 SUITE_NAME = "suite.toml"
+LONGEST_FOLDER_NAME = 80  # leaves room for the rest of a path, on any system
 _RUN_KEYS = ("target", *TARGET_KEYS)
-_ORDER_KEYS = {"input": "input-layout", "weights": "weights-layout"}
 
 
 class Bundle:
@@ -38,7 +37,7 @@ class Bundle:
 
     def _subfolder(self, name: str) -> str:
         """A case's name is text, and must neither lead out of the folder nor meet another's, in any case."""
-        base = candidate = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:80].strip(".") or "case"
+        base = candidate = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:LONGEST_FOLDER_NAME].strip(".") or "case"
         number = 1
         while candidate.lower() in self._taken or candidate.lower() == SUITE_NAME:
             number += 1
@@ -58,41 +57,45 @@ class Bundle:
             shutil.copyfileobj(source, copy)
         return relative if name is None else f"{relative}:{name}"
 
-    def _table(self, case: Case, data: PassData, folder: str, roles: tuple[str, ...]) -> dict[str, Any]:
-        table = {
-            name: value for name, value in case_keys(data.params).items() if name not in (*TENSOR_KEYS, *RANGE_KEYS)
-        }
-        tensors = {**case.files, **data.tensors.by_role()}
-        for role in roles:
-            spec = case.params.value(role)
-            if role in case.rounding and not case.rounding[role].lossless and isinstance(spec, str):
-                table[role] = self._copy(spec, f"{folder}/{role}")  # how it was rounded is a part of its limit
-            elif role in tensors:
-                table[role] = f"{folder}/{role}.npy"
-                table.pop(_ORDER_KEYS.get(role, ""), None)
-                save_npy(self._path(table[role]), tensors[role])
+    def _table(self, case: Case, data: PassData, folder: str) -> dict[str, Any]:
+        operator, keys = find_operator(case.params.layer.operator), data.params.case_keys(with_scales=True)
+        kept = [name for name in operator.all_keys if name not in operator.file_keys and "-range-" not in name]
+        table = {name: keys[name] for name in ("layer", *kept) if name in keys}
+        tensors, order_keys = {**case.files, **data.tensors}, {role.name: role.order_key for role in operator.roles}
+        for name in operator.file_keys:
+            if name in case.rounding and not case.rounding[name].lossless and keys[name] != ARRAY:
+                table[name] = self._copy(keys[name], f"{folder}/{name}")  # how it was rounded is a part of its limit
+            elif name in tensors:
+                table[name] = f"{folder}/{name}.npy"
+                table.pop(order_keys.get(name) or "", None)
+                save_npy(self._path(table[name]), tensors[name])
         return table | {"pass": data.name}
 
     def _add(self, table: dict[str, Any]) -> None:
         self._tables.append("[[case]]\n" + tomli_w.dumps(table))
 
     def save(self, case: Case, data: PassData, output: "Array | None") -> None:
-        """The failing pass, to be run again on the same target. `output` is [pixel, channel]."""
-        folder = self._subfolder(case.params.name)
-        self._add(self._table(case, data, folder, TENSOR_KEYS))
+        """The failing pass, to be run again on the same target. `output` is a matrix."""
+        folder = self._subfolder(case.params.labels.name)
+        self._add(self._table(case, data, folder))
         if output is not None:
-            save_npy(self._path(f"{folder}/output.npy"), from_pixels(data.params, output))
+            save_npy(self._path(f"{folder}/output.npy"), data.params.layer.output.from_matrix(output))
 
     def export(self, case: Case) -> None:
         """Every run of every pass, each awaiting the output.npy that the user computes elsewhere."""
-        folder, tables, proof = self._subfolder(case.params.name), [], None
-        for name in pass_names(case):
-            for number, data in enumerate(all_repeats(case, name), 1):
-                run = f"{name}-{number}"
-                table = self._table(case, data, f"{folder}/{run}", ("input", "weights", "bias", "reference"))
-                table |= {"name": f"{case.params.name}/{run}", "actual": f"{folder}/{run}/output.npy"}
-                blind = _is_blind(case, data)
-                proof = proof or (table["name"] if not blind and name in PROVING_PASSES else None)
+        name, operator = case.params.labels.name, find_operator(case.params.layer.operator)
+        folder, tables, proof = self._subfolder(name), [], None
+        without_output = case._replace(
+            files={key: array for key, array in case.files.items() if key != "actual"},
+            rounding={key: rounding for key, rounding in case.rounding.items() if key != "actual"},
+        )
+        for chosen in passes_for(operator.passes, case):
+            for number, data in enumerate(all_runs(operator.passes, case, chosen), 1):
+                run = f"{chosen.name}-{number}"
+                table = self._table(without_output, data, f"{folder}/{run}")
+                table |= {"name": f"{name}/{run}", "actual": f"{folder}/{run}/output.npy"}
+                blind = _is_blind(operator, case, data)
+                proof = proof or (table["name"] if not blind and chosen.proves else None)
                 tables.append((table, blind))
         for table, blind in tables:
             backing = {"backed-by": proof} if blind and proof else {}
@@ -100,8 +103,8 @@ class Bundle:
 
     def add_case(self, case: Case) -> None:
         """A case whose tensors are all given, to be run on a target."""
-        data = next(all_repeats(case, "user"))
-        table = self._table(case, data, self._subfolder(case.params.name), TENSOR_KEYS)
+        data = PassData("user", case.params, {role: case.files[role] for role in case.params.layer.inputs})
+        table = self._table(case, data, self._subfolder(case.params.labels.name))
         del table["pass"]
         self._add(table)
 
@@ -110,6 +113,7 @@ class Bundle:
             file.write("\n".join(self._tables).encode(errors="replace"))
 
 
-def _is_blind(case: Case, data: PassData) -> bool:
+def _is_blind(operator: Operator, case: Case, data: PassData) -> bool:
     """Whether even the right output would prove nothing."""
-    return judge(case, data, "actual", rounded_output(data.params, data.tensors)).blind is not None
+    right = rounded_output(operator.expected, data.params.layer, data.tensors)
+    return judge(operator, case, data, "actual", right).blind is not None

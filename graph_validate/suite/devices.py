@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Iterator
+from itertools import chain, starmap
 from typing import NamedTuple
 
 from rich.text import Text
 
 from graph_validate.core.errors import TargetError
 from graph_validate.core.text import printable
-from graph_validate.devices.build import HOST_ARCHITECTURE
 from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.report.terminal import make_console
 from graph_validate.report.text import headline
 from graph_validate.targets.hosted import HostedBackend
-from graph_validate.targets.table import LITERT_DEVICES
+from graph_validate.targets.table import TARGETS, Target
 from graph_validate.validation import validate
 
 
@@ -29,30 +29,24 @@ def _try(target: str, device: str | None) -> Status:
     return Status(target, device, bool(result), str(result.ran.device) if result else headline(result))
 
 
-def _opencl() -> Iterator[Status]:
-    try:
-        backend = HostedBackend("graph_validate.targets.cl.backend", None)
-        names = backend.set_up("device_names")
-        backend.close()
-    except TargetError as error:
-        yield Status("cl", None, False, str(error))
-        return
-    yield from (_try("cl", str(index)) for index in range(len(names)))
-
-
-def _statuses() -> Iterator[Status]:
-    yield from (_try("neon", device) for device in ("native", "qemu"))
-    yield from _opencl()
-    yield _try("acl", "native" if HOST_ARCHITECTURE == "aarch64" else "qemu")
-    yield from (_try("litert", device) for device in LITERT_DEVICES)
-    yield _try("onnxruntime", None)
+def _statuses(name: str, target: Target) -> Iterator[Status]:
+    devices = target.probes
+    if devices is None:
+        try:
+            backend = HostedBackend(target.module, None)
+            devices = tuple(map(str, range(len(backend.set_up("device_names")))))
+            backend.close()
+        except TargetError as error:
+            yield Status(name, None, False, str(error))
+            return
+    yield from (_try(name, device) for device in devices)
 
 
 def list_devices(json_path: str | None) -> int:
     if json_path not in (None, "-"):
         check_writable(str(json_path))
     console, statuses = make_console(stderr=json_path == "-"), []
-    for status in _statuses():
+    for status in chain.from_iterable(starmap(_statuses, TARGETS.items())):
         statuses.append(status)
         flags = f"--target {status.target}" + (f" --device {status.device}" if status.device else "")
         mark = ("works  ", "green") if status.works else ("cannot ", "yellow")

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graph_validate.case.acl_spellings import our_name
-from graph_validate.case.load import Case, load_case
+from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
-from graph_validate.core.params import TENSOR_KEYS
-from graph_validate.core.results import Result
+from graph_validate.core.params import Case
 from graph_validate.files.locate import absolute_spec, split_spec
-
-_PATH_KEYS = (*TENSOR_KEYS, "kernel", "target")
+from graph_validate.layers.table import all_file_keys
+from graph_validate.report.result import Result
 
 
 class Entry(NamedTuple):
@@ -35,8 +34,8 @@ class Entry(NamedTuple):
         """The files that it reads, found without reading them."""
         if self.file is None:
             return []
-        tables = self.defaults or {}, self.keys
-        specs = [value for table in tables for name, value in table.items() if our_name(name) in _PATH_KEYS]
+        tables, keys = (self.defaults or {}, self.keys), (*all_file_keys(), "kernel", "target")
+        specs = [value for table in tables for name, value in table.items() if our_name(name) in keys]
         return [str(self.file), *(split_spec(absolute_spec(str(spec), self.file.parent))[0] for spec in specs)]
 
     def located(self, error: InputError) -> InputError:

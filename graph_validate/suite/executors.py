@@ -5,14 +5,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from graph_validate.case.load import Case
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError, TargetError
-from graph_validate.core.results import Result
+from graph_validate.core.params import Case
 from graph_validate.devices.child import Child, ChildEndedError, ending, python_command
-from graph_validate.validation import run_case
+from graph_validate.graph import Graph
+from graph_validate.report.result import Result
 from graph_validate.verify.passes import PassData
-from graph_validate.verify.tally import Tally
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
@@ -36,17 +35,18 @@ class Done(NamedTuple):
 
 
 def _error(job: Job, message: str) -> Done:
-    tally = Tally(job.case)
-    tally.stop("error", message)
-    return Done(tally.result())
+    graph = Graph(job.case)
+    graph.tally.stop("error", message)
+    return Done(graph.result())
 
 
 def run_job(job: Job) -> Done:
     try:
-        tally = run_case(job.case)
+        graph = Graph(job.case).run()
     except InputError as error:  # on a worker of a farm, where a target's file may be missing
         return _error(job, str(error))
-    return Done(tally.result(), tally.failing_data, tally.failing_output) if job.keep_failure else Done(tally.result())
+    result, tally = graph.result(), graph.tally
+    return Done(result, tally.failing_data, tally.failing_output) if job.keep_failure else Done(result)
 
 
 class Executor:

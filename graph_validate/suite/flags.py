@@ -9,30 +9,30 @@ from typing import Any
 import click
 
 from graph_validate.core.errors import InputError, excerpt
-from graph_validate.core.params import KEYS, LABEL_KEYS, KernelParams, RunParams, key_names
+from graph_validate.core.keys import KERNEL_KEYS, LABEL_KEYS, RUN_KEYS, Key, names
 from graph_validate.core.values import SWITCH, whole
-from graph_validate.layers.base import Layer
+from graph_validate.layers.operator import Operator
 from graph_validate.suite.run import Options
 
-OVERRIDE_KEYS = key_names(RunParams, KernelParams)
+OVERRIDE_KEYS = (*RUN_KEYS, *KERNEL_KEYS)
 
 
-def key_options(names: Iterable[str], layer: Layer | None = None, hidden: bool = False) -> list[click.Option]:
+def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]:
     options = []
-    for name in names:
-        key = KEYS[name]
-        kind = layer.kinds[name] if layer else key.kind
-        default = layer.defaults.get(name, key.default) if layer else key.default
-        if kind is SWITCH:
-            options.append(click.Option([f"--{name}"], is_flag=True, default=None, help=key.help, hidden=hidden))
+    for key in keys:
+        flag = [f"--{key.name}"]
+        if key.kind is SWITCH:
+            options.append(click.Option(flag, is_flag=True, default=None, help=key.help, hidden=hidden))
         else:
-            help_text = key.help if default in (None, "") else f"{key.help}  [default: {default}]"
-            options.append(click.Option([f"--{name}"], metavar=kind.metavar, help=help_text, hidden=hidden))
+            default = ",".join(map(str, key.default)) if isinstance(key.default, tuple) else key.default
+            help_text = key.help if default is None else f"{key.help}  [default: {default}]"
+            options.append(click.Option(flag, metavar=key.kind.metavar, help=help_text, hidden=hidden))
     return options
 
 
-def flag_names(layer: Layer) -> list[str]:
-    return [name for name in layer.kinds if name not in LABEL_KEYS]
+def flag_keys(operator: Operator) -> list[Key]:
+    """The labels belong in a suite."""
+    return [key for name, key in operator.all_keys.items() if name not in names(LABEL_KEYS)]
 
 
 def run_options(many: bool) -> list[click.Option]:

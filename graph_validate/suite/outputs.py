@@ -2,11 +2,21 @@
 
 import os
 
+import numpy as np
+
 from graph_validate.core.errors import InputError
-from graph_validate.core.params import TENSOR_KEYS, ExampleParams
-from graph_validate.files.debug_record import record_path
+from graph_validate.core.params import ExampleParams
+from graph_validate.files.debug_record import DebugRecord, record_path
 from graph_validate.files.locate import split_spec
 from graph_validate.files.write import check_writable, identity
+from graph_validate.layers.table import all_file_keys, find_operator
+from graph_validate.targets.table import PYTHON, find_target
+
+
+def planned_record(params: ExampleParams) -> DebugRecord | None:
+    """The record that the case will write, as yet without its tensor."""
+    record = find_operator(params.layer.operator).record
+    return record(params, np.zeros(0)) if record else None
 
 
 class Outputs:
@@ -23,15 +33,12 @@ class Outputs:
             raise InputError(f"{other} and {what} would both write {path}. Give each its own file.")
 
     def add_case(self, params: ExampleParams) -> None:
-        specs = [params.value(name) for name in (*TENSOR_KEYS, "kernel")] + [
-            params.target if ":" in params.target else None
-        ]
-        for spec in specs:
-            if isinstance(spec, str):
-                self.reads(split_spec(spec)[0])
-        if params.dump_dir:
-            name = params.name if params.layer_name is None else params.layer_name
-            self.writes(record_path(params.dump_dir, name), f"the Debug record of {params.name!r}")
+        code = ("kernel", "target") if find_target(params.run.target) is PYTHON else ("kernel",)
+        for name in (*find_operator(params.layer.operator).file_keys, *code):
+            if name in params.keys:
+                self.reads(split_spec(params.keys[name])[0])
+        if (record := planned_record(params)) and record.folder:
+            self.writes(record_path(record.folder, record.name), f"the Debug record of {params.labels.name!r}")
 
     def refuse_input(self, path: str) -> None:
         if identity(path) in self._inputs:
@@ -42,7 +49,7 @@ class Outputs:
         inside = os.path.join(os.path.realpath(folder), "")
         for path in self._inputs.values():
             subfolder, name = os.path.split(path.removeprefix(inside))
-            if path.startswith(inside) and subfolder and name.partition(".")[0] in (*TENSOR_KEYS, "output"):
+            if path.startswith(inside) and subfolder and name.partition(".")[0] in (*all_file_keys(), "output"):
                 self.refuse_input(path)
 
     def check(self) -> None:

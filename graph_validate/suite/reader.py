@@ -11,12 +11,13 @@ from typing import Any
 
 from graph_validate.case.acl_spellings import not_overridden, our_name
 from graph_validate.case.describe import shell_command
+from graph_validate.case.parse import options_by_layer
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
+from graph_validate.core.keys import TARGET_KEYS
 from graph_validate.core.limits import MAX_CASES, MAX_SUITE_BYTES
-from graph_validate.core.params import KEYS, TARGET_KEYS
 from graph_validate.files.formats import read_head, reading
 from graph_validate.files.text import text_encoding
-from graph_validate.layers.table import LAYERS
+from graph_validate.layers.table import LAYERS, all_key_names
 from graph_validate.suite.entry import Entry
 
 BUILT_IN = Path(__file__).with_name("built_in")
@@ -81,16 +82,12 @@ def _own_keys_in_lower_case(table: dict[str, Any]) -> dict[str, Any]:
 
 def _check_default(path: Path, name: str, value: object) -> None:
     """A default may skip the cases that it does not fit, but one that fits no layer at all is a slip."""
-    if name == "name" or name not in (*KEYS, "layer"):
-        raise InputError(f"{path}: [defaults] cannot hold {excerpt(name)}.{did_you_mean(name, KEYS.keys() - {'name'})}")
-    if name in ("method", "weights-layout"):
-        known = {
-            word for layer in LAYERS.values() if name in layer.kinds for word in layer.kinds[name].metavar.split("|")
-        }
-        if str(value).lower() not in known:
-            raise InputError(
-                f"{path}: [defaults]: no layer has {name} {excerpt(value)}.{did_you_mean(str(value), known)}"
-            )
+    known = set(all_key_names()) - {"name"}
+    if name != "layer" and name not in known:
+        raise InputError(f"{path}: [defaults] cannot hold {excerpt(name)}.{did_you_mean(name, known)}")
+    if (options := options_by_layer(name)) and str(value).lower() not in options:
+        advice = did_you_mean(str(value), options)
+        raise InputError(f"{path}: [defaults]: no layer has {name} {excerpt(value)}.{advice}")
 
 
 def _matrix(path: Path, label: str, table: Mapping[str, Any]) -> dict[str, list[Any]]:

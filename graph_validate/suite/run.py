@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from graph_validate.case.load import Case
 from graph_validate.core.errors import InputError
+from graph_validate.core.params import Case
 from graph_validate.core.results import Finding
 from graph_validate.core.text import printable
 from graph_validate.files.write import atomic_file
@@ -20,7 +20,7 @@ from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import make_console, print_case, title
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes
-from graph_validate.suite.outputs import Outputs
+from graph_validate.suite.outputs import Outputs, planned_record
 from graph_validate.targets import session
 
 if TYPE_CHECKING:
@@ -117,9 +117,8 @@ class Run:
             raise entry.located(error) from None
         self._outputs.add_case(case.params)
         # The records of a sweep or a built-in suite would be pages of random numbers, so they go only to a folder.
-        self._records_to_stdout |= (
-            case.params.layer == "debug" and not case.params.dump_dir and self._command not in ("sweep", "built-in")
-        )
+        if (record := planned_record(case.params)) and self._command not in ("sweep", "built-in"):
+            self._records_to_stdout |= record.folder is None
         self._only_case = case if len(self._entries) == 1 else None
 
     def _jobs(self) -> Iterator[Job | Done]:

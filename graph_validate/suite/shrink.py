@@ -2,111 +2,95 @@
 
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
-from graph_validate.case.describe import case_keys, command
-from graph_validate.case.load import Case, load_case
+from graph_validate.case.describe import command
+from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
-from graph_validate.core.params import LABEL_KEYS, PAD_KEYS, ExampleParams
-from graph_validate.core.results import Result, Shrunk
-from graph_validate.validation import run_case
+from graph_validate.core.keys import LABEL_KEYS, Keys, names
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import CaseResult, Shrunk
+from graph_validate.graph import Graph
+from graph_validate.layers.table import find_operator
 
 BUDGET_SECONDS = 60
-Keys = dict[str, Any]
-# "Simpler" means nearer to these, one key at a time, and the earlier keys first.
-SIMPLEST: Keys = {
-    "batch": 1,
-    "activation": "none",
-    "groups": 1,
-    "channels": 1,
-    "ofm": 1,
-    "num-outputs": 1,
-    "depth-multiplier": 1,
-    "height": 1,
-    "width": 1,
-    "block-size": 1,
-    "dilation-y": 1,
-    "dilation-x": 1,
-    "stride-y": 1,
-    "stride-x": 1,
-    "weights-height": 1,
-    "weights-width": 1,
-    "padding-mode": "valid",
-    **dict.fromkeys(PAD_KEYS, 0),
-    "no-bias": True,
-    "per-channel": False,
-    "weights-as-inputs": False,
-    "layout": "nhwc",
-}
-# These are valid only in step with each other.
-_TOGETHER = (("weights-height", "height"), ("weights-width", "width"))
+EVERY_SIZE_BELOW = 18  # a fault may need "no multiple of 4", or one element past a vector of 16
 _STOPPAGES = {"crash", "timeout", "exception", "wrong-shape", "wrong-type"}
+Kind: TypeAlias = tuple[str, set[str]]
 
 
 def _smaller(value: Any, simplest: Any) -> list[Any]:
+    """Values that are nearer to the simplest, the simplest first."""
+    if isinstance(value, list):  # a shape: it may lose an axis, and each of its sizes shrinks to `simplest`
+        shorter = [value[:at] + value[at + 1 :] for at in range(len(value)) if len(value) > 1]
+        thinner = [
+            [*value[:at], size, *value[at + 1 :]] for at, old in enumerate(value) for size in _smaller(old, simplest)
+        ]
+        return shorter + thinner
     if value == simplest:
         return []
-    if isinstance(value, bool) or not isinstance(value, int):
+    if isinstance(value, bool) or not isinstance(value, int) or value < simplest:
         return [simplest]
-    # Every small value, since a fault may need "not a multiple of 4"; then ever smaller steps down.
     steps = {value - (value >> shift) for shift in range(1, value.bit_length())}
-    return sorted(size for size in {*range(simplest, 18), *steps} if simplest <= size < value)
+    return sorted(size for size in {*range(simplest, EVERY_SIZE_BELOW), *steps} if simplest <= size < value)
 
 
-def _changes(keys: Keys, name: str) -> Iterator[Keys]:
-    for value in _smaller(keys[name], SIMPLEST[name]):
-        yield {name: value}
-        for first, second in _TOGETHER:
-            if name == first:
-                yield {name: value, second: keys[second] - keys[name] + value}
-        if name == "block-size":
-            yield {name: value} | {side: keys[side] // keys[name] * value for side in ("height", "width")}
-
-
-def _load(keys: Keys) -> Case | None:
-    keys = {name: value for name, value in keys.items() if name not in PAD_KEYS or keys["padding-mode"] == "manual"}
-    if isinstance(keys.get("weights-scale"), list):
-        outputs = keys.get("ofm") or keys.get("num-outputs") or keys["channels"] * keys["depth-multiplier"]
-        keys["weights-scale"] = keys["weights-scale"][: outputs if keys["per-channel"] else 1]
-    try:
-        return load_case(keys.pop("layer"), keys)
-    except InputError:
-        return None
-
-
-def _kind(result: Result) -> tuple[str, set[str]]:
+def _kind(result: CaseResult) -> Kind:
     """A smaller case that crashes is another bug than one that computes a wrong value."""
     return result.verdict, {finding.code for finding in result.findings} & _STOPPAGES
 
 
-def shrink(params: ExampleParams, failure: Result) -> Shrunk:
-    deadline, tried = time.monotonic() + BUDGET_SECONDS, dict[str, tuple[str, set[str]]]()
+class _Shrinker:
+    def __init__(self, params: ExampleParams) -> None:
+        self.params, self._operator = params, find_operator(params.layer.operator)
+        self._deadline, self._tried = time.monotonic() + BUDGET_SECONDS, dict[str, Kind]()
 
-    def attempt(keys: Keys) -> tuple[ExampleParams, tuple[str, set[str]]] | None:
-        case = _load(keys)
-        if case is None or (command(case.params) not in tried and time.monotonic() > deadline):
+    def _keys(self, params: ExampleParams) -> dict[str, Any]:
+        return {name: value for name, value in params.case_keys().items() if name not in ("layer", *names(LABEL_KEYS))}
+
+    def _attempt(self, keys: Keys, change: Keys) -> tuple[ExampleParams, Kind] | None:
+        """A key that followed from the others, or does so now, follows the change too."""
+        changed, declared = {**keys, **change}, self._operator.all_keys
+        followers = {name for name in keys if declared[name].implied(keys) and name not in change}
+        free = {
+            name: value
+            for name, value in changed.items()
+            if name not in followers and not declared[name].implied(changed)
+        }
+        try:
+            case = load_case(self._operator.name, free)
+        except InputError:
             return None
-        if (line := command(case.params)) not in tried:
-            tried[line] = _kind(run_case(case).result(diagnose=False))
-        return case.params, tried[line]
+        if (line := command(case.params)) not in self._tried:
+            if time.monotonic() > self._deadline:
+                return None
+            self._tried[line] = _kind(Graph(case).run().result(diagnose=False))
+        return case.params, self._tried[line]
 
-    def keys_of(found: ExampleParams) -> Keys:
-        return {name: value for name, value in case_keys(found).items() if name not in LABEL_KEYS}
+    def _neighbours(self, name: str, nearest_only: bool = False) -> Iterator[tuple[ExampleParams, Kind]]:
+        keys = self._keys(self.params)
+        values = _smaller(keys[name], self._operator.simplest[name]) if name in keys else []
+        for value in values[-1:] if nearest_only else values:
+            changes = list(self._operator.in_step(keys, {name: value}))
+            for change in changes[:1] if nearest_only else changes:
+                if (found := self._attempt(keys, change)) and self._keys(found[0]) != keys:
+                    yield found
 
-    improved = True
-    while improved:
-        improved = False
-        for name in [name for name in SIMPLEST if name in keys_of(params)]:
-            keys = keys_of(params)
-            for change in _changes(keys, name):
-                found = attempt(keys | change)
-                if found and found[1] == _kind(failure) and keys_of(found[0]) != keys:
-                    params, improved = found[0], True
-                    break
-    keys = keys_of(params)
-    neighbours = (
-        keys | {name: value} for name in SIMPLEST if name in keys for value in _smaller(keys[name], SIMPLEST[name])[-1:]
-    )
-    passing = (found[0] for found in map(attempt, neighbours) if found and found[1][0] == "pass")
-    nearest = next(passing, None)
-    return Shrunk(case_keys(params), command(params), command(nearest) if nearest else None)
+    def shrink(self, failure: Kind) -> None:
+        improved = True
+        while improved:
+            improved = False
+            for name in self._operator.simplest:
+                if smaller := next((params for params, kind in self._neighbours(name) if kind == failure), None):
+                    self.params, improved = smaller, True
+
+    def nearest_pass(self) -> ExampleParams | None:
+        neighbours = (found for name in self._operator.simplest for found in self._neighbours(name, nearest_only=True))
+        return next((params for params, (verdict, _) in neighbours if verdict == "pass"), None)
+
+
+def shrink(params: ExampleParams, failure: CaseResult) -> Shrunk:
+    shrinker = _Shrinker(params)
+    shrinker.shrink(_kind(failure))
+    nearest = shrinker.nearest_pass()
+    return Shrunk(shrinker.params.case_keys(), command(shrinker.params), command(nearest) if nearest else None)

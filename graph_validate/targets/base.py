@@ -1,9 +1,15 @@
 """The contract of a target: prepare a layer once, then run it many times."""
 
-from graph_validate.core.dtypes import Array, Tensors
+from collections.abc import Mapping
+from typing import TypeVar
+
+from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
+from graph_validate.core.tensors import Tensors, TensorSpec
 from graph_validate.devices.launch import Poison, Run
+
+T = TypeVar("T")
 
 
 class Backend:
@@ -11,11 +17,12 @@ class Backend:
 
     poisons = False  # whether `run` fills the output first
 
-    def prepare(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+        """`operands` has every tensor but the first input. Those that are not constant come again with each run."""
         raise NotImplementedError
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
-        """`feed` holds the input, and the weights and bias if they are graph inputs. None repeats the last one."""
+        """`feed` has the tensors that are not constant. None repeats the last one."""
         raise NotImplementedError
 
     @property
@@ -24,3 +31,20 @@ class Backend:
 
     def close(self) -> None:
         pass
+
+
+def refuse_if(condition: object, reason: str) -> None:
+    if condition:
+        raise UnsupportedError(reason)
+
+
+def lowering(table: Mapping[str, T], params: ExampleParams) -> T:
+    """The row of a target's table for this layer."""
+    name = params.layer.operator
+    refuse_if(name not in table, f"Target {params.run.target} has no {name}; it has {', '.join(table)}.")
+    return table[name]
+
+
+def as_tensor(run: Run, output: TensorSpec) -> Run:
+    """A device gives bytes."""
+    return run._replace(output=run.output.view(output.dtype).reshape(output.shape))

@@ -7,11 +7,12 @@ from typing import Any
 
 from graph_validate.core.errors import InputError, KernelError, TargetError, UnsupportedError
 from graph_validate.devices.serving import serve
+from graph_validate.targets.cl.early_start import WARM_UP
 
 
 def main() -> None:
     backend: Any = None
-    if sys.argv[1:] == ["cl"]:  # started early, while the command line is still being read
+    if WARM_UP in sys.argv[1:]:  # started early, while the command line is still being read
         with suppress(Exception):  # the request that follows meets the same problem, and reports it
             import_module("graph_validate.devices.opencl.drivers").all_devices()
             import_module("graph_validate.targets.cl.backend")

@@ -1,19 +1,17 @@
 """Our side of a target that runs in a host process."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
-from graph_validate.core.dtypes import Array, Tensors
 from graph_validate.core.errors import KernelError, TargetError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
+from graph_validate.core.tensors import Tensors
 from graph_validate.devices.child import SETUP_SECONDS, ChildEndedError, ending, transfer_allowance
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend
 from graph_validate.targets.cl.early_start import start_host
-
-FIRST_LAUNCH_SECONDS = 5.0  # an OpenCL driver may compile when a kernel is first launched
+from graph_validate.targets.table import PYTHON, find_target
 
 
 class HostedBackend(Backend):
@@ -50,34 +48,25 @@ class HostedBackend(Backend):
         except TimeoutError:
             raise TargetError(f"The target was not ready after {SETUP_SECONDS} s. {self._advice}".strip()) from None
 
-    def prepare(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Ran:
-        self._params, self._launched = params, False
-        ran: Ran = self.set_up("prepare", params, weights, bias)
+    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+        self._params, self._compiling = params, find_target(params.run.target).first_run_seconds
+        ran: Ran = self.set_up("prepare", params, operands)
         return ran
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
-        params = self._params
-        compiling = FIRST_LAUNCH_SECONDS if params.target == "cl" and not self._launched else 0
-        self._launched = True
+        keys, size = self._params.run, sum(spec.nbytes for spec in self._params.layer.specs.values())
+        seconds, self._compiling = keys.timeout + transfer_allowance(size) + self._compiling, 0
         try:
-            run: Run = self._call(
-                "run",
-                (feed, poison),
-                params.timeout
-                + transfer_allowance(
-                    4 * sum(map(math.prod, (params.shapes.input, params.shapes.weights, params.shapes.output)))
-                )
-                + compiling,
-            )
+            run: Run = self._call("run", (feed, poison), seconds)
         except ChildEndedError as error:
             raise KernelError("crash", f"The kernel crashed: its process {error}") from None
         except TimeoutError:
             raise KernelError(
-                "timeout", f"The kernel was still running at the timeout of {params.timeout:g} s."
+                "timeout", f"The kernel was still running at the timeout of {keys.timeout:g} s."
             ) from None
         finally:
-            if (params.kernel or ":" in params.target) and self.alive:
-                self._child.echo()
+            if (keys.kernel or find_target(keys.target) is PYTHON) and self.alive:
+                self._child.echo()  # what the user's code printed
         return run
 
     @property

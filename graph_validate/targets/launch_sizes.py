@@ -8,8 +8,10 @@ from collections.abc import Callable, Mapping
 from graph_validate.core.dtypes import Shape
 from graph_validate.core.errors import InputError, excerpt
 from graph_validate.core.params import ExampleParams
+from graph_validate.targets.layer_struct import image_sizes
 
 MOST_WORK_ITEMS = 2**32
+LONGEST_TEXT = 200  # so that no nesting is deep enough to exhaust the parser's stack
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -30,10 +32,12 @@ def _evaluate(node: ast.expr, names: Mapping[str, int]) -> int:
 
 def _sizes(key: str, text: str, names: Mapping[str, int]) -> Shape:
     try:
-        sizes = tuple(_evaluate(ast.parse(part.strip()[:200], mode="eval").body, names) for part in text.split(","))
+        sizes = tuple(
+            _evaluate(ast.parse(part.strip()[:LONGEST_TEXT], mode="eval").body, names) for part in text.split(",")
+        )
     except (SyntaxError, ValueError, KeyError, ZeroDivisionError):
         sizes = ()
-    if not 1 <= len(sizes) <= 3 or min(sizes) < 1 or math.prod(sizes) > MOST_WORK_ITEMS or len(text) > 200:
+    if not 1 <= len(sizes) <= 3 or min(sizes) < 1 or math.prod(sizes) > MOST_WORK_ITEMS or len(text) > LONGEST_TEXT:
         raise InputError(
             f"{key} must be one to three positive sizes, of at most {MOST_WORK_ITEMS:,} work-items in all, not "
             f"{excerpt(text)}. A size may use + - * / and {', '.join(names)}."
@@ -43,14 +47,11 @@ def _sizes(key: str, text: str, names: Mapping[str, int]) -> Shape:
 
 def launch_sizes(params: ExampleParams) -> tuple[Shape, Shape | None]:
     """The global size, rounded up to whole work-groups, and the local size."""
-    geometry = params.geometry
-    names = dict(zip(("batch", "out_height", "out_width", "out_channels"), geometry.out_nhwc, strict=True))
-    names |= {"outputs": math.prod(geometry.out_nhwc), "channels": geometry.channels}
-    names |= {"height": geometry.y.size, "width": geometry.x.size}
-    total = _sizes("global-size", params.global_size or "outputs", names)
-    if params.local_size is None:
+    run, names = params.run, {**image_sizes(params.layer), "outputs": params.layer.output.size}
+    total = _sizes("global-size", run.global_size or "outputs", names)
+    if run.local_size is None:
         return total, None
-    local = _sizes("local-size", params.local_size, names)
+    local = _sizes("local-size", run.local_size, names)
     if len(local) != len(total):
         raise InputError(f"local-size has {len(local)} dimensions, and global-size {len(total)}. Give as many of each.")
     return tuple(-(-size // group) * group for size, group in zip(total, local, strict=True)), local

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, TYPES, Array, numpy_dtype
+from graph_validate.core.dtypes import CODE_RANGES, TYPES, Array, bias_type
 from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.devices.launch import Buffer, constant, settings
+from graph_validate.targets.base import refuse_if
 
 LAYER_HEADER = Path(__file__).with_name("layer.h")
 # The enumerations of layer.h, in its order. That of the types is TYPES.
@@ -36,63 +38,84 @@ class LayerStruct(ctypes.Structure):
     )
 
 
-def output_limits(params: ExampleParams) -> tuple[float, float]:
-    low, high = CODE_RANGES.get(params.type, (-math.inf, math.inf))
-    if params.activation == "none":
+def output_limits(layer: Layer) -> tuple[float, float]:
+    """What the activation and the type leave of the output, as real values or as codes."""
+    output = layer.output
+    low, high = CODE_RANGES.get(output.type, (-math.inf, math.inf))
+    if layer.activation == "none":
         return low, high
-    zero = params.output_offset or 0
-    six = zero + math.floor(6 / float(np.float32(params.output_scale or 1)) + 0.5)
-    return min(max(zero, low), high), max(min(six, high), low) if params.activation == "relu6" else high
+    six = output.zero + math.floor(6 / float(np.float32(output.scale or 1)) + 0.5)
+    return min(max(output.zero, low), high), max(min(six, high), low) if layer.activation == "relu6" else high
 
 
-def layer_struct(params: ExampleParams, method: str) -> LayerStruct:
-    geometry, (low, high) = params.geometry, output_limits(params)
-    y, x = geometry.y, geometry.x
-    values: dict[str, float] = {
-        "layer": LAYERS.index(params.layer),
-        "method": METHODS.index(method) if method in METHODS else 0,
-        "type": TYPES.index(params.type),
-        "weights_type": TYPES.index(params.weights_type),
-        "nchw": params.shapes.axes == "nchw",
-        "activation": ACTIVATIONS.index(params.activation),
-        "has_bias": params.weighted and not params.no_bias,
-        "output_min": low,
-        "output_max": high,
-        "scale": params.scale or 1,
-        "output_scale": params.output_scale or 1,
-        "channels": geometry.channels,
-        "out_channels": geometry.out_channels,
-        "groups": geometry.groups,
-    }
-    for axis, extent, letter in ((y, "height", "y"), (x, "width", "x")):
-        values[extent], values[f"out_{extent}"], values[f"weights_{extent}"] = axis.size, axis.outputs, axis.kernel
-        values[f"stride_{letter}"] = axis.stride
-    return LayerStruct(*(values[f[0]] if f[0] in values else getattr(params, f[0]) or 0 for f in LayerStruct._fields_))
+def image_sizes(layer: Layer) -> dict[str, int]:
+    """A tensor without channels, as a Debug layer may get, has the sizes that its keys give it."""
+    sizes = {}
+    for prefix, spec in (("", layer.input), ("out_", layer.output)):
+        for axis, name in zip("nhwc", ("batch", "height", "width", "channels"), strict=True):
+            sizes[prefix + name] = spec.length(axis) if "c" in spec.axes else layer.attrs.get(name, 1)
+    del sizes["out_batch"]
+    return sizes
 
 
-def weights_scales(params: ExampleParams) -> Array:
-    """One for each output channel, also when they are all the same."""
-    return np.full(params.geometry.out_channels, params.weights_scale or 1, np.float32)
-
-
-def layer_buffers(
-    params: ExampleParams, struct: LayerStruct, weights: "Array | None", bias: "Array | None"
-) -> tuple[Buffer, ...]:
-    """Those that ARGUMENTS names."""
-    size = numpy_dtype(params.type).itemsize
-    operands = [constant("weights", weights), constant("bias", bias)]
-    if params.weights_as_inputs:
-        operands = [Buffer(b.name, "input", b.size) if b.size else b for b in operands]
-    return (
-        settings("layer", bytes(struct)),
-        Buffer("input", "input", math.prod(params.shapes.input) * size),
-        *operands,
-        constant("weights-scale", weights_scales(params)),
-        Buffer("output", "output", math.prod(params.shapes.output) * size),
+def layer_struct(params: ExampleParams, method: str | None = None) -> LayerStruct:
+    layer, attrs = params.layer, params.layer.attrs
+    refuse_if(
+        layer.operator not in LAYERS, f"--kernel takes a kernel for {', '.join(LAYERS)}; not for {layer.operator}."
+    )
+    x, y, weights, block = layer.input, layer.output, layer.inputs.get("weights"), attrs.get("block-size", 1)
+    method, (low, high) = method or attrs.get("method"), output_limits(layer)
+    return LayerStruct(
+        layer=LAYERS.index(layer.operator),
+        method=METHODS.index(method) if method in METHODS else 0,
+        type=TYPES.index(x.type),
+        weights_type=TYPES.index((weights or x).type),
+        nchw=x.axes == "nchw",
+        threads=params.run.threads,
+        **image_sizes(layer),
+        weights_height=weights.length("h") if weights else block,
+        weights_width=weights.length("w") if weights else block,
+        groups=x.length("c") // weights.length("i") if weights else 1,
+        **{f"stride_{axis}": attrs.get(f"stride-{axis}", block) for axis in "yx"},
+        **{f"dilation_{axis}": attrs.get(f"dilation-{axis}", 1) for axis in "yx"},
+        **{f"padding_{side}": attrs.get(f"padding-{side}", 0) for side in ("top", "bottom", "left", "right")},
+        has_bias="bias" in layer.inputs,
+        weights_as_inputs=weights is not None and not weights.constant,
+        activation=ACTIVATIONS.index(layer.activation),
+        offset=x.zero,
+        weights_offset=weights.zero if weights else 0,
+        output_offset=y.zero,
+        scale=x.scale or 1,
+        output_scale=y.scale or 1,
+        output_min=low,
+        output_max=high,
     )
 
 
-def element_types(params: ExampleParams, spellings: dict[str, str]) -> list[str]:
+def weights_scales(layer: Layer) -> Array:
+    """One for each output channel, also when they are all the same."""
+    weights = layer.inputs.get("weights")
+    return np.full(image_sizes(layer)["out_channels"], (weights and weights.scale) or 1, np.float32)
+
+
+def tensor_buffers(layer: Layer, operands: Tensors) -> list[Buffer]:
+    """One for each role, and the output."""
+    inputs = [
+        constant(role, operands[role]) if spec.constant else Buffer(role, "input", spec.nbytes)
+        for role, spec in layer.inputs.items()
+    ]
+    return [*inputs, Buffer("output", "output", layer.output.nbytes)]
+
+
+def layer_buffers(layer: Layer, struct: LayerStruct, operands: Tensors) -> tuple[Buffer, ...]:
+    """Those that ARGUMENTS names. A role that the layer lacks is a null pointer."""
+    own = settings("layer", bytes(struct)), constant("weights-scale", weights_scales(layer))
+    buffers = {buffer.name: buffer for buffer in (*own, *tensor_buffers(layer, operands))}
+    return tuple(buffers.get(name) or constant(name, None) for name in ARGUMENTS)
+
+
+def element_types(layer: Layer, spellings: dict[str, str]) -> list[str]:
     """The compiler options that give a user's kernel the types of its arguments."""
-    types = {"gv_value": params.type, "gv_weight": params.weights_type, "gv_bias": params.bias_type}
+    weights = layer.inputs.get("weights", layer.input)
+    types = {"gv_value": layer.type, "gv_weight": weights.type, "gv_bias": bias_type(layer.type)}
     return [f"-D{macro}={spellings[name]}" for macro, name in types.items()]

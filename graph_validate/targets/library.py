@@ -6,12 +6,11 @@ from types import ModuleType
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, Array, Tensors
-from graph_validate.core.errors import TargetError, UnsupportedError
-from graph_validate.core.geometry import permutation
-from graph_validate.core.params import ExampleParams
+from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.errors import TargetError
+from graph_validate.core.tensors import Layer, Tensors, TensorSpec, permutation, role_key
 from graph_validate.devices.launch import Poison, Run
-from graph_validate.targets.base import Backend
+from graph_validate.targets.base import Backend, refuse_if
 
 
 def require(module: str, packages: str) -> ModuleType:
@@ -23,32 +22,27 @@ def require(module: str, packages: str) -> ModuleType:
         ) from None
 
 
-def refuse_if(condition: object, reason: str) -> None:
-    if condition:
-        raise UnsupportedError(reason)
-
-
-def refuse_outside_offsets(params: ExampleParams, library: str) -> None:
-    for name, data_type in (
-        ("offset", params.type),
-        ("weights-offset", params.weights_type),
-        ("output-offset", params.type),
-    ):
-        if params.quantised and (offset := params.value(name)) is not None:
-            low, high = CODE_RANGES[data_type]
-            refuse_if(not low <= offset <= high, f"{library} takes no {name} outside the codes of {data_type}.")
+def refuse_outside_offsets(layer: Layer, library: str) -> None:
+    for role, spec in layer.specs.items():
+        if spec.quant:
+            (low, high), key = CODE_RANGES[spec.type], role_key(role, "offset")
+            refuse_if(not low <= spec.zero <= high, f"{library} takes no {key} outside the codes of {spec.type}.")
 
 
 def reordered(tensor: Array, source: str, wanted: str) -> Array:
-    """Tensors that are not images, or their filters, stay as they are."""
-    return np.ascontiguousarray(tensor.transpose(permutation(source, wanted))) if len(source) == 4 else tensor
+    return np.ascontiguousarray(tensor.transpose(permutation(source, wanted)))
+
+
+def in_layout(spec: TensorSpec, layout: str) -> TensorSpec:
+    """A tensor that is no image stays as it is."""
+    return spec._replace(shape=tuple(map(spec.length, layout)), axes=layout) if spec.is_image else spec
 
 
 class LibraryBackend(Backend):
-    """A library knows one layout. Tensors in the other are transposed on the way, and the report says so."""
+    """A library knows one layout. Images in the other are transposed on the way, and the report says so."""
 
     layout: str
-    _params: ExampleParams
+    _layer: Layer
 
     def set_feed(self, feed: Tensors) -> None:
         raise NotImplementedError
@@ -59,20 +53,19 @@ class LibraryBackend(Backend):
     def output(self) -> Array:
         raise NotImplementedError
 
-    def in_our_layout(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        axes = self._params.shapes.axes
-        return tuple(shape[axis] for axis in permutation(axes, self.layout)) if len(axes) == 4 else shape
+    def _axes(self, role: str) -> tuple[str, str]:
+        """Ours, and the library's."""
+        spec = self._layer.spec(role)
+        return spec.axes, in_layout(spec, self.layout).axes
 
     def kernel_name(self, operator: str) -> str:
-        axes = self._params.shapes.axes
-        return operator if len(axes) != 4 or axes == self.layout else f"{operator} (transposed to {self.layout})"
+        ours, theirs = self._axes("input")
+        return operator if ours == theirs else f"{operator} (transposed to {theirs})"
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
-        axes = self._params.shapes.axes
         if feed is not None:
-            self.set_feed(feed._replace(input=reordered(feed.input, axes, self.layout)))
+            self.set_feed({role: reordered(tensor, *self._axes(role)) for role, tensor in feed.items()})
         start = time.perf_counter()
         self.invoke()
         seconds = time.perf_counter() - start
-        output = self.output()
-        return Run(reordered(output, self.layout, axes) if len(axes) == 4 else output, seconds)
+        return Run(reordered(self.output(), *reversed(self._axes("output"))), seconds)

@@ -12,19 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.case.describe import case_keys
-from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
 from graph_validate.core.errors import InputError, KernelError, UnsupportedError, did_you_mean
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
+from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend
+
+LONGEST_MESSAGE = 2000  # of an exception, which may quote a whole tensor
 
 
 def _described(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
     place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames and frames[-1].filename != __file__ else ""
-    return f"{type(error).__name__}: {str(error)[:2000]}{place}"
+    return f"{type(error).__name__}: {str(error)[:LONGEST_MESSAGE]}{place}"
 
 
 def _load(source: str) -> ModuleType:
@@ -44,14 +45,13 @@ def _load(source: str) -> ModuleType:
 
 
 def target_case(params: ExampleParams) -> dict[str, Any]:
-    case = case_keys(params)
-    if params.weighted:
-        case |= {"weights-layout": params.shapes.weights_axes, "weights-type": params.weights_type}
-        case |= (
-            {"per-channel": params.per_channel} if params.quantised else {"accumulator": params.sum_type(ours=False)}
-        )
+    """The keys of one run. The orders and types are those of the tensors that it gets, whatever their files had."""
+    case, layer = params.case_keys(with_scales=True), params.layer
     case.pop("input-layout", None)
-    return case
+    case |= {f"{role}-type": spec.type for role, spec in layer.inputs.items() if role not in ("input", "bias")}
+    if "weights" in layer.inputs:
+        case["weights-layout"] = layer.inputs["weights"].axes
+    return case if layer.quantised else case | {"accumulator": params.accumulator(ours=False)}
 
 
 class PythonBackend(Backend):
@@ -70,17 +70,17 @@ class PythonBackend(Backend):
         if not callable(self._function):
             raise InputError(f"target {target} is {type(self._function).__name__}, not a function of (case, tensors).")
 
-    def prepare(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Ran:
-        self.find(params.target)
-        self._params, self._constants = params, (weights, bias)
-        return Ran(params.target, f"Python {sys.version.split()[0]}", params.target.rpartition(":")[2])
+    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+        self.find(params.run.target)
+        self._params, self._tensors = params, operands
+        return Ran(params.run.target, f"Python {sys.version.split()[0]}", params.run.target.rpartition(":")[2])
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         if feed is not None:
-            self._tensors = feed if feed.weights is not None else Tensors(feed.input, *self._constants)
+            self._tensors = {**self._tensors, **feed}
         params = self._params
         # Copies, so that a function which works in place gets the same data each time.
-        case, tensors = target_case(params), {role: array.copy() for role, array in self._tensors.by_role().items()}
+        case, tensors = target_case(params), {role: self._tensors[role].copy() for role in params.layer.inputs}
         start = time.perf_counter()
         try:
             output = self._function(case, tensors)
@@ -91,13 +91,15 @@ class PythonBackend(Backend):
         except BaseException as error:
             raise KernelError("exception", f"The kernel raised {_described(error)}") from None
         seconds = time.perf_counter() - start
-        shape, dtype = params.shapes.output, numpy_dtype(params.type)
+        shape, dtype = params.layer.output.shape, params.layer.output.dtype
         if not isinstance(output, np.ndarray):
             raise KernelError("wrong-type", f"The kernel returned {type(output).__name__}, not a numpy array.")
         if output.shape != shape:
             raise KernelError("wrong-shape", f"The kernel returned shape {output.shape}; the output has shape {shape}.")
         if output.dtype != dtype:
-            raise KernelError("wrong-type", f"The kernel returned dtype {output.dtype}; {params.type} needs {dtype}.")
+            raise KernelError(
+                "wrong-type", f"The kernel returned dtype {output.dtype}; {params.layer.output.type} needs {dtype}."
+            )
         return Run(np.array(output, order="C"), seconds)
 
 

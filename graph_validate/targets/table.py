@@ -1,19 +1,81 @@
-"""What computes the layer under test. Each target is a module that is imported on first use, outside this process."""
+"""The targets: what computes the layer under test. docs/development.md shows how to add one."""
 
 import os
 import re
 import shlex
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
-from graph_validate.core.params import ExampleParams
+from graph_validate.core.params import ExampleParams, Habits, RunKeys
 from graph_validate.devices.addresses import MACHINES, is_machine
 from graph_validate.files.locate import absolute_spec
 from graph_validate.targets.launch_sizes import launch_sizes
 
-TARGETS = ("neon", "cl", "acl", "litert", "onnxruntime")
-LITERT_DEVICES = ("xnnpack", "reference")
-_KERNEL_SUFFIXES = {"neon": ".c", "cl": ".cl"}
+
+class Target(NamedTuple):
+    module: str  # has `open_backend(device)`, and is imported on first use
+    hosted: bool = True  # it loads foreign code, so it gets a process of its own. The C runner is one already
+    devices: tuple[str, ...] = ()  # with none, the backend alone can tell which names are devices
+    is_device: Callable[[str], bool] | None = None  # where `devices` only shows their forms
+    probes: tuple[str | None, ...] | None = (None,)  # for `graph-validate devices`; with None, the backend lists them
+    habits: Habits = Habits()
+    compiles: bool = False
+    kernel_suffix: str | None = None  # of a user's kernel, if it takes one
+    environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
+    first_run_seconds: float = 0  # beyond the timeout
+    advice: str = ""  # for a crash before any kernel ran
+
+
+TARGETS = {
+    "neon": Target(
+        "graph_validate.targets.neon.backend",
+        hosted=False,
+        devices=MACHINES,
+        is_device=is_machine,
+        probes=("native", "qemu"),
+        habits=Habits(ours=True),
+        compiles=True,
+        kernel_suffix=".c",
+    ),
+    "cl": Target(
+        "graph_validate.targets.cl.backend",
+        probes=None,
+        habits=Habits(ours=True, opencl=True),
+        compiles=True,
+        kernel_suffix=".cl",
+        environment=lambda run: {"POCL_MAX_PTHREAD_COUNT": str(run.threads)} if run.threads else {},
+        first_run_seconds=5,  # a driver may compile when a kernel is first launched
+        advice="If this is the PoCL that came with the package, it may not know this processor: "
+        "install a system driver (Debian: apt-get install pocl-opencl-icd) and pick it with --device.",
+    ),
+    "acl": Target(
+        "graph_validate.targets.acl.backend",
+        hosted=False,
+        devices=MACHINES,
+        is_device=is_machine,
+        probes=("native" if os.uname().machine in ("aarch64", "arm64") else "qemu",),
+        compiles=True,
+    ),
+    "litert": Target(
+        "graph_validate.targets.litert.backend",
+        devices=("xnnpack", "reference"),
+        probes=("xnnpack", "reference"),
+        habits=Habits(symmetric=True),
+    ),
+    "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", devices=("cpu",)),
+}
+PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function
+
+
+def find_target(name: str) -> Target:
+    return TARGETS.get(name, PYTHON)
+
+
+def habits_of(name: str, runs_its_own_kernels: bool) -> Habits:
+    habits = find_target(name).habits
+    return habits if runs_its_own_kernels else habits._replace(ours=False)
 
 
 def target_name(value: object, folder: Path | None) -> str:
@@ -43,54 +105,42 @@ def _spec_of(function: object) -> str:
     return f"{os.path.abspath(path)}:{name}"
 
 
-def is_symmetric(params: ExampleParams) -> bool:
-    """Whether the target defines 16-bit offsets as 0, and int8 weights as -127 to 127."""
-    return params.target == "litert"
-
-
 def check_target_keys(params: ExampleParams) -> None:
-    _check_device(params)
-    if params.build_options is not None:
-        if params.target not in ("neon", "cl", "acl"):
-            raise InputError(f"build-options is for the targets neon, cl and acl, not {params.target}.")
+    run, target = params.run, find_target(params.run.target)
+    if run.device is not None and target.devices:
+        _check_device(run.target, target, run.device)
+    if run.build_options is not None:
+        if not target.compiles:
+            *first, last = (name for name, other in TARGETS.items() if other.compiles)
+            raise InputError(f"build-options is for the targets {', '.join(first)} and {last}, not {run.target}.")
         try:
-            shlex.split(params.build_options)
+            shlex.split(run.build_options)
         except ValueError as error:
             raise InputError(f"build-options cannot be split into words: {error}.") from None
-    if params.kernel is not None:
-        _check_kernel(params, params.kernel)
-    elif name := next((key for key in ("kernel-name", "global-size", "local-size") if params.value(key)), None):
+    if run.kernel is not None:
+        _check_kernel(params, target, run.kernel)
+    elif name := next((key for key in ("kernel-name", "global-size", "local-size") if key in params.keys), None):
         raise InputError(f"{name} describes a kernel of your own: give its file with --kernel.")
 
 
-def _check_device(params: ExampleParams) -> None:
-    device, target = params.device, params.target
-    if device is None or target not in TARGETS or target == "cl":
-        return
-    if target in ("neon", "acl"):
-        if is_machine(device):
-            return
-        known: tuple[str, ...] = MACHINES
-    else:
-        known = LITERT_DEVICES if target == "litert" else ("cpu",)
-        if device.lower() in known:
-            return
-    raise InputError(
-        f"device for {target} must be {' or '.join(known)}, not {excerpt(device)}.{did_you_mean(device, known)}"
-    )
+def _check_device(name: str, target: Target, device: str) -> None:
+    if not (target.is_device(device) if target.is_device else device.lower() in target.devices):
+        advice = did_you_mean(device, target.devices)
+        raise InputError(f"device for {name} must be {' or '.join(target.devices)}, not {excerpt(device)}.{advice}")
 
 
-def _check_kernel(params: ExampleParams, path: str) -> None:
-    suffix = _KERNEL_SUFFIXES.get(params.target)
-    if suffix is None or not path.lower().endswith(suffix):
-        raise InputError(
-            f"kernel takes a .c file with --target neon or a .cl file with --target cl; got {path} for {params.target}."
+def _check_kernel(params: ExampleParams, target: Target, path: str) -> None:
+    run = params.run
+    if target.kernel_suffix is None or not path.lower().endswith(target.kernel_suffix):
+        ways = (
+            f"a {row.kernel_suffix} file with --target {name}" for name, row in TARGETS.items() if row.kernel_suffix
         )
+        raise InputError(f"kernel takes {' or '.join(ways)}; got {path} for {run.target}.")
     if not os.path.isfile(path) or not os.access(path, os.R_OK):
         raise InputError(f"kernel {path} is not a file that can be read. Check the path.")
-    if params.kernel_name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", params.kernel_name):
-        raise InputError(f"kernel-name must be a C identifier, not {excerpt(params.kernel_name)}.")
-    if params.target == "cl":
+    if run.kernel_name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", run.kernel_name):
+        raise InputError(f"kernel-name must be a C identifier, not {excerpt(run.kernel_name)}.")
+    if target.habits.opencl:
         launch_sizes(params)
-    elif params.global_size or params.local_size:
+    elif run.global_size or run.local_size:
         raise InputError("global-size and local-size are for OpenCL kernels; a C kernel is called once.")

@@ -5,33 +5,33 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS, Array
-from graph_validate.core.params import ExampleParams
+from graph_validate.core.dtypes import FLOATS, Array, bits
 from graph_validate.core.results import Element, PassReport
+from graph_validate.core.tensors import Layer
+from graph_validate.reference.bounds import clamp_limits
 from graph_validate.reference.expected import Expected
-from graph_validate.reference.weighted import clamp_limits
 from graph_validate.verify.maps import MapBuilder
 
 WORST_SHOWN = 5
 
 
-def errors_of(params: ExampleParams, tile: Expected, actual: Array) -> tuple[Array, int]:
+def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
     """The absolute errors, never NaN, and the number of values that may be an overflow of the accumulator."""
     error = np.abs(actual - tile.value)
     overflows = 0
     if not error.max() < np.inf:
         agrees = (actual == tile.value) | (np.isnan(actual) & np.isnan(tile.value))
-        if params.activation != "none":  # the maximum of NaN and 0 is NaN on some processors, and 0 on others
-            agrees |= np.isnan(tile.value) & np.isin(actual, clamp_limits(params))
-        if params.type in FLOATS:
-            beyond_range = np.abs(tile.value) + tile.bound > FLOATS[params.type].max
+        if layer.activation != "none":  # the maximum of NaN and 0 is NaN on some processors, and 0 on others
+            agrees |= np.isnan(tile.value) & np.isin(actual, clamp_limits(layer))
+        if not layer.quantised:
+            beyond_range = np.abs(tile.value) + tile.bound > FLOATS[layer.output.type].max
             agrees |= beyond_range & np.isinf(actual) & (np.sign(actual) == np.sign(tile.value))
         agrees &= ~np.isnan(tile.bound)
         error[np.isnan(error)] = np.inf
         error[agrees] = 0
     if tile.may_overflow is not None:
         # An activation turns the inf or NaN of an overflow into one of its limits.
-        overflowed = ~np.isfinite(actual) | np.isin(actual, clamp_limits(params))
+        overflowed = ~np.isfinite(actual) | np.isin(actual, clamp_limits(layer))
         excused = tile.may_overflow & overflowed & (error > tile.bound)
         overflows, error[excused] = int(excused.sum()), 0
     if tile.undefined is not None:
@@ -39,19 +39,10 @@ def errors_of(params: ExampleParams, tile: Expected, actual: Array) -> tuple[Arr
     return error, overflows
 
 
-def coordinates(params: ExampleParams, pixel: int, channel: int) -> dict[str, int]:
-    axes, geometry = params.shapes.axes, params.geometry
-    if axes[0] == "i":  # a Debug tensor of low rank
-        index = np.unravel_index(pixel * geometry.out_channels + channel, params.shapes.output)
-        return dict(zip(axes, map(int, index), strict=True))
-    at = dict(zip("nhw", map(int, np.unravel_index(pixel, geometry.out_nhwc[:3])), strict=True), c=channel)
-    return {axis: at[axis] for axis in axes}
-
-
 @dataclass
 class Comparison:
     report: PassReport
-    wrong: "Array | None" = None  # [pixel, channel], once a value is wrong
+    wrong: "Array | None" = None  # a matrix, once a value is wrong
     all_clamped: bool = True
     overflows: int = 0
     # The constant outputs (zero, and the code of real zero) that would have passed so far.
@@ -59,27 +50,31 @@ class Comparison:
 
 
 def compare(
-    params: ExampleParams,
+    layer: Layer,
     tiles: Iterable[Expected],
     output: Array,
     report: PassReport,
     share: float = 0,
     maps: MapBuilder | None = None,
 ) -> Comparison:
-    """Fill in `report`. `output` is [pixel, channel]; `share` of its values may miss their bound."""
-    zero = (params.output_offset if params.weighted else params.offset) or 0
+    """Fill in `report`. `output` is a matrix; `share` of its values may miss their bound."""
+    zero = layer.output.zero
     result = Comparison(report, unseen_constants={0: 0, zero: 0})
     allowed = int(share * output.size)
     for tile in tiles:
-        actual = output[tile.pixels, tile.outputs].astype(np.float64)
-        error, overflows = errors_of(params, tile, actual)
+        actual = output[tile.rows, tile.columns].astype(np.float64)
+        error, overflows = errors_of(layer, tile, actual)
         result.overflows += overflows
         wrong = ~(error <= tile.bound)
+        if tile.stored is not None:  # equal values can still differ in the sign of a zero, or the payload of a NaN
+            differs = bits(tile.stored) != bits(output[tile.rows, tile.columns])
+            # A file may have been through a format that keeps no payload.
+            wrong |= differs if report.subject == "target" else differs & ~np.isnan(actual)
         report.compared += error.size - (0 if tile.undefined is None else int(tile.undefined.sum()))
         if error.any():
             _note_errors(report, tile, error, zero)
         if wrong.any():
-            _note_mismatches(params, result, tile, actual, error, wrong)
+            _note_mismatches(layer, result, tile, actual, error, wrong)
         if maps:
             maps.add(tile, _ratios(error, tile.bound))
         if result.all_clamped:
@@ -124,18 +119,18 @@ def severity(element: Element) -> tuple[float, float]:
 
 
 def _note_mismatches(
-    params: ExampleParams, result: Comparison, tile: Expected, actual: Array, error: Array, wrong: Array
+    layer: Layer, result: Comparison, tile: Expected, actual: Array, error: Array, wrong: Array
 ) -> None:
-    report, geometry = result.report, params.geometry
+    report = result.report
     if result.wrong is None:
-        result.wrong = np.zeros((geometry.out_pixels, geometry.out_channels), bool)
-    result.wrong[tile.pixels, tile.outputs] = wrong
+        result.wrong = np.zeros(layer.output.matrix_shape, bool)
+    result.wrong[tile.rows, tile.columns] = wrong
     rows, columns = np.nonzero(wrong)
     report.mismatches += len(rows)
-    assert isinstance(tile.pixels, slice)
+    assert isinstance(tile.rows, slice)
     for index in np.lexsort((-error[wrong], -_ratios(error[wrong], tile.bound[wrong])))[:WORST_SHOWN]:
         row, column = int(rows[index]), int(columns[index])
-        at = coordinates(params, tile.pixels.start + row, tile.outputs.start + column)
+        at = layer.output.matrix_place(tile.rows.start + row, tile.columns.start + column)
         report.worst.append(Element(at, *(float(values[row, column]) for values in (actual, tile.value, tile.bound))))
     report.worst = sorted(report.worst, key=severity, reverse=True)[:WORST_SHOWN]
 

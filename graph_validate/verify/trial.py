@@ -1,54 +1,63 @@
 """A run as the diagnosis sees it: something that can be changed in one way and computed again."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from graph_validate.core.dtypes import Array
-from graph_validate.core.params import ExampleParams
-from graph_validate.reference.expected import Expected, Standard, moved, weighted_tiles
-from graph_validate.reference.patches import Operands
-from graph_validate.reference.weighted import Contraction, sums
+from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.reference.expected import Expected, Reference, Standard
 from graph_validate.verify.compare import errors_of
 
-Finish = Callable[[Expected, Array], Expected]
+Finish: TypeAlias = Callable[[Expected, Array], Expected]
 
 
 class Trial(NamedTuple):
-    params: ExampleParams
-    data: Operands  # a layer without weights has empty ones
-    output: Array  # [pixel, channel]
+    layer: Layer
+    tensors: Tensors
+    output: Array  # as a matrix
     standard: Standard
-    padding: int = 0
-    contract: Contraction = sums
+    reference: Reference
     finish: Finish | None = None  # changes an expected tile, given the actual values
 
-    def with_params(self, **changes: Any) -> "Trial":
-        return self._replace(params=self.params.changed(changes))
+    def with_attrs(self, changes: Mapping[str, Any]) -> "Trial":
+        return self._replace(layer=self.layer.with_attrs(changes))
 
-    def with_data(self, **changes: Any) -> "Trial":
-        return self._replace(data=self.data._replace(**changes))
+    def with_quant(self, role: str, **changes: Any) -> "Trial":
+        return self._replace(layer=self.layer.with_quant(role, **changes))
 
-    @property
-    def ohwi(self) -> Array:
-        geometry = self.params.geometry
-        return self.data.weights.reshape(geometry.out_channels, geometry.y.kernel, geometry.x.kernel, -1)
+    def with_tensors(self, **changes: "Array | None") -> "Trial":
+        tensors = {**self.tensors, **changes}
+        return self._replace(tensors={role: array for role, array in tensors.items() if array is not None})
 
-    def with_ohwi(self, weights: Array) -> "Trial":
-        return self.with_data(weights=weights.reshape(self.data.weights.shape))
+    def computed_with(self, **options: Any) -> "Trial":
+        """For a reference that has options with which it goes wrong on purpose."""
+        return self._replace(reference=partial(self.reference, **options))
 
-    def matches(self, pixels: Array) -> bool:
-        """Whether the output is what this computation gives, at these output pixels."""
-        params = self.params
-        if not params.weighted:
-            nhwc = params.changed({"shapes": params.shapes._replace(axes="nhwc")})
-            expected = moved(nhwc, self.data.input)[pixels].astype(np.float64)
-            slack = sum(rounding.relative for rounding in self.standard.rounding.values())
-            return bool(np.allclose(self.output[pixels].astype(np.float64), expected, slack, 0, equal_nan=True))
-        for tile in weighted_tiles(params, self.data, self.standard, pixels, self.padding, self.contract):
-            actual = self.output[tile.pixels, tile.outputs].astype(np.float64)
+    def matches(self, rows: Array) -> bool:
+        """Whether the output is what this computation gives, in these rows."""
+        for tile in self.reference(self.layer, self.tensors, self.standard, rows):
+            actual = self.output[tile.rows, tile.columns].astype(np.float64)
             tile = self.finish(tile, actual) if self.finish else tile
-            if not (errors_of(params, tile, actual)[0] <= tile.bound).all():
+            if not (errors_of(self.layer, tile, actual)[0] <= tile.bound).all():
                 return False
         return True
+
+
+Variants: TypeAlias = Iterator[tuple[str, Trial]]  # the wording of each is the same in every run of a case
+
+
+class Mistake(NamedTuple):
+    """It makes one mistake on purpose, in one or more variants. The first that reproduces an output is named."""
+
+    code: str
+    applies: Callable[[Layer], object]
+    variants: Callable[[Trial], Variants]
+
+
+def mistake(
+    code: str, applies: Callable[[Layer], object] = lambda layer: True
+) -> Callable[[Callable[[Trial], Variants]], Mistake]:
+    return partial(Mistake, code, applies)

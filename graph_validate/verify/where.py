@@ -1,88 +1,103 @@
 """Say where the wrong values lie. A region is named only if it holds them all, and not by chance."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from graph_validate.core.dtypes import Array
-from graph_validate.core.geometry import Axis
-from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding
-from graph_validate.verify.compare import coordinates
+from graph_validate.core.tensors import PLAIN_AXES, TensorSpec
 
-CHANCE = 0.02
-Region = tuple[str, str, Array]  # code, wording, and the places that it covers
-
-
-def _border(axis: Axis) -> Array:
-    """The outputs whose window reaches into the padding."""
-    first = np.arange(axis.outputs) * axis.stride - axis.before
-    touches: Array = (first < 0) | (first + axis.reach > axis.size)
-    return touches
+CHANCE = 0.02  # at most this likely, that as many values drawn at random would all fall in the region
+VECTOR_LANES = (4, 8, 16)
+EVERYWHERE_SHARE = 0.75  # of the positions, and of the channels or of each other axis
 
 
-def _spatial_regions(params: ExampleParams, hit: Array) -> Iterator[Region]:
-    geometry = params.geometry
+class Region(NamedTuple):
+    code: str
+    wording: str
+    places: Array
+
+
+def _spatial_regions(hit: Array, border: "Array | None") -> Iterator[Region]:
     y, x = np.ogrid[: hit.shape[0], : hit.shape[1]]
     first_y, first_x = np.unravel_index(hit.argmax(), hit.shape)
     last_y, last_x = hit.shape[0] - 1, hit.shape[1] - 1
-    yield "one-pixel", f"at one position (h={first_y}, w={first_x})", (y == first_y) & (x == first_x)
-    yield "last-column", f"in the last column (w={last_x})", x == last_x
-    yield "last-row", f"in the last row (h={last_y})", y == last_y
-    yield "first-column", "in the first column", x == 0
-    yield "first-row", "in the first row", y == 0
-    yield "last-row-and-column", "in the last row and the last column", (y == last_y) | (x == last_x)
-    if geometry.padded:
-        padding = _border(geometry.y)[:, None] | _border(geometry.x)
-        yield "border", "on the border, where the window reaches into the padding", padding
-    yield "border", "on the border", (y == 0) | (x == 0) | (y == last_y) | (x == last_x)
-    yield "one-column", f"in one column (w={first_x})", x == first_x
-    yield "one-row", f"in one row (h={first_y})", y == first_y
+    yield Region("one-pixel", f"at one position (h={first_y}, w={first_x})", (y == first_y) & (x == first_x))
+    yield Region("last-column", f"in the last column (w={last_x})", x == last_x)
+    yield Region("last-row", f"in the last row (h={last_y})", y == last_y)
+    yield Region("first-column", "in the first column", x == 0)
+    yield Region("first-row", "in the first row", y == 0)
+    yield Region("last-row-and-column", "in the last row and the last column", (y == last_y) | (x == last_x))
+    if border is not None:
+        yield Region("border", "on the border, where the window reaches into the padding", border)
+    yield Region("border", "on the border", (y == 0) | (x == 0) | (y == last_y) | (x == last_x))
+    yield Region("one-column", f"in one column (w={first_x})", x == first_x)
+    yield Region("one-row", f"in one row (h={first_y})", y == first_y)
 
 
-def _channel_regions(hit: Array) -> Iterator[Region]:
-    channels, first = np.arange(len(hit)), int(hit.argmax())
-    yield "one-channel", f"in one output channel (c={first} of {len(hit)})", channels == first
+def _one_index(hit: Array, axis: str, code: str, wording: str) -> Iterator[Region]:
+    first = int(hit.argmax())
+    yield Region(code, f"{wording} ({axis}={first} of {len(hit)})", np.arange(len(hit)) == first)
 
 
-def _tail_regions(hit: Array) -> Iterator[Region]:
-    for multiple in (4, 8, 16):
-        start = len(hit) // multiple * multiple
-        wording = f"in the output channels past the last multiple of {multiple} (c={start} and up, of {len(hit)})"
-        yield "channel-tail", wording, np.arange(len(hit)) >= start
+def _tails(hit: Array, axis: str, code: str, wording: str) -> Iterator[Region]:
+    for lanes in VECTOR_LANES:
+        start = len(hit) // lanes * lanes
+        places = np.zeros(len(hit), bool)
+        places[start:] = True
+        yield Region(code, f"{wording} past the last multiple of {lanes} ({axis}{start} and up, of {len(hit)})", places)
 
 
 def _batch_regions(hit: Array) -> Iterator[Region]:
-    images, first = np.arange(len(hit)), int(hit.argmax())
-    yield "one-image", f"in one image of the batch (n={first} of {len(hit)})", images == first
-    yield "later-images", "in the images after the first", images > 0
+    yield from _one_index(hit, "n", "one-image", "in one image of the batch")
+    yield Region("later-images", "in the images after the first", np.arange(len(hit)) > 0)
 
 
-def _first_that_holds(regions: Iterator[Region], hit: Array, count: int) -> Iterator[Finding]:
-    for code, wording, region in regions:
-        region = np.broadcast_to(region, hit.shape)
-        if not (hit & ~region).any() and float(region.mean()) ** count <= CHANCE:
-            yield Finding(code, f"The wrong values are all {wording}.")
-            return
+def _candidates(
+    hits: dict[str, Array], wrong: Array, border: "Array | None"
+) -> Iterator[tuple[Array, Iterator[Region]]]:
+    """Lists of regions, each with the places that hold a wrong value. At most one of each list is named."""
+    for axes, hit in hits.items():
+        if axes == "hw":
+            yield hit, _spatial_regions(hit, border)
+        elif axes == "c":
+            yield hit, _one_index(hit, axes, "one-channel", "in one output channel")
+            yield hit, _tails(hit, "c=", "channel-tail", "in the output channels")
+        elif axes == "n":
+            yield hit, _batch_regions(hit)
+        else:
+            yield hit, _one_index(hit, axes, "one-index", f"at one index of axis {axes}")
+            yield hit, _tails(hit, f"{axes}=", "axis-tail", f"along axis {axes}")
+    if wrong.ndim > 1 and PLAIN_AXES[0] in hits:  # a kernel may well take such a tensor as one long row
+        yield wrong.reshape(-1), _tails(wrong.reshape(-1), "element ", "flat-tail", "in the elements")
 
 
-def locate(params: ExampleParams, wrong: Array) -> list[Finding]:
-    """`wrong` is [pixel, channel]."""
+def _holds_them_all(region: Region, hit: Array, count: int) -> bool:
+    places = np.broadcast_to(region.places, hit.shape)
+    return not (hit & ~places).any() and float(places.mean()) ** count <= CHANCE
+
+
+def locate(spec: TensorSpec, wrong: Array, border: "Array | None") -> list[Finding]:
+    """`wrong` has the output's shape."""
     count = int(wrong.sum())
     if count == 1 < wrong.size:
-        at = coordinates(params, *divmod(int(wrong.argmax()), wrong.shape[1]))
-        return [Finding("one-element", f"One element is wrong: {', '.join(f'{k}={v}' for k, v in at.items())}.")]
-    nhwc = wrong.reshape(params.geometry.out_nhwc)
-    positions, channels, images = (np.asarray(nhwc.any(axis=axes)) for axes in ((0, 3), (0, 1, 2), (1, 2, 3)))
-    findings = [
-        *_first_that_holds(_spatial_regions(params, positions), positions, count),
-        *_first_that_holds(_channel_regions(channels), channels, count),
-        *_first_that_holds(_tail_regions(channels), channels, count),
-        *_first_that_holds(_batch_regions(images), images, count),
-    ]
+        place = ", ".join(f"{axis}={index}" for axis, index in spec.place(int(wrong.argmax())).items())
+        return [Finding("one-element", f"One element is wrong: {place}.")]
+    hits = {
+        axes: np.asarray(wrong.any(axis=tuple(at for at, other in enumerate(spec.axes) if other not in axes)))
+        for axes in ("hw", "c", "n", *PLAIN_AXES)
+        if axes in spec.axes
+    }
+    findings = []
+    for hit, regions in _candidates(hits, wrong, border):
+        if region := next((region for region in regions if _holds_them_all(region, hit, count)), None):
+            findings.append(Finding(region.code, f"The wrong values are all {region.wording}."))
     if findings:
         return findings
     share = f"{count / wrong.size:.0%} of the places" if count * 100 >= wrong.size else f"{count} places"
-    if min(positions.mean(), channels.mean()) >= 0.75 and images.all():
-        return [Finding("everywhere", f"The wrong values lie everywhere: {share}, across positions and channels.")]
+    if all(hit.mean() >= (1 if axes == "n" else EVERYWHERE_SHARE) for axes, hit in hits.items()):
+        across = "across positions and channels" if "c" in hits else "along every axis"
+        return [Finding("everywhere", f"The wrong values lie everywhere: {share}, {across}.")]
     return [Finding("scattered", f"The wrong values are scattered over {share}, in no pattern that we know.")]

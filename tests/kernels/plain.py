@@ -69,6 +69,13 @@ def layer(case, tensors, rounding=np.rint, saturate=True, **habit):
     return stored(case, activated(case, y)).astype(dtype)
 
 
+def exact(case, tensors):
+    """In float64, before the activation and any rounding."""
+    if "weights" not in tensors:
+        return layer(case, tensors).astype(float)
+    return stored(case, unrounded(case, tensors) + case.get("output-offset", 0))
+
+
 def summing_in(dtype, flush=False, lanes=1):
     def flushed(values):
         values = values.astype(dtype)

@@ -2,28 +2,64 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
 
-from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
 from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.devices.cache import cache_folder
 from graph_validate.devices.launch import Call, Launch, Sources, Unit
+from graph_validate.targets.base import lowering, refuse_if
 from graph_validate.targets.in_runner import RunnerBackend
 from graph_validate.targets.layer_struct import ARGUMENTS, layer_buffers, layer_struct
-from graph_validate.targets.library import refuse_if, refuse_outside_offsets
+from graph_validate.targets.library import refuse_outside_offsets
 from graph_validate.targets.neon.programs import HEADER_FOLDERS
 
 ROOT_VARIABLE = "GRAPH_VALIDATE_ACL"
 _ARCHIVES = ("libarm_compute-static.a", "libarm_compute_core-static.a")
-_FUNCTIONS = {
+_CONVOLUTIONS = {
     "gemm": "NEGEMMConvolutionLayer",
     "direct": "NEDirectConvolutionLayer",
     "winograd": "NEWinogradConvolutionLayer",
-    "depthwise": "NEDepthwiseConvolutionLayer",
-    "fully-connected": "NEFullyConnectedLayer",
-    "space-to-depth": "NESpaceToDepthLayer",
-    "debug": "NECopy",
+}
+
+
+def _check_weights(layer: Layer) -> None:
+    weights = layer.inputs["weights"]
+    refuse_if(not weights.constant, "Arm Compute Library takes constant weights.")
+    refuse_if(layer.type in ("bf16", "qsymm16"), f"Arm Compute Library has no {layer.type} {layer.operator}.")
+    if weights.per_channel or weights.type != layer.type:
+        symmetric = weights.type == "qasymm8_signed" and not weights.zero
+        refuse_if(not symmetric, "Arm Compute Library's per-channel weights are int8 with offset 0.")
+
+
+def _conv(layer: Layer) -> tuple[str, str | None]:
+    refuse_if(layer.attrs["groups"] > 1, "Arm Compute Library has no grouped convolution on NEON.")
+    _check_weights(layer)
+    # NEConvolutionLayer might pick Winograd unasked, and be held to limits that are not Winograd's.
+    method = "gemm" if layer.attrs["method"] == "default" else layer.attrs["method"]
+    return _CONVOLUTIONS[method], method
+
+
+def _depthwise(layer: Layer) -> tuple[str, str | None]:
+    refuse_if(layer.attrs["method"] != "default", "Arm Compute Library picks its own depthwise method.")
+    _check_weights(layer)
+    return "NEDepthwiseConvolutionLayer", None
+
+
+def _fully_connected(layer: Layer) -> tuple[str, str | None]:
+    _check_weights(layer)
+    return "NEFullyConnectedLayer", None
+
+
+# Each gives the library's function, and the method for backend.cpp.
+LOWERINGS: dict[str, Callable[[Layer], tuple[str, str | None]]] = {
+    "conv": _conv,
+    "depthwise": _depthwise,
+    "fully-connected": _fully_connected,
+    "space-to-depth": lambda layer: ("NESpaceToDepthLayer", None),
+    "debug": lambda layer: ("NECopy", None),
 }
 
 
@@ -56,36 +92,20 @@ def _sources(build_options: str | None) -> Sources:
 
 
 class AclBackend(RunnerBackend):
-    def lower(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Launch:
-        sources = _sources(params.build_options)
+    def lower(self, params: ExampleParams, operands: Tensors) -> Launch:
+        sources = _sources(params.run.build_options)
         if (architecture := self.machine.architecture) != "aarch64":
             raise TargetError(
                 f"Arm Compute Library needs AArch64, and the device is {architecture}. Add --device qemu."
             )
-        refuse_outside_offsets(params, "Arm Compute Library")
-        refuse_if(params.weights_as_inputs, "Arm Compute Library takes constant weights.")
-        refuse_if(
-            params.layer == "depthwise" and params.method != "default",
-            "Arm Compute Library picks its own depthwise method.",
-        )
-        refuse_if(
-            params.layer == "conv" and params.groups > 1, "Arm Compute Library has no grouped convolution on NEON."
-        )
-        refuse_if(
-            params.weighted and params.type in ("bf16", "qsymm16"),
-            f"Arm Compute Library has no {params.type} {params.layer}.",
-        )
-        if params.quantised and params.weighted and (params.per_channel or params.weights_type != params.type):
-            symmetric = params.weights_type == "qasymm8_signed" and not params.weights_offset
-            refuse_if(not symmetric, "Arm Compute Library's per-channel weights are int8 with offset 0.")
-        # NEConvolutionLayer might pick Winograd unasked, and be held to limits that are not Winograd's.
-        method = "gemm" if params.method == "default" and params.layer == "conv" else params.method
+        refuse_outside_offsets(params.layer, "Arm Compute Library")
+        function, method = lowering(LOWERINGS, params)(params.layer)
         # The library keeps tensors of its own. Copying to and from them is no part of its time.
         upload, download = (Call(name, ARGUMENTS, timed=False) for name in ("acl_upload", "acl_download"))
         return Launch(
-            _FUNCTIONS[method if params.layer == "conv" else params.layer],
+            function,
             sources,
-            layer_buffers(params, layer_struct(params, method), weights, bias),
+            layer_buffers(params.layer, layer_struct(params, method), operands),
             prepare=(Call("acl_prepare", ARGUMENTS),),
             run=(upload, Call("acl_run", ARGUMENTS), download),
         )

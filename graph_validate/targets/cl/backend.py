@@ -1,25 +1,28 @@
 """The OpenCL backend, as the host process runs it."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
-from graph_validate.core.dtypes import Array, Tensors, numpy_dtype
 from graph_validate.core.errors import KernelError, TargetError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.devices.launch import Poison, Run
+from graph_validate.core.tensors import Tensors
+from graph_validate.devices.launch import Launch, Poison, Run
 from graph_validate.devices.opencl.drivers import all_devices, cl, describe, pick_device
 from graph_validate.devices.opencl.player import Player
 from graph_validate.devices.opencl.programs import built_kernels
-from graph_validate.targets.base import Backend
+from graph_validate.targets.base import Backend, as_tensor, lowering
 from graph_validate.targets.cl import move, user, weighted
 from graph_validate.targets.cl.programs import our_sources
 
-LOWERINGS = {
+LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
     "conv": weighted.lower,
     "depthwise": weighted.lower,
     "fully-connected": weighted.lower,
-    "space-to-depth": move.lower,
-    "debug": move.lower,
+    "space-to-depth": partial(move.lower, "space_to_depth"),
+    "debug": partial(move.lower, "copy"),
 }
 
 
@@ -46,10 +49,10 @@ class OpenClBackend(Backend):
             self._queue = queue
         return self._queue
 
-    def prepare(self, params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
         self._player: Player | None = None  # frees the last layer's buffers first
         self._params = params
-        launch = (user.lower if params.kernel else LOWERINGS[params.layer])(params, weights, bias)
+        launch = (user.lower if params.run.kernel else lowering(LOWERINGS, params))(params, operands)
         try:
             self._player = Player(self._working_queue(), launch)
         except cl.Error as error:
@@ -59,13 +62,13 @@ class OpenClBackend(Backend):
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         assert self._player is not None
         try:
-            run = self._player.play(feed.by_role() if feed else None, poison)
+            run = self._player.play(feed, poison)
         except cl.Error as error:
             self._queue = None  # on a GPU, a fault takes the whole context with it
             if error.code in (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.INVALID_BUFFER_SIZE):
                 raise TargetError(f"{self._description} has too little memory for this layer: {error}") from None
             raise KernelError("crash", f"The kernel crashed on the device: {error}") from None
-        return run._replace(output=run.output.view(numpy_dtype(self._params.type)).reshape(self._params.shapes.output))
+        return as_tensor(run, self._params.layer.output)
 
 
 open_backend = OpenClBackend

@@ -7,6 +7,7 @@ from contextlib import suppress
 from graph_validate.devices.child import Child, python_command
 
 _HOST = "graph_validate.targets.host"
+WARM_UP = "--load-opencl"
 _waiting: list[Child] = []
 
 
@@ -14,7 +15,7 @@ def anticipate(arguments: Sequence[str]) -> None:
     """A guess from the raw arguments. If it is wrong, a process is started in vain, and nothing else changes."""
     if any(word.lower() in ("cl", "--target=cl") for word in arguments):
         with suppress(OSError):
-            _waiting.append(Child(python_command(_HOST, "cl")))
+            _waiting.append(Child(python_command(_HOST, WARM_UP)))
             atexit.register(_waiting[0].close)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 from graph_validate.core.dtypes import TYPES, Array
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Buffer, Call, Launch, constant, settings
 from graph_validate.targets.cl.programs import covering, our_sources, over
-from graph_validate.targets.kernel_table import MOST_WORKING_ELEMENTS, choose_method, fits_32_bits
 from graph_validate.targets.layer_struct import LayerStruct, layer_buffers, layer_struct, weights_scales
+from graph_validate.targets.methods import MOST_WORKING_ELEMENTS, choose_method, fits_32_bits
 
 LANES = 16
 TILE_ROWS, WIDE_TILE_ROWS, TILE_WIDTH = 6, 2, 4  # what fits in a processor's vector registers
@@ -108,20 +109,22 @@ def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> 
     return [packed, transformed], [pack, over(vectors // 9, "transform_filters", "plan", "panels", "packed-weights")]
 
 
-def lower(params: ExampleParams, weights: "Array | None", bias: "Array | None") -> Launch:
+def lower(params: ExampleParams, operands: Tensors) -> Launch:
     method = choose_method(params)
-    if params.accumulator == "f16":
+    if params.limits.accumulator == "f16":
         raise UnsupportedError("Our OpenCL kernels sum in f32. Sums in f16 run on --target neon.")
-    sizes, wide = layer_struct(params, method), params.quantised and not fits_32_bits(params, bias)
-    operand_size, sum_size = (4, 4) if not params.quantised else (4, 8) if wide else (2, 4)
+    sizes, wide = layer_struct(params, method), params.layer.quantised and not fits_32_bits(params.layer, operands)
+    operand_size, sum_size = (4, 4) if not params.layer.quantised else (4, 8) if wide else (2, 4)
     rows = WIDE_TILE_ROWS if wide else TILE_ROWS
     plan = _plan(sizes, method, rows)
     buffers, packing = _packing(sizes, plan, method, operand_size)
     buffers += [
-        *layer_buffers(params, sizes, weights, bias),
+        *layer_buffers(params.layer, sizes, operands),
         settings("plan", struct.pack(f"<{len(plan)}i", *plan)),
         Buffer("packed-bias", "scratch", (sizes.out_channels + LANES - 1) * sum_size),
-        constant("rescaling", _rescalings(sizes, weights_scales(params), wide) if params.quantised else None),
+        constant(
+            "rescaling", _rescalings(sizes, weights_scales(params.layer), wide) if params.layer.quantised else None
+        ),
     ]
     run, staged = packing if sizes.weights_as_inputs else [], "input"
     if not _input_will_do(sizes, plan, method):
@@ -129,14 +132,14 @@ def lower(params: ExampleParams, weights: "Array | None", bias: "Array | None") 
         # A vector of channels may start at the very last operand.
         buffers.append(Buffer(staged, "scratch", (staged_rows * plan.row_step + LANES - 1) * operand_size))
         run.append(over(staged_rows * plan.staged_width, "stage", "layer", "plan", "input", staged))
-    operands = staged, "packed-weights", "packed-bias", "rescaling", "output"
-    run.append(over(_work_items(sizes, plan, method), method, "layer", "plan", *operands))
+    arguments = staged, "packed-weights", "packed-bias", "rescaling", "output"
+    run.append(over(_work_items(sizes, plan, method), method, "layer", "plan", *arguments))
     defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *(["-DWIDE"] if wide else []))
     defines += (f"-DTILE_ROWS={rows}", f"-DTILE_WIDTH={TILE_WIDTH}")
     files = "common.cl", "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
     return Launch(
-        f"{method}_{params.type}{'_wide' if wide and params.type != 'qsymm16' else ''}",
-        our_sources(files, defines, params.build_options),
+        f"{method}_{params.layer.type}{'_wide' if wide and params.layer.type != 'qsymm16' else ''}",
+        our_sources(files, defines, params.run.build_options),
         tuple(buffers),
         prepare=() if sizes.weights_as_inputs else tuple(packing),
         run=tuple(run),

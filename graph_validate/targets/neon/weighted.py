@@ -3,14 +3,14 @@
 from functools import cache
 from typing import NamedTuple
 
-from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Call, Launch, Sources, Unit
 from graph_validate.devices.machines import Machine
 from graph_validate.devices.runner import runner_for
-from graph_validate.targets.kernel_table import choose_method, fits_32_bits
 from graph_validate.targets.layer_struct import ARGUMENTS, layer_buffers, layer_struct
+from graph_validate.targets.methods import choose_method, fits_32_bits
 from graph_validate.targets.neon.programs import our_sources
 
 
@@ -40,30 +40,30 @@ def _sources(build_options: str | None) -> Sources:
     return our_sources([_unit(name, arithmetic.extension) for name, arithmetic in ARITHMETICS.items()], build_options)
 
 
-def _arithmetic(params: ExampleParams, method: str, bias: "Array | None", machine: Machine) -> str:
-    features = runner_for(machine, _sources(params.build_options)).features
-    if params.accumulator == "f16":
+def _arithmetic(params: ExampleParams, method: str, operands: Tensors, machine: Machine) -> str:
+    features = runner_for(machine, _sources(params.run.build_options)).features
+    if params.limits.accumulator == "f16":
         if "f16" not in features:
             raise UnsupportedError(
                 f"{machine.description} has no half-precision arithmetic, which accumulator f16 needs. "
                 "Try --device qemu."
             )
         return "f16"
-    if not params.quantised:
+    if not params.layer.quantised:
         return "f32"
-    if not fits_32_bits(params, bias):
+    if not fits_32_bits(params.layer, operands):
         return "i32"
     return "i16" if method != "gemm" else "i8_dot" if "dot" in features else "i8_pairs"
 
 
-def lower(params: ExampleParams, weights: "Array | None", bias: "Array | None", machine: Machine) -> Launch:
+def lower(params: ExampleParams, operands: Tensors, machine: Machine) -> Launch:
     method = choose_method(params)
-    arithmetic = _arithmetic(params, method, bias, machine)
-    suffix = "" if params.type == "qsymm16" else ARITHMETICS[arithmetic].suffix
+    arithmetic = _arithmetic(params, method, operands, machine)
+    suffix = "" if params.layer.type == "qsymm16" else ARITHMETICS[arithmetic].suffix
     return Launch(
-        f"{method}_{params.type}{suffix}",
-        _sources(params.build_options),
-        layer_buffers(params, layer_struct(params, method), weights, bias),
+        f"{method}_{params.layer.type}{suffix}",
+        _sources(params.run.build_options),
+        layer_buffers(params.layer, layer_struct(params, method), operands),
         prepare=(Call(f"prepare_{arithmetic}", ARGUMENTS),),
         run=(Call(f"run_{arithmetic}", ARGUMENTS),),
     )

@@ -1,0 +1,71 @@
+"""Check the keys that a user gave, each on its own, and choose those of a suite's defaults that apply."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graph_validate.case.acl_spellings import translate_keys
+from graph_validate.core.errors import InputError, did_you_mean, excerpt
+from graph_validate.core.keys import KERNEL_KEYS, LIMIT_KEYS, RUN_KEYS, TARGET_KEYS, Key, Keys
+from graph_validate.core.values import PATH, TENSOR
+from graph_validate.files.locate import absolute_spec
+from graph_validate.layers.operator import Operator
+from graph_validate.layers.table import all_operators
+from graph_validate.targets.table import target_name
+
+COMMON_KEYS = {key.name: key for key in (*RUN_KEYS, *KERNEL_KEYS, *LIMIT_KEYS)}
+
+
+def unknown_key(name: str, operator: Operator) -> InputError:
+    if owners := [other.name for other in all_operators() if name in other.all_keys]:
+        return InputError(f"{name} does not apply to {operator.name}; it is a key of {' and '.join(owners)}.")
+    return InputError(f"{excerpt(name)} is not a key.{did_you_mean(name, operator.all_keys)}")
+
+
+def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
+    """Paths become absolute, from `folder` or else the working directory."""
+    try:
+        parsed = target_name(value, folder) if key.name == "target" else key.kind.parse(value)
+    except ValueError as error:
+        raise InputError(f"{key.name} {error}") from None
+    return absolute_spec(parsed, folder) if key.kind in (PATH, TENSOR) and isinstance(parsed, str) else parsed
+
+
+def parse_keys(operator: Operator, keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
+    parsed = {}
+    for name, value in translate_keys(keys, operator).items():
+        if name not in operator.all_keys:
+            raise unknown_key(name, operator)
+        parsed[name] = parse_value(operator.all_keys[name], value, folder)
+    return parsed
+
+
+def parse_common_keys(keys: Keys) -> dict[str, Any]:
+    """Those of a run and its limits, which mean the same for every layer."""
+    return {name: parse_value(COMMON_KEYS[name], value) for name, value in translate_keys(keys).items()}
+
+
+def options_by_layer(name: str) -> set[str]:
+    """All the values of a choice such as `method`, of which each layer takes its own. Empty for any other key."""
+    choices = {operator.all_keys[name].kind.options for operator in all_operators() if name in operator.all_keys}
+    return {option for options in choices for option in options} if len(choices) > 1 else set()
+
+
+def _is_for_another_layer(operator: Operator, name: str, value: object) -> bool:
+    if name not in operator.all_keys:
+        return True
+    options, word = operator.all_keys[name].kind.options, str(value).lower()
+    return bool(options) and word not in options and word in options_by_layer(name)
+
+
+def fitting_defaults(operator: Operator, defaults: Keys, given: Keys, folder: Path | None) -> dict[str, Any]:
+    """Those of a suite's defaults that apply to a case with the keys `given`."""
+    parsed = {
+        name: parse_value(operator.all_keys[name], value, folder)
+        for name, value in translate_keys(defaults, operator).items()
+        if not _is_for_another_layer(operator, name, value)
+    }
+    if "target" in parsed and given.get("target", parsed["target"]) != parsed["target"]:
+        parsed = {name: value for name, value in parsed.items() if name not in TARGET_KEYS}
+    merged = {**parsed, **given}
+    return {name: value for name, value in parsed.items() if operator.all_keys[name].fits(value, given, merged)}

@@ -1,0 +1,83 @@
+"""A key is declared once, for flags, suites and reports alike. These are the keys that every layer takes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from graph_validate.core.dtypes import TYPES
+from graph_validate.core.limits import MAX_ELEMENTS, MAX_STEP
+from graph_validate.core.values import ARGUMENT, PATH, SCALE, SIZES, TENSOR, TEXT, Kind, choice, real, whole
+
+Keys: TypeAlias = Mapping[str, Any]
+LARGEST_REAL = 3.4e38  # just under float32's largest
+SIZE = whole(1, MAX_ELEMENTS)
+STEP = whole(1, MAX_STEP)
+PAD = whole(0, MAX_STEP)
+OFFSET = whole(-MAX_STEP, MAX_STEP)
+VALUE = real(-LARGEST_REAL, LARGEST_REAL)
+LAYOUTS = choice("nhwc", "nchw")
+# Stored suites may name any of these on any layer, and a pass's place here is a part of its data's seed.
+FIRST_PASS_NAMES = ("random", "exact", "precision", "extremes", "user")
+
+
+class Key(NamedTuple):
+    name: str
+    default: Any
+    kind: Kind
+    help: str
+    # Whether its value follows from the other keys, so that a command need not spell it out.
+    implied: Callable[[Keys], bool] = lambda keys: False
+    # Whether this value in a suite's [defaults] suits a case, given the case's own keys and then all its keys.
+    fits: Callable[[Any, Keys, Keys], bool] = lambda value, own, merged: True
+    only_quantised: bool = False  # under a float type it is redundant, and is left out of reports
+
+
+def names(keys: tuple[Key, ...]) -> tuple[str, ...]:
+    return tuple(key.name for key in keys)
+
+
+LABEL_KEYS = (
+    Key("name", "", TEXT, "The case's name in reports"),
+    Key("note", None, TEXT, "Free text"),
+    Key("expect", "pass", choice("pass", "fail"), "The verdict that counts as success"),
+    Key("pass", None, choice(*FIRST_PASS_NAMES), "Which pass's data the files hold"),
+    Key("backed-by", None, TEXT, "The exported case that proves what this pass alone cannot"),
+)
+RUN_KEYS = (
+    Key("target", "neon", ARGUMENT, "neon, cl, acl, litert, onnxruntime, FILE.py:NAME or module:NAME"),
+    Key("device", None, ARGUMENT, "Where the target runs; `graph-validate devices` lists them"),
+    Key("threads", 0, whole(0, 256), "Threads of the kernel; 0 is all"),
+    Key("seed", 0, whole(0, 2**63 - 1), "Seed of the generated data"),
+    Key("iterations", 1, whole(1, 100_000), "Runs of the kernel, timed and compared with each other"),
+    Key("timeout", 60.0, real(0.001, 86400), "Seconds that one kernel run may take"),
+)
+KERNEL_KEYS = (
+    Key("kernel", None, PATH, "Your own .c (neon) or .cl (cl) file"),
+    Key("kernel-name", None, ARGUMENT, "The function in that file  [default: layer]"),
+    Key("build-options", None, ARGUMENT, "More options for the C or OpenCL compiler"),
+    Key("global-size", None, SIZES, "Work-items of your OpenCL kernel  [default: one per output]"),
+    Key("local-size", None, SIZES, "Work-group size of your OpenCL kernel"),
+)
+TYPE = Key("type", "f32", choice(*TYPES), "Element type")
+OUTPUT_KEYS = (
+    Key("output-scale", None, SCALE, "Output scale of a quantised type", only_quantised=True),
+    Key("output-offset", None, OFFSET, "Output code of real zero", only_quantised=True),
+)
+OUTPUT_FILE_KEYS = (
+    Key("reference", None, TENSOR, "The output that you expect"),
+    Key("actual", None, TENSOR, "An output computed elsewhere, judged in place of a target"),
+)
+LIMIT_KEYS = (
+    Key("tolerance", "auto", choice("auto", "acl"), "Derived limits, or Arm Compute Library's table"),
+    Key("rel-tolerance", None, real(0, LARGEST_REAL), "Fixed relative limit, in place of the derived ones"),
+    Key("abs-tolerance", None, real(0, LARGEST_REAL), "Fixed absolute limit, in place of the derived ones"),
+    Key("tolerance-num", None, real(0, 1), "Share of the values that may miss their limit"),
+    Key(
+        "accumulator",
+        None,
+        choice("f16", "f32"),
+        "The type that f16 products are summed in",
+        fits=lambda value, own, merged: value == "f32" or merged.get("type") == "f16",
+    ),
+)
+TARGET_KEYS = ("device", *names(KERNEL_KEYS))  # these mean something only with their target
+OUTPUT_FILES = names(OUTPUT_FILE_KEYS)

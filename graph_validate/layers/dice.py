@@ -1,0 +1,53 @@
+"""The dice of a sweep, with a liking for the sizes at which kernels break."""
+
+import random
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from graph_validate.core.dtypes import FLOATS, TYPES
+from graph_validate.core.keys import Keys
+
+T = TypeVar("T")
+# Below, at and above the vector widths and tile sizes that kernels use.
+TINY = (1, 2, 3, 4, 5, 6, 7, 8, 9)
+SMALL = (*TINY, 11, 12, 13, 15, 16, 17)
+EDGES = (*SMALL, 23, 24, 25, 31, 32, 33)
+WIDE_EDGES = (47, 48, 49, 63, 64, 65, 127, 128, 129)
+DEEP = (255, 256, 257, 511, 513, 1023, 1025)
+
+
+class Dice:
+    """A seed's cases depend on the order of the throws, so a released layer keeps that order."""
+
+    def __init__(self, seed: str, fixed: Keys, own_kernels: bool) -> None:
+        # Only random() is used: it alone is promised to give the same numbers in every version of Python.
+        self._random, self.keys = random.Random(seed).random, dict(fixed)
+        self.own_kernels = own_kernels  # the target is to run the kernels that ship with this package
+
+    def chance(self, share: float) -> bool:
+        return self._random() < share
+
+    def among(self, options: Sequence[T]) -> T:
+        return options[int(self._random() * len(options))]
+
+    def pick(self, name: str, options: Sequence[Any]) -> Any:
+        """Draws a key, unless the user has fixed it."""
+        return self.keys.setdefault(name, self.among(options))
+
+    def width(self) -> int:
+        return self.among(WIDE_EDGES if self.chance(0.12) else EDGES)
+
+    def pick_type(self, types: tuple[str, ...] = TYPES) -> str:
+        """One under which the fixed keys mean something."""
+        if self.keys.get("accumulator") == "f16":
+            types = ("f16",)
+        elif any(name in ("per-channel", "offset") or name.endswith("scale") for name in self.keys):
+            types = tuple(name for name in types if name not in FLOATS) or types
+        return str(self.pick("type", types))
+
+    def pick_layout_and_batch(self) -> None:
+        self.pick("layout", ("nhwc", "nchw"))
+        self.pick("batch", (1, 1, 1, 2, 3))
+
+    def pick_activation(self) -> None:
+        self.pick("activation", ("none", "none", "relu", "relu6"))

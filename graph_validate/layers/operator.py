@@ -1,0 +1,86 @@
+"""An Operator: all that the core knows of a layer. docs/development.md shows how to add one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.keys import (
+    KERNEL_KEYS,
+    LABEL_KEYS,
+    LIMIT_KEYS,
+    OUTPUT_FILE_KEYS,
+    OUTPUT_KEYS,
+    RUN_KEYS,
+    TYPE,
+    Key,
+    Keys,
+)
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Layer, TensorSpec
+from graph_validate.core.values import TENSOR, choice
+from graph_validate.files.debug_record import DebugRecord
+from graph_validate.layers.dice import Dice
+from graph_validate.layers.roles import Role
+from graph_validate.verify.checks import Checks
+from graph_validate.verify.passes import pass_names
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Operator(Checks):
+    name: str
+    summary: str
+    roles: tuple[Role, ...]  # the first is "input"
+    keys: tuple[Key, ...] = ()  # its own; each role brings more
+    # The tensors, by role and as "output", given every key. Raises InputError if the keys do not fit together.
+    infer: Callable[[Keys], Mapping[str, TensorSpec]]
+    # The keys that follow from the others, given every key and then those that the user gave.
+    derive: Callable[[Keys, Keys], Keys] = lambda keys, given: {}
+    outline: Callable[[Keys], Iterable[str]] = lambda keys: ()  # its own keys, for the first line of a report
+    # Small changes to the keys that often make a user's files fit, given the files' shapes by role.
+    slips: Callable[[Mapping[str, Shape]], Iterable[Keys]] = lambda shapes: ()
+    multiplies: bool = False  # each term is a multiply-add, so its speed can be given in GFLOP/s
+
+    draw: Callable[[Dice], None]  # one case of a sweep
+    dull: Callable[[Layer], bool] = lambda layer: False  # a sweep would learn nothing from it
+    cost: Callable[[Layer], int] | None = None  # which a sweep keeps small; by default the terms of all outputs
+
+    simplest: Keys  # the shrinker brings a case nearer to these, one key at a time, the earlier keys first
+    # The changes to try for one change, given the keys before it. Some keys are valid only in step with others.
+    in_step: Callable[[Keys, Keys], Iterable[Keys]] = lambda keys, change: (change,)
+
+    record: Callable[[ExampleParams, Array], DebugRecord] | None = None  # of its output
+    name_key: str | None = None  # a key that falls back on the case's name
+
+    @cached_property
+    def all_keys(self) -> dict[str, Key]:
+        """Every key that applies, in the order of the help and of commands."""
+        first, *others = self.roles
+        input_file = [key for key in first.keys if key.kind is TENSOR or key.name == first.order_key]
+        listed = (
+            *(*LABEL_KEYS, *RUN_KEYS, TYPE),
+            *(key for key in first.keys if key not in input_file),
+            *self.keys,
+            *(key for role in others for key in role.keys),
+            *(*OUTPUT_KEYS, *input_file, *OUTPUT_FILE_KEYS, *LIMIT_KEYS, *KERNEL_KEYS),
+        )
+        keys = {key.name: key for key in listed}
+        return keys | {"pass": keys["pass"]._replace(kind=choice(*pass_names(self.passes)))}
+
+    @cached_property
+    def defaults(self) -> dict[str, Any]:
+        return {name: key.default for name, key in self.all_keys.items()} | {"name": self.name}
+
+    @cached_property
+    def attr_names(self) -> tuple[str, ...]:
+        """The keys that a Layer keeps. Its tensors' specs have the scales, and the Case has the files."""
+        keys = (*self.keys, *(key for role in self.roles for key in role.keys))
+        return tuple(key.name for key in keys if key.kind is not TENSOR and not key.only_quantised)
+
+    @cached_property
+    def file_keys(self) -> tuple[str, ...]:
+        return (*(role.name for role in self.roles), *(key.name for key in OUTPUT_FILE_KEYS))
+
+    def work(self, layer: Layer) -> int:
+        return layer.output.size * self.terms(layer)

@@ -1,0 +1,129 @@
+"""The parts that a tensor can play in a layer. A role brings its own keys, and knows how to read its file."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import CODE_RANGES, Array, Shape
+from graph_validate.core.keys import LAYOUTS, OFFSET, SIZE, VALUE, Key, Keys
+from graph_validate.core.tensors import Quant, TensorSpec, permutation, role_key
+from graph_validate.core.values import SCALE, TENSOR, choice
+
+IMAGE_AXES = {"n": "batch", "h": "height", "w": "width", "c": "channels"}
+
+
+class Stored(NamedTuple):
+    """How a file holds a tensor."""
+
+    axes: str
+    shape: Shape
+    arrange: Callable[[Array], Array] = lambda array: array  # into the order that a target gets
+    any_shape: bool = False  # with as many elements will do
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Role:
+    name: str
+    keys: tuple[Key, ...]
+    # The keys that a file of this shape can stand for, the likeliest first, given those that are known so far.
+    readings: Callable[[Shape, Keys], Iterable[Keys]] = lambda shape, keys: ({},)
+    needs: Callable[[Keys], str] = lambda keys: ""  # the shape of its file in words, for when there is no reading
+    stored: Callable[[TensorSpec, Keys], Stored] = lambda spec, keys: Stored(spec.axes, spec.shape)
+    size_keys: tuple[str, ...] = ()  # a suite's default for these gives way to a file
+    order_key: str | None = None  # the key that gives its file another order of axes
+    optional: bool = False  # an output file can be judged without a file for it
+    derive: Callable[[Keys, Keys], Keys] = lambda keys, given: {}  # as an Operator's
+    outline: Callable[[Keys], Iterable[str]] = lambda keys: ()
+
+
+def tensor(role: str, keys: Keys, shape: Shape, axes: str, **more: Any) -> TensorSpec:
+    """With the type, the scale and the offset that the keys give the role."""
+    data_type = keys.get(role_key(role, "type")) or keys["type"]
+    quant = Quant(keys.get(role_key(role, "scale")), keys.get(role_key(role, "offset")))
+    return TensorSpec(shape, axes, data_type, quant if data_type in CODE_RANGES else None, **more)
+
+
+def range_keys(role: str, noun: str) -> tuple[Key, ...]:
+    return tuple(
+        Key(
+            f"{role}-range-{end}",
+            None,
+            VALUE,
+            f"{word} generated {noun}, as a real value",
+            fits=lambda value, own, merged: role not in merged,
+        )
+        for end, word in (("low", "Lowest"), ("high", "Highest"))
+    )
+
+
+INPUT_DATA_KEYS = (
+    *range_keys("input", "input"),
+    Key("scale", None, SCALE, "Input scale of a quantised type", only_quantised=True),
+    Key("offset", None, OFFSET, "Input code of real zero", only_quantised=True),
+    Key("input", None, TENSOR, "Input tensor"),
+)
+ACTIVATION = Key("activation", "none", choice("none", "relu", "relu6"), "Fused activation")
+
+
+def placements(shape: Shape, axes: str) -> Iterator[dict[str, int]]:
+    """Each way to read `shape` as `axes` by adding or dropping axes of length 1, at the front first."""
+    if len(shape) <= len(axes):
+        for missing in combinations(range(len(axes)), len(axes) - len(shape)):
+            sizes = iter(shape)
+            yield {axis: 1 if index in missing else next(sizes) for index, axis in enumerate(axes)}
+    elif len(shape) <= 2 * len(axes) + 2:  # past that, the ways to choose would be too many to try
+        ones = [index for index, size in enumerate(shape) if size == 1]
+        for dropped in combinations(ones, len(shape) - len(axes)):
+            yield dict(zip(axes, (size for index, size in enumerate(shape) if index not in dropped), strict=True))
+
+
+def transposed(source: str, wanted: str, array: Array) -> Array:
+    return np.ascontiguousarray(array.transpose(permutation(source, wanted)))
+
+
+def image_readings(shape: Shape, keys: Keys) -> Iterator[Keys]:
+    for sizes in placements(shape, keys.get("input-layout") or keys.get("layout", "nhwc")):
+        yield {IMAGE_AXES[axis]: size for axis, size in sizes.items()}
+
+
+def _stored_image(spec: TensorSpec, keys: Keys) -> Stored:
+    axes = (spec.is_image and keys.get("input-layout")) or spec.axes
+    return Stored(axes, tuple(map(spec.length, axes)), partial(transposed, axes, spec.axes))
+
+
+def image_role(height: int = 9, width: int = 11, channels: int = 19) -> Role:
+    """The usual sizes are no multiple of any vector's width, so that every tail is met."""
+    return Role(
+        name="input",
+        keys=(
+            Key("layout", "nhwc", LAYOUTS, "Axis order of input and output"),
+            Key("batch", 1, SIZE, "Images in the input"),
+            Key("height", height, SIZE, "Input rows"),
+            Key("width", width, SIZE, "Input columns"),
+            Key("channels", channels, SIZE, "Input channels"),
+            *INPUT_DATA_KEYS,
+            Key("input-layout", None, LAYOUTS, "Axis order of the input file, if it is not `layout`"),
+        ),
+        readings=image_readings,
+        needs=lambda keys: f"({', '.join(keys.get('layout', 'nhwc').upper())})",
+        stored=_stored_image,
+        size_keys=tuple(IMAGE_AXES.values()),
+        order_key="input-layout",
+        outline=lambda keys: ["input " + "x".join(str(keys[IMAGE_AXES[axis]]) for axis in keys["layout"])],
+    )
+
+
+def image(role: str, keys: Keys, **sizes: int) -> TensorSpec:
+    """In the case's layout. It has the input's sizes, but for those that are given."""
+    lengths: Mapping[str, int] = {**keys, **sizes}
+    return tensor(role, keys, tuple(lengths[IMAGE_AXES[axis]] for axis in keys["layout"]), keys["layout"])
+
+
+def unusual(keys: Keys, *listed: Key) -> list[str]:
+    """For an outline: those of these keys that are not at their default."""
+    changed = [key.name for key in listed if keys.get(key.name) not in (None, key.default) and not key.implied(keys)]
+    return [name if keys[name] is True else f"{name} {keys[name]}" for name in changed]

@@ -1,0 +1,1 @@
+"""What the layers that sum products of inputs and weights share."""

@@ -1,0 +1,95 @@
+"""The parts of an Operator that every weighted layer has."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from graph_validate.core.dtypes import FLOATS, TYPES
+from graph_validate.core.keys import STEP, Key, Keys
+from graph_validate.core.tensors import Layer
+from graph_validate.core.values import choice
+from graph_validate.layers.dice import Dice
+from graph_validate.layers.operator import Operator
+from graph_validate.layers.roles import ACTIVATION, unusual
+from graph_validate.layers.weighted import code_passes, float_passes, limits
+from graph_validate.layers.weighted.roles import NO_BIAS, OPERAND_KEYS, PER_CHANNEL, WEIGHTS_TYPE
+from graph_validate.layers.window import (
+    DILATION_KEYS,
+    PADDING_AND_STRIDE_KEYS,
+    border_of,
+    derive_pads,
+    draw_window,
+    live_shares,
+    window_in_step,
+)
+from graph_validate.reference.weighted.expected import expected
+from graph_validate.reference.weighted.operands import geometry_of
+
+SIMPLEST_OPERANDS: Keys = {"no-bias": True, "per-channel": False, "weights-as-inputs": False, "layout": "nhwc"}
+
+
+def window_keys(*methods: str) -> tuple[Key, ...]:
+    return (
+        Key("weights-height", 3, STEP, "Kernel rows"),
+        Key("weights-width", 3, STEP, "Kernel columns"),
+        *PADDING_AND_STRIDE_KEYS,
+        *DILATION_KEYS,
+        Key("method", "default", choice("default", *methods), "Which kernel runs"),
+        *OPERAND_KEYS,
+    )
+
+
+def operands_outline(keys: Keys) -> list[str]:
+    return unusual(keys, ACTIVATION, WEIGHTS_TYPE, NO_BIAS, PER_CHANNEL)
+
+
+def draw_operands(dice: Dice, types: tuple[str, ...] = TYPES) -> None:
+    data_type = dice.pick_type(types)
+    dice.pick_layout_and_batch()
+    dice.pick_activation()
+    if dice.chance(0.15):
+        dice.pick("no-bias", (True,))
+    if data_type not in FLOATS:
+        if dice.chance(0.4):
+            dice.pick("per-channel", (True,))
+        if data_type != "qasymm8_signed" and dice.chance(0.6 if data_type == "qsymm16" else 0.25):
+            dice.pick("weights-type", ("qasymm8_signed",))
+
+
+def draw_method_and_window(dice: Dice, methods: tuple[str, ...], largest_output: int) -> None:
+    # Only our own kernels have methods to choose from; to any other target the key would widen the limits.
+    if dice.own_kernels:
+        dice.pick("method", ("default", *methods))
+    method = dice.keys.get("method")
+    plain = method in ("winograd", "optimized3x3") or dice.chance(0.15)
+    draw_window(dice, "weights", largest_output, plain, strided=method != "winograd")
+
+
+def _all_padding(layer: Layer) -> bool:
+    window = geometry_of(layer).window
+    return window.padded and not live_shares(window).any()
+
+
+def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+    """A list of scales is cut to the outputs that are left."""
+    for step in window_in_step("weights", keys, change):
+        new = {**keys, **step}
+        if isinstance(scales := new.get("weights-scale"), list):
+            outputs = new.get("ofm") or new.get("num-outputs") or new["channels"] * new["depth-multiplier"]
+            step = {**step, "weights-scale": scales[: outputs if new["per-channel"] else 1]}
+        yield step
+
+
+weighted_operator = partial(
+    Operator,
+    derive=partial(derive_pads, "weights"),
+    expected=expected,
+    passes=(*float_passes.PASSES, *code_passes.PASSES),
+    terms=lambda layer: layer.inputs["weights"].size // layer.inputs["weights"].length("o"),
+    multiplies=True,
+    border=lambda layer: border_of(geometry_of(layer).window),
+    overall=limits.overall,
+    caveat=limits.caveat,
+    hints=limits.wider_limit_hints,
+    dull=_all_padding,
+    in_step=_in_step,
+)

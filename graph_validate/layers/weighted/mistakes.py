@@ -1,0 +1,110 @@
+"""Mistakes in what goes into a sum: the bias, the order of the weights, and missing terms."""
+
+from functools import partial
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.tensors import permutation
+from graph_validate.layers.weighted.code_mistakes import CODE_MISTAKES
+from graph_validate.layers.window import padding_side, window_steps
+from graph_validate.reference.weighted.operands import as_filters, from_filters
+from graph_validate.verify.mistakes import (
+    activation_wrong,
+    first_image_reused,
+    in_other_layout,
+    layout_swapped,
+    reduced_precision,
+)
+from graph_validate.verify.trial import Mistake, Trial, Variants, mistake
+from graph_validate.verify.where import VECTOR_LANES
+
+
+def ohwi(trial: Trial) -> Array:
+    spec = trial.layer.inputs["weights"]
+    return as_filters(spec, trial.tensors["weights"]).reshape([spec.length(axis) for axis in "ohwi"])
+
+
+def with_filters(trial: Trial, filters: Array) -> Trial:
+    """`filters` may have any shape. Their elements are taken in the order ohwi."""
+    return trial.with_tensors(weights=from_filters(trial.layer.inputs["weights"], filters))
+
+
+@mistake("bias-missing", lambda layer: "bias" in layer.inputs)
+def _bias_missing(trial: Trial) -> Variants:
+    yield "the bias is not added", trial.with_tensors(bias=None)
+
+
+@mistake("bias-doubled", lambda layer: "bias" in layer.inputs)
+def _bias_doubled(trial: Trial) -> Variants:
+    yield "the bias is added twice", trial.with_tensors(bias=2 * trial.tensors["bias"].astype(np.float64))
+
+
+@mistake("kernel-flipped")
+def _flipped(trial: Trial) -> Variants:
+    for wording, axes in (("both axes (a true convolution)", (1, 2)), ("its rows", 1), ("its columns", 2)):
+        yield f"the kernel is flipped in {wording}", with_filters(trial, np.flip(ohwi(trial), axes))
+
+
+@mistake("kernel-transposed")
+def _transposed(trial: Trial) -> Variants:
+    filters = ohwi(trial)
+    yield "the kernel's rows and columns are swapped", with_filters(trial, filters.swapaxes(1, 2))
+    outputs, height, width, inputs = filters.shape
+    if height != width:
+        read = filters.reshape(outputs, width, height, inputs).swapaxes(1, 2)
+        yield "the kernel is read column by column", with_filters(trial, read)
+
+
+WINDOW_MISTAKES = _flipped, _transposed, padding_side, window_steps
+
+
+def _weights_read_as(trial: Trial, layout: str) -> Trial:
+    order = layout.replace("1", "i")
+    order += "".join(axis for axis in "hw" if axis not in order)
+    memory = trial.tensors["weights"].reshape([trial.layer.inputs["weights"].length(axis) for axis in order])
+    return with_filters(trial, memory.transpose(permutation(order, "ohwi")))
+
+
+def _all_in_other_layout(layouts: tuple[str, ...], trial: Trial) -> Variants:
+    other, _, both = in_other_layout(trial)
+    yield f"all tensors are taken to be in layout {other}", _weights_read_as(both, layouts[other == "nchw"])
+
+
+def _weights_order(layouts: tuple[str, ...], trial: Trial) -> Variants:
+    for layout in layouts:
+        if layout != trial.layer.inputs["weights"].axes:
+            yield f"the weights are read in the order {layout}", _weights_read_as(trial, layout)
+
+
+@mistake("terms-dropped")
+def _dropped(trial: Trial) -> Variants:
+    spec = trial.layer.inputs["weights"]
+    filters = as_filters(spec, trial.tensors["weights"])
+
+    def without(taps: slice, channels: slice) -> Trial:
+        weights = filters.astype(np.float32)
+        weights[:, taps, channels] = spec.zero
+        return with_filters(trial, weights)
+
+    _, taps, channels = filters.shape
+    everything, last = slice(None), slice(-1, None)
+    for multiple in VECTOR_LANES:
+        if channels % multiple and channels > multiple:
+            wording = f"the input channels past the last multiple of {multiple} are left out of each sum"
+            yield wording, without(everything, slice(channels // multiple * multiple, None))
+    yield "the last product is left out of each sum", without(last, last)
+    yield "the first product is left out of each sum", without(slice(1), slice(1))
+    if taps > 1 < channels:
+        yield "the last tap is left out of each sum", without(last, everything)
+        yield "the last input channel is left out of each sum", without(everything, last)
+
+
+def weighted_mistakes(layouts: tuple[str, ...], of_window: tuple[Mistake, ...], *own: Mistake) -> tuple[Mistake, ...]:
+    """The plainest first. `layouts` are the orders in which a kernel might read the weights, as for their role."""
+    return (
+        *(_bias_missing, _bias_doubled, activation_wrong, *of_window, *CODE_MISTAKES, *own, layout_swapped),
+        layout_swapped._replace(variants=partial(_all_in_other_layout, layouts)),
+        Mistake("weights-order", lambda layer: True, partial(_weights_order, layouts)),
+        *(_dropped, first_image_reused, reduced_precision),
+    )

@@ -1,0 +1,38 @@
+"""Choose the scales of a weighted layer, which together make its multiplier."""
+
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.tensors import Layer
+from graph_validate.verify.draw import Draw
+from graph_validate.verify.scales import USUAL_SPANS, as_scale
+
+SCALED_ROLES = "input", "weights", "output"
+LARGEST_MULTIPLIER = 128  # LiteRT refuses 256 and more, and per-channel scales vary around this one
+CHANNEL_SPREAD = 0.4, 1.2  # wide enough that the channels differ in their shifts too
+
+
+def scales_are_fixed(layer: Layer) -> bool:
+    return all(layer.spec(role).scale is not None for role in SCALED_ROLES)
+
+
+def with_multiplier(draw: Draw, multiplier: float) -> Draw:
+    """Fill in the missing scales so that the typical channel has this multiplier."""
+    layer, multiplier = draw.layer, min(multiplier, LARGEST_MULTIPLIER)
+    low, high = draw.code_range("input")
+    usual_input, usual_output = draw.rng.uniform(*USUAL_SPANS, 2) / (high - low)
+    scale, output_scale = layer.input.scale or usual_input, layer.output.scale or usual_output
+    weights_scale: Any = layer.inputs["weights"].scale
+    if weights_scale is None:
+        weights_scale = multiplier * output_scale / scale
+        if layer.inputs["weights"].per_channel:
+            weights_scale = weights_scale * draw.rng.uniform(*CHANNEL_SPREAD, layer.output.length("c"))
+    elif layer.output.scale is None:
+        output_scale = scale * float(np.median(weights_scale)) / multiplier
+    else:
+        scale = multiplier * output_scale / float(np.median(weights_scale))
+    for role, value in zip(SCALED_ROLES, (scale, weights_scale, output_scale), strict=True):
+        if layer.spec(role).scale is None:
+            draw = draw.with_quant(role, scale=as_scale(value))
+    return draw

@@ -1,0 +1,159 @@
+"""The bounds on a sum of products. docs/verdict.md derives them."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.reference.bounds import (
+    CODE_STEPS,
+    FLOAT32_NOISE,
+    clamp_limits,
+    clamped,
+    operand_slack,
+    with_output_rounding,
+)
+from graph_validate.reference.expected import Expected, Standard
+from graph_validate.reference.weighted.operands import Operands, operands
+from graph_validate.reference.weighted.sums import Tile, multipliers, sums, tiles
+from graph_validate.reference.weighted.winograd import WINOGRAD_LIMIT, is_winograd, near_non_finite, winograd_magnitudes
+from graph_validate.reference.window import PADDING
+
+F32_UNIT = FLOATS["f32"].unit_roundoff
+FLOAT32_SUM_NOISE = 16 * F32_UNIT  # real f32 sums stay within 13 u S
+SHORT_MULTIPLIER = 2.0**-15  # LiteRT's 16-bit kernels keep 15 bits of the multiplier
+SCAN_ELEMENTS = 2**20  # at a time, so that a scan of a tensor needs no copy of it
+
+
+def expected(
+    layer: Layer,
+    tensors: Tensors,
+    standard: Standard,
+    sample: "Array | None",
+    padding: int = 0,
+    contract: Callable[[Array, Array], Array] = sums,
+) -> Iterator[Expected]:
+    """`padding` and `contract` let the diagnosis compute the layer wrongly on purpose."""
+    data, limits = operands(layer, tensors), clamp_limits(layer)
+    bounds = _QuantisedBounds(layer, standard) if layer.quantised else _FloatBounds(layer, data, standard)
+    for tile in tiles(layer, data, sample, padding):
+        yield clamped(bounds.of(tile, contract(tile.patches, tile.weights)), limits)
+
+
+class _QuantisedBounds:
+    def __init__(self, layer: Layer, standard: Standard) -> None:
+        self._multipliers = multipliers(layer)
+        self._offset = layer.output.zero
+        self._exact, self._extremes = standard.exact, standard.pass_name == "extremes"
+        self._relative = FLOAT32_NOISE + (SHORT_MULTIPLIER if layer.type == "qsymm16" else 0)
+
+    def of(self, tile: Tile, products: Array) -> Expected:
+        quotient = (products.astype(np.int64) + tile.bias) * self._multipliers[tile.outputs]
+        bound = np.zeros(quotient.shape) if self._exact else CODE_STEPS + self._relative * np.abs(quotient)
+        if self._extremes:
+            bound += self._float32_sum_noise(tile, products) * self._multipliers[tile.outputs]
+        return Expected(tile.pixels, tile.outputs, quotient + self._offset, bound)
+
+    def _float32_sum_noise(self, tile: Tile, products: Array) -> Array:
+        """For a kernel that dequantises and sums in float32, as Arm NN's reference does. It matters only where the
+        extremes pass, under the user's scales, builds sums of millions of steps and takes them back with the bias."""
+        cancelled = np.abs(products) + np.abs(tile.bias) - np.abs(products + tile.bias)
+        total = sums(np.abs(tile.patches), np.abs(tile.weights))
+        noise: Array = FLOAT32_SUM_NOISE * total + tile.weights[0].size * F32_UNIT / 2 * cancelled
+        return noise
+
+
+class _Traits(NamedTuple):
+    finite: bool
+    zeros: bool
+    subnormals: bool
+
+
+def _traits(array: Array, tiny: float) -> _Traits:
+    finite, zeros, subnormals = True, False, False
+    flat = array.reshape(-1)
+    for start in range(0, flat.size, SCAN_ELEMENTS):
+        magnitude = np.abs(flat[start : start + SCAN_ELEMENTS].astype(np.float32, copy=False))
+        finite &= bool(magnitude.max() < np.inf)
+        if not magnitude.min() >= tiny:
+            zeros |= not magnitude.all()
+            subnormals |= bool(((magnitude < tiny) & (magnitude > 0)).any())
+    return _Traits(finite, zeros, subnormals)
+
+
+class _FloatBounds:
+    def __init__(self, layer: Layer, data: Operands, standard: Standard) -> None:
+        self._layer, self._standard, self._winograd = layer, standard, is_winograd(layer)
+        self._output, self._accumulator = FLOATS[layer.type], FLOATS[standard.accumulator]
+        self._exact = standard.exact and not self._winograd
+        if self._exact:
+            return
+        self._input, self._weights = _traits(data.input, self._output.tiny), _traits(data.weights, self._output.tiny)
+        self._slack = bool(standard.rounding) or self._input.subnormals or self._weights.subnormals
+        self._magnitudes = winograd_magnitudes(data) if self._winograd else None
+        self._spread = near_non_finite(data) if self._winograd and not self._input.finite else None
+        self._block: Array | None = None
+        # A lone product that is rounded to an f16 sum is not rounded again to the output, so truncation shows.
+        self._one_rounding = standard.pass_name == "precision" and layer.type == "f16" and not self._winograd
+
+    def of(self, tile: Tile, products: Array) -> Expected:
+        value = products + tile.bias
+        if self._exact:
+            value = value.astype(np.float32).astype(self._layer.output.dtype).astype(np.float64)
+            return Expected(tile.pixels, tile.outputs, value, np.zeros(value.shape))
+        if tile.weights is not self._block:
+            self._block, self._abs_weights = tile.weights, np.abs(tile.weights)
+            self._live_weights = (tile.weights != 0).astype(np.float32)
+            self._live_taps = self._live_weights.sum(axis=2, dtype=np.float64).T
+        abs_patches, abs_bias = np.abs(tile.patches), np.abs(tile.bias)
+        total = sums(abs_patches, self._abs_weights) + abs_bias
+        u, terms = self._accumulator.unit_roundoff, self._terms(tile)
+        if self._one_rounding:
+            bound = np.zeros(value.shape)
+        elif self._magnitudes is None:
+            bound = (terms + 1) * (u * total + self._accumulator.tiny)
+        else:
+            bound = WINOGRAD_LIMIT * u * self._magnitudes[tile.outputs] + (terms + 1) * self._accumulator.tiny
+        if self._slack:
+            bound += self._slack_of(tile, abs_patches)
+        if not isinstance(tile.bias, int):
+            bound += operand_slack(self._layer, self._standard, "bias", abs_bias)
+        magnitude = np.abs(value)
+        may_overflow = None
+        if not total.max() < self._accumulator.max:
+            may_overflow = np.isfinite(total) & ((total + magnitude) / 2 + bound > self._accumulator.max)
+        bound = with_output_rounding(self._layer, self._standard, magnitude, bound)
+        return Expected(tile.pixels, tile.outputs, value, bound, None, self._undefined(tile), may_overflow)
+
+    def _terms(self, tile: Tile) -> Array:
+        """The non-zero terms of each sum. Adding zero rounds nothing."""
+        if self._input.zeros:
+            counts = sums((tile.patches != 0).astype(np.float32), self._live_weights).astype(np.float64)
+        else:
+            counts = (tile.windows != PADDING) @ self._live_taps
+        terms: Array = counts + (tile.bias != 0)
+        return terms
+
+    def _slack_of(self, tile: Tile, abs_patches: Array) -> Array:
+        of_input = operand_slack(self._layer, self._standard, "input", abs_patches)
+        of_input[tile.windows == PADDING] = 0
+        of_weights = operand_slack(self._layer, self._standard, "weights", self._abs_weights)
+        slack: Array = sums(of_input, self._abs_weights + of_weights) + sums(abs_patches, of_weights)
+        return slack
+
+    def _undefined(self, tile: Tile) -> "Array | None":
+        undefined = None
+        if not self._weights.finite:
+            # A kernel may skip the padding, or multiply its zeros by inf. Winograd mixes all taps.
+            meets = (tile.windows == PADDING) | self._winograd
+            undefined = meets @ (~np.isfinite(tile.weights)).any(axis=2).T
+        if not self._input.finite and self._weights.subnormals:  # flushed, the weight turns inf into NaN
+            flushed = (self._abs_weights < self._output.tiny) & (tile.weights != 0)
+            meets = sums(np.isinf(tile.patches).astype(np.float32), flushed.astype(np.float32)) > 0
+            undefined = meets if undefined is None else undefined | meets
+        if self._spread is not None:
+            near = np.broadcast_to(self._spread[tile.pixels, None], (len(tile.windows), len(tile.weights)))
+            undefined = near if undefined is None else undefined | near
+        return undefined

@@ -1,0 +1,90 @@
+"""The error that rounding typically leaves in an output, for the tensor-wide limit.
+
+The per-element bound is a worst case, and grows with the depth much faster than real errors do. With the user's
+data there is no exact pass to make up for that, so the errors are also held to their typical size as a whole.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.tensors import Layer
+from graph_validate.reference.bounds import clamp_limits, file_slack, operand_slack
+from graph_validate.reference.expected import Standard
+from graph_validate.reference.weighted.operands import Operands
+from graph_validate.reference.window import PADDING
+
+SAMPLE_OUTPUTS = 2048  # enough to know an RMS within 2%
+LEAST_OUTPUTS = 16
+SAMPLE_PRODUCTS = 2**22  # fewer outputs are sampled where the sums are deep, to keep the time short
+PIECE_PRODUCTS = 2**19  # at a time, to keep the memory small
+WANDER = 3  # a running sum of random signs strays up to about this many times the norm of its terms
+LANES = (2, 4, 8, 16)  # a vector kernel sums every k-th product, for one of these k
+
+
+class Sample(NamedTuple):
+    """Outputs with distinct, finite and unclamped values."""
+
+    pixels: Array
+    channels: Array
+    value: Array
+    sigma: Array
+
+
+def _span(products: Array) -> Array:
+    """How far the exact running sum travels along axis 1, starting from zero."""
+    running = products.cumsum(axis=1)
+    span: Array = np.maximum(running.max(axis=1), 0) - np.minimum(running.min(axis=1), 0)
+    return span
+
+
+def _value_and_sigma(layer: Layer, data: Operands, standard: Standard, chosen: Array) -> Array:
+    geometry = data.geometry
+    pixels, channels = np.divmod(chosen, geometry.out_channels)
+    windows, inputs = geometry.window.pixels_under(pixels), geometry.channels // geometry.groups
+    group = channels // (geometry.out_channels // geometry.groups)
+    x = data.input.reshape(len(data.input), geometry.groups, inputs)[windows, group[:, None]].astype(np.float64)
+    x[windows == PADDING] = 0
+    w = data.weights[channels].astype(np.float64)
+    bias = np.zeros(len(chosen)) if data.bias is None else data.bias[channels].astype(np.float64)
+    products = x * w
+    hwc = products.reshape(len(chosen), -1)
+    padded = np.pad(hwc, ((0, 0), (0, -hwc.shape[1] % max(LANES))))
+    value, terms = hwc.sum(axis=1) + bias, np.count_nonzero(hwc, axis=1) + (bias != 0)
+
+    norm = np.sqrt(np.square(hwc).sum(axis=1))
+    chw = products.swapaxes(1, 2).reshape(len(chosen), -1)
+    by_lane = (_span(padded.reshape(len(chosen), -1, lanes)).max(axis=1) for lanes in LANES)
+    reach = np.max([norm, _span(hwc), _span(chw), *by_lane], axis=0)
+    # A sum that drifts one way repeats its rounding errors, which then add up in place of averaging out.
+    drift = np.fmax(0, 1 - WANDER * norm / reach)
+    accumulator, output = FLOATS[standard.accumulator], FLOATS[layer.type]
+    step = accumulator.unit_roundoff * (reach + 2 * np.abs(bias)) + 2 * accumulator.tiny
+    # n independent roundings add up to about sqrt(n) / 3 steps, and n that lean one way to n / 2.
+    sigma = step * (np.sqrt(terms) / 3 + terms * drift**2 / 2) + output.unit_roundoff * np.abs(value) + output.tiny
+
+    abs_x, abs_w = np.abs(x), np.abs(w)
+    slack = operand_slack(layer, standard, "input", abs_x) * abs_w
+    slack += operand_slack(layer, standard, "weights", abs_w) * abs_x
+    # Independent roundings of the operands add in squares; on data of one sign they need not be independent.
+    flat = slack.reshape(len(chosen), -1)
+    sigma += np.maximum(np.sqrt(np.square(flat).sum(axis=1)), np.abs((np.sign(hwc) * flat).sum(axis=1)))
+    sigma += operand_slack(layer, standard, "bias", np.abs(bias)) + file_slack(standard, "output", np.abs(value))
+    return np.stack([value, sigma])
+
+
+def sample_outputs(layer: Layer, data: Operands, standard: Standard) -> Sample:
+    geometry = data.geometry
+    total = geometry.window.out_pixels * geometry.out_channels
+    count = min(total, SAMPLE_OUTPUTS, max(SAMPLE_PRODUCTS // geometry.depth, LEAST_OUTPUTS))
+    chosen = np.arange(total) if count == total else np.unique(np.random.default_rng(0).integers(total, size=count))
+    step = max(PIECE_PRODUCTS // geometry.depth, 1)
+    pieces = [_value_and_sigma(layer, data, standard, chosen[at : at + step]) for at in range(0, len(chosen), step)]
+    value, sigma = np.concatenate(pieces, axis=1)
+    low, high = clamp_limits(layer)
+    usable = np.flatnonzero(np.isfinite(sigma) & (value > low) & (value < high))
+    # Equal outputs repeat one error, and would count it many times over.
+    distinct = usable[np.unique(value[usable], return_index=True)[1]]
+    pixels, channels = np.divmod(chosen[distinct], geometry.out_channels)
+    return Sample(pixels, channels, value[distinct], sigma[distinct])

@@ -1,0 +1,76 @@
+"""The exact sums, tile by tile."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.tensors import Layer
+from graph_validate.reference.bounds import as_float32
+from graph_validate.reference.expected import Rows
+from graph_validate.reference.weighted.operands import Operands, blocks, gather, pixel_runs
+
+
+class Tile(NamedTuple):
+    """Some outputs, with their operands in float64 or int64 and less their offsets."""
+
+    pixels: Rows
+    outputs: slice
+    windows: Array
+    patches: Array
+    weights: Array
+    bias: "Array | int"
+
+
+def _grouped_sums(patches: Array, weights: Array) -> Array:
+    pixels, taps, channels = patches.shape
+    outputs, _, group_channels = weights.shape
+    groups = channels // group_channels
+    rows = patches.reshape(pixels, taps, groups, group_channels).transpose(2, 0, 1, 3).reshape(groups, pixels, -1)
+    filters = weights.reshape(groups, outputs // groups, -1).transpose(0, 2, 1)
+    products: Array = rows @ filters
+    return products.transpose(1, 0, 2).reshape(pixels, outputs)
+
+
+def _depthwise_sums(patches: Array, weights: Array) -> Array:
+    """The same for groups of one channel, where a matrix product for each group would be slow."""
+    pixels, taps, channels = patches.shape
+    filters = np.ascontiguousarray(weights.reshape(channels, -1, taps).transpose(1, 2, 0))
+    products: Array = np.einsum("ptc,mtc->pmc", patches, filters)
+    return products.transpose(0, 2, 1).reshape(pixels, -1)
+
+
+def sums(patches: Array, weights: Array) -> Array:
+    """[pixel, tap, channel] and [output, tap, channel of its group] give [pixel, output]."""
+    return (_depthwise_sums if weights.shape[2] == 1 < patches.shape[2] else _grouped_sums)(patches, weights)
+
+
+def _working_dtype(layer: Layer, depth: int) -> type:
+    """float64 is many times faster than int64, and just as exact while no sum can pass 2^53."""
+    if not layer.quantised:
+        return np.float64
+    largest = depth
+    for spec in (layer.input, layer.inputs["weights"]):
+        largest *= max(abs(code - spec.zero) for code in CODE_RANGES[spec.type])
+    return np.float64 if largest < 2**53 else np.int64
+
+
+def tiles(layer: Layer, data: Operands, sample: "Array | None", padding: int) -> Iterator[Tile]:
+    dtype = _working_dtype(layer, data.geometry.depth)
+    for block in blocks(data.geometry):
+        weights: Array = data.weights[block.outputs].astype(dtype)
+        if offset := layer.inputs["weights"].zero:
+            weights -= offset
+        bias: Array | int = 0
+        if data.bias is not None:
+            bias = data.bias[block.outputs].astype(np.int64 if layer.quantised else np.float64)
+        for pixels, windows in pixel_runs(data.geometry.window, block, sample):
+            patches = gather(data.input, windows, block.inputs, dtype, layer.input.zero, padding)
+            yield Tile(pixels, block.outputs, windows, patches, weights, bias)
+
+
+def multipliers(layer: Layer) -> Array:
+    """For each output channel, the output steps in one unit of the sum."""
+    scale, weights_scale, output_scale = (as_float32(layer.spec(role).scale) for role in ("input", "weights", "output"))
+    return np.full(layer.output.length("c"), scale * weights_scale / output_scale)

@@ -1,0 +1,87 @@
+"""A window that slides over images: its sizes, and what lies under it."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.tensors import Layer
+
+PADDING = -1
+
+
+class Axis(NamedTuple):
+    """The window along the rows or the columns."""
+
+    size: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+    outputs: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def same_pads(self) -> tuple[int, int]:
+        """Those that leave size / stride outputs, rounded up. The odd one goes behind."""
+        total = max((-(-self.size // self.stride) - 1) * self.stride + self.reach - self.size, 0)
+        return total // 2, total - total // 2
+
+    def taps(self, outputs: Array) -> tuple[Array, Array]:
+        """For [output, tap]: the input position, and whether it lies inside the input."""
+        positions = outputs[:, None] * self.stride - self.before + np.arange(self.kernel) * self.dilation
+        return positions, (positions >= 0) & (positions < self.size)
+
+    def meets_padding(self) -> Array:
+        first = np.arange(self.outputs) * self.stride - self.before
+        meets: Array = (first < 0) | (first + self.reach > self.size)
+        return meets
+
+
+class Window(NamedTuple):
+    batch: int
+    y: Axis
+    x: Axis
+
+    @property
+    def taps(self) -> int:
+        return self.y.kernel * self.x.kernel
+
+    @property
+    def out_pixels(self) -> int:
+        return self.batch * self.y.outputs * self.x.outputs
+
+    @property
+    def padded(self) -> bool:
+        return bool(self.y.before or self.y.after or self.x.before or self.x.after)
+
+    def pixels_under(self, outputs: Array) -> Array:
+        """[output pixel, tap]: the input pixel under each tap, or PADDING."""
+        image, rest = np.divmod(outputs, self.y.outputs * self.x.outputs)
+        out_y, out_x = np.divmod(rest, self.x.outputs)
+        (rows, rows_inside), (columns, columns_inside) = self.y.taps(out_y), self.x.taps(out_x)
+        index = ((image[:, None] * self.y.size + rows) * self.x.size)[:, :, None] + columns[:, None, :]
+        inside = rows_inside[:, :, None] & columns_inside[:, None, :]
+        return np.where(inside, index, PADDING).reshape(len(outputs), -1)
+
+
+@lru_cache(maxsize=2)
+def all_pixels_under(window: Window) -> Array:
+    """Kept, since every pass of a case asks again."""
+    return window.pixels_under(np.arange(window.out_pixels))
+
+
+def window_of(layer: Layer, height: int, width: int) -> Window:
+    """A tensor that is no image counts as images of one pixel."""
+    get, x, y = layer.attrs.get, layer.input, layer.output
+    steps_y = get("stride-y", 1), get("dilation-y", 1), get("padding-top", 0), get("padding-bottom", 0)
+    steps_x = get("stride-x", 1), get("dilation-x", 1), get("padding-left", 0), get("padding-right", 0)
+    rows, columns = (
+        Axis(x.length("h"), height, *steps_y, y.length("h")),
+        Axis(x.length("w"), width, *steps_x, y.length("w")),
+    )
+    return Window(x.length("n"), rows, columns)

@@ -1,0 +1,242 @@
+"""The stream: an input, the layer under test, and an output that is verified. Its nodes hold the keys of a case."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from graph_validate.case.load import load_case
+from graph_validate.case.parse import parse_keys
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError, excerpt
+from graph_validate.core.keys import Keys
+from graph_validate.core.params import ExampleParams
+from graph_validate.graph import Graph
+from graph_validate.layers.operator import Operator
+from graph_validate.layers.table import find_operator
+from graph_validate.report.result import Result
+from graph_validate.targets import session
+
+
+class _Unless(str):
+    """An argument's default. It gives way to the same key on another node, where a value that was typed would clash."""
+
+
+_NEON, _F32, _NHWC = _Unless("neon"), _Unless("f32"), _Unless("nhwc")
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """The input's shape, in the order of `layout`, and its type. A shape of None is taken from the data."""
+
+    shape: tuple[int, ...] | None = None
+    type: str = _F32
+    layout: str = _NHWC
+    scale: float | None = None
+    offset: int | None = None
+
+
+@dataclass(frozen=True)
+class RandomAccessor:
+    """Seeded data, between two real values if they are given."""
+
+    low: float | None = None
+    high: float | None = None
+
+
+Accessor: TypeAlias = "Array | str | os.PathLike[str] | RandomAccessor | None"
+
+
+def _accessor_keys(role: str, accessor: Accessor) -> dict[str, Any]:
+    if not isinstance(accessor, RandomAccessor):
+        return {role: accessor}
+    return {f"{role}-range-low": accessor.low, f"{role}-range-high": accessor.high}
+
+
+class InputLayer:
+    """`accessor` is an array, a FILE[:NAME], or a RandomAccessor (the default)."""
+
+    def __init__(self, info: TensorInfo, accessor: Accessor = None) -> None:
+        self.info, self.accessor = info, accessor
+
+    def _key_sets(self) -> list[Keys]:
+        info = self.info
+        described = {"type": info.type, "layout": info.layout, "scale": info.scale, "offset": info.offset}
+        return [described, _accessor_keys("input", self.accessor)]
+
+    def _sizes(self, operator: Operator, keys: Keys) -> Keys:
+        """The keys that the shape stands for. Of several readings, the first that agrees with the other keys."""
+        if self.info.shape is None:
+            return {}
+        role, shape = operator.roles[0], tuple(self.info.shape)
+        known = {name: value for name, value in keys.items() if name != role.order_key}  # that one is about a file
+        valid = all(isinstance(size, int | np.integer) and size > 0 for size in shape)
+        readings = list(role.readings(shape, known)) if shape and valid else []
+        if not readings:
+            raise InputError(f"{operator.name} takes no input of shape {shape}; give {', '.join(role.size_keys)}.")
+        agreeing = (sizes for sizes in readings if all(keys.get(name, size) == size for name, size in sizes.items()))
+        return {name: size for name, size in next(agreeing, readings[0]).items() if name in operator.all_keys}
+
+
+class OperatorLayer:
+    """Any layer, by its command's name and with its keys. An operand is an accessor: `other=RandomAccessor(0, 1)`."""
+
+    def __init__(self, layer: str, /, **keys: Any) -> None:
+        self.layer, self.keys = find_operator(layer).name, keys
+
+    def _key_sets(self) -> list[Keys]:
+        drawn = {name: value for name, value in self.keys.items() if isinstance(value, RandomAccessor)}
+        plain = {name: value for name, value in self.keys.items() if name not in drawn}
+        return [plain, *(_accessor_keys(role, accessor) for role, accessor in drawn.items())]
+
+
+class _NamedLayer(OperatorLayer):
+    def __init__(self, **keys: Any) -> None:
+        super().__init__(self.layer, **keys)
+
+
+class _WeightedLayer(_NamedLayer):
+    def __init__(self, weights: Accessor = None, bias: Accessor = None, **keys: Any) -> None:
+        """Weights and bias are generated unless given; given weights with no bias mean no bias."""
+        super().__init__(**keys)
+        self.weights, self.bias = weights, bias
+
+    def _key_sets(self) -> list[Keys]:
+        if isinstance(self.bias, RandomAccessor) and not isinstance(self.weights, RandomAccessor | None):
+            raise InputError("With weights of your own, pass the bias as an array or a file too, or None.")
+        if isinstance(self.bias, RandomAccessor) and self.bias != RandomAccessor():
+            raise InputError(
+                "A generated bias takes no range: it is sized to the sums. Pass an array for other values."
+            )
+        return [*super()._key_sets(), _accessor_keys("weights", self.weights), _accessor_keys("bias", self.bias)]
+
+
+class ConvolutionLayer(_WeightedLayer):
+    """`keys` are those of the conv command, such as `ofm=8, stride_x=2`."""
+
+    layer = "conv"
+
+
+class DepthwiseConvolutionLayer(_WeightedLayer):
+    """`keys` are those of the depthwise command."""
+
+    layer = "depthwise"
+
+
+class FullyConnectedLayer(_WeightedLayer):
+    """`keys` are those of the fully-connected command."""
+
+    layer = "fully-connected"
+
+
+class SpaceToDepthLayer(_NamedLayer):
+    """`keys` are those of the space-to-depth command."""
+
+    layer = "space-to-depth"
+
+
+class DebugLayer(_NamedLayer):
+    """Writes Arm NN's Debug record of the tensor at its place. Alone in a stream, it is the layer under test."""
+
+    layer = "debug"
+
+    def __init__(self, layer_name: str | None = None, **keys: Any) -> None:
+        super().__init__(layer_name=layer_name, **keys)
+
+    def _tap_keys(self, params: ExampleParams) -> Keys:
+        """As a tap beside a layer with these parameters."""
+        own = parse_keys(find_operator(self.layer), self.keys)
+        if taken := own.keys() & {"input", "actual"}:
+            raise InputError(
+                f"A DebugLayer beside a layer gets its tensor from the stream, so it takes no {min(taken)}."
+            )
+        shared = ("type", "layout", *(("target", "device", "threads", "timeout") if params.habits.ours else ()))
+        return {name: params.keys.get(name) for name in shared} | own
+
+
+class VerifyAccessor:
+    """Judges the output. `keys` are `actual` and the limits, such as `abs_tolerance=1`."""
+
+    def __init__(self, reference: "Array | str | os.PathLike[str] | None" = None, **keys: Any) -> None:
+        self.keys = {"reference": reference, **keys}
+
+
+class OutputLayer:
+    def __init__(self, accessor: VerifyAccessor) -> None:
+        self.accessor = accessor
+
+
+Node: TypeAlias = InputLayer | OperatorLayer | OutputLayer
+
+
+def _merge(merged: dict[str, Any], keys: Keys) -> None:
+    for name, value in keys.items():
+        earlier = merged.setdefault(name, value)
+        if earlier is not value and not np.array_equal(earlier, value):
+            found = "with two tensors" if np.ndim(earlier) > 1 else f"as {excerpt(earlier)} and as {excerpt(value)}"
+            raise InputError(f"The stream gives {name} twice, {found}. Give it once.")
+
+
+def _merged(operator: Operator, key_sets: Iterable[Keys]) -> dict[str, Any]:
+    """A key may stand on any node. If it stands on two, they must agree."""
+    merged: dict[str, Any] = {}
+    for keys in key_sets:
+        given = {name: value for name, value in keys.items() if not isinstance(value, _Unless)}
+        _merge(merged, parse_keys(operator, given))
+    return merged
+
+
+class Stream:
+    """`Stream(target) << InputLayer(...) << ConvolutionLayer(...) << OutputLayer(VerifyAccessor())`.
+
+    `keys` are those of a run, such as `device`, `threads` and `seed`.
+    """
+
+    def __init__(self, target: Any = _NEON, **keys: Any) -> None:
+        self._keys = {"target": target, **keys}
+        self._nodes: list[Node] = []
+
+    def __lshift__(self, node: Node) -> Self:
+        if not isinstance(node, Node):
+            raise InputError(f"A stream takes layers, not {type(node).__name__}.")
+        self._nodes.append(node)
+        return self
+
+    def run(self) -> Result:
+        """Run once, and judge the output. Raises InputError if the stream or its keys are wrong."""
+        graph, (_, before, _, after, _) = self.finalise(), self._parts()
+        taps = ([node._tap_keys(graph.case.params) for node in nodes] for nodes in (before, after))
+        return with_records_written(graph.run_once(*taps).result())
+
+    def finalise(self) -> Graph:
+        """Check the keys of all the nodes, and read their files."""
+        source, _, operation, _, sink = self._parts()
+        operator = find_operator(operation.layer)
+        keys = _merged(operator, [self._keys, *source._key_sets(), *operation._key_sets(), sink.accessor.keys])
+        _merge(keys, source._sizes(operator, keys))
+        case = load_case(operator.name, keys)
+        session.check_importable(case.params)
+        return Graph(case)
+
+    def _parts(self) -> tuple[InputLayer, list[DebugLayer], OperatorLayer, list[DebugLayer], OutputLayer]:
+        nodes = self._nodes
+        middle = [node for node in nodes[1:-1] if isinstance(node, OperatorLayer)]
+        computing = [index for index, node in enumerate(middle) if not isinstance(node, DebugLayer)] or [0]
+        if middle and len(middle) == len(nodes) - 2 and len(computing) == 1:
+            source, sink, at = nodes[0], nodes[-1], computing[0]
+            before, after = ([n for n in part if isinstance(n, DebugLayer)] for part in (middle[:at], middle[at + 1 :]))
+            if isinstance(source, InputLayer) and isinstance(sink, OutputLayer):
+                return source, before, middle[at], after, sink
+        found = " << ".join(type(node).__name__ for node in nodes) or "nothing"
+        raise InputError(
+            f"The stream holds {found}. It needs an InputLayer, one layer under test with any DebugLayers around it, "
+            "and an OutputLayer."
+        )
+
+
+def with_records_written(result: Result) -> Result:
+    for record in result.records:
+        record.write()
+    return result

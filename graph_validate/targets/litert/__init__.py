@@ -1,0 +1,1 @@
+"""The `litert` target: LiteRT's XNNPACK or reference kernels, through a one-operator model."""

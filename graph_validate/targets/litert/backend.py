@@ -1,0 +1,60 @@
+"""The LiteRT backend, as the host process runs it."""
+
+import os
+from importlib.metadata import version
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
+from graph_validate.core.tensors import Tensors
+from graph_validate.targets.base import lowering, refuse_if
+from graph_validate.targets.library import LibraryBackend, refuse_outside_offsets
+from graph_validate.targets.litert.lowerings import LOWERINGS
+from graph_validate.targets.litert.model import TENSOR_TYPES, interpreter, model_of
+
+
+class LiteRtBackend(LibraryBackend):
+    layout = "nhwc"
+
+    def __init__(self, device: str | None) -> None:
+        self._device = (device or "xnnpack").lower()
+        self._description = f"{self._device} (LiteRT {version('ai-edge-litert')})"
+
+    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+        self._layer, lower, resolvers = params.layer, lowering(LOWERINGS, params), interpreter.OpResolverType
+        refuse_if(params.layer.type not in TENSOR_TYPES, f"LiteRT's CPU kernels take no {params.layer.type}.")
+        refuse_outside_offsets(params.layer, "LiteRT")
+        node = lower(params.layer, operands)
+        try:
+            self._interpreter = interpreter.Interpreter(
+                model_content=model_of(node, params.layer.output),
+                num_threads=params.run.threads or os.cpu_count(),
+                experimental_op_resolver_type=resolvers.BUILTIN if self._device == "xnnpack" else resolvers.BUILTIN_REF,
+            )
+            self._interpreter.allocate_tensors()
+        except (RuntimeError, ValueError) as error:
+            raise UnsupportedError(f"LiteRT refuses this layer: {' '.join(str(error).split())}") from None
+        # Left alone, LiteRT would fall back to other kernels in silence.
+        delegated = any(operator["op_name"] == "DELEGATE" for operator in self._interpreter._get_ops_details())
+        refuse_if(
+            self._device == "xnnpack" and not delegated, "XNNPACK does not take this layer. Try --device reference."
+        )
+        return Ran("litert", self._description, self.kernel_name(node.operator))
+
+    def set_feed(self, feed: Tensors) -> None:
+        for details in self._interpreter.get_input_details():
+            self._interpreter.set_tensor(details["index"], feed[details["name"]])
+
+    def invoke(self) -> None:
+        try:
+            self._interpreter.invoke()
+        except RuntimeError as error:  # some kernels look at the type only when they run
+            raise UnsupportedError(f"LiteRT refuses this layer: {' '.join(str(error).split())}") from None
+
+    def output(self) -> Array:
+        tensor: Array = self._interpreter.get_tensor(self._interpreter.get_output_details()[0]["index"])
+        return tensor
+
+
+open_backend = LiteRtBackend

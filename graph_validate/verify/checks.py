@@ -1,0 +1,60 @@
+"""What a verdict needs to know of a layer. It is the half of an Operator that this folder sees."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding, PassReport
+from graph_validate.core.tensors import Layer
+from graph_validate.reference.expected import Reference, Standard
+from graph_validate.verify.passes import Pass, PassData
+from graph_validate.verify.trial import Mistake
+
+
+class Judgement(NamedTuple):
+    """One output of one run."""
+
+    data: PassData
+    standard: Standard
+    output: Array  # as a matrix, and so is `wrong`
+    report: PassReport
+    wrong: "Array | None"
+    blind: str | None = None  # why a pass would prove nothing
+
+
+class Overall(NamedTuple):
+    """What a limit on the tensor as a whole found."""
+
+    error_to_limit: float | None
+    catches_zeros: bool = False
+    blind: str | None = None
+
+
+class FixedLimits(NamedTuple):
+    relative: float = 0
+    absolute: float = 0
+    share: float = 0  # of the values, which may miss both
+
+
+# Judges a run again, as if it were of another layer or held to another standard.
+Rejudge: TypeAlias = Callable[[Judgement, Layer, Standard], Judgement]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Checks:
+    expected: Reference
+    passes: tuple[Pass, ...]
+    mistakes: tuple[Mistake, ...]
+    # How many values of the input go into one output. It limits a case's size, and a diagnosis's sample.
+    terms: Callable[[Layer], int] = lambda layer: 1
+    # [h, w]: the outputs whose window reaches into the padding.
+    border: Callable[[Layer], "Array | None"] = lambda layer: None
+    overall: Callable[[Judgement], Overall | None] = lambda run: None
+    # Why a run that passed proves much less than usual.
+    caveat: Callable[[Judgement], str | None] = lambda run: None
+    # For a failure that no mistake reproduces: under which wider limit it would pass.
+    hints: Callable[[Sequence[Judgement], Rejudge], Iterable[Finding]] = lambda runs, rejudge: ()
+    # What `tolerance acl` means, for a layer that Arm Compute Library's validate programs know.
+    acl_limits: Callable[[ExampleParams], FixedLimits] | None = None

@@ -1,0 +1,108 @@
+"""One draw of data for one run, and the kinds of values that the passes of any layer are made of."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array, Shape
+from graph_validate.core.params import Case
+from graph_validate.core.tensors import Layer, Tensors
+
+Drawn: TypeAlias = tuple[Layer, Tensors]  # the layer with this run's scales and offsets, and the inputs
+ORDINARY_SIZE = 1.9  # just under a power of two, so that the largest values use every mantissa bit
+SAMPLE_VALUES = 2**14  # enough to know a mean and a variance within 1%
+
+
+def sample(array: Array) -> Array:
+    """Enough finite values to estimate a mean and a variance. The odd step meets every channel."""
+    values = array.reshape(-1)[:: array.size // SAMPLE_VALUES | 1].astype(np.float64)
+    return np.nan_to_num(values, nan=0, posinf=0, neginf=0) if array.dtype.kind not in "iu" else values
+
+
+class Draw(NamedTuple):
+    case: Case
+    layer: Layer
+    rng: np.random.Generator
+    repeat: int
+    sign: int = 1  # -1 asks a mirrored pass for the previous draw, with every output negated
+    milder: bool = False  # the target has declined this pass's usual data
+
+    def real_range(self, role: str) -> tuple[float, float] | None:
+        """The user's range for the generated values. With one end given, the other is at 1 or -1, or 1 away."""
+        low, high = (self.case.params.keys.get(f"{role}-range-{end}") for end in ("low", "high"))
+        if low is None:
+            return None if high is None else (-1.0 if high > -1 else high - 1, high)
+        return low, high if high is not None else 1.0 if low < 1 else low + 1
+
+    def code_range(self, role: str) -> tuple[int, int]:
+        data_type = self.layer.spec(role).type
+        if role == "weights" and data_type == "qasymm8_signed" and self.case.params.habits.symmetric:
+            return -127, 127
+        return CODE_RANGES[data_type]
+
+    def coin(self, shape: Shape) -> Array:
+        count = math.prod(shape)
+        return np.unpackbits(np.frombuffer(self.rng.bytes(-(-count // 8)), np.uint8), count=count).reshape(shape)
+
+    def nonzero_integers(self, top: int, shape: Shape) -> Array:
+        """Whole numbers from -top to top, without 0."""
+        values = self.rng.integers(-top, top, shape, np.int16 if top < 2**15 else np.int32)
+        values += values >= 0
+        return values
+
+    def uniform(self, low: float, high: float, shape: Shape) -> Array:
+        """In the layer's float type."""
+        form = FLOATS[self.layer.type]
+        values = self.rng.random(shape, np.float32)
+        values -= 0.5
+        values *= high / 2 - low / 2  # in halves, since the width of a range can overflow float32
+        values += high / 4 + low / 4
+        values *= 2
+        values.clip(max(low, -form.max), min(high, form.max), out=values)
+        if high > 2**10 * form.tiny > 0 > low:  # a range in which a subnormal is a rare accident
+            values[(values < form.tiny) & (values > -form.tiny)] = form.tiny  # it would widen the bound
+        return values.astype(self.layer.input.dtype, copy=False)
+
+    def full_mantissas(self, shape: Shape, lowest_exponent: int, exponent_bits: int) -> Array:
+        """Random sign and mantissa bits, under one of 2^exponent_bits exponents."""
+        values = self.rng.integers(0, 2**32, shape, np.uint32)
+        values &= np.uint32(2**31 | (2 ** (23 + exponent_bits) - 1))
+        values += np.uint32((127 + lowest_exponent) << 23)
+        return values.view(np.float32).astype(self.layer.input.dtype, copy=False)
+
+    def floats(self, role: str, size: float = ORDINARY_SIZE, shape: Shape | None = None) -> Array:
+        """The user's file, or values in the user's range, or else values up to this size."""
+        if role in self.case.files:
+            return self.case.files[role]
+        return self.uniform(*(self.real_range(role) or (-size, size)), shape or self.layer.spec(role).shape)
+
+    def codes_between(self, role: str, low: Any, high: Any, shape: Shape | None = None) -> Array:
+        """The limits are numbers, or one number for each index of the first axis."""
+        spec = self.layer.spec(role)
+        shape = shape or spec.shape
+        low, high = (np.clip(np.rint(limit), *self.code_range(role)).astype(spec.dtype) for limit in (low, high))
+        if low.ndim:
+            low, high = (limit.reshape(-1, *[1] * (len(shape) - 1)) for limit in (low, high))
+        codes: Array = self.rng.integers(low, high, shape, spec.dtype, endpoint=True)
+        return codes
+
+    def codes(self, role: str, shape: Shape | None = None) -> Array:
+        """The user's file, or codes in the user's range, or else any codes."""
+        if role in self.case.files:
+            return self.case.files[role]
+        spec = self.layer.spec(role)
+        if real := self.real_range(role):
+            low, high = (limit / np.asarray(spec.scale) + spec.zero for limit in real)
+            return self.codes_between(role, low, high, shape)
+        return self.codes_between(role, *self.code_range(role), shape)
+
+    def ends(self, role: str, highest: Array) -> Array:
+        """The highest code where `highest` is 1, and the lowest elsewhere."""
+        low, high = self.code_range(role)
+        codes = np.full(highest.shape, low, self.layer.spec(role).dtype)
+        np.putmask(codes, highest.view(bool), high)
+        return codes
+
+    def with_quant(self, role: str, **changes: Any) -> "Draw":
+        return self._replace(layer=self.layer.with_quant(role, **changes))

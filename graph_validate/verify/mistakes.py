@@ -1,0 +1,84 @@
+"""Mistakes that layers of many kinds can make. A layer lists those that it can."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.reference.expected import Expected
+from graph_validate.verify.trial import Trial, Variants, mistake
+
+
+@mistake("activation-wrong")
+def activation_wrong(trial: Trial) -> Variants:
+    for name in ("none", "relu", "relu6"):
+        if name != trial.layer.activation:
+            yield f"the activation is {name}, not {trial.layer.activation}", trial.with_attrs({"activation": name})
+
+
+def in_other_layout(trial: Trial) -> tuple[str, Trial, Trial]:
+    """Its name, the trial with the input read in it, and that with the output written in it as well."""
+    layer = trial.layer
+    other = "nchw" if layer.input.axes == "nhwc" else "nhwc"
+
+    def misread(pixels: Array) -> Array:
+        batch, channels = layer.input.length("n"), pixels.shape[1]
+        by_image = pixels.reshape((batch, -1, channels) if other == "nhwc" else (batch, channels, -1))
+        return by_image.swapaxes(1, 2).reshape(pixels.shape)
+
+    read = trial.with_tensors(input=layer.input.from_matrix(misread(layer.input.as_matrix(trial.tensors["input"]))))
+    return other, read, read._replace(output=misread(trial.output))
+
+
+@mistake("layout-swapped", lambda layer: layer.input.is_image)
+def layout_swapped(trial: Trial) -> Variants:
+    other, read, both = in_other_layout(trial)
+    yield f"the input is read in layout {other}", read
+    yield f"the output is written in layout {other}", trial._replace(output=both.output)
+    yield f"input and output are both taken to be in layout {other}", both
+
+
+@mistake("first-image-reused", lambda layer: layer.input.length("n") > 1)
+def first_image_reused(trial: Trial) -> Variants:
+    x = trial.tensors["input"]
+    yield "every image gets the first image's output", trial.with_tensors(input=np.repeat(x[:1], len(x), 0))
+
+
+def _keep_bits(values: Array, precision: int, rule: Callable[[Array], Array] = np.rint) -> Array:
+    mantissa, exponent = np.frexp(values.astype(np.float32))
+    kept: Array = np.ldexp(rule(np.ldexp(mantissa, precision)), exponent - precision)
+    return kept
+
+
+def _in_narrower_type(trial: Trial, name: str, wholly: bool) -> Trial:
+    def finish(tile: Expected, actual: Array) -> Expected:
+        # A wider bound alone would fit any small fault. The proof is that no output has more bits.
+        more_bits = np.abs(_keep_bits(actual, FLOATS[name].precision) - actual) > 0
+        return tile._replace(bound=np.where(more_bits, -1, tile.bound))
+
+    layer, standard = trial.layer, trial.standard._replace(pass_name="")
+    for role in layer.specs:
+        layer = layer.with_spec(role, type=name)
+    if wholly:
+        standard = standard._replace(arithmetic=name, accumulator=name, exact=False)
+    return trial._replace(layer=layer, standard=standard, finish=finish)
+
+
+@mistake("reduced-precision", lambda layer: not layer.quantised)
+def reduced_precision(trial: Trial) -> Variants:
+    operands = tuple(role for role in trial.tensors if role != "bias")
+    groups = dict.fromkeys(
+        [operands, *((role,) for role in (*reversed(operands), *trial.tensors)), tuple(trial.tensors)]
+    )
+    for name, wording in (("f16", "TF32 or f16"), ("bf16", "bf16")):
+        precision = FLOATS[name].precision
+        if precision >= FLOATS[trial.layer.type].precision:
+            continue
+        for verb, rule in (("rounded", np.rint), ("truncated", np.trunc)):
+            narrow = {role: _keep_bits(array, precision, rule) for role, array in trial.tensors.items()}
+            for roles in groups:
+                ending = f"{verb} to {precision} significant bits ({wording})"
+                changed = trial.with_tensors(**{role: narrow[role] for role in roles})
+                yield f"it has reduced precision, with {' and '.join(roles)} {ending}", changed
+        yield f"it has reduced precision, with the output rounded to {name}", _in_narrower_type(trial, name, False)
+        yield f"it has reduced precision, and runs wholly in {name}", _in_narrower_type(trial, name, True)

@@ -1,0 +1,89 @@
+"""Which passes a case gets, and the data of each. Every pass is blind to something that another shows."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import TYPES
+from graph_validate.core.keys import FIRST_PASS_NAMES
+from graph_validate.core.params import Case, ExampleParams
+from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.verify.draw import Draw, Drawn
+
+LEAST_VALUES = 256  # with fewer, a fault that shows in one value of ten can slip through
+
+
+class Pass(NamedTuple):
+    """A layer's first pass for each type also serves the user's files and ranges, so its `draw` must honour them."""
+
+    name: str
+    draw: Callable[[Draw], Drawn]
+    types: tuple[str, ...] = TYPES
+    proves: bool = False  # it can vouch for a kernel. One that tries a single tap or pattern only finds faults
+    exact: bool = False  # its data leaves nothing to round
+    least_runs: int = 1
+    mirrored: bool = False  # under an activation, each draw runs with both signs, so that no value stays on the clamp
+    has_milder: bool = False  # it has other data for a target that declines the usual
+
+
+class PassData(NamedTuple):
+    """One run's worth of data. `params` has this run's scales and offsets filled in."""
+
+    name: str
+    params: ExampleParams
+    tensors: Tensors
+
+
+def pass_names(passes: Sequence[Pass]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*FIRST_PASS_NAMES, *(entry.name for entry in passes))))
+
+
+def pass_named(passes: Sequence[Pass], layer: Layer, name: str) -> Pass:
+    fitting = [entry for entry in passes if layer.type in entry.types]
+    return next((entry for entry in fitting if entry.name == name), None) or fitting[0]._replace(name=name)
+
+
+def passes_for(passes: Sequence[Pass], case: Case) -> list[Pass]:
+    params = case.params
+    if params.labels.pass_name or case.files or any("-range-" in name for name in params.keys):
+        return [pass_named(passes, params.layer, params.labels.pass_name or "user")]
+    fitting = [entry for entry in passes if params.layer.type in entry.types]
+    return fitting[:1] if params.limits.fixed else fitting
+
+
+def guards_front(passes: Sequence[Pass], layer: Layer, name: str) -> bool:
+    """A guard page can touch only one end of a buffer. It is the first byte in the second pass, and else the last."""
+    return name in [entry.name for entry in passes if layer.type in entry.types][1:2]
+
+
+def repeats(case: Case, chosen: Pass) -> int:
+    layer = case.params.layer
+    if "input" in case.files:
+        return 1
+    count = math.ceil(LEAST_VALUES / layer.output.size)
+    if layer.activation != "none":  # half the values sit on the clamp
+        count = 2 * count if chosen.mirrored else math.ceil(2 * LEAST_VALUES / layer.output.size)
+    return max(count, chosen.least_runs)
+
+
+def pass_data(passes: Sequence[Pass], case: Case, chosen: Pass, repeat: int, milder: bool = False) -> PassData:
+    params = case.params
+    if all(role in case.files for role in params.layer.inputs):
+        return PassData(chosen.name, params, {role: case.files[role] for role in params.layer.inputs})
+    mirrored = chosen.mirrored and params.layer.activation != "none"
+    seed = params.run.seed, pass_names(passes).index(chosen.name), repeat // 2 if mirrored else repeat
+    sign = -1 if mirrored and repeat % 2 else 1
+    layer, tensors = chosen.draw(Draw(case, params.layer, np.random.default_rng(seed), repeat, sign, milder))
+    return PassData(chosen.name, params._replace(layer=layer), {role: tensors[role] for role in layer.inputs})
+
+
+def all_runs(passes: Sequence[Pass], case: Case, chosen: Pass, milder: bool = False) -> Iterator[PassData]:
+    return (pass_data(passes, case, chosen, repeat, milder) for repeat in range(repeats(case, chosen)))
+
+
+def earlier_operands(layer: Layer, tensors: Tensors) -> Tensors:
+    """Other valid values for the operands that may change between runs, for a run before the judged one."""
+    changing = [role for role, spec in layer.inputs.items() if role != "input" and not spec.constant]
+    return {role: ~tensors[role] if layer.inputs[role].quant else -tensors[role] for role in changing}
