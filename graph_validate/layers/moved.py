@@ -36,7 +36,9 @@ def _codes(draw: Draw) -> Drawn:
 
 PASSES = (
     Pass("random", _floats, FLOAT_TYPES, proves=True),
-    Pass("random", _codes, CODE_TYPES, proves=True, least_runs=2),  # one misplaced code in 256 equals the right one
+    Pass(
+        "random", _codes, CODE_TYPES, proves=True, least_runs=lambda layer: 2
+    ),  # one misplaced code in 256 is right by luck
 )
 SIMPLEST_IMAGE: Keys = {"batch": 1, "channels": 1, "height": 1, "width": 1}
 

@@ -2,6 +2,7 @@
 
 from functools import cache
 from importlib import import_module
+from pathlib import Path
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.layers.operator import Operator
@@ -14,6 +15,7 @@ LAYERS = (
     "debug",
 )
 ALIASES = {"fc": "fully-connected"}
+BUILT_IN_SUITES = Path(__file__).with_name("suites")  # each layer has its cases in them
 
 
 def layer_name(word: object) -> str | None:

@@ -9,7 +9,7 @@ from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
 from graph_validate.core.params import Case
 from graph_validate.files.locate import absolute_spec, split_spec
-from graph_validate.layers.table import all_file_keys
+from graph_validate.layers.table import BUILT_IN_SUITES, all_file_keys
 from graph_validate.report.result import Result
 
 
@@ -21,6 +21,10 @@ class Entry(NamedTuple):
     file: Path | None = None  # the suite that it comes from
     settled: Result | None = None  # for an entry that is only listed, such as an operator that is none of our layers
     reproduce: str | None = None  # a better command than the layer's own
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.file is not None and self.file.parent == BUILT_IN_SUITES
 
     def load(self) -> Case:
         try:

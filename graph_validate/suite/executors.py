@@ -34,9 +34,9 @@ class Done(NamedTuple):
     failing_output: "Array | None" = None
 
 
-def _error(job: Job, message: str) -> Done:
+def not_run(job: Job, message: str, verdict: str = "error") -> Done:
     graph = Graph(job.case)
-    graph.tally.stop("error", message)
+    graph.tally.stop(verdict, message)
     return Done(graph.result())
 
 
@@ -44,7 +44,7 @@ def run_job(job: Job) -> Done:
     try:
         graph = Graph(job.case).run()
     except InputError as error:  # on a worker of a farm, where a target's file may be missing
-        return _error(job, str(error))
+        return not_run(job, str(error))
     result, tally = graph.result(), graph.tally
     return Done(result, tally.failing_data, tally.failing_output) if job.keep_failure else Done(result)
 
@@ -134,7 +134,7 @@ class Processes(_Parallel):
         try:
             done: Done = child.call(job, float("inf"))  # each kernel run has its own deadline, inside the worker
         except ChildEndedError:
-            return _error(job, f"The worker process {ending(child.status())}. {child.new_output().strip()}".strip())
+            return not_run(job, f"The worker process {ending(child.status())}. {child.new_output().strip()}".strip())
         child.echo()
         self._idle.put(child)
         return done
@@ -146,7 +146,7 @@ class Processes(_Parallel):
         try:
             return pending.result()
         except OSError as error:
-            return _error(job, f"A worker process could not be started: {error}. Use fewer --jobs.")
+            return not_run(job, f"A worker process could not be started: {error}. Use fewer --jobs.")
 
     def _shut_down(self) -> None:
         self._stopping = True
@@ -199,9 +199,9 @@ class Cluster(_Parallel):
                     continue
             except Exception as error:  # whatever the worker raised, or Dask's own account of its death
                 self._lost = self._client.status != "running"
-                return _error(job, f"The cluster could not run this case: {type(error).__name__}: {error}")
+                return not_run(job, f"The cluster could not run this case: {type(error).__name__}: {error}")
             return done
-        return _error(job, "The cluster has no worker, or its scheduler is gone.")
+        return not_run(job, "The cluster has no worker, or its scheduler is gone.")
 
     def _shut_down(self) -> None:
         self._client.close()

@@ -17,16 +17,15 @@ from graph_validate.core.keys import TARGET_KEYS
 from graph_validate.core.limits import MAX_CASES, MAX_SUITE_BYTES
 from graph_validate.files.formats import read_head, reading
 from graph_validate.files.text import text_encoding
-from graph_validate.layers.table import LAYERS, all_key_names
+from graph_validate.layers.table import BUILT_IN_SUITES, LAYERS, all_key_names
 from graph_validate.suite.entry import Entry
 
-BUILT_IN = Path(__file__).with_name("built_in")
 FORMAT = 1
 
 
 def built_in_path(name: str) -> Path | None:
     """A file of the user's with the same name goes first."""
-    known = {path.stem: path for path in BUILT_IN.glob("*.toml")}
+    known = {path.stem: path for path in BUILT_IN_SUITES.glob("*.toml")}
     if os.path.isfile(name):
         return None
     if name.lower() not in known and not os.path.exists(name):

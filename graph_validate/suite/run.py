@@ -19,7 +19,7 @@ from graph_validate.report.progress import Progress, group_of
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import make_console, print_case, title
 from graph_validate.suite.entry import Entry
-from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes
+from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes, not_run
 from graph_validate.suite.outputs import Outputs, planned_record
 from graph_validate.targets import session
 
@@ -125,8 +125,13 @@ class Run:
         for entry in self._entries:
             if entry.settled is not None:
                 yield Done(entry.settled)
+                continue
+            job = Job(self._only_case or entry.load(), bool(self._options.save), entry.reproduce)
+            if entry.is_built_in and not self._options.export and session.is_undeclared(job.case.params):
+                advice = f"To run this case, list {entry.layer!r} in the `layers` attribute of the function."
+                yield not_run(job, f"The target does not say that it has this layer. {advice}", "unsupported")
             else:
-                yield Job(self._only_case or entry.load(), bool(self._options.save), entry.reproduce)
+                yield job
 
     def export(self) -> int:
         bundle = self._bundle

@@ -19,6 +19,8 @@ from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend
 
+# A function that names no layers may have been written when these were all, and would take any other for one of them.
+ASSUMED_LAYERS = "conv", "depthwise", "fully-connected", "space-to-depth", "debug"
 LONGEST_MESSAGE = 2000  # of an exception, which may quote a whole tensor
 
 
@@ -69,6 +71,12 @@ class PythonBackend(Backend):
             raise InputError(f"target {source} has no {name}.{did_you_mean(name, dir(self._module))}") from None
         if not callable(self._function):
             raise InputError(f"target {target} is {type(self._function).__name__}, not a function of (case, tensors).")
+
+    def layers(self, target: str) -> list[str]:
+        """Those that the built-in suites may give to the function."""
+        self.find(target)
+        declared = getattr(self._function, "layers", ASSUMED_LAYERS)
+        return [declared] if isinstance(declared, str) else list(map(str, declared))
 
     def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
         self.find(params.run.target)

@@ -36,3 +36,11 @@ def check_importable(params: ExampleParams) -> None:
             _python_backend(params.run).set_up("find", params.run.target)
         except TargetError as error:
             raise InputError(f"target {params.run.target} cannot be imported. {error}") from None
+
+
+def is_undeclared(params: ExampleParams) -> bool:
+    """Whether the target is a Python function that does not say that it knows this layer."""
+    run = params.run
+    if find_target(run.target) is not PYTHON:
+        return False
+    return params.layer.operator not in _python_backend(run).set_up("layers", run.target)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.core.dtypes import TYPES
+from graph_validate.core.dtypes import FLOATS, TYPES, Array
 from graph_validate.core.keys import FIRST_PASS_NAMES
 from graph_validate.core.params import Case, ExampleParams
-from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.verify.draw import Draw, Drawn
 
 LEAST_VALUES = 256  # with fewer, a fault that shows in one value of ten can slip through
@@ -23,7 +23,7 @@ class Pass(NamedTuple):
     types: tuple[str, ...] = TYPES
     proves: bool = False  # it can vouch for a kernel. One that tries a single tap or pattern only finds faults
     exact: bool = False  # its data leaves nothing to round
-    least_runs: int = 1
+    least_runs: Callable[[Layer], int] = lambda layer: 1
     mirrored: bool = False  # under an activation, each draw runs with both signs, so that no value stays on the clamp
     has_milder: bool = False  # it has other data for a target that declines the usual
 
@@ -65,7 +65,7 @@ def repeats(case: Case, chosen: Pass) -> int:
     count = math.ceil(LEAST_VALUES / layer.output.size)
     if layer.activation != "none":  # half the values sit on the clamp
         count = 2 * count if chosen.mirrored else math.ceil(2 * LEAST_VALUES / layer.output.size)
-    return max(count, chosen.least_runs)
+    return max(count, chosen.least_runs(layer))
 
 
 def pass_data(passes: Sequence[Pass], case: Case, chosen: Pass, repeat: int, milder: bool = False) -> PassData:
@@ -83,7 +83,14 @@ def all_runs(passes: Sequence[Pass], case: Case, chosen: Pass, milder: bool = Fa
     return (pass_data(passes, case, chosen, repeat, milder) for repeat in range(repeats(case, chosen)))
 
 
+def _unlike(spec: TensorSpec, tensor: Array) -> Array:
+    if spec.quant:
+        return ~tensor
+    # Not the plain negation of a float, or a kernel that kept it would look like one with a wrong sign.
+    return (tensor / -2).astype(tensor.dtype) if spec.type in FLOATS else -tensor
+
+
 def earlier_operands(layer: Layer, tensors: Tensors) -> Tensors:
     """Other valid values for the operands that may change between runs, for a run before the judged one."""
-    changing = [role for role, spec in layer.inputs.items() if role != "input" and not spec.constant]
-    return {role: ~tensors[role] if layer.inputs[role].quant else -tensors[role] for role in changing}
+    changing = (role for role, spec in layer.inputs.items() if role != "input" and not spec.constant)
+    return {role: _unlike(layer.inputs[role], tensors[role]) for role in changing}

@@ -21,6 +21,7 @@ class Trial(NamedTuple):
     standard: Standard
     reference: Reference
     finish: Finish | None = None  # changes an expected tile, given the actual values
+    regrouped: bool = False  # its matrix has other rows than the run's, so a sample of those means nothing
 
     def with_attrs(self, changes: Mapping[str, Any]) -> "Trial":
         return self._replace(layer=self.layer.with_attrs(changes))
@@ -36,9 +37,16 @@ class Trial(NamedTuple):
         """For a reference that has options with which it goes wrong on purpose."""
         return self._replace(reference=partial(self.reference, **options))
 
+    def regroup(self, **changes: Any) -> "Trial":
+        """The same memory, with another shape or `along` for the input and the output."""
+        layer = self.layer.with_spec("input", **changes).with_spec("output", **changes)
+        output = layer.output.as_matrix(self.layer.output.from_matrix(self.output).reshape(layer.output.shape))
+        changed = self.with_tensors(input=self.tensors["input"].reshape(layer.input.shape))
+        return changed._replace(layer=layer, output=output, regrouped=True)
+
     def matches(self, rows: Array) -> bool:
         """Whether the output is what this computation gives, in these rows."""
-        for tile in self.reference(self.layer, self.tensors, self.standard, rows):
+        for tile in self.reference(self.layer, self.tensors, self.standard, None if self.regrouped else rows):
             actual = self.output[tile.rows, tile.columns].astype(np.float64)
             tile = self.finish(tile, actual) if self.finish else tile
             if not (errors_of(self.layer, tile, actual)[0] <= tile.bound).all():

@@ -226,5 +226,5 @@ def _exact(draw: Draw) -> Drawn:
 PASSES = (
     Pass("random", _random, CODE_TYPES, proves=True),
     Pass("exact", _exact, CODE_TYPES, proves=True, exact=True, mirrored=True, has_milder=True),
-    Pass("extremes", _extremes, CODE_TYPES, least_runs=len(EXTREMES)),
+    Pass("extremes", _extremes, CODE_TYPES, least_runs=lambda layer: len(EXTREMES)),
 )
