@@ -95,3 +95,45 @@ def test_what_a_python_target_gets():
         19,
     )
     assert 0 not in (case["offset"], case["output-offset"])
+
+
+def plain_stream(run_keys=None, info=None, layer=None, **verify_keys):
+    source, sink = gv.InputLayer(info or gv.TensorInfo((1, 5, 5, 2))), gv.OutputLayer(gv.VerifyAccessor(**verify_keys))
+    return gv.Stream(**run_keys or {}) << source << (layer or gv.ConvolutionLayer()) << sink
+
+
+def test_a_key_counts_on_whichever_node_it_stands():
+    tensors = small_conv()
+    wrong = tensors.pop("reference") + 1
+    assert plain_stream(tensors | {"reference": wrong}, gv.TensorInfo()).run().verdict == "fail"
+    assert plain_stream({"type": "f16"}).run().ran.kernel == "gemm_f16"
+    assert plain_stream({"layout": "nchw"}, gv.TensorInfo((1, 2, 5, 7))).run().case["channels"] == 2
+    assert plain_stream(layer=gv.ConvolutionLayer(target=plain.layer)).run().ran.kernel == "layer"
+    assert plain_stream({"type": "F16", "height": 5}, gv.TensorInfo((1, 5, 5, 2), "f16")).run()
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"run_keys": {"target": "nonsense"}}, "target must be"),
+        ({"run_keys": {"nonsense": 1}}, "not a key"),
+        ({"run_keys": {"type": "f16"}, "info": gv.TensorInfo(None, "f32")}, "gives type twice"),
+        ({"run_keys": {"target": "neon"}, "layer": gv.ConvolutionLayer(target="cl")}, "gives target twice"),
+        ({"layer": gv.ConvolutionLayer(height=7)}, "gives height twice"),
+        ({"run_keys": {"reference": np.ones((2, 2))}, "reference": np.zeros((2, 2))}, "gives reference twice"),
+    ],
+)
+def test_a_stream_drops_no_key(parts, message):
+    with pytest.raises(gv.InputError, match=message):
+        plain_stream(**parts).run()
+
+
+def test_any_layer_can_stand_in_a_stream():
+    layer = gv.OperatorLayer("add", other=gv.RandomAccessor(0, 1), other_shape=[5])
+    result = plain_stream(info=gv.TensorInfo((3, 5), "qasymm8"), layer=layer).run()
+    assert (result.verdict, result.case["shape"], result.case["other-range-high"]) == ("pass", [3, 5], 1)
+
+
+def test_validate_runs_what_its_stream_holds(monkeypatch):
+    monkeypatch.setattr("graph_validate.validation.Stream", lambda: gv.Stream(python_target("zeros")))
+    assert gv.validate("conv").verdict == "fail"

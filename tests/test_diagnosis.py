@@ -1,47 +1,11 @@
-"""Where and why."""
+"""Where and why. test_layers.py has each mistake of each layer."""
 
+import numpy as np
 import pytest
-from support import CAUSE_CODES, failure_codes, python_target, report
+from support import failure_codes, python_target, report
 
 FLOAT_AND_CODES = ("f32", "f16", "qasymm8")
 SAME = {"padding_mode": "same"}
-# For each cause: the layer, the types and the keys on which the kernel of that name shows it.
-CAUSES = {
-    "bias-missing": ("conv", FLOAT_AND_CODES, {}),
-    "bias-doubled": ("depthwise", FLOAT_AND_CODES, {"layout": "nchw"}),
-    "activation-wrong": ("fc", FLOAT_AND_CODES, {"activation": "relu6"}),
-    "kernel-flipped": ("conv", FLOAT_AND_CODES, {}),
-    "kernel-transposed": ("depthwise", FLOAT_AND_CODES, {}),
-    "padding-side": ("conv", FLOAT_AND_CODES, {"weights_height": 2, **SAME}),
-    "window-steps": ("conv", ("f32",), {"dilation_x": 2}),
-    "padding-code-zero": ("conv", ("qasymm8", "qasymm8_signed", "qsymm16"), SAME),
-    "offset-ignored": ("conv", ("qasymm8",), {}),
-    "offset-negated": ("fc", ("qasymm8", "qasymm8_signed"), {}),
-    "offset-off-by-one": ("conv", ("qasymm8", "qsymm16"), {}),
-    "truncation": ("conv", ("qasymm8", "qasymm8_signed", "qsymm16"), {}),
-    "wrap-around": ("depthwise", ("qasymm8", "qasymm8_signed", "qsymm16"), {}),
-    "multiplier-flushed": ("conv", ("qasymm8",), {"no_bias": True, "channels": 64}),
-    "first-scale-only": ("conv", ("qasymm8_signed",), {"per_channel": True}),
-    "16-bit-saturation": ("conv", ("qasymm8", "qasymm8_signed"), {}),
-    "accumulator-overflow": ("fc", ("qsymm16",), {"width": 1024, "weights_type": "qasymm8_signed", "batch": 4}),
-    "reduced-precision": ("conv", ("f32",), {}),
-    "depth-multiplier-order": ("depthwise", FLOAT_AND_CODES, {"depth_multiplier": 3}),
-    "flatten-order": ("fc", FLOAT_AND_CODES, {"height": 2, "width": 3, "channels": 5}),
-    "space-to-depth-order": ("space-to-depth", FLOAT_AND_CODES, {}),
-    "layout-swapped": ("conv", FLOAT_AND_CODES, {}),
-    "weights-order": ("conv", FLOAT_AND_CODES, {}),
-    "stale-weights": ("fc", FLOAT_AND_CODES, {"weights_as_inputs": True}),
-    "terms-dropped": ("conv", FLOAT_AND_CODES, {}),
-    "first-image-reused": ("conv", FLOAT_AND_CODES, {"batch": 3}),
-}
-
-
-@pytest.mark.parametrize("code", sorted(CAUSE_CODES))
-def test_each_mistake_is_named_and_no_other(code):
-    layer, types, keys = CAUSES[code]
-    target = python_target(code.removeprefix("16-bit-").replace("-", "_"))
-    for data_type in types:
-        assert CAUSE_CODES & set(failure_codes(layer, target=target, type=data_type, **keys)) == {code}
 
 
 @pytest.mark.parametrize("data_type", FLOAT_AND_CODES)
@@ -53,6 +17,25 @@ def test_each_place_is_named_with_no_cause(code, data_type):
     assert failure_codes("conv", target=python_target(code.replace("-", "_")), type=data_type, batch=2, **SAME) == [
         code
     ]
+
+
+@pytest.mark.parametrize(
+    ("shape", "place", "codes"),
+    [
+        ((4, 5, 19), np.s_[:, 2], ["one-index"]),
+        ((4, 5, 19), np.s_[..., 16:], ["axis-tail"]),
+        ((4, 5, 19), np.s_[3, 1, 7], ["one-element"]),
+        ((4, 5, 19), np.s_[:], ["everywhere"]),
+        ((2, 2, 2, 2, 2, 9), np.s_[:, :, :, :, 1], ["one-index"]),
+        ((38,), np.s_[36:], ["axis-tail"]),
+        ((21, 3), np.s_[16:], ["axis-tail", "flat-tail"]),
+    ],
+)
+def test_places_along_any_axis(shape, place, codes):
+    x = np.random.default_rng(0).standard_normal(shape, np.float32)
+    actual = x + 1
+    actual[place] += 100
+    assert failure_codes("add", input=x, other=np.float32([1]), actual=actual) == codes
 
 
 def test_places_along_different_axes_are_named_together():

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import CAUSE_CODES, ROOT, failure_codes, need, need_device, need_tools, passes, report, verdicts
 
-from graph_validate.layers.table import all_key_names
+from graph_validate.layers.table import LAYERS, all_key_names
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -40,8 +40,9 @@ def test_the_python_of_the_api_page(capsys):
     assert '"layerName": "after"' in capsys.readouterr().out
 
 
-def test_every_key_and_cause_is_documented():
-    assert [name for name in all_key_names() if f"`{name}`" not in (ROOT / "docs/keys.md").read_text()] == []
+def test_every_layer_key_and_cause_is_documented():
+    pages = (ROOT / "docs/keys.md").read_text() + (ROOT / "docs/layers.md").read_text()
+    assert [name for name in (*LAYERS, *all_key_names()) if f"`{name}`" not in pages] == []
     assert [code for code in CAUSE_CODES if f"`{code}`" not in (ROOT / "docs/verdict.md").read_text()] == []
 
 

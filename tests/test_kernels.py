@@ -46,7 +46,7 @@ def test_smoke_runs_every_kernel_once(any_target):
 def test_conformance_runs_every_kernel_in_both_layouts(target):
     cases = report("suite", "conformance", *flags(target), code=0)
     for layout in ("nhwc", "nchw"):
-        assert kernels_run(case for case in cases if case["case"]["layout"] == layout) >= EVERY_NAME
+        assert kernels_run(case for case in cases if case["case"].get("layout", layout) == layout) >= EVERY_NAME
     assert all(case["verdict"] == "pass" for case in cases if case["case"].get("accumulator") != "f16")
 
 
@@ -161,13 +161,10 @@ def under_oclgrind(*words):
 
 @EVERY_KERNEL
 def test_no_race_and_no_access_out_of_bounds_under_oclgrind(kernel):
-    keys = {"layer": kernel.layer, **keys_for(kernel), "batch": 2, "height": 4, "width": 6, "channels": 3}
-    keys |= {"input-range-low": -1, "padding-mode": "same"} if keys_for(kernel) else {"input-range-low": -1}
-    keys |= {
-        "conv": {"ofm": 17},
-        "depthwise": {"depth-multiplier": 2},
-        "fully-connected": {"batch": 7, "num-outputs": 37},
-    }.get(kernel.layer, {})
+    small = {"batch": 2, "height": 4, "width": 6, "channels": 3, "ofm": 17, "depth-multiplier": 2, "num-outputs": 37}
+    small |= {"shape": [3, 7], "other-shape": [2, 1, 7], "input-range-low": -1, "padding-mode": "same"}
+    keys = {name: value for name, value in small.items() if name in find_operator(kernel.layer).all_keys}
+    keys |= {"layer": kernel.layer, **keys_for(kernel)} | ({"batch": 7} if "num-outputs" in keys else {})
     cases = [keys | {"name": "padded", "matrix": {"type": list(kernel.types), "layout": ["nhwc", "nchw"]}}]
     if keys_for(kernel):  # here the kernels read the input itself, and not a staged copy
         unstaged = {"name": "unstaged", "padding-mode": "valid", "channels": 16, "batch": 3, "depth-multiplier": 1}

@@ -8,6 +8,8 @@ import pytest
 from support import ROOT, cli, failure_codes, flags, need, need_modules, need_tools, passes, report
 
 from graph_validate import validate
+from graph_validate.layers.table import LAYERS
+from graph_validate.targets.acl.backend import LOWERINGS as ACL_LAYERS
 
 LIBRARIES = {
     "xnnpack": {"target": "litert"},
@@ -15,6 +17,12 @@ LIBRARIES = {
     "onnxruntime": {"target": "onnxruntime"},
     "acl": {"target": "acl", "device": "qemu"},
 }
+SWEEPS = [
+    (name, layer)
+    for name in LIBRARIES
+    for layer in LAYERS
+    if layer != "debug" and (name != "acl" or layer in ACL_LAYERS)
+]
 
 
 def library(name):
@@ -41,8 +49,7 @@ def is_a_known_fault(name, case):
     return False
 
 
-@pytest.mark.parametrize("layer", ["conv", "depthwise", "fully-connected", "space-to-depth"])
-@pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.parametrize(("name", "layer"), SWEEPS)
 def test_a_sweep_raises_no_false_alarm(name, layer):
     cases = report(
         "sweep", layer, f"--count={150 if 'litert' in LIBRARIES[name].values() else 60}", *flags(library(name))
@@ -56,6 +63,10 @@ def test_a_sweep_raises_no_false_alarm(name, layer):
 @pytest.mark.parametrize("data_type", ["f32", "qasymm8", "qasymm8_signed"])
 def test_the_default_conv_passes(name, data_type):
     assert passes("conv", type=data_type, **library(name)).ran.target == LIBRARIES[name]["target"]
+
+
+def test_a_layer_that_a_target_lacks_is_unsupported():
+    assert "Target acl has no add" in str(validate("add", **library("acl")))
 
 
 @pytest.mark.parametrize(

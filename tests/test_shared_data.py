@@ -1,13 +1,17 @@
 """Goldens of other libraries, the zoo of faulty kernels, and real models. They are kept beside the clone."""
 
+import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support import CAUSE_CODES, cli, flags, need_modules, report, shared, verdicts, write_suite
+
+from graph_validate.layers.table import LAYERS
 
 MODELS = {
     "pretrainedResnet": 10,
@@ -23,6 +27,14 @@ def test_goldens(any_target):
     assert set(verdicts(report("suite", shared("goldens/reference.toml"), *flags(any_target), code=0)).values()) == {
         "pass"
     }
+
+
+def test_the_goldens_of_the_layers_beyond_convolution():
+    path = shared("goldens/operators.toml")
+    names = [case["name"] for case in tomllib.loads(path.read_text())["case"] if case["layer"] in LAYERS]
+    cases = report("suite", path, *(f"--filter={name}" for name in names), code=0)
+    assert verdicts(cases) == dict.fromkeys(names, "pass")
+    assert {case["case"]["layer"] for case in cases} >= set(LAYERS[5:])
 
 
 def test_reported_shapes(target):
@@ -61,16 +73,34 @@ ZOO_FINDINGS = {
     "rescale_truncates": "truncation",
     "output_offset_off_by_one": "offset-off-by-one",
     "wraps_instead_of_saturating": "wrap-around",
+    "truncates": "truncation",
+    "other_takes_the_input_scale": "scale-shared",
 }
 
 
-def test_each_zoo_fault_gets_a_true_finding_and_no_false_cause(monkeypatch):
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.syspath_prepend(shared("zoo"))
-    import score
+def zoo(folder):
+    """Its cases, each after the verdict that it should get. In a process of its own, as its modules have our names."""
+    script = "import json, score; print(json.dumps([(w, c) for w, _, c in score.cases(score.Path(input()))]))"
+    command, where = [sys.executable, "-B", "-c", script], str(shared(folder))
+    done = subprocess.run(command, input=where, cwd=shared("zoo"), capture_output=True, text=True, check=True)
+    return [(wanted, case) for wanted, case in json.loads(done.stdout) if case["layer"] in LAYERS]
 
+
+def test_the_zoo_of_the_layers_beyond_convolution():
+    plan = zoo("zoo/operators")
+    cases = report("suite", write_suite(*(case for _, case in plan)), code=1)
+    assert verdicts(cases) == {case["name"]: wanted for wanted, case in plan}
+    assert {case["layer"] for wanted, case in plan if wanted == "fail"} >= set(LAYERS[5:])
+    for case in cases:
+        causes = CAUSE_CODES & {finding["code"] for finding in case["findings"]}
+        assert causes == ({ZOO_FINDINGS[case["name"].split("/")[0]]} if case["verdict"] == "fail" else set()), case[
+            "name"
+        ]
+
+
+def test_each_zoo_fault_gets_a_true_finding_and_no_false_cause():
     causes = CAUSE_CODES | {"winograd-sized", "f16-sums"}
-    faults = [case for wanted, _, case in score.cases(shared("zoo")) if wanted == "fail"]
+    faults = [case for wanted, case in zoo("zoo") if wanted == "fail"]
     for case in report("suite", write_suite(*faults), code=1):
         codes = {finding["code"] for finding in case["findings"]}
         true = set(ZOO_FINDINGS[case["name"].split("/")[0]].split("|"))

@@ -11,7 +11,7 @@ from graph_validate.core.tensors import TensorSpec
 from graph_validate.layers.dice import DEEP, Dice
 from graph_validate.layers.roles import image, image_role, unusual
 from graph_validate.layers.weighted import family, limits
-from graph_validate.layers.weighted.mistakes import WINDOW_MISTAKES, weighted_mistakes
+from graph_validate.layers.weighted.mistakes import weighted_mistakes
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
 from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, window_outline
 
@@ -64,7 +64,7 @@ OPERATOR = family.weighted_operator(
     infer=_infer,
     outline=_outline,
     slips=_slips,
-    mistakes=weighted_mistakes((*WEIGHTS_LAYOUTS, "ihwo", "iohw"), WINDOW_MISTAKES),
+    mistakes=weighted_mistakes((*WEIGHTS_LAYOUTS, "ihwo", "iohw")),
     hints=partial(limits.wider_limit_hints, may_be_winograd=True),
     acl_limits=limits.acl_table(
         neon=((0.01, 0.002, 0), (0.2, 0.2, 0.07), (0, 0, 0)), cl=((0.5, 0.0001, 0.07), (0.2, 0, 0.07), (1, 0, 0))

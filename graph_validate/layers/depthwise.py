@@ -8,7 +8,7 @@ from graph_validate.core.tensors import TensorSpec
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.roles import image, image_role
 from graph_validate.layers.weighted import family, limits
-from graph_validate.layers.weighted.mistakes import WINDOW_MISTAKES, ohwi, weighted_mistakes, with_filters
+from graph_validate.layers.weighted.mistakes import ohwi, weighted_mistakes, with_filters
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
 from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, window_outline
 from graph_validate.verify.trial import Trial, Variants, mistake
@@ -69,7 +69,7 @@ OPERATOR = family.weighted_operator(
     infer=_infer,
     outline=_outline,
     slips=padding_slips,
-    mistakes=weighted_mistakes(WEIGHTS_LAYOUTS[:2], WINDOW_MISTAKES, _multiplier_order),
+    mistakes=weighted_mistakes(WEIGHTS_LAYOUTS[:2], _multiplier_order),
     acl_limits=limits.acl_table(
         neon=((0.01, 0.002, 0), (0.01, 0.2, 0.05), (1, 0, 0)), cl=((0.01, 0, 0), (0.01, 0, 0.05), (0, 0, 0))
     ),

@@ -13,6 +13,7 @@ LAYERS = (
     "fully-connected",
     "space-to-depth",
     "debug",
+    "add",
 )
 ALIASES = {"fc": "fully-connected"}
 BUILT_IN_SUITES = Path(__file__).with_name("suites")  # each layer has its cases in them

@@ -47,6 +47,16 @@ def clamped(tile: Expected, limits: tuple[float, float]) -> Expected:
     return tile._replace(value=value, bound=bound, clamped=(value <= low) | (value >= high), unclamped=tile.value)
 
 
+def clamped_then_rounded(tile: Expected, layer: Layer) -> Expected:
+    """For a layer whose kernels may apply relu6 to real values. Its limit is then rounded as any result is."""
+    (low, high), output = clamp_limits(layer), layer.output
+    six = output.zero + RELU6_LIMIT / float(as_float32(output.scale or 1))
+    if not layer.quantised or layer.activation != "relu6" or not low < six < CODE_RANGES[output.type][1]:
+        return clamped(tile, (low, high))
+    result = clamped(tile, (low, six))
+    return result._replace(bound=np.where(tile.value > six, np.maximum(result.bound, CODE_STEPS), result.bound))
+
+
 def file_slack(standard: Standard, role: str, magnitude: Array) -> Array:
     """How far a value that was read from a file may lie from the one that the file's author had."""
     rounding = standard.rounding.get(role, Rounding())

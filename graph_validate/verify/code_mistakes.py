@@ -26,7 +26,9 @@ def _finished(trial: Trial, change: Callable[[Array, Array], tuple[Array, Any]])
     def finish(tile: Expected, actual: Array) -> Expected:
         assert tile.unclamped is not None
         value, bound = change(tile.unclamped - offset, actual - offset)
-        return tile._replace(value=(value + offset).clip(low, high), bound=np.maximum(bound, high % 1))
+        # A kernel may put relu6's limit through the same mistake, which moves it by up to one code.
+        on_six = (tile.unclamped > high - 0.5) & (trial.layer.activation == "relu6")
+        return tile._replace(value=(value + offset).clip(low, high), bound=np.maximum(bound, on_six))
 
     return trial._replace(finish=finish)
 

@@ -42,27 +42,43 @@ def _eleven_bits(values):
     return np.ldexp(np.rint(mantissa * 2048), exponent - 11)
 
 
+def _outputs_last(w):
+    return np.moveaxis(w.reshape(*w.shape[1:], len(w)), -1, 0)
+
+
+def _outputs_first(w):
+    return np.moveaxis(w.reshape(w.shape[-1], *w.shape[:-1]), 0, -1)
+
+
+def reduced_precision(case, tensors):
+    return layer(case, {role: array if role == "bias" else _eleven_bits(array) for role, array in tensors.items()})
+
+
 bias_missing = with_tensor("bias", np.zeros_like)
 bias_doubled = with_tensor("bias", lambda bias: 2 * bias)
 activation_wrong = with_keys(lambda case: {"activation": "relu"})
 kernel_flipped = with_tensor("weights", lambda w: w[:, ::-1, ::-1])
 kernel_transposed = with_tensor("weights", lambda w: w.swapaxes(1, 2))
 padding_side = with_keys(lambda case: {"padding-top": case["padding-bottom"], "padding-bottom": case["padding-top"]})
-offset_ignored = with_keys(lambda case: {"weights-offset": 0})
-offset_negated = with_keys(lambda case: {"offset": -case["offset"]})
+offset_ignored = with_keys(lambda case: {"weights-offset" if "weights-offset" in case else "output-offset": 0})
+offset_negated = with_keys(
+    lambda case: {name: -case[name] for name in ["offset" if "activation" in case else "output-offset"]}
+)
 offset_off_by_one = with_keys(lambda case: {"output-offset": case["output-offset"] + 1})
 first_scale_only = with_keys(lambda case: {"weights-scale": case["weights-scale"][0]})
 truncation = with_habit(rounding=np.trunc)
 wrap_around = with_habit(saturate=False)
 saturation = with_habit(add_up=_pairs_in_16_bits)
 accumulator_overflow = with_habit(add_up=lambda terms: sum(terms).astype(np.int64).astype(np.int32).astype(float))
-reduced_precision = with_habit(change=lambda x, w: (_eleven_bits(x), _eleven_bits(w)))
 terms_dropped = with_habit(add_up=lambda terms: sum(list(terms)[:-1]))
 depth_multiplier_order = with_tensor("weights", lambda w: w.reshape(1, 3, 3, 3, -1).swapaxes(3, 4).reshape(w.shape))
 flatten_order = with_tensor("input", lambda x: x.reshape(len(x), -1, 5).swapaxes(1, 2).reshape(x.shape))
-layout_swapped = with_tensor("input", lambda x: x.reshape(1, 19, 9, 11).transpose(0, 2, 3, 1))
-weights_order = with_tensor("weights", lambda w: w.reshape(3, 3, 19, 21).transpose(3, 0, 1, 2))
+layout_swapped = with_tensor("input", lambda x: x.reshape(np.take(x.shape, (0, 3, 1, 2))).transpose(0, 2, 3, 1))
+weights_order = with_tensor("weights", lambda w: _outputs_last(w) if len(w) > 1 else _outputs_first(w))
 first_image_reused = with_tensor("input", lambda x: np.repeat(x[:1], len(x), 0))
+operand_wrong = with_tensor("other", np.negative)
+scale_shared = with_keys(lambda case: {"other-scale": case["scale"]})
+broadcast_wrong = with_tensor("other", lambda other: other[:1])
 five_percent_high = with_habit(add_up=lambda terms: 1.05 * sum(terms))
 
 one_element = spoiling(np.s_[0, 2, 3, 4])
@@ -98,10 +114,16 @@ _calls = itertools.count()
 _packed = {}
 
 
-def stale_weights(case, tensors):
-    if next(_calls) % 2 == 0:
-        _packed.update(weights=tensors["weights"])
-    return layer(case, tensors | _packed)
+def keeping(role):
+    def kernel(case, tensors):
+        if next(_calls) % 2 == 0:
+            _packed[role] = tensors[role]
+        return layer(case, tensors | {role: _packed[role]})
+
+    return kernel
+
+
+stale_weights, stale_operand = keeping("weights"), keeping("other")
 
 
 def wrong_every_third_run(case, tensors, calls=itertools.count()):  # noqa: B008
@@ -125,6 +147,18 @@ def declines_multiplier_one(case, tensors):
     if case["scale"] * case["weights-scale"] >= case["output-scale"]:
         raise NotImplementedError("needs a multiplier below 1")
     return one_tap_lost_once(case, tensors) if case["seed"] else layer(case, tensors)
+
+
+def identity(case, tensors):
+    right = layer(case, tensors)
+    return np.resize(tensors["input"], right.shape).astype(right.dtype)
+
+
+def first_element_wrong_past_eight(case, tensors):
+    output = layer(case, tensors)
+    if output.size > 8:
+        output.flat[0] += 3
+    return output
 
 
 def zeros(case, tensors):

@@ -43,7 +43,7 @@ def unrounded(case, tensors, add_up=sum, padding=0, change=lambda x, w: (x, w)):
 
 def activated(case, y):
     six = np.rint(6 / case["output-scale"]) if case["type"] in CODES else 6
-    return y if case["activation"] == "none" else y.clip(0, six if case["activation"] == "relu6" else None)
+    return y if case.get("activation", "none") == "none" else y.clip(0, six if case["activation"] == "relu6" else None)
 
 
 def stored(case, y):
@@ -57,23 +57,47 @@ def space_to_depth(case, x):
     return stored(case, np.concatenate([x[:, dy::block, dx::block] for dy in range(block) for dx in range(block)], 3))
 
 
+def real(case, tensors, role):
+    prefix = "" if role == "input" else f"{role}-"
+    return (tensors[role].astype(float) - case.get(f"{prefix}offset", 0)) * float(
+        np.float32(case.get(f"{prefix}scale", 1))
+    )
+
+
+def add(case, tensors):
+    return real(case, tensors, "input") + real(case, tensors, "other")
+
+
+UNWEIGHTED = {"add": add}  # each gives real values
+
+
+def steps(case, tensors, **habit):
+    """In real values or in steps from the output offset, before the activation."""
+    if "weights" in tensors:
+        return stored(case, unrounded(case, tensors, **habit))
+    return UNWEIGHTED[case["layer"]](case, tensors, **habit) / float(np.float32(case.get("output-scale", 1)))
+
+
 def layer(case, tensors, rounding=np.rint, saturate=True, **habit):
     if case["layer"] == "debug":
         return tensors["input"]
     if case["layer"] == "space-to-depth":
         return space_to_depth(case, tensors["input"])
-    y, dtype = unrounded(case, tensors, **habit), tensors["input"].dtype
+    y, dtype = steps(case, tensors, **habit), tensors["input"].dtype
     if case["type"] in CODES:
         y = (activated(case, rounding(y)) + case["output-offset"]).astype(np.int64)
-        return stored(case, y.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) if saturate else y).astype(dtype)
-    return stored(case, activated(case, y)).astype(dtype)
+        return (y.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) if saturate else y).astype(dtype)
+    return activated(case, y).astype(dtype)
 
 
 def exact(case, tensors):
     """In float64, before the activation and any rounding."""
-    if "weights" not in tensors:
+    if case["layer"] in ("debug", "space-to-depth"):
         return layer(case, tensors).astype(float)
-    return stored(case, unrounded(case, tensors) + case.get("output-offset", 0))
+    return steps(case, tensors) + case.get("output-offset", 0)
+
+
+layer.layers = ["conv", "depthwise", "fully-connected", "space-to-depth", "debug", *UNWEIGHTED]
 
 
 def summing_in(dtype, flush=False, lanes=1):

@@ -33,7 +33,7 @@ def _quantised_and_padded(layer: Layer) -> bool:
 
 
 @mistake("padding-code-zero", _quantised_and_padded)
-def _padding_code(trial: Trial) -> Variants:
+def padding_code(trial: Trial) -> Variants:
     yield "the padding holds code 0, not the input offset", trial.computed_with(padding=-trial.layer.input.zero)
 
 
@@ -139,7 +139,6 @@ def _overflow(trial: Trial) -> Variants:
 
 
 CODE_MISTAKES = (
-    _padding_code,
     offset_ignored,
     Mistake("offset-ignored", _quantised_and_padded, partial(_only_padding_right, 0, "ignored")),
     offset_negated,

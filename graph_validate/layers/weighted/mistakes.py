@@ -6,7 +6,7 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import permutation
-from graph_validate.layers.weighted.code_mistakes import CODE_MISTAKES
+from graph_validate.layers.weighted.code_mistakes import CODE_MISTAKES, padding_code
 from graph_validate.layers.window import padding_side, window_steps
 from graph_validate.reference.weighted.operands import as_filters, from_filters
 from graph_validate.verify.mistakes import (
@@ -56,9 +56,6 @@ def _transposed(trial: Trial) -> Variants:
         yield "the kernel is read column by column", with_filters(trial, read)
 
 
-WINDOW_MISTAKES = _flipped, _transposed, padding_side, window_steps
-
-
 def _weights_read_as(trial: Trial, layout: str) -> Trial:
     order = layout.replace("1", "i")
     order += "".join(axis for axis in "hw" if axis not in order)
@@ -100,11 +97,15 @@ def _dropped(trial: Trial) -> Variants:
         yield "the last input channel is left out of each sum", without(everything, last)
 
 
-def weighted_mistakes(layouts: tuple[str, ...], of_window: tuple[Mistake, ...], *own: Mistake) -> tuple[Mistake, ...]:
+def weighted_mistakes(layouts: tuple[str, ...], *own: Mistake, window: bool = True) -> tuple[Mistake, ...]:
     """The plainest first. `layouts` are the orders in which a kernel might read the weights, as for their role."""
+    all_swapped = layout_swapped._replace(variants=partial(_all_in_other_layout, layouts))
     return (
-        *(_bias_missing, _bias_doubled, activation_wrong, *of_window, *CODE_MISTAKES, *own, layout_swapped),
-        layout_swapped._replace(variants=partial(_all_in_other_layout, layouts)),
+        *(_bias_missing, _bias_doubled, activation_wrong),
+        *((_flipped, _transposed, padding_side, window_steps, padding_code) if window else ()),
+        *CODE_MISTAKES,
+        *own,
+        *((layout_swapped, all_swapped) if window else ()),
         Mistake("weights-order", lambda layer: True, partial(_weights_order, layouts)),
         *(_dropped, first_image_reused, reduced_precision),
     )

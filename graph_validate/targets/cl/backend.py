@@ -14,8 +14,9 @@ from graph_validate.devices.opencl.drivers import all_devices, cl, describe, pic
 from graph_validate.devices.opencl.player import Player
 from graph_validate.devices.opencl.programs import built_kernels
 from graph_validate.targets.base import Backend, as_tensor, lowering
-from graph_validate.targets.cl import move, user, weighted
+from graph_validate.targets.cl import move, planned, user, weighted
 from graph_validate.targets.cl.programs import our_sources
+from graph_validate.targets.plans import PLANS
 
 LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
     "conv": weighted.lower,
@@ -23,6 +24,7 @@ LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
     "fully-connected": weighted.lower,
     "space-to-depth": partial(move.lower, "space_to_depth"),
     "debug": partial(move.lower, "copy"),
+    **dict.fromkeys(PLANS, planned.lower),
 }
 
 

@@ -12,7 +12,7 @@ SOURCES = Path(__file__).with_name("src")
 
 @cache
 def our_sources(files: tuple[str, ...], defines: tuple[str, ...], build_options: str | None) -> Sources:
-    """`files` are names in src/."""
+    """`files` are names in src/, or whole paths."""
     paths = LAYER_HEADER, *(SOURCES / name for name in files)
     return Sources(tuple(Unit(str(path)) for path in paths), (*defines, *shlex.split(build_options or "")))
 

@@ -101,9 +101,17 @@ def _space_to_depth(layer: Layer, operands: Tensors) -> Node:
     return Node("SPACE_TO_DEPTH", "SpaceToDepthOptions", {"blockSize": layer.attrs["block-size"]}, _fed(layer))
 
 
+def _add(layer: Layer, operands: Tensors) -> Node:
+    refuse_if(layer.inputs["other"].type != layer.type, "LiteRT adds tensors of one type.")
+    _refuse_16_bit_offsets(layer)
+    # With potScaleInt16, which is the default, it would take only scales that are powers of two.
+    return Node("ADD", "AddOptions", _activation(layer) | {"potScaleInt16": False}, _fed(layer))
+
+
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "conv": _conv,
     "depthwise": _depthwise,
     "fully-connected": _fully_connected,
     "space-to-depth": _space_to_depth,
+    "add": _add,
 }

@@ -9,7 +9,8 @@ from graph_validate.devices.launch import Launch
 from graph_validate.devices.machines import Machine
 from graph_validate.targets.base import lowering
 from graph_validate.targets.in_runner import RunnerBackend
-from graph_validate.targets.neon import move, user, weighted
+from graph_validate.targets.neon import move, planned, user, weighted
+from graph_validate.targets.plans import PLANS
 
 LOWERINGS: dict[str, Callable[[ExampleParams, Tensors, Machine], Launch]] = {
     "conv": weighted.lower,
@@ -17,6 +18,7 @@ LOWERINGS: dict[str, Callable[[ExampleParams, Tensors, Machine], Launch]] = {
     "fully-connected": weighted.lower,
     "space-to-depth": partial(move.lower, "space_to_depth"),
     "debug": partial(move.lower, "copy"),
+    **dict.fromkeys(PLANS, planned.lower),
 }
 
 

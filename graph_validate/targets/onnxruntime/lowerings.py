@@ -68,6 +68,14 @@ def _fully_connected(layer: Layer, operands: Tensors) -> Node:
     return Node("QGemm", inputs, {"transB": 1, "domain": MICROSOFT}, _channel_scales(layer))
 
 
+def _add(layer: Layer, operands: Tensors) -> Node:
+    _refuse_16_bit_codes(layer)
+    refuse_if(layer.inputs["other"].type != layer.type, "ONNX Runtime adds tensors of one type.")
+    if layer.quantised:
+        return Node("QLinearAdd", _with_quant("input", "other", "output"), {"domain": MICROSOFT})
+    return Node("Add", ("input", "other"))
+
+
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "conv": _conv,
     "depthwise": _conv,
@@ -76,4 +84,5 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
         "SpaceToDepth", ("input",), {"blocksize": layer.attrs["block-size"]}
     ),
     "debug": lambda layer, operands: Node("Identity", ("input",)),
+    "add": _add,
 }

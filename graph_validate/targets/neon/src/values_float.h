@@ -1,4 +1,6 @@
 /* Float tensors to operands, and sums back to floats. */
+#include "bf16.h"
+
 INLINE float float_at(const void *tensor, int type, size_t index) {
     if (type == GV_F32) return ((const float *)tensor)[index];
     uint16x4_t bits = vld1_dup_u16((const uint16_t *)tensor + index);
@@ -17,14 +19,6 @@ static void prepare_values(plan *p) { (void)p; }
 
 #define INPUT_TYPES(X) X(GV_F32) X(GV_F16) X(GV_BF16)
 #define INPUT_IS_OPERAND(p) (sizeof(operand) == element_size((p)->l.type))
-
-/* To nearest, ties to even. The carry could turn a NaN into zero, so a NaN goes around it. */
-INLINE uint16x4_t to_bf16(float32x4_t values) {
-    uint32x4_t bits = vreinterpretq_u32_f32(values);
-    uint32x4_t odd = vandq_u32(vshrq_n_u32(bits, 16), vdupq_n_u32(1));
-    uint32x4_t rounded = vaddq_u32(bits, vaddq_u32(odd, vdupq_n_u32(0x7FFF)));
-    return vshrn_n_u32(vbslq_u32(vceqq_f32(values, values), rounded, vdupq_n_u32(0x7FC00000)), 16);
-}
 
 INLINE void finish(const plan *p, size_t pixel, size_t channel, size_t count, vector sums) {
     float32x4_t values = as_f32(sums);

@@ -1,0 +1,20 @@
+/* What our kernels for the layers without weights are told, in C and OpenCL C alike. plans.py fills these in. */
+#ifndef GV_PLANS_H
+#define GV_PLANS_H
+
+/* The kernels compute in float. They load a code less its offset, and round to a code when they store. */
+typedef struct {
+    int type, offset;
+    float low, high; /* of a value that is stored, before its offset is added */
+} gv_values;
+
+#define GV_RANK 6
+
+typedef struct {
+    gv_values input, other, output;
+    int threads;
+    int sizes[GV_RANK], input_steps[GV_RANK], other_steps[GV_RANK]; /* a step is 0 where an operand is broadcast */
+    float input_factor, other_factor;
+} gv_add;
+
+#endif

@@ -1,0 +1,44 @@
+"""The structs that Python fills in and the kernels read are declared twice. A compiler holds the two together."""
+
+import ctypes
+import subprocess
+
+import pytest
+from support import need_tools
+
+from graph_validate.core.dtypes import TYPES
+from graph_validate.targets import layer_struct, plans
+
+STRUCTS = {"gv_layer": layer_struct.LayerStruct} | {
+    "gv_" + "".join(f"_{c.lower()}" if c.isupper() else c for c in name)[1:]: struct
+    for name, struct in vars(plans).items()
+    if isinstance(struct, type) and issubclass(struct, ctypes.Structure)
+}
+
+
+def holds(*conditions):
+    need_tools("cc")
+    source = "#include <stddef.h>\n" + "".join(f'_Static_assert({condition}, "");\n' for condition in conditions)
+    headers = "-include", layer_struct.LAYER_HEADER, "-include", plans.PLANS_HEADER
+    done = subprocess.run(["cc", "-fsyntax-only", *headers, "-xc", "-"], input=source, capture_output=True, text=True)
+    return done.returncode == 0
+
+
+@pytest.mark.parametrize("name", STRUCTS)
+def test_each_field_has_its_place_and_its_kind(name):
+    struct = STRUCTS[name]
+    places = [f"offsetof({name}, {field}) == {getattr(struct, field).offset}" for field, _ in struct._fields_]
+    kinds = [
+        f"_Generic((({name} *)0)->{field}, float: 1, default: 0) == {int(kind is ctypes.c_float)}"
+        for field, kind in struct._fields_
+    ]
+    assert holds(f"sizeof({name}) == {ctypes.sizeof(struct)}", *places, *kinds)
+
+
+@pytest.mark.parametrize("words", [TYPES, layer_struct.LAYERS, layer_struct.ACTIVATIONS, layer_struct.METHODS])
+def test_each_enumeration_has_its_order(words):
+    assert holds(*(f"GV_{word.upper().replace('-', '_')} == {index}" for index, word in enumerate(words)))
+
+
+def test_a_false_condition_would_show():
+    assert not holds("sizeof(gv_layer) == 1")
