@@ -25,6 +25,7 @@ EXAMPLES = {
     "space-to-depth": ({}, {"input": SQUARE}, [[[[1, 2, 3, 4]]]]),
     "debug": ({"dump_dir": "dumps"}, {"input": [1, 2]}, [1, 2]),
     "add": ({}, {"input": [[1], [2]], "other": [10, 20, 30]}, [[11, 21, 31], [12, 22, 32]]),
+    "softmax": ({"axis": 0, "beta": 2}, {"input": [[0, 5], [np.log(3) / 2, 5]]}, [[0.25, 0.5], [0.75, 0.5]]),
 }
 
 MIXED, BYTES, SAME = ("f32", "f16", "qasymm8"), ("qasymm8", "qasymm8_signed"), {"padding_mode": "same"}
@@ -60,9 +61,14 @@ CAUSES = {
     "stale-operand": (MIXED, {}),
     "scale-shared": (CODE_TYPES, {}),
     "broadcast-wrong": (MIXED, {"other_shape": [7, 1]}),
+    "axis-wrong": (MIXED, {}),
+    "beta-ignored": (MIXED, {"beta": 0.7}),
+    "maximum-not-subtracted": (("f32", "f16", "bf16"), {}),
 }
 # Where a layer needs others.
 CAUSES_BY_LAYER = {
+    ("softmax", "offset-ignored"): (("qasymm8_signed",), {}),
+    ("softmax", "offset-negated"): (BYTES, {"output_offset": 9}),
     ("depthwise", "multiplier-flushed"): (("qasymm8",), {"no_bias": True, "weights_height": 150, "height": 150}),
     ("fully-connected", "multiplier-flushed"): (("qasymm8",), {"no_bias": True, "width": 600}),
     ("fully-connected", "accumulator-overflow"): (

@@ -23,6 +23,8 @@ SWEEPS = [
     for layer in LAYERS
     if layer != "debug" and (name != "acl" or layer in ACL_LAYERS)
 ]
+# Where a library takes few of the cases that a free sweep draws.
+TAKEN = {("xnnpack", "softmax"): {"type": "f32", "beta": 1}}
 
 
 def library(name):
@@ -41,6 +43,8 @@ def multiplier(scales):
 
 def is_a_known_fault(name, case):
     keys, failed = case["case"], [entry for entry in case["passes"] if entry["failed"]]
+    if (name, keys["layer"]) == ("litert-reference", "softmax"):
+        return keys["type"] == "qsymm16" or (case["findings"][0]["code"] == "crash" and keys["shape"][-1] >= 512)
     if name == "onnxruntime":
         return case["findings"][-1]["code"] == "16-bit-saturation" and keys["weights-type"] != keys["type"]
     if name == "acl" and failed and keys["type"].startswith("q"):
@@ -52,7 +56,10 @@ def is_a_known_fault(name, case):
 @pytest.mark.parametrize(("name", "layer"), SWEEPS)
 def test_a_sweep_raises_no_false_alarm(name, layer):
     cases = report(
-        "sweep", layer, f"--count={150 if 'litert' in LIBRARIES[name].values() else 60}", *flags(library(name))
+        "sweep",
+        layer,
+        f"--count={150 if 'litert' in LIBRARIES[name].values() else 60}",
+        *flags(library(name) | TAKEN.get((name, layer), {})),
     )
     odd = [case for case in cases if case["verdict"] not in ("pass", "unsupported")]
     assert [case["reproduce"] for case in odd if case["verdict"] != "fail" or not is_a_known_fault(name, case)] == []
@@ -102,8 +109,8 @@ def test_the_default_passes_find_onnx_runtimes_saturation():
 
 
 @pytest.mark.parametrize(
-    "line", re.findall(r"(?m)^graph-validate (.* acl .*)", (ROOT / "docs/library-faults.md").read_text())
+    "line", re.findall(r"(?m)^graph-validate (.* (?:acl|litert) .*)", (ROOT / "docs/library-faults.md").read_text())
 )
-def test_the_documented_faults_of_acl_still_fail(line):
-    library("acl")
+def test_the_documented_faults_still_fail(line):
+    library("acl" if " acl " in line else "litert-reference")
     cli(*line.split(), code=1)

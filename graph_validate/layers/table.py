@@ -14,6 +14,7 @@ LAYERS = (
     "space-to-depth",
     "debug",
     "add",
+    "softmax",
 )
 ALIASES = {"fc": "fully-connected"}
 BUILT_IN_SUITES = Path(__file__).with_name("suites")  # each layer has its cases in them

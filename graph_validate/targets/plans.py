@@ -1,6 +1,7 @@
 """The structs of include/plans.h, for each layer that has one. A test holds the two declarations together."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -77,6 +78,26 @@ def _add(params: ExampleParams) -> Plan:
     return Plan("add", struct, layer.output.size)
 
 
+class Softmax(ctypes.Structure):
+    _fields_ = (
+        ("input", Values),
+        ("output", Values),
+        *fields("threads outer length inner", "input_factor output_factor"),
+    )
+
+
+def _softmax(params: ExampleParams) -> Plan:
+    layer, shape, axis = params.layer, params.layer.input.shape, params.layer.input.column_axis
+    refuse_if(params.limits.accumulator == "f16", "Our softmax kernels compute in f32.")
+    sizes = {"outer": math.prod(shape[:axis]), "length": shape[axis], "inner": math.prod(shape[axis + 1 :])}
+    # Far below the largest factor, every power but the row's largest is 0 already.
+    factor = min(float(np.float32(layer.attrs["beta"])) * _scale(layer.input), LARGEST_FACTOR)
+    struct = Softmax(**_values(layer), **sizes, input_factor=factor, output_factor=1 / _scale(layer.output))
+    struct.threads = params.run.threads
+    return Plan("softmax", struct, sizes["outer"] * sizes["inner"])
+
+
 PLANS: dict[str, Callable[[ExampleParams], Plan]] = {
     "add": _add,
+    "softmax": _softmax,
 }

@@ -70,7 +70,6 @@ truncation = with_habit(rounding=np.trunc)
 wrap_around = with_habit(saturate=False)
 saturation = with_habit(add_up=_pairs_in_16_bits)
 accumulator_overflow = with_habit(add_up=lambda terms: sum(terms).astype(np.int64).astype(np.int32).astype(float))
-terms_dropped = with_habit(add_up=lambda terms: sum(list(terms)[:-1]))
 depth_multiplier_order = with_tensor("weights", lambda w: w.reshape(1, 3, 3, 3, -1).swapaxes(3, 4).reshape(w.shape))
 flatten_order = with_tensor("input", lambda x: x.reshape(len(x), -1, 5).swapaxes(1, 2).reshape(x.shape))
 layout_swapped = with_tensor("input", lambda x: x.reshape(np.take(x.shape, (0, 3, 1, 2))).transpose(0, 2, 3, 1))
@@ -79,6 +78,8 @@ first_image_reused = with_tensor("input", lambda x: np.repeat(x[:1], len(x), 0))
 operand_wrong = with_tensor("other", np.negative)
 scale_shared = with_keys(lambda case: {"other-scale": case["scale"]})
 broadcast_wrong = with_tensor("other", lambda other: other[:1])
+axis_wrong = with_keys(lambda case: {"axis": 1})
+beta_ignored = with_keys(lambda case: {"beta": 1})
 five_percent_high = with_habit(add_up=lambda terms: 1.05 * sum(terms))
 
 one_element = spoiling(np.s_[0, 2, 3, 4])
@@ -90,6 +91,18 @@ channel_tail = spoiling(np.s_[..., 16:])
 one_image = spoiling(np.s_[1])
 everywhere = spoiling(np.s_[:])
 border = with_habit(padding=1)
+
+
+def terms_dropped(case, tensors):
+    habits = {
+        "softmax": {"total": lambda powers, axis, keepdims: np.delete(powers, -1, axis).sum(axis, keepdims=keepdims)}
+    }
+    return layer(case, tensors, **habits.get(case["layer"], {"add_up": lambda terms: sum(list(terms)[:-1])}))
+
+
+def maximum_not_subtracted(case, tensors):
+    powers = np.exp(tensors["input"].astype(np.float32))
+    return (powers / powers.sum(-1, keepdims=True)).astype(tensors["input"].dtype)
 
 
 def multiplier_flushed(case, tensors):

@@ -68,7 +68,13 @@ def add(case, tensors):
     return real(case, tensors, "input") + real(case, tensors, "other")
 
 
-UNWEIGHTED = {"add": add}  # each gives real values
+def softmax(case, tensors, top=np.max, total=np.sum):
+    logits = real(case, tensors, "input") * float(np.float32(case["beta"]))
+    powers = np.exp(logits - top(logits, case["axis"], keepdims=True))
+    return powers / total(powers, case["axis"], keepdims=True)
+
+
+UNWEIGHTED = {"add": add, "softmax": softmax}  # each gives real values
 
 
 def steps(case, tensors, **habit):
@@ -160,3 +166,9 @@ def dequantising(case, tensors):
     y = np.rint((total + tensors["bias"].astype(np.float32) * (x_scale * w_scale)) / y_scale) + case["output-offset"]
     limits = np.iinfo(tensors["input"].dtype)
     return stored(case, y.clip(limits.min, limits.max)).astype(limits.dtype)
+
+
+def softmax_in_f16(case, tensors):
+    logits = tensors["input"] * np.float16(case["beta"])
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers * (1 / np.add.accumulate(powers, -1)[..., -1:])

@@ -17,4 +17,11 @@ typedef struct {
     float input_factor, other_factor;
 } gv_add;
 
+/* The tensor is [outer, length, inner], and `length` sums to one. */
+typedef struct {
+    gv_values input, output;
+    int threads, outer, length, inner;
+    float input_factor, output_factor; /* beta times the input's scale, and one over the output's */
+} gv_softmax;
+
 #endif

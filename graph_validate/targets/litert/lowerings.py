@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from graph_validate.core.dtypes import bias_type
+from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.tensors import Layer, Quant, Tensors, TensorSpec
 from graph_validate.targets.base import refuse_if
 from graph_validate.targets.layer_struct import weights_scales
@@ -108,10 +109,22 @@ def _add(layer: Layer, operands: Tensors) -> Node:
     return Node("ADD", "AddOptions", _activation(layer) | {"potScaleInt16": False}, _fed(layer))
 
 
+def _softmax(layer: Layer, operands: Tensors) -> Node:
+    refuse_if(layer.input.column_axis < len(layer.input.shape) - 1, "LiteRT's softmax sums along the last axis.")
+    _refuse_16_bit_offsets(layer)
+    usual = {"qasymm8": (1 / 256, 0), "qasymm8_signed": (1 / 256, -128), "qsymm16": (1 / 32768, 0)}.get(layer.type)
+    if usual and (layer.output.scale, layer.output.offset) != usual:
+        raise UnsupportedError(
+            f"LiteRT's {layer.type} softmax has output-scale {usual[0]} and output-offset {usual[1]}."
+        )
+    return Node("SOFTMAX", "SoftmaxOptions", {"beta": layer.attrs["beta"]}, _fed(layer))
+
+
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "conv": _conv,
     "depthwise": _depthwise,
     "fully-connected": _fully_connected,
     "space-to-depth": _space_to_depth,
     "add": _add,
+    "softmax": _softmax,
 }

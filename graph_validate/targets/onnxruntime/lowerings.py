@@ -76,6 +76,15 @@ def _add(layer: Layer, operands: Tensors) -> Node:
     return Node("Add", ("input", "other"))
 
 
+def _softmax(layer: Layer, operands: Tensors) -> Node:
+    _refuse_16_bit_codes(layer)
+    refuse_if(layer.attrs["beta"] != 1, "ONNX's softmax has no beta.")
+    axis = {"axis": layer.attrs["axis"]}
+    if layer.quantised:  # before opset 13, softmax summed over all later axes too
+        return Node("QLinearSoftmax", _with_quant("input", "output"), axis | {"opset": 13, "domain": MICROSOFT})
+    return Node("Softmax", ("input",), axis)
+
+
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "conv": _conv,
     "depthwise": _conv,
@@ -85,4 +94,5 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     ),
     "debug": lambda layer, operands: Node("Identity", ("input",)),
     "add": _add,
+    "softmax": _softmax,
 }
