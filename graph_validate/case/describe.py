@@ -28,6 +28,11 @@ def shell_command(words: Iterable[str]) -> str:
     return " ".join(["graph-validate", *map(quote, words)])
 
 
+def as_flag(name: str, value: object) -> list[str]:
+    text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+    return [f"--{name}"] if value is True else [f"--{name}={text}"] if text[:1] == "-" else [f"--{name}", text]
+
+
 def command(params: ExampleParams) -> str:
     operator, keys, labels = find_operator(params.layer.operator), dict(params.keys), names(LABEL_KEYS)
     if operator.name_key and params.labels.name != operator.name:
@@ -38,6 +43,5 @@ def command(params: ExampleParams) -> str:
         always = name == "type" or (name == "target" and "actual" not in keys)
         if name in labels or not (always or value != key.default) or key.implied(keys):
             continue
-        text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-        words += [f"--{name}"] if value is True else [f"--{name}={text}"] if text[:1] == "-" else [f"--{name}", text]
+        words += as_flag(name, value)
     return shell_command(words)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import permutations
 from typing import Any, NamedTuple
 
+from graph_validate.case.describe import as_flag
 from graph_validate.case.resolve import resolve
 from graph_validate.core.dtypes import Shape
 from graph_validate.core.errors import InputError
@@ -60,7 +61,7 @@ class Fit(NamedTuple):
         if fixes := self._fixes():
             if not any(source.label in message for source in shaped):
                 message += " The sizes come from " + " and ".join(f"{s.label} {s.shape}" for s in shaped) + "."
-            ways = (" ".join(f"--{name} {value}" for name, value in fix.items()) for fix in fixes[:MOST_FIXES_SHOWN])
+            ways = (" ".join(word for key in fix.items() for word in as_flag(*key)) for fix in fixes[:MOST_FIXES_SHOWN])
             message += f" The files would fit with {', or '.join(ways)}."
         raise InputError(message)
 

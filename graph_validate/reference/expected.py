@@ -12,6 +12,7 @@ from graph_validate.core.dtypes import Array, Rounding
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 
 TILE_ELEMENTS = 2**16  # a tile's dozen float64 temporaries then stay in the processor's cache
+PATCH_ELEMENTS = 2**18  # 2 MB of float64, so that the windows under a tile stay there too
 Rows: TypeAlias = "slice | Array"
 
 
@@ -53,15 +54,11 @@ def row_indices(rows: Rows) -> Array:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
-def column_runs(count: int) -> list[slice]:
-    return [slice(start, min(start + TILE_ELEMENTS, count)) for start in range(0, count, TILE_ELEMENTS)]
-
-
-def plain_tiles(output: TensorSpec, sample: "Array | None") -> Iterator[tuple[Rows, slice]]:
-    """For a layer whose outputs cost about the same however they are grouped."""
-    rows, columns = output.matrix_shape
-    for run in row_runs(rows, sample, max(TILE_ELEMENTS // columns, 1)):
-        yield from ((run, piece) for piece in column_runs(columns))
+def plain_tiles(output: TensorSpec, sample: "Array | None", terms: int = 1) -> Iterator[tuple[Rows, slice]]:
+    """For a layer whose outputs cost about the same however they are grouped. Each gathers `terms` input values."""
+    (rows, columns), most = output.matrix_shape, max(min(TILE_ELEMENTS, PATCH_ELEMENTS // terms), 1)
+    for run in row_runs(rows, sample, max(most // columns, 1)):
+        yield from ((run, slice(start, min(start + most, columns))) for start in range(0, columns, most))
 
 
 def rounded_output(reference: Reference, layer: Layer, tensors: Tensors) -> Array:

@@ -7,10 +7,9 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec, permutation
-from graph_validate.reference.expected import TILE_ELEMENTS, Rows, row_indices, row_runs
+from graph_validate.reference.expected import PATCH_ELEMENTS, TILE_ELEMENTS, Rows, row_indices, row_runs
 from graph_validate.reference.window import PADDING, Window, all_pixels_under, window_of
 
-PATCH_ELEMENTS = 2**18  # 2 MB of float64, so that a tile's windows stay in the cache
 WEIGHT_ELEMENTS = 2**22  # 32 MB of float64 for the filters of one block
 LEAST_PIXELS = 32  # fewer rows starve a deep matrix product
 

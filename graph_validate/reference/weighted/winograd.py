@@ -4,7 +4,8 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import Layer
-from graph_validate.reference.weighted.operands import PATCH_ELEMENTS, Operands, blocks
+from graph_validate.reference.expected import PATCH_ELEMENTS
+from graph_validate.reference.weighted.operands import Operands, blocks
 from graph_validate.reference.weighted.sums import sums
 
 # In units of u * M. Arm Compute Library peaks at 56, and the textbook F(6,3) at 471.
