@@ -26,6 +26,11 @@ EXAMPLES = {
     "debug": ({"dump_dir": "dumps"}, {"input": [1, 2]}, [1, 2]),
     "add": ({}, {"input": [[1], [2]], "other": [10, 20, 30]}, [[11, 21, 31], [12, 22, 32]]),
     "softmax": ({"axis": 0, "beta": 2}, {"input": [[0, 5], [np.log(3) / 2, 5]]}, [[0.25, 0.5], [0.75, 0.5]]),
+    "max-pool": (
+        {"pool_height": 1, "pool_width": 2, "padding_left": 1},
+        {"input": -np.array(SQUARE)},
+        [[[[-1], [-1]], [[-3], [-3]]]],
+    ),
 }
 
 MIXED, BYTES, SAME = ("f32", "f16", "qasymm8"), ("qasymm8", "qasymm8_signed"), {"padding_mode": "same"}
@@ -64,9 +69,15 @@ CAUSES = {
     "axis-wrong": (MIXED, {}),
     "beta-ignored": (MIXED, {"beta": 0.7}),
     "maximum-not-subtracted": (("f32", "f16", "bf16"), {}),
+    "padding-wins": (MIXED, SAME),
+    "maximum-starts-at-zero": (MIXED, SAME),
 }
 # Where a layer needs others.
 CAUSES_BY_LAYER = {
+    ("max-pool", "padding-side"): (MIXED, {"pool_height": 2, **SAME}),
+    ("max-pool", "window-steps"): (MIXED, {"stride_x": 2}),
+    ("max-pool", "truncation"): (CODE_TYPES, {"scale": 0.03, "output_scale": 0.047}),
+    ("max-pool", "wrap-around"): (CODE_TYPES, {"scale": 0.03, "output_scale": 0.0213}),
     ("softmax", "offset-ignored"): (("qasymm8_signed",), {}),
     ("softmax", "offset-negated"): (BYTES, {"output_offset": 9}),
     ("depthwise", "multiplier-flushed"): (("qasymm8",), {"no_bias": True, "weights_height": 150, "height": 150}),

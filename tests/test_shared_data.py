@@ -75,6 +75,7 @@ ZOO_FINDINGS = {
     "wraps_instead_of_saturating": "wrap-around",
     "truncates": "truncation",
     "other_takes_the_input_scale": "scale-shared",
+    "padding_holds_zero": "padding-wins",
     "maximum_not_subtracted": "maximum-not-subtracted",
     "beta_ignored": "beta-ignored",
     "last_term_not_summed": "terms-dropped",

@@ -15,6 +15,7 @@ LAYERS = (
     "debug",
     "add",
     "softmax",
+    "max-pool",
 )
 ALIASES = {"fc": "fully-connected"}
 BUILT_IN_SUITES = Path(__file__).with_name("suites")  # each layer has its cases in them

@@ -3,6 +3,7 @@
 `prefix` starts the keys of the window's size, as in weights-height.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
@@ -92,6 +93,9 @@ def output_sizes(prefix: str, keys: Keys) -> dict[str, int]:
     for axis, unit, side in zip(_axes(prefix, keys), ("rows", "columns"), ("height", "width"), strict=True):
         padded = axis.size + axis.before + axis.after
         sizes[side] = (padded - axis.reach) // axis.stride + 1
+        if keys.get("ceil-mode"):  # a last window may hang over the edge, if it starts before the input ends
+            rounded_up = math.ceil((padded - axis.reach) / axis.stride) + 1
+            sizes[side] = min(rounded_up, math.ceil((axis.before + axis.size) / axis.stride))
         if sizes[side] < 1:
             dilation = f", dilation {axis.dilation}" if "dilation-x" in keys else ""
             raise InputError(

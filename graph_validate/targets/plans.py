@@ -11,7 +11,7 @@ from graph_validate.core.dtypes import TYPES
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import MAX_RANK, Layer, TensorSpec
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import LAYER_HEADER, fields, output_limits
+from graph_validate.targets.layer_struct import LAYER_HEADER, fields, image_sizes, output_limits
 
 PLANS_HEADER = LAYER_HEADER.with_name("include") / "plans.h"
 LARGEST_FACTOR = 2.0**100  # times any code, it is still a finite float32
@@ -97,7 +97,32 @@ def _softmax(params: ExampleParams) -> Plan:
     return Plan("softmax", struct, sizes["outer"] * sizes["inner"])
 
 
+class MaxPool(ctypes.Structure):
+    _fields_ = (
+        *((role, Values) for role in ("input", "output")),
+        *fields("threads images height width channels out_height out_width"),
+        *fields("pool_height pool_width stride_y stride_x padding_top padding_left", "factor"),
+    )
+
+
+def _max_pool(params: ExampleParams) -> Plan:
+    layer, sizes = params.layer, image_sizes(params.layer)
+    channels = 1 if layer.input.axes == "nchw" else sizes["channels"]
+    window = "pool-height", "pool-width", "stride-y", "stride-x", "padding-top", "padding-left"
+    struct = MaxPool(
+        **_values(layer),
+        **{name: sizes[name] for name in ("height", "width", "out_height", "out_width")},
+        **{name.replace("-", "_"): layer.attrs[name] for name in window},
+        threads=params.run.threads,
+        images=sizes["batch"] * sizes["channels"] // channels,
+        channels=channels,
+        factor=_factor(layer.input, layer.output),
+    )
+    return Plan("max_pool", struct, layer.output.size)
+
+
 PLANS: dict[str, Callable[[ExampleParams], Plan]] = {
     "add": _add,
     "softmax": _softmax,
+    "max-pool": _max_pool,
 }

@@ -80,6 +80,9 @@ scale_shared = with_keys(lambda case: {"other-scale": case["scale"]})
 broadcast_wrong = with_tensor("other", lambda other: other[:1])
 axis_wrong = with_keys(lambda case: {"axis": 1})
 beta_ignored = with_keys(lambda case: {"beta": 1})
+padding_wins = with_habit(padding=0)
+maximum_starts_at_zero = with_habit(largest=lambda taps: taps.max(1, initial=0))
+tap_lost = with_habit(largest=lambda taps: np.delete(taps, taps.shape[1] // 3, 1).max(1))
 five_percent_high = with_habit(add_up=lambda terms: 1.05 * sum(terms))
 
 one_element = spoiling(np.s_[0, 2, 3, 4])
@@ -97,6 +100,7 @@ def terms_dropped(case, tensors):
     habits = {
         "softmax": {"total": lambda powers, axis, keepdims: np.delete(powers, -1, axis).sum(axis, keepdims=keepdims)}
     }
+    habits["max-pool"] = {"largest": lambda taps: taps[:, :-1].max(1)}
     return layer(case, tensors, **habits.get(case["layer"], {"add_up": lambda terms: sum(list(terms)[:-1])}))
 
 
@@ -111,6 +115,8 @@ def multiplier_flushed(case, tensors):
 
 
 def window_steps(case, tensors):
+    if "dilation-x" not in case:
+        return layer(case | {"stride-x": 1}, tensors)[:, :, :5]
     return layer(case | {"dilation-x": 1}, tensors)[:, :, :-2]
 
 

@@ -74,7 +74,29 @@ def softmax(case, tensors, top=np.max, total=np.sum):
     return powers / total(powers, case["axis"], keepdims=True)
 
 
-UNWEIGHTED = {"add": add, "softmax": softmax}  # each gives real values
+def window_starts(case, side, stride, before, after):
+    size, pool, start = case[side], case[f"pool-{side}"], -case[before]
+    while start + pool <= size + case[after] + (case[stride] - 1) * case["ceil-mode"] and start < size:
+        yield start
+        start += case[stride]
+
+
+def max_pool(case, tensors, padding=-np.inf, largest=lambda taps: taps.max(1)):
+    x = real(case, tensors, "input")
+    x = x.transpose(0, 2, 3, 1) if case["layout"] == "nchw" else x
+    height, width = case["pool-height"], case["pool-width"]
+    x = np.pad(x, ((0, 0), (height, height), (width, width), (0, 0)), constant_values=padding)
+    rows = [
+        [
+            largest(x[:, top + height :][:, :height, left + width : left + 2 * width].reshape(len(x), -1, x.shape[3]))
+            for left in window_starts(case, "width", "stride-x", "padding-left", "padding-right")
+        ]
+        for top in window_starts(case, "height", "stride-y", "padding-top", "padding-bottom")
+    ]
+    return stored(case, np.moveaxis(np.array(rows), 2, 0))
+
+
+UNWEIGHTED = {"add": add, "softmax": softmax, "max-pool": max_pool}  # each gives real values
 
 
 def steps(case, tensors, **habit):

@@ -24,4 +24,12 @@ typedef struct {
     float input_factor, output_factor; /* beta times the input's scale, and one over the output's */
 } gv_softmax;
 
+/* The tensors are NHWC. NCHW is that too, with each channel as an image of its own. */
+typedef struct {
+    gv_values input, output;
+    int threads, images, height, width, channels, out_height, out_width;
+    int pool_height, pool_width, stride_y, stride_x, padding_top, padding_left;
+    float factor;
+} gv_max_pool;
+
 #endif

@@ -120,6 +120,18 @@ def _softmax(layer: Layer, operands: Tensors) -> Node:
     return Node("SOFTMAX", "SoftmaxOptions", {"beta": layer.attrs["beta"]}, _fed(layer))
 
 
+def _max_pool(layer: Layer, operands: Tensors) -> Node:
+    attrs, height, width = layer.attrs, layer.attrs["pool-height"], layer.attrs["pool-width"]
+    refuse_if(layer.input.quant != layer.output.quant, "LiteRT's max-pool keeps the input's scale and offset.")
+    _refuse_16_bit_offsets(layer)
+    settings = _padding_and_strides(layer, height, width) | {"filterHeight": height, "filterWidth": width}
+    same = settings["padding"] == schema.Padding.SAME
+    for side, stride in ("height", attrs["stride-y"]), ("width", attrs["stride-x"]):
+        theirs = (attrs[side] - (1 if same else attrs[f"pool-{side}"])) // stride + 1
+        refuse_if(theirs != layer.output.length(side[0]), "LiteRT has no ceil-mode.")
+    return Node("MAX_POOL_2D", "Pool2DOptions", settings | _activation(layer), _fed(layer))
+
+
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "conv": _conv,
     "depthwise": _depthwise,
@@ -127,4 +139,5 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "space-to-depth": _space_to_depth,
     "add": _add,
     "softmax": _softmax,
+    "max-pool": _max_pool,
 }

@@ -85,6 +85,14 @@ def _softmax(layer: Layer, operands: Tensors) -> Node:
     return Node("Softmax", ("input",), axis)
 
 
+def _max_pool(layer: Layer, operands: Tensors) -> Node:
+    _refuse_16_bit_codes(layer)
+    refuse_if(layer.input.quant != layer.output.quant, "ONNX's MaxPool keeps the input's scale and offset.")
+    attrs = layer.attrs
+    window = {"kernel_shape": [attrs["pool-height"], attrs["pool-width"]], "ceil_mode": int(attrs["ceil-mode"])}
+    return Node("MaxPool", ("input",), window | _pads_and_strides(layer))
+
+
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "conv": _conv,
     "depthwise": _conv,
@@ -95,4 +103,5 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "debug": lambda layer, operands: Node("Identity", ("input",)),
     "add": _add,
     "softmax": _softmax,
+    "max-pool": _max_pool,
 }
