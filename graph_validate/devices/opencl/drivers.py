@@ -4,6 +4,7 @@ import os
 
 from graph_validate.core.errors import TargetError
 from graph_validate.devices.child import SCRATCH_VARIABLE
+from graph_validate.devices.opencl import bundled_pocl
 
 # These are read when the driver loads. Caches that we cannot check for damage are private to this process, and
 # PoCL compiles a kernel once, when it is built, and not again for each work-group size.
@@ -37,6 +38,9 @@ def all_devices() -> list[cl.Device]:
             "No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the processor "
             "(Debian: apt-get install pocl-opencl-icd)."
         )
+    for device in devices:
+        if device.driver_version == bundled_pocl.VERSION and device.version.endswith("-generic"):
+            bundled_pocl.name_the_processor(device.int_ptr)
     return devices
 
 

@@ -17,6 +17,7 @@ from graph_validate.targets.base import Backend, as_tensor, lowering
 from graph_validate.targets.cl import move, planned, user, weighted
 from graph_validate.targets.cl.programs import our_sources
 from graph_validate.targets.plans import PLANS
+from graph_validate.targets.table import TARGETS
 
 LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
     "conv": weighted.lower,
@@ -44,7 +45,10 @@ class OpenClBackend(Backend):
         if self._queue is None:
             context = cl.Context([self._device])
             queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            kernel = built_kernels(context, our_sources(("move.cl",), ("-Dstored=uint",), None))["copy"]
+            try:
+                kernel = built_kernels(context, our_sources(("move.cl",), ("-Dstored=uint",), None))["copy"]
+            except TargetError as error:
+                raise TargetError(f"{error}\n{TARGETS['cl'].advice}") from None
             for index, argument in enumerate((None, None, None, np.int32(0))):
                 kernel.set_arg(index, argument)
             cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,)).wait()
