@@ -230,7 +230,8 @@ OPERATOR = Operator(
         Pass("sparse", _sparse_floats, FLOAT_TYPES, proves=True, least_runs=_runs_for(12)),
         Pass("random", _random_codes, CODE_TYPES, proves=True, least_runs=lambda layer: 2),
         Pass("range", _range_codes, CODE_TYPES, least_runs=lambda layer: 2 * _runs_for(3)(layer)),
-        Pass("sparse", _sparse_codes, CODE_TYPES, proves=True, least_runs=_runs_for(12)),
+        # Enough rows saturate for a wrap-around to be named.
+        Pass("sparse", _sparse_codes, CODE_TYPES, proves=True, least_runs=_runs_for(6 * len(LIVE_COUNTS))),
     ),
     mistakes=(_axis_wrong, _beta_ignored, _maximum_not_subtracted, _dropped, *CODE_MISTAKES, reduced_precision),
     draw=_draw,
