@@ -9,7 +9,7 @@ def target(request):
     return DEVICES[request.param]
 
 
-@pytest.fixture(params=DEVICES)
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * name.startswith("qemu")) for name in DEVICES])
 def any_target(request):
     need_device(request.param)
     return DEVICES[request.param]

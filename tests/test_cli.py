@@ -154,6 +154,7 @@ def test_a_bad_output_path_is_found_before_the_run(flag):
     assert Path("input.npy").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_damaged_shared_or_unusable_cache_changes_no_verdict(target, tmp_path):
     cache, command = tmp_path / "cache", [*COMMAND, "space-to-depth", *flags(target), "--quiet"]
     environment = os.environ | {"GRAPH_VALIDATE_CACHE": str(cache)}

@@ -19,6 +19,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/acl.md"])
 def test_the_commands_of_a_page(page):
     need_device("cl")
@@ -63,6 +64,7 @@ def test_the_example_suite():
     assert (found.pop("planted-bug"), set(found.values())) == ("fail", {"pass"})
 
 
+@pytest.mark.slow
 def test_the_example_pytest_file():
     need_device("cl")
     shutil.copytree(ROOT / "examples", "examples")
@@ -85,11 +87,13 @@ def test_the_example_opencl_kernel_and_its_launch_sizes():
     assert "never-written" in failure_codes("conv", **keys, global_size="outputs-1")
 
 
+@pytest.mark.slow
 def test_the_example_c_kernel_as_real_aarch64_code():
     need_device("qemu")
     assert passes("conv", device="qemu", kernel=ROOT / "examples/conv.c", ofm=5).ran.kernel == "conv.c:layer"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_main_job_with_no_system_driver(source, tmp_path):
     need_device("cl")

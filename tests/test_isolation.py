@@ -87,6 +87,7 @@ def test_a_c_kernel_that_stops(body, code, words):
     assert words in dict(result.findings)[code]
 
 
+@pytest.mark.slow
 def test_a_kernel_that_hangs_does_not_end_the_run(target):
     hanging = copying(
         target,

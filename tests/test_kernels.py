@@ -43,6 +43,7 @@ def test_smoke_runs_every_kernel_once(any_target):
     assert len(cases) == len(EVERY_NAME)
 
 
+@pytest.mark.slow
 def test_conformance_runs_every_kernel_in_both_layouts(target):
     cases = report("suite", "conformance", *flags(target), code=0)
     for layout in ("nhwc", "nchw"):
@@ -50,6 +51,7 @@ def test_conformance_runs_every_kernel_in_both_layouts(target):
     assert all(case["verdict"] == "pass" for case in cases if case["case"].get("accumulator") != "f16")
 
 
+@pytest.mark.slow
 @EVERY_KERNEL
 @seeded(25)
 @given(index=st.integers(0, 10**6))
@@ -58,6 +60,7 @@ def test_drawn_sizes_around_each_tile(target, kernel, index):
     assert result.ran.kernel.startswith(f"{kernel.method}_{result.case['type']}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("device", "suffix"), [("qemu", "_dot"), ("qemu-a72", "")])
 def test_8_bit_gemm_with_and_without_dot_products(device, suffix):
     need_device(device)
@@ -67,6 +70,7 @@ def test_8_bit_gemm_with_and_without_dot_products(device, suffix):
     assert {f"gemm_qasymm8{suffix}", f"gemm_qasymm8_signed{suffix}"} <= {case["ran"]["kernel"] for case in cases}
 
 
+@pytest.mark.slow
 def test_f16_sums_are_real_half_precision():
     need_device("qemu")
     cases = report("suite", "conformance", "--device=qemu", "--filter=*f16-sums*-5", "--filter=[df]*f16-sums*", code=0)
@@ -159,6 +163,7 @@ def under_oclgrind(*words):
     return subprocess.run(command, capture_output=True, text=True), Path("log").read_text()
 
 
+@pytest.mark.slow
 @EVERY_KERNEL
 def test_no_race_and_no_access_out_of_bounds_under_oclgrind(kernel):
     small = {"batch": 2, "height": 4, "width": 6, "channels": 3, "ofm": 17, "depth-multiplier": 2, "num-outputs": 37}

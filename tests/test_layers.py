@@ -118,6 +118,7 @@ def test_each_mistake_is_named_and_no_other(layer, code):
         assert CAUSE_CODES & set(failure_codes(layer, target=target, type=data_type, **keys)) == {code}, data_type
 
 
+@pytest.mark.slow
 @EVERY_LAYER
 def test_a_failure_has_maps_and_shrinks(layer):
     keys = {"target": python_target("first_element_wrong_past_eight")}
@@ -130,7 +131,8 @@ def test_a_failure_has_maps_and_shrinks(layer):
 
 
 @EVERY_LAYER
-@pytest.mark.parametrize("data_type", ["bf16", pytest.param("qasymm8", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("data_type", ["bf16", "qasymm8"])
 def test_an_export_is_judged_as_a_run_is(layer, data_type):
     cli(layer, f"--type={data_type}", "--export=out", code=0)
     tables = tomllib.loads(Path("out/suite.toml").read_text())["case"]

@@ -53,6 +53,7 @@ def is_a_known_fault(name, case):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "layer"), SWEEPS)
 def test_a_sweep_raises_no_false_alarm(name, layer):
     cases = report(
@@ -76,6 +77,7 @@ def test_a_layer_that_a_target_lacks_is_unsupported():
     assert "Target acl has no add" in str(validate("add", **library("acl")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "function"), [("direct", "NEDirectConvolutionLayer"), ("winograd", "NEWinogradConvolutionLayer")]
 )
@@ -108,6 +110,7 @@ def test_the_default_passes_find_onnx_runtimes_saturation():
         passes("conv", **keys)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line", re.findall(r"(?m)^graph-validate (.* (?:acl|litert) .*)", (ROOT / "docs/library-faults.md").read_text())
 )

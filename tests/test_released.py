@@ -85,6 +85,7 @@ def test_the_exported_tensors():
     assert set(snapshot("exported.txt", "\n".join(lines) + "\n").splitlines()) - set(lines) == set()
 
 
+@pytest.mark.slow
 def test_a_seed_draws_the_same_sweep():
     listings = (cli("sweep", layer, "--list", "--count=200", "--seed=3", code=0).stdout for layer in RELEASED_LAYERS)
     digests = "".join(f"{digest(listing.encode())}\n" for listing in listings)

@@ -13,6 +13,7 @@ from support import CAUSE_CODES, cli, flags, need_modules, report, shared, verdi
 
 from graph_validate.layers.table import LAYERS
 
+pytestmark = pytest.mark.slow
 MODELS = {
     "pretrainedResnet": 10,
     "pretrainedResnet_quant": 10,

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import COMMAND, cli, is_running, need, need_tools, report, verdicts, wait_until, write_suite
 
+pytestmark = pytest.mark.slow
 SPINNING = """#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>

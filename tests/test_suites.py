@@ -124,6 +124,7 @@ def test_a_sweep_is_reproducible_and_keeps_given_keys_fixed():
     assert len({line.split("\t")[1] for line in lines}) == 60
 
 
+@pytest.mark.slow
 def test_a_sweep_groups_its_failures_shrinks_one_of_each_and_stays_short():
     done = cli(
         "sweep",
@@ -157,6 +158,7 @@ def mixed_suite(kernel="wrong_past_eight_outputs"):
     )
 
 
+@pytest.mark.slow
 def test_workers_and_shards_give_the_same_verdicts_once_each():
     suite = mixed_suite()
     alone = report("suite", suite, code=1)
@@ -167,6 +169,7 @@ def test_workers_and_shards_give_the_same_verdicts_once_each():
     )
 
 
+@pytest.mark.slow
 def test_a_dask_worker_that_is_killed_midway_loses_no_case():
     need_modules("distributed")
     from distributed import Client, LocalCluster
@@ -210,6 +213,7 @@ def test_a_terminal_gets_a_bar_and_no_colour_is_honoured(colour):
     assert (process.wait(), b"5/5" in shown, b"32m" in shown) == (0, True, colour)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "keys"),
     [
@@ -237,6 +241,7 @@ def compute_exported(kernel):
         np.save(f"out/{case['actual']}", kernel(case, tensors))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data_type", ["f32", "f16", "bf16", "qasymm8"])
 def test_an_export_gets_the_full_verdict(data_type):
     cli(

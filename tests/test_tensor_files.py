@@ -195,6 +195,7 @@ def test_quantised_files_without_scales_say_so():
     assert result.findings[0].code == "default-scales"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @seeded(60)
 @given(data=st.data())

@@ -30,6 +30,7 @@ def test_each_pass_compares_at_least_256_values(keys, names):
     assert min(report.compared for report in result.passes) >= 256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data_type", TYPES)
 @pytest.mark.parametrize("activation", ["none", "relu", "relu6"])
 def test_one_tap_lost_in_one_output_of_a_deep_sum(data_type, activation):
