@@ -32,6 +32,10 @@ _METHODS = {
     "winograd": ("winograd",),
     "depthwise": ("gemv", "optimized3x3"),
     "move": ("space_to_depth", "copy"),
+    "add": ("add",),
+    "softmax": ("softmax",),
+    "max_pool": ("max_pool",),
+    "values": ("add", "softmax", "max_pool"),
 }
 # These hold lines that only the dot-product and f16 kernels run, and those need real AArch64 code.
 _ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "requantise_32.h", "arithmetic_f16.h", "arithmetic_i8_dot.h")
