@@ -8,9 +8,10 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import pytest
+import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
-from support import failure_codes, passes, saved, seeded, small_conv
+from support import failure_codes, need_modules, passes, saved, seeded, small_conv
 
 from graph_validate import InputError, validate
 from graph_validate.case.load import load_case
@@ -62,6 +63,13 @@ FORMS = {
     "UTF-16": "1.5\t-2\t0.25\r\n3e-5\t1024\t7\r\n".encode("utf-16"),
     "old Mac, Latin-1 comment": "# é 1 2\r1.5 -2 0.25 // 9\r% 3\r3e-5 1024 7\r".encode("latin-1"),
     "C array": "static const float x[2][3] = { /* 0 */ {1.5f, -2.f, 0.25f},\n{3e-5f, 1024.0f, 7.0f} };\n",
+    "C array over lines": "#include <x.h>\nstatic const float\nvalues[6] =\n{\n1.5, -2, 0.25,\n3e-5, 1024, 7,\n};\n",
+    "C array between lengths": "const int N = 6;\nfloat x[N] = {\n1.5, -2, .25, 3e-5, 1024, 7\n};\nint x_len = 6;",
+    "C++": "namespace a {\nalignas(16) const std::array<float, 6> x{{1.5, -2, .25, 3e-5, 1024, 7}};\n}\n",
+    "UTF-32": "1.5 -2 0.25 3e-5 1024 7".encode("utf-32"),
+    "UTF-16 with no mark": "1.5 -2 0.25 3e-5 1024 7".encode("utf-16-be"),
+    "Debug record in UTF-16": b"\xfe\xff" + RECORD.format("x", DATA).encode("utf-16-be"),
+    "safetensors": safetensors.numpy.save({"x": VALUES}),
     "hex floats": " ".join(float(value).hex() for value in VALUES.flat),
     "JSON": DATA,
     "assignment": "x = np.array([np.float32(1.5), -2, 0.25, 3e-5, 1024, 7])",
@@ -88,7 +96,8 @@ def test_a_name_picks_an_array_or_a_record():
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
 def test_bf16(dtype):
-    np.testing.assert_array_equal(read(npy(VALUES.astype(dtype)), type="bf16"), VALUES.astype(ml_dtypes.bfloat16))
+    for content in (npy(VALUES.astype(dtype)), safetensors.numpy.save({"x": VALUES.astype(dtype)})):
+        np.testing.assert_array_equal(read(content, type="bf16"), VALUES.astype(ml_dtypes.bfloat16))
 
 
 @pytest.mark.parametrize(
@@ -125,6 +134,17 @@ def test_codes_in_any_whole_form(content):
         (npy(np.full((2, 3), -5)), {"type": "qasymm8"}, "--type qasymm8_signed"),
         (npy(VALUES * 100), {"type": "f16"}, "overflows f16"),
         (npy(np.ones((2, 3), np.uint16)), {"type": "bf16"}, "bit patterns"),
+        ("float x[3][2] = {1, 2, 3, 4, 5, 6};", {}, r"written as \[3\]\[2\]"),
+        ("float x[][2] = {1, 2, 3, 4, 5, 6};", {}, r"written as \[3\]\[2\]"),
+        ("#define H 3\nenum { W = 2 };\nfloat x[H][W] = {1, 2, 3, 4, 5, 6};", {}, r"written as \[3\]\[2\]"),
+        ("float x[A][B] = {{1, 2}, {3, 4}, {5, 6}};", {}, r"written as \[3\]\[2\]"),
+        ("int a[] = {2, 3};\nfloat b[] = {1, 2, 3, 4, 5, 6};", {}, "FILE:NAME: a, b"),
+        ("float x[6] = {1, 2, 3,\n4, 5", {}, "cut short"),
+        ('{"shape": [2, 3], "data": [1, 2, 3, 4, 5, 6]}', {}, "JSON with named fields"),
+        (safetensors.numpy.save({"x": VALUES})[:-3], {}, "damaged"),
+        (safetensors.numpy.save({"x": VALUES, "y": VALUES}), {}, "FILE:NAME: x, y"),
+        (safetensors.numpy.save({"x": VALUES > 0}), {}, "BOOL"),
+        ("1 2 3\n", {"type": "qasymm8"}, "If it is a raw dump"),
         ("1 2 3\n4 5", {}, "5 numbers"),
         ("1,(2),3\n4,5,6", {}, "negative"),
         ("N/A,2,3\n4,5,6", {}, "'N/A,2,3' was taken for a title"),
@@ -226,3 +246,37 @@ def test_too_few_digits_are_named_and_not_taken_for_a_kernels_fault():
     tensors = small_conv()
     np.savetxt("actual.txt", tensors.pop("reference").ravel(), "%.3f")
     assert failure_codes("conv", **tensors, actual="actual.txt")[::2] == ["few-digits"]
+
+
+def test_a_c_array_gives_its_shape_or_takes_that_of_the_flags():
+    Path("x.h").write_text("int other[] = {1};\nfloat x[4][3] = {" + ", ".join(map(str, range(12))) + "};")
+    assert load_case("fc", {"input": "x.h:x"}).files["input"].shape == (4, 3)
+    sizes = {"height": 2, "width": 2, "channels": 3}
+    np.testing.assert_array_equal(load_case("debug", {"input": "x.h:x", **sizes}).files["input"].flat, range(12))
+
+
+@pytest.mark.parametrize(
+    "content", [b"5 xQ7z", b"7,[a]{", b"a b c\n", b"12#345", b"1\0 2\0\0", b"x={1}a", b"\xff\xfe1\0002\0"]
+)
+def test_raw_dumps_that_look_like_text(content):
+    assert read(content, type="qasymm8").tobytes() == content
+
+
+@seeded(400)
+@given(content=st.lists(st.sampled_from(b"0123456789 ,.;-e[]{}=#xa\n\0\xfe"), min_size=6, max_size=6).map(bytes))
+def test_a_small_raw_dump_is_never_misread(content):
+    try:
+        found = read(content, type="qasymm8").tobytes()
+    except InputError as error:
+        found = content if "If it is a raw dump" in str(error) else str(error)
+    assert found == content
+
+
+def test_an_onnx_tensor():
+    need_modules("onnx")
+    import onnx
+
+    for proto in (onnx.numpy_helper.from_array(VALUES), onnx.helper.make_tensor("x", 1, (2, 3), VALUES.flatten())):
+        np.testing.assert_array_equal(read(proto.SerializeToString()), VALUES, strict=True)
+        with pytest.raises(InputError, match="damaged"):
+            read(proto.SerializeToString()[:-9])

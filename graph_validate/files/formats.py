@@ -1,5 +1,6 @@
 """Tell a tensor file's format by its content."""
 
+import json
 import mmap
 import os
 import stat
@@ -8,11 +9,12 @@ from contextlib import contextmanager
 
 from graph_validate.core.errors import InputError
 from graph_validate.files import debug_log
+from graph_validate.files.libraries import SafetensorsSource, is_safetensors, is_tensor_proto, open_tensor_proto
 from graph_validate.files.locate import split_spec
 from graph_validate.files.npy import NpySource, open_npz
 from graph_validate.files.raw import RawSource
 from graph_validate.files.source import Source
-from graph_validate.files.text import TextSource, text_encoding
+from graph_validate.files.text.source import TextSource, looks_like_text
 
 _PICKLE = "pickled, and pickles are never loaded"
 # Long enough that a raw dump does not start with one by chance.
@@ -51,10 +53,11 @@ def read_head(path: str) -> bytes:
 
 def log_encoding(path: str, head: bytes) -> str | None:
     """The file's encoding if it holds a Debug record. A log may hold any bytes around its records."""
-    encoding = text_encoding(head) or "utf-8"
+    encoding = json.detect_encoding(head)
     with reading(path), open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        unmarked = {"utf-16": "utf-16-le", "utf-32": "utf-32-le", "utf-8-sig": "utf-8"}.get(encoding, encoding)
-        return encoding if content.find(debug_log.MARKER.encode(unmarked)) >= 0 else None
+        # Without the byte order mark and the zeros at its ends, it matches in either byte order.
+        marker = debug_log.MARKER.encode(encoding).removeprefix("".encode(encoding)).strip(b"\0")
+        return encoding if content.find(marker) >= 0 else None
 
 
 def open_tensor(spec: str) -> Source:
@@ -63,17 +66,20 @@ def open_tensor(spec: str) -> Source:
     with reading(path):
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
             return open_npz(path, name)
+        if is_safetensors(head):
+            return SafetensorsSource(path, name)
+        if is_tensor_proto(path, head):
+            return open_tensor_proto(path, name)
         npy = head.startswith(b"\x93NUMPY")
         if not npy and (encoding := log_encoding(path, head)):
             return debug_log.open_record(path, encoding, name)
-        if name is not None:
-            raise InputError(f"{path} holds one tensor, so it has no {name!r}. FILE:NAME is for .npz and Debug logs.")
-        if npy:
-            return NpySource(path)
         other = next((what for magic, what in _OTHER_FORMATS.items() if head.startswith(magic)), None)
         if head[:3] in (b"\x80\x04\x95", b"\x80\x05\x95") and head[7:11] == bytes(4):
             other = _PICKLE
         if other:
             raise InputError(f"{path} is {other}. Save the tensor with np.save, as text or as raw bytes.")
-        encoding = text_encoding(head)
-        return TextSource(path, encoding) if encoding else RawSource(path)
+        if not npy and looks_like_text(head):
+            return TextSource(path, head, name)
+        if name is not None:
+            raise InputError(f"{path} holds one tensor, so it has no {name!r}. FILE:NAME is for a file of several.")
+        return NpySource(path) if npy else RawSource(path)

@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 
 from graph_validate.core.dtypes import Array, Shape
-from graph_validate.core.errors import InputError, did_you_mean
-from graph_validate.files.source import CHUNK_ELEMENTS, Source
+from graph_validate.core.errors import InputError
+from graph_validate.files.source import CHUNK_ELEMENTS, Source, picked, undamaged
 
 
 class NpySource(Source):
@@ -30,7 +30,7 @@ class NpySource(Source):
 
     @contextmanager
     def _open(self) -> Iterator[tuple[IO[bytes], int]]:
-        with _as_input_error(self.label), ExitStack() as stack:
+        with undamaged(self.label), ExitStack() as stack:
             if self._member is None:
                 yield stack.enter_context(open(self._path, "rb")), os.path.getsize(self._path)
             else:
@@ -64,28 +64,12 @@ class NpySource(Source):
                 yield np.frombuffer(file.read(length * self._dtype.itemsize), self._dtype, length)
 
 
-@contextmanager
-def _as_input_error(label: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except Exception as error:  # damaged bytes make zipfile, zlib and numpy's parser raise a dozen unrelated types
-        raise InputError(f"{label} is damaged or cut short ({str(error)[:200]}). Save or copy it again.") from None
-
-
 def open_npz(path: str, name: str | None) -> NpySource:
-    with _as_input_error(path), zipfile.ZipFile(path) as archive:
+    with undamaged(path), zipfile.ZipFile(path) as archive:
         members = archive.namelist()
     if any(member.endswith(".pkl") for member in members):
         raise InputError(f"{path} is a pickled PyTorch file, which is never loaded. Use np.save(path, t.numpy()).")
     names = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
     if not names:
         raise InputError(f"{path} is an archive with no .npy array in it. Save the tensor with np.savez.")
-    if name is None and len(names) == 1:
-        name = names[0]
-    if name not in names:
-        problem = f"holds {len(names)} arrays" if name is None else f"has no array {name!r}"
-        listing = ", ".join(names[:12]) + (", ..." if len(names) > 12 else "")
-        raise InputError(f"{path} {problem}. Pick one with FILE:NAME: {listing}.{did_you_mean(name or '', names)}")
-    return NpySource(path, f"{name}.npy")
+    return NpySource(path, f"{picked(path, names, name)}.npy")

@@ -1,18 +1,21 @@
 """What every tensor format offers: a shape before any data is read, then the values in pieces."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from graph_validate.core.dtypes import Array, Rounding, Shape
-from graph_validate.core.errors import InputError
+from graph_validate.core.errors import InputError, did_you_mean
 from graph_validate.core.limits import MAX_ELEMENTS
 
 CHUNK_ELEMENTS = 2**20
+MOST_LISTED = 12
 
 
 class Source:
     label: str  # how messages name it
     shape: Shape | None = None  # None where the format has none
+    grouping: Shape | None = None  # stands in for a shape where the size flags do not fit
     fortran_order = False
     printed = Rounding()  # the precision of a text format, known once it is read
     few_digits = False  # it was rounded more than `printed` admits
@@ -43,3 +46,24 @@ class ArraySource(Source):
         flat = self._array.reshape(-1)
         for start in range(0, flat.size, CHUNK_ELEMENTS):
             yield flat[start : start + CHUNK_ELEMENTS]
+
+
+def picked(path: str, names: Sequence[str], wanted: str | None) -> str:
+    """The array that FILE:NAME means, in a file that has these."""
+    if wanted is None and len(names) == 1:
+        return names[0]
+    if wanted is not None and wanted in names:
+        return wanted
+    problem = f"holds {len(names)} arrays" if wanted is None else f"has no array {wanted!r}"
+    listing = ", ".join(names[:MOST_LISTED]) + (", ..." if len(names) > MOST_LISTED else "")
+    raise InputError(f"{path} {problem}. Pick one with FILE:NAME: {listing}.{did_you_mean(wanted or '', names)}")
+
+
+@contextmanager
+def undamaged(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # damaged bytes make each library's parser raise a dozen unrelated types
+        raise InputError(f"{label} is damaged or cut short ({str(error)[:200]}). Save or copy it again.") from None

@@ -37,7 +37,7 @@ def atomic_file(path: str, mode: int = 0o666) -> Iterator[IO[bytes]]:
     temporary = None
     try:
         if _is_stream(path):
-            with open(path, "ab") as stream:
+            with suppress(BrokenPipeError), open(path, "ab") as stream:  # its reader has read enough
                 yield stream
             return
         real = os.path.realpath(path)

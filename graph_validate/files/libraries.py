@@ -1,0 +1,57 @@
+"""The formats that are read through their own libraries: safetensors, and ONNX's TensorProto."""
+
+import re
+from collections.abc import Iterator
+from importlib import import_module
+from typing import Any
+
+from graph_validate.core.dtypes import Array, Shape, numpy_dtype
+from graph_validate.core.errors import InputError
+from graph_validate.files.source import ArraySource, Source, picked, undamaged
+
+# A TensorProto has no mark. It starts with its sizes, its type, and the tag of its name or of its values.
+_SIZE, _TYPE_AND_MORE = rb"\x08[\x80-\xff]{0,4}[\x00-\x7f]", rb"\x10[\x01-\x1f][\x22\x2a\x3a\x42\x4a\x52\x5a]"
+_TENSOR_PROTO = re.compile(rb"(?:%b)+%b" % (_SIZE, _TYPE_AND_MORE))
+# With no sizes, or packed ones, that start is too short to tell it from a raw dump.
+_BARE_TENSOR_PROTO = re.compile(rb"(?s)(?:\x0a.{2,31}?)?%b" % _TYPE_AND_MORE)
+
+
+def is_safetensors(head: bytes) -> bool:
+    """The length of a JSON header, then the header."""
+    return head[4:8] == bytes(4) and re.match(rb'\{\s*"', head[8:]) is not None
+
+
+def is_tensor_proto(path: str, head: bytes) -> bool:
+    return bool(_TENSOR_PROTO.match(head) or (path.lower().endswith(".pb") and _BARE_TENSOR_PROTO.match(head)))
+
+
+class SafetensorsSource(Source):
+    def __init__(self, path: str, name: str | None) -> None:
+        safe_open: Any = import_module("safetensors").safe_open
+
+        with undamaged(path):
+            self._file = safe_open(path, "numpy")
+            self._name = picked(path, self._file.keys(), name)
+            self.label, entry = f"{path}:{self._name}", self._file.get_slice(self._name)
+        if not re.fullmatch(r"B?F(16|32|64)|[IU]\d+", entry.get_dtype()):
+            raise self.error(f"holds {entry.get_dtype()} values, which no type of ours has. Save it as float32.")
+        self.claim_shape(tuple(entry.get_shape()))
+
+    def chunks(self, shape: Shape, data_type: str) -> Iterator[Array]:
+        numpy_dtype("bf16")  # makes the name bfloat16 known to numpy
+        with undamaged(self.label):
+            array = self._file.get_tensor(self._name)
+        return ArraySource(self.label, array).chunks(shape, data_type)
+
+
+def open_tensor_proto(path: str, name: str | None) -> Source:
+    try:
+        import onnx
+    except ImportError:
+        raise InputError(f"{path} is an ONNX tensor, and reading one needs onnx. Run: pip install onnx") from None
+    with undamaged(path):
+        proto = onnx.load_tensor(path, format="protobuf")
+        picked(path, [proto.name], name)
+        if onnx.external_data_helper.uses_external_data(proto):
+            raise InputError(f"{path} keeps its values in another file. Save the tensor with its data inside.")
+        return ArraySource(path, onnx.numpy_helper.to_array(proto))
