@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+import tomllib
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import tomli_w
 from hypothesis import HealthCheck, settings
 
 from graph_validate import validate
+from graph_validate.core.dtypes import numpy_dtype
 from graph_validate.layers.table import all_operators
 
 ROOT = Path(__file__).parent.parent
@@ -147,3 +149,31 @@ def is_running(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+C_COPY = """#include <stdlib.h>
+#include <stdio.h>
+int layer(const gv_layer *l, gv_value *x, const void *w, const void *b, const float *s, gv_value *y) {{
+    int count = l->height * l->width * l->channels;
+    for (int i = 0; i < count; i++) {{ {body} }}
+    return 0;
+}}"""
+CL_COPY = """__kernel void layer(__constant gv_layer *l, __global gv_value *x, __global const float *w,
+                    __global const float *b, __global const float *s, __global gv_value *y) {{
+    int count = l->height * l->width * l->channels, i = get_global_id(0);
+    {body}
+}}"""
+
+
+def copying(target, body):
+    """The keys of a Debug layer whose kernel does `body` for each element i."""
+    path = Path("copy.cl" if target["target"] == "cl" else "copy.c")
+    path.write_text((CL_COPY if target["target"] == "cl" else C_COPY).format(body=body))
+    return {**target, "kernel": path, "dump_dir": "dumps"}
+
+
+def compute_exported(kernel):
+    for case in tomllib.loads(Path("out/suite.toml").read_text())["case"]:
+        tensors = {role: np.load(f"out/{case[role]}") for role in ("input", "weights", "bias")}
+        tensors["input"] = tensors["input"].astype(numpy_dtype(case["type"]))
+        np.save(f"out/{case['actual']}", kernel(case, tensors))

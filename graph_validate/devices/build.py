@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +21,7 @@ from graph_validate.devices.warm import edition
 RUNNER_SOURCES = Path(__file__).with_name("src")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow")
 BUILD_SECONDS = 600
+LINK_OPTIONS = ("-pthread", "-lm", "-ldl", "-Wl,-t")  # the last lists each file that is linked
 
 
 def architecture_name(machine: str) -> str:
@@ -75,6 +76,7 @@ class Program:
         )
         self._units += [Unit(str(path), options) for path in sorted(RUNNER_SOURCES.glob("*.c"))]
         self._header_folders = [RUNNER_SOURCES, *map(Path, sources.header_folders)]
+        self.editions: dict[str, Hashable] = {}  # of the files that the binary was made from
 
     def _target_options(self) -> list[str]:
         if self.toolchain.architecture == "aarch64":
@@ -92,10 +94,17 @@ class Program:
         options = [*self._target_options(), *(ours if unit.ours else ["-O2"]), *unit.options]
         return [*self.toolchain.compiler, *options, *language, "-c", unit.path]
 
+    def _foreign_files(self) -> list[str]:
+        named = filter(os.path.isfile, self._sources.build_options)
+        return [self.toolchain.compiler[0], *self._sources.libraries, *named]
+
+    def _watch(self, paths: Iterable[str]) -> None:
+        self.editions = {path: edition(path) for path in map(os.path.abspath, paths)} | self.editions
+
     def _cache_name(self, commands: Sequence[Sequence[str]]) -> str:
         headers = (path for folder in self._header_folders for path in folder.glob("*.h"))
         files = sorted({*headers, *(Path(unit.path) for unit in self._units)})
-        versions = str([edition(path) for path in (self.toolchain.compiler[0], *self._sources.libraries)])
+        versions = str([edition(path) for path in self._foreign_files()])
         recipe = str((commands, self._sources, self.toolchain))
         return "runner-" + disk_cache.digest(recipe, versions, _processor(), *(path.read_bytes() for path in files))
 
@@ -103,6 +112,7 @@ class Program:
         commands = [self._compile_command(unit) for unit in self._units]
         # A user's kernel may include files that we know nothing of, so it is built every time.
         name = self._cache_name(commands) if self._sources.ours else None
+        self._watch([*(unit.path for unit in self._units), *self._foreign_files()])
         content = disk_cache.load(name) if name else None
         if content is None:
             content = self._build(commands)
@@ -118,27 +128,30 @@ class Program:
         runner, static = os.path.join(folder, "runner"), [] if self.toolchain.for_this_machine else ["-static"]
         try:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                list(pool.map(_run_tool, ([*command, "-o", to] for command, to in zip(commands, objects, strict=True))))
-            _run_tool(
-                [
-                    *self.toolchain.compiler,
-                    *objects,
-                    *self._sources.libraries,
-                    *self._sources.build_options,
-                    *static,
-                    "-pthread",
-                    "-lm",
-                    "-ldl",
-                    "-o",
-                    runner,
-                ]
-            )
+                steps = ([*command, "-MD", "-o", to] for command, to in zip(commands, objects, strict=True))
+                list(pool.map(_run_tool, steps))
+            inputs = *objects, *self._sources.libraries, *self._sources.build_options
+            linked = _run_tool([*self.toolchain.compiler, *inputs, *static, *LINK_OPTIONS, "-o", runner])
+            if not self._sources.ours:
+                rules = (
+                    Path(path).with_suffix(".d")
+                    for path, unit in zip(objects, self._units, strict=True)
+                    if not unit.ours
+                )
+                self._watch(path for rule in rules for path in _prerequisites(rule))
+                self._watch(path for path in re.findall(r"(?m)^\(?([^()\n]+)", linked) if not path.startswith(folder))
             return Path(runner).read_bytes()
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _run_tool(command: list[str]) -> None:
+def _prerequisites(rule: Path) -> list[str]:
+    """The files in a make rule, as -MD writes one."""
+    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(rule.read_bytes()))
+    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words if not word.endswith(":")]
+
+
+def _run_tool(command: list[str]) -> str:
     try:
         done = subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=BUILD_SECONDS
@@ -146,7 +159,8 @@ def _run_tool(command: list[str]) -> None:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise TargetError(f"The compiler {command[0]} could not be run: {error}") from None
     if done.returncode or not os.path.exists(command[-1]):
-        log = (done.stderr + done.stdout).strip()[:4000] or f"(nothing; its exit status was {done.returncode})"
+        log = (done.stderr or done.stdout).strip()[:4000] or f"(nothing; its exit status was {done.returncode})"
         raise TargetError(
             f"The build failed. Fix the source or the options, or set CC to another compiler. {command[0]} said:\n{log}"
         )
+    return done.stdout

@@ -22,6 +22,7 @@ TRANSFER_SECONDS = 1.0
 TRANSFER_BYTES_PER_SECOND = 5e6  # far below any pipe, so that a busy machine is not taken for a hung kernel
 PIPE_BYTES = 2**20  # the most that Linux grants without privileges
 JOINED_BYTES = 2**16  # below this, one write of a copy is faster than a write for each part
+KEPT_OUTPUT_BYTES = 2**16
 
 
 class ChildEndedError(Exception):
@@ -56,15 +57,16 @@ class Child:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
         """Raises OSError if the command cannot be started."""
         self.scratch = scratch_folder()
-        self._log = tempfile.TemporaryFile(dir=self.scratch)  # noqa: SIM115 (closed with the child)
-        self._log_read = 0
+        # A pipe of which only the end is kept, since a kernel that hangs may print for as long as it is let.
+        self._log, log_end = os.pipe()
+        self._printed, self._log_open = b"", True
         lifeline, self._lifeline = os.pipe()
         try:
             self._process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                stderr=self._log,
+                stderr=log_end,
                 bufsize=0,
                 env={**os.environ, SCRATCH_VARIABLE: self.scratch, **(environment or {})},
                 pass_fds=[lifeline],
@@ -80,11 +82,12 @@ class Child:
             raise
         finally:
             os.close(lifeline)
+            os.close(log_end)
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._requests, self._replies = self._process.stdin, self._process.stdout
-        for pipe in (self._requests, self._replies):
-            os.set_blocking(pipe.fileno(), False)
+        for pipe in (self._requests.fileno(), self._replies.fileno(), self._log):
+            os.set_blocking(pipe, False)
             if sys.platform == "linux":
                 with suppress(OSError):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
@@ -94,12 +97,23 @@ class Child:
     def alive(self) -> bool:
         return not self._closed and self._process.poll() is None
 
+    def _drain(self) -> None:
+        with suppress(BlockingIOError):
+            printed = os.read(self._log, PIPE_BYTES)
+            self._printed, self._log_open = (self._printed + printed)[-KEPT_OUTPUT_BYTES:], bool(printed)
+
     def _wait(self, descriptor: int, event: int, deadline: float) -> None:
-        poller = select.poll()
-        poller.register(descriptor, event)
-        while not poller.poll(min(max(deadline - time.monotonic(), 0), 0.5) * 1000):
-            # A process that the child forked can hold the pipe open after the child has died.
-            if self._process.poll() is not None and not poller.poll(0):
+        while True:
+            poller, ended = select.poll(), self._process.poll() is not None
+            poller.register(descriptor, event)
+            if self._log_open:
+                poller.register(self._log, select.POLLIN)
+            ready = dict(poller.poll(0 if ended else min(max(deadline - time.monotonic(), 0), 0.5) * 1000))
+            if self._log in ready:
+                self._drain()
+            if descriptor in ready:
+                return
+            if ended:  # a process that the child forked can hold the pipe open after the child has died
                 raise ChildEndedError
             if time.monotonic() >= deadline:
                 raise TimeoutError
@@ -139,13 +153,13 @@ class Child:
 
     def new_output(self, most: int = 2000) -> str:
         """The end of what the child printed since the last call."""
-        end = os.fstat(self._log.fileno()).st_size
-        start, self._log_read = max(self._log_read, end - most), end
-        return os.pread(self._log.fileno(), end - start, start).decode(errors="replace") if end > start else ""
+        self._drain()
+        printed, self._printed = self._printed[-most:], b""
+        return printed.decode(errors="replace")
 
     def echo(self) -> None:
         """Pass on what a user's kernel printed."""
-        if text := self.new_output(2**16):
+        if text := self.new_output(KEPT_OUTPUT_BYTES):
             sys.stderr.write(printable(text, keep="\n\t"))
 
     def last_words(self) -> str:
@@ -177,5 +191,5 @@ class Child:
 
     def _release(self) -> None:
         os.close(self._lifeline)
-        self._log.close()
+        os.close(self._log)
         shutil.rmtree(self.scratch, ignore_errors=True)

@@ -49,6 +49,9 @@ class Machine:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def outdated(self) -> bool:
+        return False
+
     def close(self) -> None:
         pass
 

@@ -4,7 +4,7 @@ import atexit
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Protocol, TypeVar, cast
 
 from graph_validate.core.errors import TargetError
@@ -17,6 +17,7 @@ FAILURE_MEMORY_SECONDS = 10
 class Resource(Protocol):
     @property
     def alive(self) -> bool: ...
+    def outdated(self) -> bool: ...  # a file that it was made from has changed since
     def close(self) -> None: ...
 
 
@@ -24,22 +25,32 @@ R = TypeVar("R", bound=Resource)
 _Key = tuple[int, int, Hashable]  # process, thread, identity
 _open: dict[_Key, Resource] = {}
 _failed: dict[_Key, tuple[float, str]] = {}
+_checked = threading.local()
 
 
 def edition(path: str) -> Hashable:
-    """Changes when the user edits the file."""
+    """Changes when the user edits the file. Tools can set a file's time back, but not that of its status."""
     try:
         status = os.stat(path)
     except OSError:
         return None
-    return status.st_mtime_ns, status.st_size
+    return status.st_mtime_ns, status.st_ctime_ns, status.st_size
 
 
-def warm(identity: Hashable, start: Callable[[], R]) -> R:
-    """What an earlier call started under this identity, if it is still alive; else a new one."""
-    key = os.getpid(), threading.get_ident(), identity
+def any_edited(editions: Mapping[str, Hashable]) -> bool:
+    return any(edition(path) != known for path, known in editions.items())
+
+
+def recheck() -> None:
+    """Call before each case. Looking for edits before each of its runs would cost too much."""
+    _checked.keys = set()
+
+
+def warm(identity: Hashable, start: Callable[[], R], remember_failure: bool = True) -> R:
+    """What an earlier call started under this identity, if it is still alive and up to date; else a new one."""
+    key, checked = (os.getpid(), threading.get_ident(), identity), vars(_checked).setdefault("keys", set())
     resource = _open.pop(key, None)
-    if resource is None or not resource.alive:
+    if resource is None or not resource.alive or (key not in checked and resource.outdated()):
         if resource:
             resource.close()
         if key in _failed and time.monotonic() < _failed[key][0]:
@@ -47,11 +58,13 @@ def warm(identity: Hashable, start: Callable[[], R]) -> R:
         try:
             resource = start()
         except (TargetError, OSError) as error:
-            _failed[key] = time.monotonic() + FAILURE_MEMORY_SECONDS, str(error)
+            if remember_failure:
+                _failed[key] = time.monotonic() + FAILURE_MEMORY_SECONDS, str(error)
             raise TargetError(str(error)) from None
         ours = [other for other in list(_open) if other[:2] == key[:2]]
         if len(ours) >= MOST_OPEN:
             _open.pop(ours[0]).close()
+    checked.add(key)
     _open[key] = resource  # last in the dict is the most recently used
     return cast(R, resource)
 

@@ -18,6 +18,8 @@ from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend
+from graph_validate.targets.python_files import LoadedFiles
+from graph_validate.targets.table import IMPORTING_VARIABLE
 
 # A function that names no layers may have been written when these were all, and would take any other for one of them.
 ASSUMED_LAYERS = "conv", "depthwise", "fully-connected", "space-to-depth", "debug"
@@ -35,7 +37,6 @@ def _load(source: str) -> ModuleType:
         sys.path.insert(0, os.getcwd())
         return importlib.import_module(source)
     sys.path.insert(0, os.path.dirname(source))  # as for a script: its neighbours can be imported
-    sys.dont_write_bytecode = True  # a stale .pyc could outlive an edit within the same second
     name = os.path.basename(source)[:-3]
     name = f"_target_{name}" if name in sys.modules or name in sys.stdlib_module_names else name
     loader = importlib.machinery.SourceFileLoader(name, source)
@@ -58,10 +59,14 @@ def target_case(params: ExampleParams) -> dict[str, Any]:
 
 class PythonBackend(Backend):
     def __init__(self, source: str) -> None:
+        self.outdated = LoadedFiles().outdated
+        importing = os.environ.get(IMPORTING_VARIABLE, "")
+        os.environ[IMPORTING_VARIABLE] = f"{importing}\n{source}"
         try:
             self._module = _load(source)
         except (Exception, SystemExit) as error:
             raise InputError(f"target {source} cannot be imported: {_described(error)}") from None
+        os.environ[IMPORTING_VARIABLE] = importing
 
     def find(self, target: str) -> None:
         source, _, name = target.rpartition(":")
@@ -78,7 +83,7 @@ class PythonBackend(Backend):
         declared = getattr(self._function, "layers", ASSUMED_LAYERS)
         return [declared] if isinstance(declared, str) else list(map(str, declared))
 
-    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self.find(params.run.target)
         self._params, self._tensors = params, operands
         return Ran(params.run.target, f"Python {sys.version.split()[0]}", params.run.target.rpartition(":")[2])

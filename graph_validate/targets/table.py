@@ -67,6 +67,7 @@ TARGETS = {
     "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", devices=("cpu",)),
 }
 PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function
+IMPORTING_VARIABLE = "GRAPH_VALIDATE_IMPORTING"  # the Python targets whose import has led to this process, one a line
 
 
 def find_target(name: str) -> Target:

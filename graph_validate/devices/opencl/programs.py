@@ -1,8 +1,9 @@
 """Build OpenCL programs, once for each process and, on PoCL, once for each machine."""
 
 import os
+import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -11,6 +12,9 @@ from graph_validate.core.errors import TargetError
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.launch import Sources
 from graph_validate.devices.opencl.drivers import cl, describe
+from graph_validate.devices.warm import edition
+
+_NAME = re.compile(r'["<]([^"<>\n\0]+)[">]')
 
 
 def _joined(sources: Sources) -> str:
@@ -61,6 +65,22 @@ def _our_kernels(context: cl.Context, sources: Sources) -> dict[str, cl.Kernel]:
     return _kernels(program)
 
 
+def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
+    """The edition of each file that a kernel may include. No driver tells, so every name in a directive counts."""
+    words = [word.removeprefix("-I") for word in options]
+    folders = [folder for word in (".", *words) if os.path.isdir(folder := path.parent / word)]
+    found: dict[Path, Hashable] = {}
+    waiting = [(path.parent, name) for word in (path.name, *words) for name in (word, *_NAME.findall(word))]
+    while waiting:
+        beside, name = waiting.pop()
+        for file in {Path(os.path.realpath(folder / name)) for folder in (beside, *folders)} - found.keys():
+            if os.path.isfile(file):
+                found[file] = edition(str(file))
+                directives = re.findall(r"(?m)^\W*#(?:.*\\\n)*.*", file.read_text("utf-8-sig", "replace"))
+                waiting += [(file.parent, name) for name in _NAME.findall("\n".join(directives))]
+    return found
+
+
 @cache
 def _user_kernels(context: cl.Context, path: str, source: str, options: tuple[str, ...]) -> dict[str, cl.Kernel]:
     # OpenCL has no way to quote a folder with spaces in it, so the build runs from there.
@@ -78,4 +98,7 @@ def _user_kernels(context: cl.Context, path: str, source: str, options: tuple[st
 def built_kernels(context: cl.Context, sources: Sources) -> dict[str, cl.Kernel]:
     if sources.ours:
         return _our_kernels(context, sources)
-    return _user_kernels(context, sources.units[-1].path, _joined(sources), sources.build_options)
+    # As an option it also reaches the caches of drivers, some of which look at no included file.
+    path = sources.units[-1].path
+    stamp = disk_cache.digest(str(sorted(_included(Path(path), sources.build_options).items())))
+    return _user_kernels(context, path, _joined(sources), (*sources.build_options, f"-DGV_EDITION_{stamp}"))
