@@ -13,18 +13,18 @@ from graph_validate.core.errors import KernelError, TargetError, UnsupportedErro
 from graph_validate.core.keys import Keys
 from graph_validate.core.params import Case
 from graph_validate.core.results import Finding
+from graph_validate.devices.warm import recheck
 from graph_validate.layers.table import find_operator
 from graph_validate.report.result import Result
-from graph_validate.targets.watch import Watch
+from graph_validate.targets.watch import Output, Watch
 from graph_validate.verify.judge import judge
 from graph_validate.verify.passes import (
     Pass,
     PassData,
-    all_runs,
     earlier_operands,
-    guards_front,
     pass_data,
     passes_for,
+    repeats,
 )
 from graph_validate.verify.tally import Tally
 
@@ -37,8 +37,8 @@ class Graph:
     def run(self) -> "Graph":
         """Every run of every pass."""
         with self._reporting():
-            for chosen in passes_for(self.operator.passes, self.case):
-                if not self._run_pass(chosen):
+            for order, chosen in enumerate(passes_for(self.operator.passes, self.case)):
+                if not all(self._run_or_milder(chosen, order, repeat) for repeat in range(repeats(self.case, chosen))):
                     break
         return self
 
@@ -49,7 +49,7 @@ class Graph:
         with self._reporting():
             for keys in taps_before:
                 self._tap(keys, data.tensors["input"], "input")
-            if (output := self._run(data, first=True)) is not None:
+            if (output := self._run(data)) is not None:
                 for keys in taps_after:
                     self._tap(keys, output, "output")
         return self
@@ -65,6 +65,7 @@ class Graph:
 
     @contextmanager
     def _reporting(self) -> Iterator[None]:
+        recheck()
         try:
             yield
         except UnsupportedError as error:
@@ -74,29 +75,39 @@ class Graph:
         except MemoryError:
             self.tally.stop("error", "This machine ran out of memory. Use smaller sizes, or fewer --jobs.")
 
-    def _run_pass(self, chosen: Pass, milder: bool = False) -> bool:
+    def _run_or_milder(self, chosen: Pass, order: int, repeat: int) -> bool:
         """False means that the kernel gave no output."""
-        runs = enumerate(all_runs(self.operator.passes, self.case, chosen, milder))
-        try:
-            return all(self._run(data, first=index == 0) is not None for index, data in runs)
-        except UnsupportedError:
-            if milder or not chosen.has_milder or self.case.files:
-                raise
-            return self._run_pass(chosen, milder=True)
+        refusal = None
+        for milder, left_out in enumerate((None, *(() if self.case.files else chosen.milder))):
+            try:
+                output = self._run(pass_data(self.operator.passes, self.case, chosen, repeat, milder), order)
+            except UnsupportedError as error:
+                refusal = refusal or error
+                continue
+            if left_out:
+                self.tally.not_tried(left_out, str(refusal))
+            return output is not None
+        assert refusal is not None
+        if order == 0 or not chosen.rude:
+            raise refusal
+        self.tally.not_tried(chosen.rude[repeat % len(chosen.rude)], str(refusal))
+        return True
 
-    def _run(self, data: PassData, first: bool) -> "Array | None":
-        """The output, or None if the kernel gave none. The `first` run of a pass is timed, and repeated."""
+    def _run(self, data: PassData, order: int = 0) -> "Array | None":
+        """The output, or None if the kernel gave none. `order` is the place of the pass among the case's."""
         params, files, tally = data.params, self.case.files, self.tally
-        watch = Watch(params, guards_front(self.operator.passes, params.layer, data.name))
+        watch, opening = Watch(params, data.tensors), order == data.repeat == 0
         try:
             if "actual" in files:
-                output = self._verify(data, "actual", [files["actual"]])
+                output = self._verify(data, "actual", [Output(files["actual"])])
             else:
-                earlier, iterations = (
-                    earlier_operands(params.layer, data.tensors),
-                    params.run.iterations if first else 1,
+                outputs = watch.outputs(
+                    earlier_operands(params.layer, data.tensors, with_input=order == 0),
+                    params.run.iterations if data.repeat == 0 else 1,
+                    guard_front=order % 2 == 1,
+                    afresh=opening,
                 )
-                output = self._verify(data, "target", watch.outputs(data.tensors, earlier, iterations))
+                output = self._verify(data, "target", outputs)
         except KernelError as error:
             watch.faults.append(Finding(error.code, error.message))
             return None
@@ -107,16 +118,17 @@ class Graph:
                 tally.fault(fault, data)
             for note in watch.notes:
                 tally.note(note)
-        if first and self.operator.record:
+        if opening and self.operator.record:
             tally.records.append(self.operator.record(params, output))
         return output
 
-    def _verify(self, data: PassData, subject: str, outputs: Iterable[Array]) -> Array:
+    def _verify(self, data: PassData, subject: str, outputs: Iterable[Output]) -> Array:
         """Judge each, and the user's reference too. Returns the first."""
         first = None
-        for output in outputs:
-            first = output if first is None else first
-            self.tally.add(judge(self.operator, self.case, data, subject, output))
+        for tensor, earlier, unmoved in outputs:
+            first = tensor if first is None else first
+            judgement = judge(self.operator, self.case, data, subject, tensor)
+            self.tally.add(judgement._replace(earlier=earlier, unmoved=unmoved))
         if "reference" in self.case.files and not data.params.limits.fixed:
             self.tally.add(judge(self.operator, self.case, data, "reference", self.case.files["reference"]))
         assert first is not None
@@ -126,7 +138,7 @@ class Graph:
         # Another's kernel computes one layer, and is not asked for this one: the tensor is recorded as it stands.
         ours = self.case.params.habits.ours
         tap = Graph(load_case("debug", {**keys, "input": tensor, "actual": None if ours else tensor}))
-        tap._run(PassData("user", tap.case.params, {"input": tap.case.files["input"]}), first=True)
+        tap._run(PassData("user", tap.case.params, {"input": tap.case.files["input"]}))
         self.tally.records += tap.tally.records
         if tap.tally.failing_data:
             message = f"The DebugLayer on the {place} of {self.operator.name} changed the tensor."

@@ -20,7 +20,7 @@ def test_a_command_line_of_graph_convolution():
         "weights-scale": [0.1, 0.2, 0.3, 0.4],
     }
     assert wanted.items() <= case["case"].items()
-    assert len(case["passes"]) == 3
+    assert len(case["passes"]) == 4
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])

@@ -34,7 +34,7 @@ def test_each_place_is_named_with_no_cause(code, data_type):
 def test_places_along_any_axis(shape, place, codes):
     x = np.random.default_rng(0).standard_normal(shape, np.float32)
     actual = x + 1
-    actual[place] += 100
+    actual[place] += 100 + 50 * np.random.default_rng(1).random(shape, np.float32)[place]
     assert failure_codes("add", input=x, other=np.float32([1]), actual=actual) == codes
 
 

@@ -5,6 +5,7 @@ A snapshot may gain lines or fields. To record one again on purpose, delete its 
 
 import hashlib
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -43,8 +44,12 @@ def differences(old, new, path=""):
     """Where `new` lacks something of `old`."""
     if isinstance(old, dict) and isinstance(new, dict):
         return [place for name in old for place in differences(old[name], new.get(name), f"{path}.{name}")]
+    if path.endswith(".passes"):  # new ones come last
+        new = new[: len(old)]
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return [place for at, item in enumerate(old) for place in differences(item, new[at], f"{path}[{at}]")]
+    if path.endswith(".message"):  # more passes find wrong values in more places
+        old, new = (re.sub(r"\d+% of the places", "", text) for text in (old, new))
     same = new == pytest.approx(old, rel=1e-3, abs=1e-9) if isinstance(old, float) else new == old
     return [] if same else [f"{path}: {old!r} became {new!r}"]
 

@@ -18,8 +18,8 @@ def finding_codes(result):
 @pytest.mark.parametrize(
     ("keys", "names"),
     [
-        ({}, ["random", "exact", "precision"]),
-        ({"type": "qsymm16"}, ["random", "exact", "extremes"]),
+        ({}, ["random", "exact", "precision", "range"]),
+        ({"type": "qsymm16"}, ["random", "exact", "extremes", "edges"]),
         ({"input_range_low": 0}, ["user"]),
         ({"abs_tolerance": 0.01}, ["random"]),
     ],

@@ -10,7 +10,7 @@ from graph_validate.case.describe import as_flag
 from graph_validate.case.resolve import resolve
 from graph_validate.core.dtypes import Shape
 from graph_validate.core.errors import InputError
-from graph_validate.core.keys import Keys
+from graph_validate.core.keys import OUTPUT_FILES, Keys
 from graph_validate.core.params import ExampleParams
 from graph_validate.files.source import Source
 from graph_validate.layers.operator import Operator
@@ -134,9 +134,10 @@ class Fit(NamedTuple):
             if source.shape is None or _squeezed(source.shape) == _squeezed(stored.shape):
                 continue
             if not (stored.any_shape and math.prod(source.shape) == math.prod(stored.shape)):
+                explained = self.operator.sizes_explained(params.keys) if name in OUTPUT_FILES else ""
                 raise source.error(
                     f"has shape {source.shape}; this {self.operator.name} needs {stored.shape} ({stored.axes}) as its "
-                    f"{name}.{_transpose_advice(source.shape, stored.shape)}"
+                    f"{name}.{_transpose_advice(source.shape, stored.shape)} {explained}".rstrip()
                 )
 
     def _slips(self) -> Iterator[Keys]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from graph_validate.core.dtypes import Array, Shape, numpy_dtype
 
 Tensors: TypeAlias = Mapping[str, Array]  # by role, each in its own dtype
+NO_TENSORS: Tensors = MappingProxyType({})
 PLAIN_AXES = "ijklmp"  # names for axes that mean nothing; n, h, w, c and o are taken
 MAX_RANK = len(PLAIN_AXES)
 

@@ -1,5 +1,6 @@
 """Play a Launch in the C runner. src/runner.c is the other side of the protocol."""
 
+import os
 import signal
 import struct
 import time
@@ -15,7 +16,7 @@ from graph_validate.devices.build import Program
 from graph_validate.devices.child import SETUP_SECONDS, ChildEndedError, ending, transfer_allowance
 from graph_validate.devices.launch import Call, Launch, Poison, Run, Sources, as_bytes, out_of_bounds
 from graph_validate.devices.machines import Machine
-from graph_validate.devices.warm import edition, warm
+from graph_validate.devices.warm import any_edited, warm
 
 _GREETING = b"graph-validate runner\n"
 _MOST_BUFFERS, _MOST_CALLS, _MOST_ARGUMENTS = 16, 8, 16
@@ -38,7 +39,8 @@ class Runner:
         self.machine = machine
         program = Program(machine.toolchain(sources), sources)
         self._kernels = program.kernels
-        with machine.started(program.binary()) as self._child, self._exchange(None):
+        binary, self._editions = program.binary(), program.editions
+        with machine.started(binary) as self._child, self._exchange(None):
             deadline, heard = time.monotonic() + SETUP_SECONDS, b""
             while heard != _GREETING:  # a board's login script may print first
                 heard = (heard + self._child.receive(1, deadline))[-len(_GREETING) :]
@@ -89,13 +91,13 @@ class Runner:
         numbers = [number for pair in pairs for number in pair] + [0, 0] * (_MOST_ARGUMENTS - len(pairs))
         return _CALL.pack(self._kernels.index(call.kernel), when, len(pairs), *numbers)
 
-    def load(self, launch: Launch) -> None:
+    def load(self, launch: Launch, guard_front: bool) -> None:
         self._launch = launch._replace(buffers=tuple(buffer._replace(content=None) for buffer in launch.buffers))
         calls = [self._packed(call, _WHEN_LOADED) for call in launch.prepare]
         calls += [self._packed(call, _TIMED if call.timed else _UNTIMED) for call in launch.run]
         assert len(launch.buffers) <= _MOST_BUFFERS
         assert len(calls) <= _MOST_CALLS
-        parts: list[Any] = [_REQUEST.pack(_LOAD, len(launch.buffers), len(calls), 0, 0, 0, 0)]
+        parts: list[Any] = [_REQUEST.pack(_LOAD, len(launch.buffers), len(calls), 0, 0, guard_front, 0)]
         for name, kind, size, content in launch.buffers:
             parts += [_BUFFER.pack(name.encode(), _KINDS[kind], size), b"" if content is None else content]
         deadline = time.monotonic() + SETUP_SECONDS
@@ -126,10 +128,14 @@ class Runner:
     def alive(self) -> bool:
         return self._child.alive
 
+    def outdated(self) -> bool:
+        return any_edited(self._editions)
+
     def close(self) -> None:
         self._child.close()
 
 
 def runner_for(machine: Machine, sources: Sources) -> Runner:
-    editions = tuple(edition(unit.path) for unit in sources.units if not unit.ours)
-    return warm((machine.description, sources, editions), lambda: Runner(machine, sources))
+    # Options may hold relative paths. A build that failed is tried again, since any header may have been mended.
+    identity = machine.description, sources, sources.build_options and os.getcwd(), os.environ.get("CC")
+    return warm(identity, lambda: Runner(machine, sources), remember_failure=sources.ours)

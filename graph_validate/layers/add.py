@@ -20,8 +20,9 @@ from graph_validate.reference.bounds import clamp_limits
 from graph_validate.verify.checks import Judgement
 from graph_validate.verify.code_mistakes import CODE_MISTAKES, quantised
 from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.edges import Place, all_after_relu, edge_codes
 from graph_validate.verify.mistakes import activation_wrong, reduced_precision
-from graph_validate.verify.passes import Pass, earlier_operands
+from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import USUAL_SPANS, as_scale, covering, with_offsets, with_scale
 from graph_validate.verify.trial import Trial, Variants, mistake
 
@@ -35,6 +36,13 @@ RANGE_SPANS = (
     (1, 1 / 29, 1.1),  # other moves the sum by only a few steps
     (1, 1.1, 1 / 210),  # quotients pass 16 bits, under multipliers that stay below XNNPACK's limit of 256
     (1, 1, 1),  # one scale for all, for which kernels take a shortcut
+)
+EDGE_SPANS = (1, 1 / 8, 1), (1, 1, 8), (1, 2, 1 / 2), (1 / 2, 1, 2)  # all multipliers are powers of two
+EDGE_OFFSETS: tuple[Mapping[str, Place], ...] = (
+    {"input": "lowest", "other": "lowest", "output": "lowest"},
+    {"input": "highest", "other": "highest", "output": "highest"},
+    {"input": "highest", "other": "lowest", "output": "middle"},
+    {"input": "zero", "other": "zero", "output": "zero"},
 )
 
 
@@ -156,8 +164,14 @@ def _range_codes(draw: Draw) -> Drawn:
     return draw.layer, tensors
 
 
+def _edge_codes(draw: Draw) -> Drawn:
+    spans = dict(zip(draw.layer.specs, EDGE_SPANS[draw.repeat % len(EDGE_SPANS)], strict=True))
+    draw = _with_scales(with_offsets(draw, spans), spans)
+    return draw.layer, {role: _fitting_codes(draw, role) for role in OPERANDS}
+
+
 def _caveat(run: Judgement) -> str | None:
-    name, params, tensors = run.data
+    name, params, tensors, _ = run.data
     zero = [role for role in OPERANDS if name == "user" and (tensors[role] == params.layer.inputs[role].zero).all()]
     return f"the {zero[0]} tensor is all zero, so only a copy was checked" if zero else None
 
@@ -177,7 +191,7 @@ def _operand_wrong(trial: Trial) -> Variants:
 
 @mistake("stale-operand")
 def _stale(trial: Trial) -> Variants:
-    yield "other is still that of the previous run", trial.with_tensors(**earlier_operands(trial.layer, trial.tensors))
+    yield "other is still that of the previous run", trial.with_earlier("other")
 
 
 @mistake("scale-shared", quantised)
@@ -252,6 +266,8 @@ OPERATOR = Operator(
         Pass("range", _range_floats, FLOAT_TYPES, proves=True, least_runs=lambda layer: 3),
         Pass("random", _random_codes, CODE_TYPES, proves=True, least_runs=lambda layer: 2),
         Pass("range", _range_codes, CODE_TYPES, least_runs=lambda layer: len(RANGE_SPANS)),
+        Pass("edges", lambda draw: all_after_relu(draw, _random_floats(draw)), FLOAT_TYPES, rude=("exact zeros",)),
+        edge_codes(_edge_codes, *EDGE_OFFSETS),
     ),
     caveat=_caveat,
     mistakes=(

@@ -13,7 +13,7 @@ from graph_validate.layers.roles import image, image_role, unusual
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
-from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, window_outline
+from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, sizes_explained, window_outline
 
 METHODS = "gemm", "direct", "winograd"
 WEIGHTS_LAYOUTS = "ohwi", "oihw", "hwio"
@@ -63,6 +63,7 @@ OPERATOR = family.weighted_operator(
     keys=(Key("ofm", 21, SIZE, "Output channels"), GROUPS, *family.window_keys(*METHODS)),
     infer=_infer,
     outline=_outline,
+    sizes_explained=partial(sizes_explained, "weights"),
     slips=_slips,
     mistakes=weighted_mistakes((*WEIGHTS_LAYOUTS, "ihwo", "iohw")),
     hints=partial(limits.wider_limit_hints, may_be_winograd=True),

@@ -1,8 +1,12 @@
 """A convolution in which each input channel has filters of its own."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.keys import SIZE, Key, Keys
 from graph_validate.core.tensors import TensorSpec
 from graph_validate.layers.dice import Dice
@@ -10,7 +14,7 @@ from graph_validate.layers.roles import image, image_role
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import ohwi, weighted_mistakes, with_filters
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
-from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, window_outline
+from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, sizes_explained, window_outline
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 METHODS = "gemv", "optimized3x3"
@@ -25,6 +29,17 @@ def _keys_of_weights(sizes: dict[str, int], keys: Keys) -> Keys:
         multiplier = max(sizes["o"] // channels, 1)
     window = {"weights-height": sizes["h"], "weights-width": sizes["w"]}
     return {**window, "channels": channels, "depth-multiplier": multiplier}
+
+
+_WEIGHTS = weights_role(WEIGHTS_LAYOUTS, _keys_of_weights)
+
+
+def _weights_readings(shape: Shape, keys: Keys) -> Iterator[Keys]:
+    """A grouped convolution's (H, W, 1, O), as JAX has it, lies in memory as 1hwo and hwim do."""
+    yield from _WEIGHTS.readings(shape, keys)
+    order = keys.get("weights-layout") or WEIGHTS_LAYOUTS[keys.get("layout") == "nchw"]
+    if len(shape) == 4 and shape[2] == 1 and order != "o1hw":
+        yield _keys_of_weights({"h": shape[0], "w": shape[1], "o": shape[3]}, keys)
 
 
 def _infer(keys: Keys) -> dict[str, TensorSpec]:
@@ -64,10 +79,11 @@ def _multiplier_order(trial: Trial) -> Variants:
 OPERATOR = family.weighted_operator(
     name="depthwise",
     summary="Validate a depthwise convolution.",
-    roles=(image_role(), weights_role(WEIGHTS_LAYOUTS, _keys_of_weights), BIAS),
+    roles=(image_role(), replace(_WEIGHTS, readings=_weights_readings), BIAS),
     keys=(Key("depth-multiplier", 1, SIZE, "Output channels for each input channel"), *family.window_keys(*METHODS)),
     infer=_infer,
     outline=_outline,
+    sizes_explained=partial(sizes_explained, "weights"),
     slips=padding_slips,
     mistakes=weighted_mistakes(WEIGHTS_LAYOUTS[:2], _multiplier_order),
     acl_limits=limits.acl_table(

@@ -13,7 +13,6 @@ from graph_validate.layers.roles import Stored, image_readings, image_role, tens
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
 from graph_validate.layers.weighted.roles import BIAS, OPERAND_KEYS, operand_specs, weights_role
-from graph_validate.verify.passes import earlier_operands
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 AS_INPUTS = Key("weights-as-inputs", False, SWITCH, "Weights and bias change between two runs of one prepared graph")
@@ -79,10 +78,9 @@ def _flatten_order(trial: Trial) -> Variants:
 
 @mistake("stale-weights", lambda layer: layer.attrs["weights-as-inputs"])
 def _stale(trial: Trial) -> Variants:
-    earlier = earlier_operands(trial.layer, trial.tensors)
-    yield "the weights and bias of the previous run are still in use", trial.with_tensors(**earlier)
-    yield "the weights of the previous run are still in use", trial.with_tensors(weights=earlier["weights"])
-    yield "the bias of the previous run is still in use", trial.with_tensors(bias=earlier.get("bias"))
+    yield "the weights and bias of the previous run are still in use", trial.with_earlier("weights", "bias")
+    yield "the weights of the previous run are still in use", trial.with_earlier("weights")
+    yield "the bias of the previous run is still in use", trial.with_earlier("bias")
 
 
 _INPUT = replace(

@@ -19,6 +19,7 @@ from graph_validate.reference.bounds import clamp_limits
 from graph_validate.reference.max_pool import max_pool, pool_window
 from graph_validate.verify.code_mistakes import CODE_MISTAKES
 from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.edges import all_after_relu, edge_codes
 from graph_validate.verify.mistakes import activation_wrong, first_image_reused, layout_swapped, reduced_precision
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import USUAL_SPANS, with_offsets, with_scale
@@ -108,6 +109,12 @@ def _range_codes(draw: Draw) -> Drawn:
     return _spread(draw, _rarely_large(draw), low, top)
 
 
+def _edge_floats(draw: Draw) -> Drawn:
+    form = FLOATS[draw.layer.type]
+    lowest = int(math.log2(form.tiny)) if draw.repeat % 2 else int(math.log2(form.max)) - 4
+    return all_after_relu(draw, (draw.layer, {"input": draw.full_mantissas(draw.layer.input.shape, lowest, 2)}))
+
+
 def _planes(layer: Layer) -> int:
     return layer.input.length("n") * layer.input.length("c")
 
@@ -189,6 +196,7 @@ OPERATOR = Operator(
     infer=_infer,
     outline=lambda keys: [*window.window_outline("pool", keys), *unusual(keys, CEIL_MODE, ACTIVATION)],
     slips=_slips,
+    sizes_explained=partial(window.sizes_explained, "pool"),
     expected=max_pool,
     terms=lambda layer: pool_window(layer).taps,
     border=lambda layer: window.border_of(pool_window(layer)),
@@ -197,6 +205,8 @@ OPERATOR = Operator(
         Pass("range", _range_floats, FLOAT_TYPES, least_runs=lambda layer: 3),
         Pass("range", _range_codes, CODE_TYPES, least_runs=lambda layer: 2),
         Pass("peaks", _peaks, proves=True, least_runs=_peak_runs),
+        Pass("edges", _edge_floats, FLOAT_TYPES, rude=("exact zeros and huge values", "exact zeros and tiny values")),
+        edge_codes(_random, {"output": "lowest"}, {"output": "highest"}, {"output": "zero"}),
     ),
     mistakes=(
         *(_padding_wins, _starts_at_zero, activation_wrong, window.padding_side, window.window_steps, _dropped),

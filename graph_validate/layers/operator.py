@@ -40,6 +40,7 @@ class Operator(Checks):
     outline: Callable[[Keys], Iterable[str]] = lambda keys: ()  # its own keys, for the first line of a report
     # Small changes to the keys that often make a user's files fit, given the files' shapes by role.
     slips: Callable[[Mapping[str, Shape]], Iterable[Keys]] = lambda shapes: ()
+    sizes_explained: Callable[[Keys], str] = lambda keys: ""  # how the output's shape follows, for a file that differs
     multiplies: bool = False  # each term is a multiply-add, so its speed can be given in GFLOP/s
 
     draw: Callable[[Dice], None]  # one case of a sweep

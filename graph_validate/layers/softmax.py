@@ -17,8 +17,10 @@ from graph_validate.layers.roles import unusual
 from graph_validate.layers.shaped import draw_rank, draw_shape, shaped, shaped_input
 from graph_validate.reference.expected import Expected
 from graph_validate.reference.softmax import softmax
+from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.code_mistakes import CODE_MISTAKES
 from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.edges import all_after_relu, edge_codes
 from graph_validate.verify.mistakes import reduced_precision
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import with_offsets, with_scale
@@ -37,6 +39,7 @@ LIVE_SPREAD = 1.5  # of the live logits in a sparse row, so that each has a good
 LIVE_COUNTS = 3, 2, 8, 24, 1  # with 24, each has several steps of an 8-bit output; with 1, that output saturates
 WILD = 2**10  # an output this large comes from a sum that has all but vanished
 TAIL = 1.2  # the mean of logits with an exponential tail. Above 1, a few of them lead however long the row is
+EDGE_FLOATS = "exact zeros", "masks of the lowest value, and tiny values", "a huge value in each row"
 
 
 def _derive(keys: Keys, given: Keys) -> Keys:
@@ -120,6 +123,20 @@ def _range_codes(draw: Draw) -> Drawn:
     few = (high - low) // 64
     ends = np.choose(turn, [low, high - few, low]), np.choose(turn, [high, high, low + few])
     return draw.layer, {"input": spec.from_matrix(draw.codes_between("input", *ends, spec.matrix_shape))}
+
+
+def _edge_floats(draw: Draw) -> Drawn:
+    spec, form, turn = draw.layer.input, FLOATS[draw.layer.type], draw.repeat % len(EDGE_FLOATS)
+    if turn == 0:
+        return all_after_relu(draw, _random_floats(draw))
+    x = spec.as_matrix(_random_floats(draw)[1]["input"])
+    if turn == 1:
+        # Where x is large, x - max would overflow.
+        x[::2, 1::2] = -form.max if draw.layer.attrs["beta"] >= 1 else -form.max / 2
+        x[1::2] = draw.full_mantissas(x[1::2].shape, int(math.log2(form.tiny)), exponent_bits=2)
+    elif math.frexp(beta := draw.layer.attrs["beta"])[0] == 0.5:  # else the rounding of beta * x could overflow exp
+        x[np.arange(len(x)), draw.rng.integers(x.shape[1], size=len(x))] = form.max / 4 / max(beta, 1)
+    return draw.layer, {"input": spec.from_matrix(x)}
 
 
 def _sparse_logits(draw: Draw) -> Array:
@@ -232,8 +249,11 @@ OPERATOR = Operator(
         Pass("range", _range_codes, CODE_TYPES, least_runs=lambda layer: 2 * _runs_for(3)(layer)),
         # Enough rows saturate for a wrap-around to be named.
         Pass("sparse", _sparse_codes, CODE_TYPES, proves=True, least_runs=_runs_for(6 * len(LIVE_COUNTS))),
+        Pass("edges", _edge_floats, FLOAT_TYPES, rude=EDGE_FLOATS),
+        edge_codes(_random_codes, {"input": "lowest"}, {"input": "highest"}, {"input": "zero"}),
     ),
     mistakes=(_axis_wrong, _beta_ignored, _maximum_not_subtracted, _dropped, *CODE_MISTAKES, reduced_precision),
+    hints=approximate_hints,
     draw=_draw,
     dull=lambda layer: layer.input.matrix_shape[1] == 1,
     simplest={"beta": 1.0, "shape": 1, "axis": -1},

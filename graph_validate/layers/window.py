@@ -77,9 +77,10 @@ def derive_pads(prefix: str, keys: Keys, given: Keys) -> Keys:
         return {"padding-mode": "manual"}
     sizes = [pad for axis in _axes(prefix, keys) for pad in (axis.same_pads() if mode == "same" else (0, 0))]
     for name, pad in zip(PADS, sizes, strict=True):
+        rule = ", for ceil(size / stride) outputs with the odd pad at the bottom or the right" * (mode == "same")
         if given.get(name, pad) != pad:
             raise InputError(
-                f"{name} is {given[name]}, but padding-mode {mode} gives {pad}. "
+                f"{name} is {given[name]}, but padding-mode {mode} gives {pad}{rule}. "
                 "Drop the pads, or use padding-mode manual."
             )
         if pad > MAX_STEP:
@@ -103,6 +104,19 @@ def output_sizes(prefix: str, keys: Keys) -> dict[str, int]:
                 f"but the padded input has {padded}. Raise {side}, add padding or shrink the kernel."
             )
     return sizes
+
+
+def sizes_explained(prefix: str, keys: Keys) -> str:
+    """How the output's height and width follow from the keys."""
+    steps = []
+    for axis, (side, size) in zip(_axes(prefix, keys), output_sizes(prefix, keys).items(), strict=True):
+        if keys["padding-mode"] == "same":
+            formula = f"ceil({side} {axis.size} / stride {axis.stride})"
+        else:
+            span = f"{side} {axis.size} + pads {axis.before + axis.after} - kernel {axis.reach}"
+            formula = f"{'ceil' if keys.get('ceil-mode') else 'floor'}(({span}) / stride {axis.stride}) + 1"
+        steps.append(f"{formula} = {size}")
+    return f"With padding-mode {keys['padding-mode']}, its size is {steps[0]} by {steps[1]}."
 
 
 def window_outline(prefix: str, keys: Keys) -> Iterator[str]:
@@ -181,10 +195,14 @@ def is_padded(layer: Layer) -> bool:
 def padding_side(trial: Trial) -> Variants:
     top, bottom, left, right = (trial.layer.attrs[pad] for pad in PADS)
     rows, columns = {"padding-top": bottom, "padding-bottom": top}, {"padding-left": right, "padding-right": left}
+    behind = dict(zip(PADS, (0, top + bottom, 0, left + right), strict=True))
+    of_rows = f"{bottom} at the top and {top} at the bottom"
+    of_columns = f"{right} on the left and {left} on the right"
     if top != bottom and left != right:
-        yield "the odd pad is on the other side: top and left", trial.with_attrs(rows | columns)
-    yield "the top and bottom pads are swapped", trial.with_attrs(rows)
-    yield "the left and right pads are swapped", trial.with_attrs(columns)
+        yield f"the pads change sides: {of_rows}, {of_columns}", trial.with_attrs(rows | columns)
+    yield f"the pads change sides: {of_rows}", trial.with_attrs(rows)
+    yield f"the pads change sides: {of_columns}", trial.with_attrs(columns)
+    yield "all the padding is at the bottom and on the right", trial.with_attrs(behind)
 
 
 @mistake("window-steps")

@@ -17,8 +17,11 @@ class Backend:
 
     poisons = False  # whether `run` fills the output first
 
-    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
-        """`operands` has every tensor but the first input. Those that are not constant come again with each run."""
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+        """`operands` has every tensor but the first input. Those that are not constant come again with each run.
+
+        `guard_front` is as in Poison, for a target that has guard pages.
+        """
         raise NotImplementedError
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:

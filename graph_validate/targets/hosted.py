@@ -48,9 +48,9 @@ class HostedBackend(Backend):
         except TimeoutError:
             raise TargetError(f"The target was not ready after {SETUP_SECONDS} s. {self._advice}".strip()) from None
 
-    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._params, self._compiling = params, find_target(params.run.target).first_run_seconds
-        ran: Ran = self.set_up("prepare", params, operands)
+        ran: Ran = self.set_up("prepare", params, operands, guard_front)
         return ran
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
@@ -72,6 +72,9 @@ class HostedBackend(Backend):
     @property
     def alive(self) -> bool:
         return self._child.alive
+
+    def outdated(self) -> bool:
+        return False
 
     def close(self) -> None:
         self._child.close()

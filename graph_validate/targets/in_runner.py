@@ -18,10 +18,10 @@ class RunnerBackend(Backend):
     def lower(self, params: ExampleParams, operands: Tensors) -> Launch:
         raise NotImplementedError
 
-    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._params, launch = params, self.lower(params, operands)
         self._runner = runner_for(self.machine, launch.sources)
-        self._runner.load(launch)
+        self._runner.load(launch, guard_front)
         return Ran(params.run.target, self.machine.description, launch.name)
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:

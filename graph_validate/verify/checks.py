@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from graph_validate.core.dtypes import Array
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding, PassReport
-from graph_validate.core.tensors import Layer
+from graph_validate.core.tensors import NO_TENSORS, Layer, Tensors
 from graph_validate.reference.expected import Reference, Standard
 from graph_validate.verify.passes import Pass, PassData
 from graph_validate.verify.trial import Mistake
@@ -22,6 +22,9 @@ class Judgement(NamedTuple):
     report: PassReport
     wrong: "Array | None"
     blind: str | None = None  # why a pass would prove nothing
+    caveat: str | None = None  # why it would prove much less than usual
+    earlier: Tensors = NO_TENSORS  # the operands of the run before it, where they were others
+    unmoved: bool = False  # that run gave the very same output
 
 
 class Overall(NamedTuple):

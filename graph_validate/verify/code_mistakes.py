@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,12 @@ def _offset_times(trial: Trial, factor: int, verb: str) -> Variants:
             yield f"the output offset is {verb}, though not by the clamp", shifted
         if spec.quant:
             yield f"the {role} offset is {verb}", trial.with_quant(role, offset=factor * spec.zero)
+    coded = [role for role, spec in trial.layer.specs.items() if spec.quant]
+    for roles in (roles for count in range(2, len(coded) + 1) for roles in combinations(coded, count)):
+        changed = trial
+        for role in roles:
+            changed = changed.with_quant(role, offset=factor * trial.layer.spec(role).zero)
+        yield f"the {' and '.join(roles)} offsets are {verb}", changed
 
 
 offset_ignored = Mistake("offset-ignored", quantised, partial(_offset_times, factor=0, verb="ignored"))

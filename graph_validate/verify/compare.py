@@ -43,7 +43,8 @@ def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
 class Comparison:
     report: PassReport
     wrong: "Array | None" = None  # a matrix, once a value is wrong
-    all_clamped: bool = True
+    finite: int = 0  # of the expected values. inf and NaN follow from almost any way of computing
+    free: int = 0  # those that are finite, and on no clamp
     overflows: int = 0
     # The constant outputs (zero, and the code of real zero) that would have passed so far.
     unseen_constants: dict[float, int] = field(default_factory=dict)
@@ -77,13 +78,12 @@ def compare(
             _note_mismatches(layer, result, tile, actual, error, wrong)
         if maps:
             maps.add(tile, _ratios(error, tile.bound))
-        if result.all_clamped:
-            result.all_clamped = tile.clamped is not None and bool(tile.clamped.all())
+        finite = np.isfinite(tile.value) if tile.undefined is None else np.isfinite(tile.value) & ~tile.undefined
+        result.finite += int(np.count_nonzero(finite))
+        result.free += int(np.count_nonzero(finite if tile.clamped is None else finite & ~tile.clamped))
         for constant in list(result.unseen_constants):
             seen = ~(np.abs(tile.value - constant) <= tile.bound)
-            result.unseen_constants[constant] += int(
-                np.count_nonzero(seen if tile.undefined is None else seen & ~tile.undefined)
-            )
+            result.unseen_constants[constant] += int(np.count_nonzero(seen & finite))
             if result.unseen_constants[constant] > allowed:
                 del result.unseen_constants[constant]
     report.failed = report.mismatches > allowed

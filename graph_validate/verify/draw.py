@@ -26,7 +26,7 @@ class Draw(NamedTuple):
     rng: np.random.Generator
     repeat: int
     sign: int = 1  # -1 asks a mirrored pass for the previous draw, with every output negated
-    milder: bool = False  # the target has declined this pass's usual data
+    milder: int = 0  # how many times the target has declined this run's data
 
     def real_range(self, role: str) -> tuple[float, float] | None:
         """The user's range for the generated values. With one end given, the other is at 1 or -1, or 1 away."""

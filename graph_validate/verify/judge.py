@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import Array, bits
 from graph_validate.core.params import Case
 from graph_validate.core.results import ErrorMaps, PassReport
 from graph_validate.reference.expected import Expected, Standard
@@ -13,6 +13,10 @@ from graph_validate.verify.compare import Comparison, compare
 from graph_validate.verify.fixed_limits import fixed_limits, fixed_tiles
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.passes import PassData, pass_named
+
+NOTHING_FINITE = "inf or NaN in the data leaves no finite output to check"
+LEAST_FINITE_SHARE = 0.5
+LEAST_FREE_SHARE = 0.01  # the sparsest layers of real networks have several times as many
 
 
 def standard_for(checks: Checks, case: Case, name: str, subject: str) -> Standard:
@@ -46,6 +50,9 @@ def judge(
     with np.errstate(all="ignore"):
         comparison = compare(layer, _tiles(checks, case, data, standard, output), output, report, share)
         run = Judgement(data, standard, output, report, comparison.wrong)
+        if not comparison.finite:
+            return run._replace(blind=NOTHING_FINITE)
+        run = run._replace(caveat=checks.caveat(run) or _weakness(comparison, data))
         if params.limits.fixed:
             return run._replace(blind="an all-zero output would have passed") if comparison.unseen_constants else run
         overall = (None if report.failed else checks.overall(run)) or Overall(None)
@@ -60,13 +67,25 @@ def _blindness(comparison: Comparison, standard: Standard, overall: Overall) -> 
             f"{comparison.overflows} outputs look overflowed, where a sum can overflow an {standard.accumulator} "
             "accumulator (scale the data down, or for f16 give --accumulator f32 if the kernel claims that)"
         )
-    if not comparison.report.compared:
-        return "inf or NaN in the data leaves every output undefined"
-    if comparison.all_clamped:
+    if not comparison.free:
         return "every expected value sits on a clamp (check the scales, the offsets and the activation)"
     if not overall.blind and comparison.unseen_constants and not overall.catches_zeros:
         return "an all-zero output would have passed (use data with larger outputs, or generated data)"
     return overall.blind
+
+
+def _weakness(comparison: Comparison, data: PassData) -> str | None:
+    """Generated data has none of these."""
+    x, size = data.tensors["input"], data.params.layer.output.size
+    if data.name != "user":
+        return None
+    if comparison.finite < size * LEAST_FINITE_SHARE:
+        return f"inf or NaN in the data leaves only {comparison.finite} of {size} outputs to check"
+    if comparison.free < size * LEAST_FREE_SHARE:
+        return f"all but {comparison.free} of {size} expected values sit on a clamp"
+    if x.size > 1 and (bits(x) == bits(x).flat[0]).all():
+        return "all values of the input are the same, so a kernel that reads the wrong ones would pass"
+    return None
 
 
 def error_maps(checks: Checks, case: Case, run: Judgement) -> ErrorMaps:

@@ -44,6 +44,14 @@ def first_image_reused(trial: Trial) -> Variants:
     yield "every image gets the first image's output", trial.with_tensors(input=np.repeat(x[:1], len(x), 0))
 
 
+@mistake("input-ignored")
+def input_ignored(trial: Trial) -> Variants:
+    yield "the input of the previous run is still in use", trial.with_earlier("input")
+    if len(trial.tensors) > 1:
+        nothing = np.full(trial.tensors["input"].shape, trial.layer.input.zero, np.float32)
+        yield "the input is taken for zero", trial.with_tensors(input=nothing)
+
+
 def _keep_bits(values: Array, precision: int, rule: Callable[[Array], Array] = np.rint) -> Array:
     mantissa, exponent = np.frexp(values.astype(np.float32))
     kept: Array = np.ldexp(rule(np.ldexp(mantissa, precision)), exponent - precision)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS, TYPES, Array
+from graph_validate.core.dtypes import FLOATS, TYPES, Array, bits
 from graph_validate.core.keys import FIRST_PASS_NAMES
 from graph_validate.core.params import Case, ExampleParams
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec
@@ -25,7 +25,9 @@ class Pass(NamedTuple):
     exact: bool = False  # its data leaves nothing to round
     least_runs: Callable[[Layer], int] = lambda layer: 1
     mirrored: bool = False  # under an activation, each draw runs with both signs, so that no value stays on the clamp
-    has_milder: bool = False  # it has other data for a target that declines the usual
+    milder: tuple[str, ...] = ()  # for a target that declines its data: what each further draw leaves out
+    # What each of its runs holds, in turn, if it is of special data. A case gets its verdict without such a pass.
+    rude: tuple[str, ...] = ()
 
 
 class PassData(NamedTuple):
@@ -34,6 +36,7 @@ class PassData(NamedTuple):
     name: str
     params: ExampleParams
     tensors: Tensors
+    repeat: int = 0
 
 
 def pass_names(passes: Sequence[Pass]) -> tuple[str, ...]:
@@ -53,11 +56,6 @@ def passes_for(passes: Sequence[Pass], case: Case) -> list[Pass]:
     return fitting[:1] if params.limits.fixed else fitting
 
 
-def guards_front(passes: Sequence[Pass], layer: Layer, name: str) -> bool:
-    """A guard page can touch only one end of a buffer. It is the first byte in the second pass, and else the last."""
-    return name in [entry.name for entry in passes if layer.type in entry.types][1:2]
-
-
 def repeats(case: Case, chosen: Pass) -> int:
     layer = case.params.layer
     if "input" in case.files:
@@ -65,10 +63,10 @@ def repeats(case: Case, chosen: Pass) -> int:
     count = math.ceil(LEAST_VALUES / layer.output.size)
     if layer.activation != "none":  # half the values sit on the clamp
         count = 2 * count if chosen.mirrored else math.ceil(2 * LEAST_VALUES / layer.output.size)
-    return max(count, chosen.least_runs(layer))
+    return max(count, chosen.least_runs(layer), len(chosen.rude))
 
 
-def pass_data(passes: Sequence[Pass], case: Case, chosen: Pass, repeat: int, milder: bool = False) -> PassData:
+def pass_data(passes: Sequence[Pass], case: Case, chosen: Pass, repeat: int, milder: int = 0) -> PassData:
     params = case.params
     if all(role in case.files for role in params.layer.inputs):
         return PassData(chosen.name, params, {role: case.files[role] for role in params.layer.inputs})
@@ -76,11 +74,11 @@ def pass_data(passes: Sequence[Pass], case: Case, chosen: Pass, repeat: int, mil
     seed = params.run.seed, pass_names(passes).index(chosen.name), repeat // 2 if mirrored else repeat
     sign = -1 if mirrored and repeat % 2 else 1
     layer, tensors = chosen.draw(Draw(case, params.layer, np.random.default_rng(seed), repeat, sign, milder))
-    return PassData(chosen.name, params._replace(layer=layer), {role: tensors[role] for role in layer.inputs})
+    return PassData(chosen.name, params._replace(layer=layer), {role: tensors[role] for role in layer.inputs}, repeat)
 
 
-def all_runs(passes: Sequence[Pass], case: Case, chosen: Pass, milder: bool = False) -> Iterator[PassData]:
-    return (pass_data(passes, case, chosen, repeat, milder) for repeat in range(repeats(case, chosen)))
+def all_runs(passes: Sequence[Pass], case: Case, chosen: Pass) -> Iterator[PassData]:
+    return (pass_data(passes, case, chosen, repeat) for repeat in range(repeats(case, chosen)))
 
 
 def _unlike(spec: TensorSpec, tensor: Array) -> Array:
@@ -90,7 +88,12 @@ def _unlike(spec: TensorSpec, tensor: Array) -> Array:
     return (tensor / -2).astype(tensor.dtype) if spec.type in FLOATS else -tensor
 
 
-def earlier_operands(layer: Layer, tensors: Tensors) -> Tensors:
+def earlier_operands(layer: Layer, tensors: Tensors, with_input: bool) -> Tensors:
     """Other valid values for the operands that may change between runs, for a run before the judged one."""
     changing = (role for role, spec in layer.inputs.items() if role != "input" and not spec.constant)
-    return {role: _unlike(layer.inputs[role], tensors[role]) for role in changing}
+    earlier = {role: _unlike(layer.inputs[role], tensors[role]) for role in changing}
+    if with_input:  # the same values in another order, so that they stay in the user's range
+        x = tensors["input"]
+        backwards = np.ascontiguousarray(np.flip(x))
+        earlier["input"] = backwards if (bits(backwards) != bits(x)).any() else _unlike(layer.input, x)
+    return earlier

@@ -8,7 +8,7 @@ from graph_validate.core.results import CaseResult, Finding, PassReport, Ran
 from graph_validate.files.debug_record import DebugRecord
 from graph_validate.verify.checks import Checks, Judgement
 from graph_validate.verify.compare import merge
-from graph_validate.verify.judge import error_maps
+from graph_validate.verify.judge import NOTHING_FINITE, error_maps
 from graph_validate.verify.passes import PassData, pass_named
 from graph_validate.verify.where import locate
 from graph_validate.verify.why import explain
@@ -32,6 +32,7 @@ class Tally:
         self._kept: dict[str, list[Judgement]] = {}
         self._kept_bytes = 0
         self._wrong: dict[str, Array] = {}
+        self._not_tried: dict[str, str] = {}
         self._proved = False
         self._blind: str | None = None
 
@@ -42,6 +43,12 @@ class Tally:
         """Something that fails the case whatever the values are."""
         self.note(finding)
         self.failing_data = self.failing_data or data
+
+    def not_tried(self, data: str, reason: str) -> None:
+        self._not_tried.setdefault(data, reason)
+        listing, reasons = "; ".join(self._not_tried), " ".join(dict.fromkeys(self._not_tried.values()))
+        message = f"Warning: not tried, since the target declined it: {listing}. It said: {reasons}"
+        self._findings["not-tried"] = Finding("not-tried", message)
 
     def stop(self, verdict: str, message: str) -> None:
         self._stopped = verdict
@@ -71,13 +78,13 @@ class Tally:
             kept.append(judgement)
             self._kept_bytes += size
         params = self.case.params
-        if subject != "reference" and (
-            params.labels.pass_name or pass_named(self._checks.passes, params.layer, report.name).proves
-        ):
+        # A saved run is replayed to see whether that one failure is gone.
+        replay = params.labels.pass_name and subject == "target"
+        if subject != "reference" and (replay or pass_named(self._checks.passes, params.layer, report.name).proves):
             self._proved |= judgement.blind is None
             self._blind = self._blind or judgement.blind
-            if judgement.blind is None and not report.failed and (caveat := self._checks.caveat(judgement)):
-                self.note(Finding("weak-evidence", f"Warning: {caveat}."))
+            if judgement.blind is None and not report.failed and judgement.caveat:
+                self.note(Finding("weak-evidence", f"Warning: {judgement.caveat}."))
 
     def fill(self, result: CaseResult, diagnose: bool) -> None:
         """Give the result its passes, findings and maps."""
@@ -87,13 +94,17 @@ class Tally:
         if self.verdict == "fail" and diagnose:
             self._diagnose(result)
         elif self.verdict == "inconclusive":
-            result.findings.append(Finding("inconclusive", f"Nothing was proved: {self._blind}."))
+            blind = self._blind or f"the {params.labels.pass_name} pass only finds faults"
+            together = " Run it together with the other passes of its case." if params.labels.pass_name else ""
+            result.findings.append(Finding("inconclusive", f"Nothing was proved: {blind}.{together}"))
         elif self.verdict == "pass" and not self._proved:
-            if params.limits.fixed:
+            if not params.labels.backed_by:
                 result.findings.append(Finding("weak-tolerance", f"Warning: under these limits {self._blind}."))
             else:
                 message = f"This pass proves little alone; it counts together with {params.labels.backed_by}."
                 result.findings.append(Finding("backed-by", message))
+        if self.verdict == "pass":
+            result.findings += self._files_differ()
 
     @property
     def verdict(self) -> str:
@@ -102,32 +113,57 @@ class Tally:
             return "fail"
         if self._stopped:
             return self._stopped
-        return (
-            "pass"
-            if self._proved or params.limits.fixed or (params.labels.pass_name and params.labels.backed_by)
-            else "inconclusive"
-        )
+        if params.limits.fixed and self._blind not in (None, NOTHING_FINITE):
+            return "pass"  # the user has chosen the limits, and is warned
+        return "pass" if self._proved or (params.labels.pass_name and params.labels.backed_by) else "inconclusive"
+
+    def _special_data(self) -> list[Finding]:
+        """Those passes come last, so that all ordinary data has passed if the first failure is in one."""
+        assert self.failing_data is not None
+        name, params, _, repeat = self.failing_data
+        rude = pass_named(self._checks.passes, params.layer, name).rude
+        if not rude or self.case.files:
+            return []
+        offsets = ", ".join(f"{key} {value}" for key, value in params.layer.scale_keys().items() if "offset" in key)
+        held = rude[repeat % len(rude)] + (f"; {offsets}" if offsets else "")
+        return [Finding("special-data", f"Only special data shows it. The first run that fails has {held}.")]
 
     def _diagnose(self, result: CaseResult) -> None:
         failing = [subject for subject, runs in self._kept.items() if any(run.report.failed for run in runs)]
         if not failing:
+            result.findings += self._special_data()
             return
-        if "reference" in self._kept:
-            for subject in failing:
+        runs = {subject: sorted(self._kept[subject], key=lambda run: not run.report.failed) for subject in failing}
+        # Values that a kernel never wrote, or took from its buffer, follow from no way of computing.
+        computed = not self._findings.keys() & {"never-written", "output-read"}
+        causes = {subject: explain(self._checks, self.case, runs[subject]) if computed else [] for subject in failing}
+        for subject in failing if "reference" in self._kept else ():
+            if not any(cause.code == "operand-off" for cause in causes[subject]):
                 right = [f" {_SUBJECTS[other]} agrees with ours." for other in self._kept if other not in failing]
                 message = f"{_SUBJECTS[subject]} is off from our own reference.{''.join(right)}"
                 result.findings.append(Finding(f"{subject}-off", message))
-        subject = failing[0]
-        runs = sorted(self._kept[subject], key=lambda run: not run.report.failed)
-        if subject in self._wrong:
-            layer = self.case.params.layer
-            wrong = layer.output.from_matrix(self._wrong[subject])
-            result.findings += locate(layer.output, wrong, self._checks.border(layer))
-        else:
-            message = (
-                f"Each value is within its worst-case bound, but together the errors are "
-                f"{runs[0].report.rms_error_to_limit:.3g} times what rounding can explain."
-            )
-            result.findings.append(Finding("tensor-wide", message))
-        result.findings += explain(self._checks, self.case, runs)
-        result.maps = error_maps(self._checks, self.case, runs[0])
+        first, *others = failing
+        result.findings += [*self._where(runs[first][0]), *self._special_data(), *causes[first]]
+        for subject in others:
+            new = (cause for cause in causes[subject] if cause not in causes[first])
+            result.findings += [cause._replace(message=f"{_SUBJECTS[subject]}: {cause.message}") for cause in new]
+        result.maps = error_maps(self._checks, self.case, runs[first][0])
+
+    def _where(self, run: Judgement) -> list[Finding]:
+        layer, wrong = self.case.params.layer, self._wrong.get(run.report.subject)
+        if wrong is not None:
+            return locate(layer.output, layer.output.from_matrix(wrong), self._checks.border(layer))
+        message = (
+            f"Each value is within its worst-case bound, but together the errors are "
+            f"{run.report.rms_error_to_limit:.3g} times what rounding can explain."
+        )
+        return [Finding("tensor-wide", message)]
+
+    def _files_differ(self) -> list[Finding]:
+        files = self.case.files
+        if "actual" not in files or "reference" not in files:
+            return []
+        one, other = files["actual"], files["reference"]
+        count = int(((one != other) & ((one == one) | (other == other))).sum())
+        message = f"The actual and the reference file are both right, and differ in {count} of {one.size} values."
+        return [Finding("files-differ", message)] if count and not self.case.params.limits.fixed else []

@@ -1,13 +1,13 @@
 """A run as the diagnosis sees it: something that can be changed in one way and computed again."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from graph_validate.core.dtypes import Array
-from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.core.tensors import NO_TENSORS, Layer, Tensors
 from graph_validate.reference.expected import Expected, Reference, Standard
 from graph_validate.verify.compare import errors_of
 
@@ -22,6 +22,11 @@ class Trial(NamedTuple):
     reference: Reference
     finish: Finish | None = None  # changes an expected tile, given the actual values
     regrouped: bool = False  # its matrix has other rows than the run's, so a sample of those means nothing
+    earlier: Tensors = NO_TENSORS  # as in a Judgement
+    # A mistake may reach memory whose content we lack. Outputs that change with these other guesses at it are unknown,
+    # and so are those that are marked here.
+    fills: tuple[Tensors, ...] = ()
+    unknown: "Array | None" = None
 
     def with_attrs(self, changes: Mapping[str, Any]) -> "Trial":
         return self._replace(layer=self.layer.with_attrs(changes))
@@ -32,6 +37,9 @@ class Trial(NamedTuple):
     def with_tensors(self, **changes: "Array | None") -> "Trial":
         tensors = {**self.tensors, **changes}
         return self._replace(tensors={role: array for role, array in tensors.items() if array is not None})
+
+    def with_earlier(self, *roles: str) -> "Trial":
+        return self.with_tensors(**{role: self.earlier[role] for role in roles if role in self.earlier})
 
     def computed_with(self, **options: Any) -> "Trial":
         """For a reference that has options with which it goes wrong on purpose."""
@@ -46,12 +54,36 @@ class Trial(NamedTuple):
 
     def matches(self, rows: Array) -> bool:
         """Whether the output is what this computation gives, in these rows."""
-        for tile in self.reference(self.layer, self.tensors, self.standard, None if self.regrouped else rows):
+        sample = None if self.regrouped else rows
+        others = [self.reference(self.layer, {**self.tensors, **fill}, self.standard, sample) for fill in self.fills]
+        for tile in self.reference(self.layer, self.tensors, self.standard, sample):
             actual = self.output[tile.rows, tile.columns].astype(np.float64)
             tile = self.finish(tile, actual) if self.finish else tile
-            if not (errors_of(self.layer, tile, actual)[0] <= tile.bound).all():
+            agrees = errors_of(self.layer, tile, actual)[0] <= tile.bound
+            if not (agrees | self.unknown_in(tile, map(next, others))).all():
                 return False
         return True
+
+    def unknown_in(self, tile: Expected, with_other_fills: Iterable[Expected]) -> Array:
+        unknown = np.zeros(tile.value.shape, bool) if self.unknown is None else self.unknown[tile.rows, tile.columns]
+        for other in with_other_fills:
+            unknown = unknown | (_before_clamps(tile) != _before_clamps(other))
+        return unknown
+
+    def known_among(self, marked: "Array | None", rows: Array) -> int:
+        """How many of the marked outputs in these rows it says anything of."""
+        if marked is None:
+            return 0
+        fills = ({}, *self.fills)
+        tiles = (self.reference(self.layer, {**self.tensors, **fill}, self.standard, rows) for fill in fills)
+        known = (
+            marked[tile.rows, tile.columns] & ~self.unknown_in(tile, rest) for tile, *rest in zip(*tiles, strict=True)
+        )
+        return sum(map(np.count_nonzero, known))
+
+
+def _before_clamps(tile: Expected) -> Array:
+    return tile.value if tile.unclamped is None else tile.unclamped
 
 
 Variants: TypeAlias = Iterator[tuple[str, Trial]]  # the wording of each is the same in every run of a case

@@ -1,5 +1,6 @@
 """Say where the wrong values lie. A region is named only if it holds them all, and not by chance."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from graph_validate.core.tensors import PLAIN_AXES, TensorSpec
 CHANCE = 0.02  # at most this likely, that as many values drawn at random would all fall in the region
 VECTOR_LANES = (4, 8, 16)
 EVERYWHERE_SHARE = 0.75  # of the positions, and of the channels or of each other axis
+MOST_LISTED = 12
 
 
 class Region(NamedTuple):
@@ -52,31 +54,50 @@ def _tails(hit: Array, axis: str, code: str, wording: str) -> Iterator[Region]:
 
 def _batch_regions(hit: Array) -> Iterator[Region]:
     yield from _one_index(hit, "n", "one-image", "in one image of the batch")
-    yield Region("later-images", "in the images after the first", np.arange(len(hit)) > 0)
+    if hit[1:].all():
+        yield Region("later-images", "in the images after the first", np.arange(len(hit)) > 0)
 
 
-def _candidates(
-    hits: dict[str, Array], wrong: Array, border: "Array | None"
-) -> Iterator[tuple[Array, Iterator[Region]]]:
-    """Lists of regions, each with the places that hold a wrong value. At most one of each list is named."""
-    for axes, hit in hits.items():
-        if axes == "hw":
-            yield hit, _spatial_regions(hit, border)
-        elif axes == "c":
-            yield hit, _one_index(hit, axes, "one-channel", "in one output channel")
-            yield hit, _tails(hit, "c=", "channel-tail", "in the output channels")
-        elif axes == "n":
-            yield hit, _batch_regions(hit)
-        else:
-            yield hit, _one_index(hit, axes, "one-index", f"at one index of axis {axes}")
-            yield hit, _tails(hit, f"{axes}=", "axis-tail", f"along axis {axes}")
-    if wrong.ndim > 1 and PLAIN_AXES[0] in hits:  # a kernel may well take such a tensor as one long row
-        yield wrong.reshape(-1), _tails(wrong.reshape(-1), "element ", "flat-tail", "in the elements")
+def _candidates(axes: str, hit: Array, border: "Array | None") -> Iterator[Iterator[Region]]:
+    """Lists of regions. At most one of each list is named."""
+    if axes == "hw":
+        yield _spatial_regions(hit, border)
+    elif axes == "c":
+        yield _one_index(hit, axes, "one-channel", "in one output channel")
+        yield _tails(hit, "c=", "channel-tail", "in the output channels")
+    elif axes == "n":
+        yield _batch_regions(hit)
+    else:
+        yield _one_index(hit, axes, "one-index", f"at one index of axis {axes}")
+        yield _tails(hit, f"{axes}=", "axis-tail", f"along axis {axes}")
 
 
 def _holds_them_all(region: Region, hit: Array, count: int) -> bool:
     places = np.broadcast_to(region.places, hit.shape)
     return not (hit & ~places).any() and float(places.mean()) ** count <= CHANCE
+
+
+def _named(regions: Iterator[Region], hit: Array, count: int) -> list[Finding]:
+    region = next((region for region in regions if _holds_them_all(region, hit, count)), None)
+    return [Finding(region.code, f"The wrong values are all {region.wording}.")] if region else []
+
+
+def _indices(axis: str, hit: Array, count: int) -> list[Finding]:
+    """These are chosen to fit, so chance has had a try at each band, or at each set of as many indices."""
+    at, length = np.flatnonzero(hit), len(hit)
+
+    def by_chance(size: int, log_tries: float) -> bool:
+        return log_tries + count * math.log(size / length) > math.log(CHANCE)
+
+    width = int(at[-1] - at[0]) + 1
+    if 1 < len(at) >= EVERYWHERE_SHARE * width and not by_chance(width, math.log(length)):
+        return [Finding("band", f"The wrong values fill a band of axis {axis}: {at[0]} to {at[-1]}, of {length}.")]
+    log_sets = math.lgamma(length + 1) - math.lgamma(len(at) + 1) - math.lgamma(length - len(at) + 1)
+    if len(at) >= EVERYWHERE_SHARE * length or by_chance(len(at), log_sets):
+        return []
+    code, noun = ("some-channels", "output channels") if axis == "c" else ("some-indices", f"indices of axis {axis}")
+    listing = ", ".join(map(str, at[:MOST_LISTED])) + (", ..." if len(at) > MOST_LISTED else "")
+    return [Finding(code, f"The wrong values are all in {len(at)} of the {length} {noun}: {axis}={listing}.")]
 
 
 def locate(spec: TensorSpec, wrong: Array, border: "Array | None") -> list[Finding]:
@@ -91,13 +112,20 @@ def locate(spec: TensorSpec, wrong: Array, border: "Array | None") -> list[Findi
         if axes in spec.axes
     }
     findings = []
-    for hit, regions in _candidates(hits, wrong, border):
-        if region := next((region for region in regions if _holds_them_all(region, hit, count)), None):
-            findings.append(Finding(region.code, f"The wrong values are all {region.wording}."))
+    for axes, hit in hits.items():
+        named = [finding for regions in _candidates(axes, hit, border) for finding in _named(regions, hit, count)]
+        lines = {"h": hit.max(axis=1), "w": hit.max(axis=0)} if axes == "hw" else {axes: hit}
+        findings += named or [finding for axis, line in lines.items() for finding in _indices(axis, line, count)]
+    if wrong.ndim > 1 and PLAIN_AXES[0] in hits:  # a kernel may well take such a tensor as one long row
+        findings += _named(
+            _tails(wrong.reshape(-1), "element ", "flat-tail", "in the elements"), wrong.reshape(-1), count
+        )
     if findings:
         return findings
     share = f"{count / wrong.size:.0%} of the places" if count * 100 >= wrong.size else f"{count} places"
     if all(hit.mean() >= (1 if axes == "n" else EVERYWHERE_SHARE) for axes, hit in hits.items()):
         across = "across positions and channels" if "c" in hits else "along every axis"
+        if "c" in hits and not hits["c"].all():
+            across = f"in {hits['c'].sum()} of {len(hits['c'])} channels"
         return [Finding("everywhere", f"The wrong values lie everywhere: {share}, {across}.")]
     return [Finding("scattered", f"The wrong values are scattered over {share}, in no pattern that we know.")]

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from plain import layer
+from plain import layer, real
 
 
 def with_keys(change):
@@ -23,10 +23,11 @@ def with_habit(**habit):
     return lambda case, tensors: layer(case, tensors, **habit)
 
 
-def spoiling(place):
+def spoiling(place, most=20):
     def kernel(case, tensors):
         output = layer(case, tensors)
-        output[place] += 3
+        errors = np.random.default_rng(0).integers(3, most + 1, output.shape).astype(output.dtype)
+        output[place] += errors[place]
         return output
 
     return kernel
@@ -87,7 +88,7 @@ five_percent_high = with_habit(add_up=lambda terms: 1.05 * sum(terms))
 
 one_element = spoiling(np.s_[0, 2, 3, 4])
 one_pixel = spoiling(np.s_[0, 2, 3])
-last_column = spoiling(np.s_[:, :, -1])
+last_column = spoiling(np.s_[:, :, -1], most=3)
 last_row = spoiling(np.s_[:, -1])
 one_channel = spoiling(np.s_[..., 5])
 channel_tail = spoiling(np.s_[..., 16:])
@@ -129,15 +130,13 @@ def space_to_depth_order(case, tensors):
     return y.reshape(*y.shape[:3], 4, -1).swapaxes(3, 4).reshape(y.shape)
 
 
-_calls = itertools.count()
-_packed = {}
-
-
 def keeping(role):
+    """It uses the operand of the call before."""
+    previous = {}
+
     def kernel(case, tensors):
-        if next(_calls) % 2 == 0:
-            _packed[role] = tensors[role]
-        return layer(case, tensors | {role: _packed[role]})
+        kept, previous[case["type"]] = previous.get(case["type"], tensors[role]), tensors[role]
+        return layer(case, tensors | {role: kept})
 
     return kernel
 
@@ -245,3 +244,16 @@ def truncates_to_f16(case, tensors):
     wide = layer(case, {role: array.astype(np.float64) for role, array in tensors.items()})
     nearest = wide.astype(np.float16)
     return np.where(np.abs(nearest) > np.abs(wide), np.nextafter(nearest, np.float16(0)), nearest)
+
+
+def short_exp(case, tensors):
+    logits = real(case, tensors, "input") / np.log(2)
+    logits = (logits - logits.max(-1, keepdims=True)).clip(-1000)
+    fraction = logits - np.floor(logits)
+    powers = np.ldexp(1 + fraction * (0.6565 + 0.3435 * fraction), np.floor(logits).astype(int))
+    y = powers / powers.sum(-1, keepdims=True)
+    return (np.rint(y * 32768).clip(0, 32767) if case["type"] == "qsymm16" else y).astype(tensors["input"].dtype)
+
+
+def declines_most(case, tensors):
+    return layer(case, tensors) if case["layout"] == "nhwc" else declines(case, tensors)

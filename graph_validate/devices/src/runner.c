@@ -117,8 +117,8 @@ static void load(const request *r) {
     for (int slot = 0; slot < buffer_count; slot++) {
         receive(&buffers[slot], sizeof *buffers);
         addresses[slot] = NULL;
-        if (buffers[slot].kind == CONSTANT) receive_buffer(slot, 0);
-        if (buffers[slot].kind == SCRATCH) poison_buffer(slot, NAN_FILL, 0);
+        if (buffers[slot].kind == CONSTANT) receive_buffer(slot, r->guard_front);
+        if (buffers[slot].kind == SCRATCH) poison_buffer(slot, NAN_FILL, r->guard_front);
         if (buffers[slot].kind == OUTPUT) output = slot;
     }
     receive(calls, call_count * sizeof *calls);

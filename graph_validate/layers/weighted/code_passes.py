@@ -2,20 +2,23 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from graph_validate.core.dtypes import CODE_TYPES, Array, bias_type
-from graph_validate.core.tensors import Layer
-from graph_validate.layers.weighted.draws import biases, drawn, filters_or_file, live_share, mean_square, widest_integer
+from graph_validate.layers.weighted.code_sums import (
+    INT32_BUDGET,
+    estimate,
+    fit_operands,
+    middle_and_reach,
+    thin_out,
+    with_bias,
+)
+from graph_validate.layers.weighted.draws import drawn, filters_or_file, live_share, mean_square, widest_integer
 from graph_validate.layers.weighted.scales import SCALED_ROLES, scales_are_fixed, with_multiplier
-from graph_validate.layers.window import is_padded
-from graph_validate.reference.bounds import clamp_limits
-from graph_validate.reference.weighted.expected import SCAN_ELEMENTS
 from graph_validate.reference.weighted.operands import geometry_of
 from graph_validate.reference.weighted.sums import multipliers
-from graph_validate.verify.draw import Draw, Drawn, sample
+from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import choose_offset, with_offsets
 
@@ -28,92 +31,19 @@ LARGEST_BIAS_FILL = 3  # enough to carry most channels past an end
 BELOW_ONE = 0.8  # some libraries take only multipliers below 1, and per-channel ones reach 1.2 times this
 # Where a bias can bring the largest sums back into range, a step stays fine enough to show one lost 16-bit carry.
 LEAST_8_BIT_MULTIPLIER = 2.0**-14
-INT32_BUDGET = 2**30  # for the sum and for the bias: 8-bit kernels are entitled to a 32-bit accumulator
-INT48_BUDGET = 2**46  # the same for LiteRT's 16-bit kernels, which allow 48 bits
-NEARLY_DENSE = 0.99  # not worth thinning out
 EXACT_SIGMAS = 4  # the exact pass's sums have this many standard deviations of room before a clamp
-
-
-class _Sums(NamedTuple):
-    """For each output channel, what its sums will be like."""
-
-    mean: Array
-    noise: Array  # the spread that no bias can take away
-
-
-def _estimate(draw: Draw, x: Array, w: Array) -> _Sums:
-    layer, live = draw.layer, live_share(draw.layer)
-    inputs, offset, flat = sample(x), layer.inputs["weights"].zero, w.reshape(len(w), -1)
-    total = flat.sum(axis=1, dtype=np.float64)
-    squares = np.einsum("ok,ok->o", flat, flat, dtype=np.float64) - 2 * offset * total + flat.shape[1] * offset**2
-    average = inputs.sum() / inputs.size
-    mean = (average - layer.input.zero) * (total - flat.shape[1] * offset) * live
-    variance = (inputs @ inputs / inputs.size - average**2) * squares * live
-    if "bias" not in layer.inputs or "bias" in draw.case.files:
-        variance += mean**2
-    elif is_padded(layer):
-        variance += (mean / 3) ** 2  # at the border, a 3x3 window loses a third of its taps, and so of its mean
-    return _Sums(mean, np.sqrt(np.maximum(variance, 1)))
-
-
-def _middle_and_reach(layer: Layer) -> tuple[float, float]:
-    """The middle of the unclamped codes, as steps from the output offset, and how far outputs may stray from it."""
-    low, high = (limit - layer.output.zero for limit in clamp_limits(layer))
-    return ((low + high) / 2, max((high - low) / 2, 1)) if "bias" in layer.inputs else (0, max(-low, high, 1))
-
-
-def _with_bias(draw: Draw, x: Array, w: Array, mean: "Array | float", size: "Array | float") -> Drawn:
-    """It takes `mean` out of each channel's sums, and moves them to the middle of the range, give or take `size`."""
-    layer, bias = draw.layer, draw.case.files.get("bias")
-    if bias is None:
-        limit = INT48_BUDGET if layer.type == "qsymm16" else INT32_BUDGET
-        bias = _middle_and_reach(layer)[0] / multipliers(layer) - mean + biases(draw, np.maximum(size, 2))
-        bias = bias.clip(-limit, limit).round().astype(bias_type(layer.type))
-    return drawn(layer, x, w, bias)
-
-
-def _narrowed(draw: Draw, role: str, like: Array, factor: Any) -> tuple[Array, Any]:
-    """The operand drawn closer to its offset, and the factor that was reached: it keeps three codes at least."""
-    low, high = draw.code_range(role)
-    centre = min(max(draw.layer.inputs[role].zero, low), high)
-    reach = max(centre - low, high - centre)
-    factor = np.clip(factor, 1 / reach, 1)
-    return draw.codes_between(role, centre - reach * factor, centre + reach * factor, like.shape), factor
-
-
-def _fit_operands(draw: Draw, x: Array, w: Array, excess: Array) -> tuple[Array, Array]:
-    """The scales are the user's, and leave each channel `excess` times too wide: narrow the operands."""
-    free = [role for role in ("input", "weights") if role not in draw.case.files and not draw.real_range(role)]
-    if "input" in free:
-        x, factor = _narrowed(draw, "input", x, float(np.median(excess)) ** (-1 / len(free)))
-        excess = excess * factor
-    if "weights" in free:
-        w, factor = _narrowed(draw, "weights", w, 1 / excess)
-        density = np.maximum((excess * factor) ** -2.0, 2 / w[0].size)
-        _thin_out(draw, w, density[:, None, None])
-    return x, w
-
-
-def _thin_out(draw: Draw, w: Array, density: Any) -> None:
-    """All but this share of the weights become real zero."""
-    if np.min(density) < NEARLY_DENSE:
-        zero = np.clip(draw.layer.inputs["weights"].zero, *draw.code_range("weights"))
-        step, shares = max(SCAN_ELEMENTS // w[0].size, 1), np.broadcast_to(density, (len(w), 1, 1))
-        for start in range(0, len(w), step):
-            filters = w[start : start + step]
-            filters[draw.rng.random(filters.shape, np.float32) > shares[start : start + step]] = zero
 
 
 def _random(draw: Draw) -> Drawn:
     draw = with_offsets(draw, SCALED_ROLES)
     x, w = draw.codes("input"), filters_or_file(draw, partial(draw.codes, "weights"))
-    sums, wanted = _estimate(draw, x, w), _middle_and_reach(draw.layer)[1] * RANDOM_FILL
+    sums, wanted = estimate(draw, x, w), middle_and_reach(draw.layer)[1] * RANDOM_FILL
     if not scales_are_fixed(draw.layer):
         draw = with_multiplier(draw, wanted / float(sums.noise.mean()))
     elif (excess := sums.noise * multipliers(draw.layer) / wanted).max() > 1:
-        x, w = _fit_operands(draw, x, w, excess)
-        sums = _estimate(draw, x, w)
-    return _with_bias(draw, x, w, sums.mean, wanted / multipliers(draw.layer))
+        x, w = fit_operands(draw, x, w, excess)
+        sums = estimate(draw, x, w)
+    return with_bias(draw, x, w, sums.mean, wanted / multipliers(draw.layer))
 
 
 def _far_offsets(draw: Draw, sign: int) -> Draw:
@@ -137,15 +67,15 @@ def _constant_input(draw: Draw, sign: int) -> Drawn:
     x = np.full(layer.input.shape, draw.code_range("input")[sign > 0], layer.input.dtype)
     w, narrow = draw.ends("weights", highest), layer.type != "qsymm16"
     if narrow:
-        _thin_out(draw, w, INT32_BUDGET / (geometry.depth * 255**2))
-    mean, reach = _estimate(draw, x, w).mean, _middle_and_reach(layer)[1]
+        thin_out(draw, w, INT32_BUDGET / (geometry.depth * 255**2))
+    mean, reach = estimate(draw, x, w).mean, middle_and_reach(layer)[1]
     if not scales_are_fixed(layer):
         largest = max(float(np.abs(mean).max()) / live_share(layer), 1)
         multiplier = LARGEST_SUM_FILL * reach / largest
         if not (narrow and "bias" in layer.inputs and multiplier < LEAST_8_BIT_MULTIPLIER):
-            return _with_bias(with_multiplier(draw, multiplier), x, w, 0, largest / 8)
+            return with_bias(with_multiplier(draw, multiplier), x, w, 0, largest / 8)
         draw = with_multiplier(draw, LEAST_8_BIT_MULTIPLIER)
-    return _with_bias(draw, x, w, mean, reach / 2 / multipliers(draw.layer))
+    return with_bias(draw, x, w, mean, reach / 2 / multipliers(draw.layer))
 
 
 def _mixed_input(draw: Draw, fill: float) -> Drawn:
@@ -154,11 +84,11 @@ def _mixed_input(draw: Draw, fill: float) -> Drawn:
     layer = draw.layer
     x = draw.ends("input", draw.coin(layer.input.shape))
     w = draw.ends("weights", draw.coin(geometry_of(layer).filters_shape))
-    sums, reach = _estimate(draw, x, w), _middle_and_reach(layer)[1]
+    sums, reach = estimate(draw, x, w), middle_and_reach(layer)[1]
     if scales_are_fixed(layer):  # they may leave the sums small, so the bias carries channels past the ends
-        return _with_bias(draw, x, w, sums.mean, min(fill, LARGEST_BIAS_FILL) * reach / multipliers(layer))
+        return with_bias(draw, x, w, sums.mean, min(fill, LARGEST_BIAS_FILL) * reach / multipliers(layer))
     draw = with_multiplier(draw, min(reach * fill / float(sums.noise.mean()), BELOW_ONE))
-    return _with_bias(draw, x, w, sums.mean, sums.noise / 2)
+    return with_bias(draw, x, w, sums.mean, sums.noise / 2)
 
 
 EXTREMES = (
@@ -225,6 +155,6 @@ def _exact(draw: Draw) -> Drawn:
 
 PASSES = (
     Pass("random", _random, CODE_TYPES, proves=True),
-    Pass("exact", _exact, CODE_TYPES, proves=True, exact=True, mirrored=True, has_milder=True),
+    Pass("exact", _exact, CODE_TYPES, proves=True, exact=True, mirrored=True, milder=("a multiplier of 1",)),
     Pass("extremes", _extremes, CODE_TYPES, least_runs=lambda layer: len(EXTREMES)),
 )

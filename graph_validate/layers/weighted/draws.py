@@ -10,6 +10,7 @@ from graph_validate.core.tensors import Layer
 from graph_validate.layers.window import live_shares
 from graph_validate.reference.weighted.operands import as_filters, from_filters, geometry_of
 from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.edges import dead
 
 WIDEST_INTEGER = 127  # exact in every type, and as either operand of a reduced-precision multiplier
 LEAST_BIAS, MORE_BIAS = 0.3, 0.7  # as shares of its size: never so small that leaving one out would not show
@@ -48,3 +49,12 @@ def biases(draw: Draw, size: "float | Array") -> Array:
     unit = draw.rng.uniform(-MORE_BIAS, MORE_BIAS, draw.layer.output.length("c"))
     values: Array = (unit + np.copysign(LEAST_BIAS, unit)) * size
     return values
+
+
+def pruned(draw: Draw, filters: Array, zero: int = 0) -> Array:
+    """Half the weights become real zero, and so do whole filters, and whole taps of others."""
+    gone = draw.coin(filters.shape).view(bool)
+    gone[dead(draw, len(filters))] = True
+    if filters.shape[1] > 1:
+        gone[dead(draw, len(filters)), draw.rng.integers(filters.shape[1])] = True
+    return np.where(gone, filters.dtype.type(zero), filters)

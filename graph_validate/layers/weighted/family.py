@@ -11,6 +11,7 @@ from graph_validate.layers.dice import Dice
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.roles import ACTIVATION, unusual
 from graph_validate.layers.weighted import code_passes, float_passes, limits
+from graph_validate.layers.weighted.edge_pass import EDGES
 from graph_validate.layers.weighted.roles import NO_BIAS, OPERAND_KEYS, PER_CHANNEL, WEIGHTS_TYPE
 from graph_validate.layers.window import (
     DILATION_KEYS,
@@ -83,7 +84,7 @@ weighted_operator = partial(
     Operator,
     derive=partial(derive_pads, "weights"),
     expected=expected,
-    passes=(*float_passes.PASSES, *code_passes.PASSES),
+    passes=(*float_passes.PASSES, *code_passes.PASSES, EDGES),
     terms=lambda layer: layer.inputs["weights"].size // layer.inputs["weights"].length("o"),
     multiplies=True,
     border=lambda layer: border_of(geometry_of(layer).window),

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
+from graph_validate.core.tensors import Layer
 from graph_validate.layers.weighted.draws import (
     WIDEST_INTEGER,
     biases,
@@ -13,18 +14,22 @@ from graph_validate.layers.weighted.draws import (
     filters_or_file,
     live_share,
     mean_square,
+    pruned,
     widest_integer,
 )
 from graph_validate.layers.window import live_shares
 from graph_validate.reference.weighted.operands import geometry_of
 from graph_validate.reference.weighted.winograd import is_winograd
 from graph_validate.verify.draw import Draw, Drawn, sample
+from graph_validate.verify.edges import after_relu
 from graph_validate.verify.passes import Pass
 
 SUM_SIGMA = 3.5  # sums of this size cross both limits of relu6
 SMALL_SIGMA = 1.5  # sums of this size stay under relu6's limit, nearly all
 LIKELY_SIGMAS = 8  # a running sum strays past 7 sigmas once in 10^11, and the bias adds one more
 ABOVE_SUBNORMAL = 2**6  # weights up to this many times the smallest normal are nearly all normal
+RANGE_BITS = 3  # with so few in an operand, the smallest outputs lie near the smallest normal number
+WINOGRAD_HEADROOM = 24  # powers of two at each end. The transforms of F(6,3) stay within 2^18 of the data
 
 
 def _rms(array: Array) -> float:
@@ -46,13 +51,13 @@ def _random(draw: Draw) -> Drawn:
     return drawn(layer, x, w, bias)
 
 
-def _exact(draw: Draw) -> Drawn:
-    """Small integers, whose sums need no rounding in any order."""
+def _integers(draw: Draw, widest: int) -> tuple[Array, Array, float]:
+    """An input and filters whose sums need no rounding in any order, and the standard deviation of those sums."""
     layer, geometry = draw.layer, geometry_of(draw.layer)
     depth, whole_numbers = geometry.depth, 2 ** FLOATS[layer.type].precision  # the type holds every integer up to here
     # With operands up to `safe`, no order of the sum can pass that. The 16-bit types have too few bits to insist on it.
-    safe = min(math.isqrt(whole_numbers // (2 * depth)), WIDEST_INTEGER)
-    top = safe if layer.type == "f32" else max(safe, widest_integer(depth, whole_numbers / LIKELY_SIGMAS))
+    safe = math.isqrt(whole_numbers // (2 * depth))
+    top = min(safe if layer.type == "f32" else max(safe, widest_integer(depth, whole_numbers / LIKELY_SIGMAS)), widest)
     x = draw.nonzero_integers(top, layer.input.shape)
     w = draw.nonzero_integers(top, geometry.filters_shape)
     deepest = (whole_numbers // LIKELY_SIGMAS) ** 2
@@ -60,13 +65,44 @@ def _exact(draw: Draw) -> Drawn:
         # Even products of 1 and -1 would outgrow an f16 sum, so some weights become zero.
         w *= draw.rng.random(w.shape, np.float32) < deepest / depth
         depth = deepest
-    sigma = mean_square(top) * math.sqrt(depth)
-    bias = draw.nonzero_integers(max(int(sigma), 1), (len(w),))
-    # A power of two changes no mantissa. It keeps the sums under relu6's limit, and Winograd's transforms in range.
-    shift = math.ceil(math.log2(sigma / SMALL_SIGMA)) if layer.activation == "relu6" or is_winograd(layer) else 2
-    x_unit, w_unit = np.float32(2.0 ** -(shift // 2)), np.float32(2.0 ** (shift // 2 - shift))
-    scaled = x * (draw.sign * x_unit), w * w_unit, bias * (draw.sign * x_unit * w_unit)
-    return drawn(layer, *(tensor.astype(layer.input.dtype, copy=False) for tensor in scaled))
+    return x, w, mean_square(top) * math.sqrt(depth)
+
+
+def _usual_shift(layer: Layer, sigma: float) -> int:
+    """A power of two changes no mantissa. It keeps the sums under relu6's limit, and Winograd's transforms in range."""
+    return math.ceil(math.log2(sigma / SMALL_SIGMA)) if layer.activation == "relu6" or is_winograd(layer) else 2
+
+
+def _scaled(draw: Draw, x: Array, w: Array, bias: Array, x_exponent: int, w_exponents: "Array | int") -> Drawn:
+    x_unit, w_units = np.float32(draw.sign * 2.0**x_exponent), np.float32(2.0**w_exponents)
+    scaled = x * x_unit, w * np.reshape(w_units, (-1, 1, 1)), bias * (x_unit * w_units)
+    return drawn(draw.layer, *(tensor.astype(draw.layer.input.dtype, copy=False) for tensor in scaled))
+
+
+def _exact(draw: Draw) -> Drawn:
+    x, w, sigma = _integers(draw, WIDEST_INTEGER)
+    bias, shift = draw.nonzero_integers(max(int(sigma), 1), (len(w),)), _usual_shift(draw.layer, sigma)
+    return _scaled(draw, x, w, bias, -(shift // 2), shift // 2 - shift)
+
+
+def _range(draw: Draw) -> Drawn:
+    """Exact data with zeros, moved by powers of two to the ends of the type. No step can overflow or be subnormal."""
+    layer, form = draw.layer, FLOATS[draw.layer.type]
+    x, w, sigma = _integers(draw, 2**RANGE_BITS - 1)
+    x, w, shift = after_relu(draw, layer.input, x), pruned(draw, w), _usual_shift(layer, sigma)
+    bias, turn = draw.nonzero_integers(max(int(sigma / 2), 1), (len(w),)), np.arange(len(w)) + draw.repeat // 2
+    if is_winograd(layer) and layer.type == "f16":  # its transforms need all the range that there is
+        return _scaled(draw, x, w, bias, -(shift // 2), shift // 2 - shift)
+    headroom = WINOGRAD_HEADROOM if is_winograd(layer) else 0
+    least, past = int(math.log2(form.tiny)) + headroom, math.ceil(math.log2(form.max)) - headroom
+    large = min(past - RANGE_BITS, -shift - least)  # times the least, it gives outputs of the usual size
+    if draw.repeat % 2:
+        return _scaled(draw, x, w, bias, least, np.where(turn % 2, large, 0))
+    # The sums get half of the range, and the bias of one filter in four most of the other half.
+    sum_bits = 2 * RANGE_BITS + math.ceil(math.log2(w[0].size))
+    sum_bits = min(sum_bits, form.precision - 1) if layer.type == "f16" else sum_bits
+    bias = np.where(turn % 4, bias, np.sign(bias) * 0.75 * 2**sum_bits)
+    return _scaled(draw, x, w, bias, large, np.where(turn % 2, least, past - 1 - sum_bits - large))
 
 
 def _precision(draw: Draw) -> Drawn:
@@ -90,4 +126,14 @@ PASSES = (
     Pass("random", _random, FLOAT_TYPES, proves=True),
     Pass("exact", _exact, FLOAT_TYPES, proves=True, exact=True, mirrored=True),
     Pass("precision", _precision, FLOAT_TYPES),
+    Pass(
+        "range",
+        _range,
+        FLOAT_TYPES,
+        exact=True,
+        rude=tuple(
+            f"exact zeros, pruned filters, {size} inputs, and {other} weights or {size} outputs"
+            for size, other in (("huge", "tiny"), ("tiny", "huge"))
+        ),
+    ),
 )

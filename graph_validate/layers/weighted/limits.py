@@ -11,7 +11,7 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding
 from graph_validate.reference.weighted.expected import expected
 from graph_validate.reference.weighted.operands import geometry_of, operands
-from graph_validate.reference.weighted.spread import sample_outputs
+from graph_validate.reference.weighted.spread import Order, sample_outputs, worst_order
 from graph_validate.reference.weighted.winograd import (
     WINOGRAD_LIMIT,
     WINOGRAD_RMS_LIMIT,
@@ -25,6 +25,8 @@ SAMPLE_SIGMAS = 4  # the RMS of n errors strays by about 1 / sqrt(n); the limit 
 WINOGRAD_MARGIN = 2
 FAR_BELOW_LIMIT = 1 / 32  # real Winograd kernels stay under this share of the f16 limit, and real faults do not
 ACL_NEON_WINOGRAD = 0.05  # the relative limit that its f32 kernel gets
+TRUNCATED_RMS = 0.6  # of `one_way`. Truncation loses 0.7 units of a running sum, which is on average half its largest
+INWARD_SHARE = 0.65  # of the errors. The sign of a running sum is not always that of the result
 
 
 class Rms(NamedTuple):
@@ -38,10 +40,10 @@ def _rms(values: Array) -> float:
     return math.sqrt(np.square(values).mean())
 
 
-def _tensor_wide(run: Judgement) -> Rms:
+def _tensor_wide(run: Judgement, order: Order | None = None) -> Rms:
     """Values that are marked wrong are left out: they are within the share that the user allows."""
     layer = run.data.params.layer
-    sample = sample_outputs(layer, operands(layer, run.data.tensors), run.standard)
+    sample = sample_outputs(layer, operands(layer, run.data.tensors), run.standard, order)
     actual = run.output[sample.pixels, sample.channels].astype(np.float64)
     usable = np.isfinite(actual)
     if run.wrong is not None:
@@ -81,6 +83,8 @@ def overall(run: Judgement) -> Overall | None:
         rms = _winograd_wide(run) if run.data.name in ("random", "user") else None
     elif run.data.name == "user" and not layer.quantised:
         rms = _tensor_wide(run)
+        if rms.of_output > 1:  # the search is slow, and few kernels and data need it
+            rms = _tensor_wide(run, worst_order(layer, operands(layer, run.data.tensors), run.standard))
     if not _is_f16_winograd(run):
         return Overall(rms.of_output, catches_zeros=rms.of_zeros > 1) if rms else None
     if rms and rms.of_zeros > WINOGRAD_MARGIN:
@@ -90,7 +94,7 @@ def overall(run: Judgement) -> Overall | None:
 
 
 def caveat(run: Judgement) -> str | None:
-    name, params, tensors = run.data
+    name, params, tensors, _ = run.data
     if _is_f16_winograd(run) and not params.limits.fixed:
         return "Winograd's limit for f16 sums is so wide that a lost tap can pass"
     for role in ("input", "weights") if name == "user" else ():
@@ -112,12 +116,36 @@ def _passing_under(runs: Sequence[Judgement], rejudge: Rejudge, accumulator: str
     return again
 
 
+def _lean_toward_zero(runs: Sequence[Judgement]) -> bool:
+    """Whether the errors have the size and the sign that additions which never round up would leave."""
+    parts = []
+    for run in runs:
+        layer = run.data.params.layer
+        sample = sample_outputs(layer, operands(layer, run.data.tensors), run.standard)
+        parts.append([run.output[sample.pixels, sample.channels] - sample.value, sample.value, sample.one_way])
+    error, value, one_way = np.concatenate(parts, axis=1)
+    if not error.any() or not _rms(error / one_way) <= TRUNCATED_RMS:
+        return False
+    unexplained = _rms(error - value * (error @ value) / (value @ value))
+    if value.min() < 0 < value.max() and unexplained < _rms(error) / 10:
+        return False  # it is one factor, and no rounding
+    inward, count = np.count_nonzero(error * value < 0), np.count_nonzero(error)
+    return bool(inward > max(INWARD_SHARE * count, (count + SAMPLE_SIGMAS * math.sqrt(count)) / 2))
+
+
 def wider_limit_hints(runs: Sequence[Judgement], rejudge: Rejudge, may_be_winograd: bool = False) -> Iterator[Finding]:
     """Errors that lie all over the output, and have the size that another way of summing leaves."""
     params, accumulator = runs[0].data.params, runs[0].standard.accumulator
     layer, failing = params.layer, [run for run in runs if run.report.failed]
     widespread = any(run.wrong is None or run.wrong.any(axis=1).mean() > 0.5 for run in failing)
-    if layer.quantised or is_winograd(layer) or not widespread:
+    if layer.quantised or is_winograd(layer):
+        return
+    if _lean_toward_zero(failing):
+        advice = "The limits assume rounding to nearest. If the device cannot do that, give a fixed tolerance."
+        message = "The errors fit sums, or a store, that round toward zero, as those of some GPUs do."
+        yield Finding("rounds-toward-zero", f"{message} {advice}")
+        return
+    if not widespread:
         return
     if layer.type == "f16" and accumulator == "f32" and _passing_under(runs, rejudge, "f16", "default"):
         message = "The errors are those of reduced precision: they fit sums in f16. If so, use --accumulator f16."

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import Layer
 from graph_validate.verify.draw import Draw
 from graph_validate.verify.scales import USUAL_SPANS, as_scale
@@ -11,6 +12,7 @@ from graph_validate.verify.scales import USUAL_SPANS, as_scale
 SCALED_ROLES = "input", "weights", "output"
 LARGEST_MULTIPLIER = 128  # LiteRT refuses 256 and more, and per-channel scales vary around this one
 CHANNEL_SPREAD = 0.4, 1.2  # wide enough that the channels differ in their shifts too
+POWER_OF_TWO_SPAN = 4.0  # one of USUAL_SPANS whose scale rounds no product
 
 
 def scales_are_fixed(layer: Layer) -> bool:
@@ -36,3 +38,18 @@ def with_multiplier(draw: Draw, multiplier: float) -> Draw:
         if layer.spec(role).scale is None:
             draw = draw.with_quant(role, scale=as_scale(value))
     return draw
+
+
+def with_multipliers(draw: Draw, wanted: "float | Array") -> Draw:
+    """Fill in the missing scales so that the multipliers are these to the last bit, where the given scales allow."""
+    layer, (low, high) = draw.layer, draw.code_range("input")
+    weights_given = layer.inputs["weights"].scale is not None
+    if layer.input.scale is None and not (weights_given and layer.output.scale):
+        draw = draw.with_quant("input", scale=POWER_OF_TWO_SPAN / (high - low + 1))
+    if weights_given:
+        return with_multiplier(draw, float(np.median(wanted)))
+    scale = as_scale(draw.layer.input.scale)
+    output_scale = layer.output.scale or as_scale(2 * scale)
+    return draw.with_quant("output", scale=output_scale).with_quant(
+        "weights", scale=as_scale(wanted * output_scale / scale)
+    )

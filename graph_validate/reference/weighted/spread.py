@@ -4,7 +4,8 @@ The per-element bound is a worst case, and grows with the depth much faster than
 data there is no exact pass to make up for that, so the errors are also held to their typical size as a whole.
 """
 
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,15 @@ SAMPLE_PRODUCTS = 2**22  # fewer outputs are sampled where the sums are deep, to
 PIECE_PRODUCTS = 2**19  # at a time, to keep the memory small
 WANDER = 3  # a running sum of random signs strays up to about this many times the norm of its terms
 LANES = (2, 4, 8, 16)  # a vector kernel sums every k-th product, for one of these k
+MORE_LANES = (*range(2, 16), *range(16, 129, 4), 192, 256, 512, 1024)  # unrolled vectors, and a GPU's work-groups
+SEARCH_PRODUCTS = 2**16  # enough to tell which of those orders the data is worst for
+
+
+class Order(NamedTuple):
+    """Of a sum that is spread over running sums, which take the products by turns."""
+
+    walk: Literal["hwc", "chw", "each tap anew"]
+    lanes: int
 
 
 class Sample(NamedTuple):
@@ -30,6 +40,7 @@ class Sample(NamedTuple):
     channels: Array
     value: Array
     sigma: Array
+    one_way: Array  # the error if each addition lost one unit of the largest running sum
 
 
 def _span(products: Array) -> Array:
@@ -39,7 +50,8 @@ def _span(products: Array) -> Array:
     return span
 
 
-def _value_and_sigma(layer: Layer, data: Operands, standard: Standard, chosen: Array) -> Array:
+def _products(data: Operands, chosen: Array) -> tuple[Array, Array, Array]:
+    """The inputs, the weights and their products for these outputs, as [output, tap, channel]."""
     geometry = data.geometry
     pixels, channels = np.divmod(chosen, geometry.out_channels)
     windows, inputs = geometry.window.pixels_under(pixels), geometry.channels // geometry.groups
@@ -47,8 +59,20 @@ def _value_and_sigma(layer: Layer, data: Operands, standard: Standard, chosen: A
     x = data.input.reshape(len(data.input), geometry.groups, inputs)[windows, group[:, None]].astype(np.float64)
     x[windows == PADDING] = 0
     w = data.weights[channels].astype(np.float64)
-    bias = np.zeros(len(chosen)) if data.bias is None else data.bias[channels].astype(np.float64)
-    products = x * w
+    return x, w, x * w
+
+
+def _in_lanes(products: Array, order: Order) -> Array:
+    """[output, tap, channel] as [output, step, lane]."""
+    if order.walk != "each tap anew":
+        products = (products.swapaxes(1, 2) if order.walk == "chw" else products).reshape(len(products), 1, -1)
+    padded = np.pad(products, ((0, 0), (0, 0), (0, -products.shape[2] % order.lanes)))
+    return padded.reshape(len(products), -1, order.lanes)
+
+
+def _value_and_sigma(layer: Layer, data: Operands, standard: Standard, chosen: Array, order: Order | None) -> Array:
+    x, w, products = _products(data, chosen)
+    bias = np.zeros(len(chosen)) if data.bias is None else data.bias[chosen % len(data.bias)].astype(np.float64)
     hwc = products.reshape(len(chosen), -1)
     padded = np.pad(hwc, ((0, 0), (0, -hwc.shape[1] % max(LANES))))
     value, terms = hwc.sum(axis=1) + bias, np.count_nonzero(hwc, axis=1) + (bias != 0)
@@ -57,12 +81,18 @@ def _value_and_sigma(layer: Layer, data: Operands, standard: Standard, chosen: A
     chw = products.swapaxes(1, 2).reshape(len(chosen), -1)
     by_lane = (_span(padded.reshape(len(chosen), -1, lanes)).max(axis=1) for lanes in LANES)
     reach = np.max([norm, _span(hwc), _span(chw), *by_lane], axis=0)
+    joining = np.zeros(len(chosen))
+    if order:
+        in_lanes = _in_lanes(products, order)
+        reach = np.maximum(reach, _span(in_lanes).max(axis=1))
+        joining = _span(in_lanes.sum(axis=1)) * math.sqrt(order.lanes) / 3  # the running sums are added up at the end
     # A sum that drifts one way repeats its rounding errors, which then add up in place of averaging out.
     drift = np.fmax(0, 1 - WANDER * norm / reach)
     accumulator, output = FLOATS[standard.accumulator], FLOATS[layer.type]
     step = accumulator.unit_roundoff * (reach + 2 * np.abs(bias)) + 2 * accumulator.tiny
     # n independent roundings add up to about sqrt(n) / 3 steps, and n that lean one way to n / 2.
     sigma = step * (np.sqrt(terms) / 3 + terms * drift**2 / 2) + output.unit_roundoff * np.abs(value) + output.tiny
+    sigma += accumulator.unit_roundoff * joining
 
     abs_x, abs_w = np.abs(x), np.abs(w)
     slack = operand_slack(layer, standard, "input", abs_x) * abs_w
@@ -71,20 +101,41 @@ def _value_and_sigma(layer: Layer, data: Operands, standard: Standard, chosen: A
     flat = slack.reshape(len(chosen), -1)
     sigma += np.maximum(np.sqrt(np.square(flat).sum(axis=1)), np.abs((np.sign(hwc) * flat).sum(axis=1)))
     sigma += operand_slack(layer, standard, "bias", np.abs(bias)) + file_slack(standard, "output", np.abs(value))
-    return np.stack([value, sigma])
+    return np.stack([value, sigma, step * terms + output.unit_roundoff * np.abs(value)])
 
 
-def sample_outputs(layer: Layer, data: Operands, standard: Standard) -> Sample:
+def worst_order(layer: Layer, data: Operands, standard: Standard) -> Order:
+    """The order in which this data leaves the largest errors. A square wave can send each running sum one way."""
+    geometry = data.geometry
+    total, count = geometry.window.out_pixels * geometry.out_channels, max(SEARCH_PRODUCTS // geometry.depth, 2)
+    chosen = np.random.default_rng(0).integers(total, size=min(count, SAMPLE_OUTPUTS))
+    products = _products(data, chosen)[2]
+
+    def error(order: Order) -> float:
+        in_lanes = _in_lanes(products, order)
+        within, joining = _span(in_lanes).max(axis=1), _span(in_lanes.sum(axis=1))
+        return float(np.nanmean(within * math.sqrt(geometry.depth) + joining * math.sqrt(order.lanes)))
+
+    lanes = [count for count in MORE_LANES if count < geometry.depth] or [1]
+    orders = [Order(walk, count) for count in lanes for walk in ("hwc", "chw", "each tap anew")]
+    return max(
+        (order for order in orders if order.walk != "each tap anew" or order.lanes < products.shape[2]), key=error
+    )
+
+
+def sample_outputs(layer: Layer, data: Operands, standard: Standard, order: Order | None = None) -> Sample:
     geometry = data.geometry
     total = geometry.window.out_pixels * geometry.out_channels
     count = min(total, SAMPLE_OUTPUTS, max(SAMPLE_PRODUCTS // geometry.depth, LEAST_OUTPUTS))
     chosen = np.arange(total) if count == total else np.unique(np.random.default_rng(0).integers(total, size=count))
     step = max(PIECE_PRODUCTS // geometry.depth, 1)
-    pieces = [_value_and_sigma(layer, data, standard, chosen[at : at + step]) for at in range(0, len(chosen), step)]
-    value, sigma = np.concatenate(pieces, axis=1)
+    pieces = [
+        _value_and_sigma(layer, data, standard, chosen[at : at + step], order) for at in range(0, len(chosen), step)
+    ]
+    value, sigma, one_way = np.concatenate(pieces, axis=1)
     low, high = clamp_limits(layer)
     usable = np.flatnonzero(np.isfinite(sigma) & (value > low) & (value < high))
     # Equal outputs repeat one error, and would count it many times over.
     distinct = usable[np.unique(value[usable], return_index=True)[1]]
     pixels, channels = np.divmod(chosen[distinct], geometry.out_channels)
-    return Sample(pixels, channels, value[distinct], sigma[distinct])
+    return Sample(pixels, channels, value[distinct], sigma[distinct], one_way[distinct])

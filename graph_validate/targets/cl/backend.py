@@ -55,7 +55,7 @@ class OpenClBackend(Backend):
             self._queue = queue
         return self._queue
 
-    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._player: Player | None = None  # frees the last layer's buffers first
         self._params = params
         launch = (user.lower if params.run.kernel else lowering(LOWERINGS, params))(params, operands)

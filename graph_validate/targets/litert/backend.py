@@ -21,7 +21,7 @@ class LiteRtBackend(LibraryBackend):
         self._device = (device or "xnnpack").lower()
         self._description = f"{self._device} (LiteRT {version('ai-edge-litert')})"
 
-    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._layer, lower, resolvers = params.layer, lowering(LOWERINGS, params), interpreter.OpResolverType
         refuse_if(params.layer.type not in TENSOR_TYPES, f"LiteRT's CPU kernels take no {params.layer.type}.")
         refuse_outside_offsets(params.layer, "LiteRT")

@@ -63,7 +63,7 @@ class OnnxRuntimeBackend(LibraryBackend):
     def __init__(self, device: str | None) -> None:
         self._description = f"CPU provider (ONNX Runtime {runtime.__version__})"
 
-    def prepare(self, params: ExampleParams, operands: Tensors) -> Ran:
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._layer, lower = params.layer, lowering(LOWERINGS, params)
         refuse_if(params.layer.type == "bf16", "ONNX Runtime's Python API takes no bf16.")
         refuse_outside_offsets(params.layer, "ONNX Runtime")

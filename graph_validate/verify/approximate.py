@@ -1,0 +1,40 @@
+"""The hint for a kernel that computes a smooth function from a short polynomial or a table."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS
+from graph_validate.core.results import Finding
+from graph_validate.verify.checks import Judgement, Rejudge
+
+LARGEST_SHARE = 0.05  # of a value, or of the codes. The crudest exp in use, from a float's own bits, is off by 4%
+LEAST_ROWS = 0.25  # with wrong values in fewer, the fault has a place
+ULPS_STEP = 2**0.5
+
+
+def _least_ulps(run: Judgement, rejudge: Rejudge, ulps: float) -> float | None:
+    layer = run.data.params.layer
+    while rejudge(run, layer.with_attrs({"ulps": ulps}), run.standard).report.failed:
+        ulps = math.ceil(ulps * ULPS_STEP)
+        if ulps * FLOATS[run.standard.arithmetic].unit_roundoff > LARGEST_SHARE:
+            return None
+    return ulps
+
+
+def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge) -> Iterator[Finding]:
+    """For a layer with an `ulps` key."""
+    layer, failing = runs[0].data.params.layer, [run for run in runs if run.wrong is not None]
+    if not any(run.wrong is not None and run.wrong.any(axis=1).mean() >= LEAST_ROWS for run in failing):
+        return
+    wording = "Every error is small, as from a short polynomial or a table."
+    if layer.quantised:
+        low, high = CODE_RANGES[layer.output.type]
+        steps = math.ceil(max(run.report.max_abs_error for run in failing))
+        if steps <= LARGEST_SHARE * (high - low):
+            yield Finding("approximate", f"{wording} It is {steps} steps at most: --abs-tolerance {steps} would pass.")
+        return
+    ulps: float | None = 4
+    for run in failing:
+        ulps = ulps and _least_ulps(run, rejudge, ulps)
+    if ulps:
+        yield Finding("approximate", f"{wording} If that is accurate enough, --ulps {ulps} would pass.")
