@@ -1,7 +1,5 @@
 """The commands: flags in, an exit code out."""
 
-import io
-import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -14,8 +12,8 @@ import click
 
 from graph_validate import __version__
 from graph_validate.case.acl_spellings import translate_flags
-from graph_validate.case.parse import parse_common_keys, parse_keys, unknown_key
-from graph_validate.core.errors import InputError, TargetError
+from graph_validate.case.parse import parse_common_keys, parse_keys, refuse_run_keys, unknown_key
+from graph_validate.core.errors import InputError
 from graph_validate.core.keys import LIMIT_KEYS
 from graph_validate.core.limits import MAX_CASES
 from graph_validate.core.text import printable
@@ -23,8 +21,10 @@ from graph_validate.core.values import TENSOR
 from graph_validate.devices.warm import close_all
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import LAYERS, all_key_names, all_operators, find_operator, layer_name
+from graph_validate.report.spool import INTERRUPTED
 from graph_validate.suite.entry import Entry
-from graph_validate.suite.flags import OVERRIDE_KEYS, flag_keys, key_options, run_options, split_flags, whole_flag
+from graph_validate.suite.flags import OVERRIDE_KEYS, Once, flag_keys, key_options, run_options, split_flags, whole_flag
+from graph_validate.suite.process import complaint, handle_signals, outlive_readers
 from graph_validate.suite.run import Options, Run
 
 
@@ -50,6 +50,8 @@ class _LayerCommand(click.Command):
 
     def _validate(self, **flags: Any) -> int:
         (keys, options), name = split_flags(flags), self._operator.name
+        if "actual" in keys:
+            refuse_run_keys(keys, "--actual is judged")
         return _go("layer", [Entry(name, name, keys)], options)
 
 
@@ -136,17 +138,16 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
 
     Flags override the files. A suite can name code to run, as a makefile can.
     """
-    from graph_validate.suite.reader import built_in_path, read_suites, without_absent_backers
+    from graph_validate.suite.reader import built_in_path, read_suites
 
     keys, options = split_flags(flags)
     built_in = [built_in_path(name) for name in files]
     paths = [path or Path(name) for name, path in zip(files, built_in, strict=True)]
     # The flags are parsed now, so that their paths start from the working directory and not from a suite's folder.
     every_entry = read_suites(paths, parse_common_keys(keys))
-    entries, reads = (
-        without_absent_backers(_selected(every_entry, patterns)),
-        {path for entry in every_entry for path in entry.paths()},
-    )
+    entries, reads = _selected(every_entry, patterns), {path for entry in every_entry for path in entry.paths()}
+    if all(entry.settled or entry.has("actual") for entry in entries):
+        refuse_run_keys(keys, "Each case has an output file, which is judged")
     options = replace(options, allow_unsupported=options.allow_unsupported or all(built_in))
     return (
         _list(entries, options)
@@ -158,7 +159,7 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
 @commands.command(
     cls=_SweepCommand,
     params=[
-        click.Option(["--count"], metavar="N", default="100", help="Cases to draw  [default: 100]"),
+        Once(["--count"], metavar="N", default=["100"], help="Cases to draw  [default: 100]"),
         *key_options(OVERRIDE_KEYS),
         _selection_options()[1],
         *run_options(many=True),
@@ -180,10 +181,8 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
 
 @commands.command(
     params=[
-        click.Option(
-            ["--input", "model_input"], metavar="FILE[:NAME]", help="The model's input  [default: seeded data]"
-        ),
-        click.Option(["--dumps"], metavar="LOG_OR_DIR", help="Judge Arm NN's Debug output, and run no target"),
+        Once(["--input", "model_input"], metavar="FILE[:NAME]", help="The model's input  [default: seeded data]"),
+        Once(["--dumps"], metavar="LOG_OR_DIR", help="Judge Arm NN's Debug output, and run no target"),
         *key_options((*OVERRIDE_KEYS, *(key for key in LIMIT_KEYS if key.name != "accumulator"))),
         *_selection_options(),
         *run_options(many=True),
@@ -197,13 +196,15 @@ def model(
     from graph_validate.model.entries import model_entries
 
     keys, options = split_flags(flags)
+    if dumps is not None:
+        refuse_run_keys(keys, "--dumps is judged")
     every_entry, reads = model_entries(file, model_input, dumps, parse_common_keys(keys))
     entries, options = _selected(every_entry, patterns), replace(options, allow_unsupported=True)
     return _list(entries, options) if listing else _go("model", entries, options, reads)
 
 
 @commands.command()
-@click.option("--json", "json_path", metavar="FILE", help="Write the list as JSON; - is standard output")
+@click.option("--json", "json_path", cls=Once, metavar="FILE", help="Write the list as JSON; - is standard output")
 def devices(json_path: str | None) -> int:
     """List the targets and devices that work here, and the fix for each that does not."""
     from graph_validate.suite.devices import list_devices
@@ -217,11 +218,8 @@ def _complain(message: str, code: int) -> int:
 
 
 def run(arguments: Sequence[str]) -> int:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled CI job gets its reports too
-    sys.stdout = sys.stdout or io.StringIO()  # it is None if the shell closed it
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    handle_signals(signal.default_int_handler)  # a cancelled CI job gets its reports too
+    outlive_readers()
     try:
         with commands.make_context("graph-validate", list(arguments)) as context:
             return int(commands.invoke(context))
@@ -232,20 +230,9 @@ def run(arguments: Sequence[str]) -> int:
         return 2
     except click.ClickException as error:
         return _complain(error.format_message(), 2)
-    except InputError as error:
-        return _complain(str(error), 2)
-    except TargetError as error:
-        return _complain(str(error), 3)
     except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as under `| head`; exit 1 would read as a failed kernel
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    except (OSError, MemoryError) as error:
-        return _complain(f"The run could not go on: {error or 'this machine ran out of memory'}", 3)
-    except Exception as error:  # a bug of ours must not exit 1, which blames the kernel
-        if os.environ.get("GRAPH_VALIDATE_TRACEBACK"):
-            raise
-        return _complain(f"A bug in graph-validate: {error!r}. Set GRAPH_VALIDATE_TRACEBACK=1 to see where.", 3)
+        return INTERRUPTED
+    except Exception as error:
+        return _complain(*complaint(error))
     finally:
         close_all()

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from graph_validate.case.load import load_case
-from graph_validate.case.parse import parse_keys
+from graph_validate.case.parse import parse_keys, refuse_run_keys
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError, excerpt
 from graph_validate.core.keys import Keys
@@ -216,6 +216,9 @@ class Stream:
         operator = find_operator(operation.layer)
         keys = _merged(operator, [self._keys, *source._key_sets(), *operation._key_sets(), sink.accessor.keys])
         _merge(keys, source._sizes(operator, keys))
+        if "actual" in keys:  # the `case` of a result names the default target even where none ran
+            chosen = {name: value for name, value in keys.items() if name != "target" or value != _NEON}
+            refuse_run_keys(chosen, "actual is judged")
         case = load_case(operator.name, keys)
         session.check_importable(case.params)
         return Graph(case)

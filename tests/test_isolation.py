@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import signal
 import subprocess
 from pathlib import Path
@@ -10,7 +11,9 @@ import numpy as np
 import pytest
 from support import (
     COMMAND,
+    ROOT,
     cli,
+    copying,
     failure_codes,
     flags,
     is_running,
@@ -23,26 +26,6 @@ from support import (
 )
 
 from graph_validate import InputError, validate
-
-C_COPY = """#include <stdlib.h>
-#include <stdio.h>
-int layer(const gv_layer *l, gv_value *x, const void *w, const void *b, const float *s, gv_value *y) {{
-    int count = l->height * l->width * l->channels;
-    for (int i = 0; i < count; i++) {{ {body} }}
-    return 0;
-}}"""
-CL_COPY = """__kernel void layer(__constant gv_layer *l, __global gv_value *x, __global const float *w,
-                    __global const float *b, __global const float *s, __global gv_value *y) {{
-    int count = l->height * l->width * l->channels, i = get_global_id(0);
-    {body}
-}}"""
-
-
-def copying(target, body):
-    """The keys of a Debug layer whose kernel does `body` for each element i."""
-    path = Path("copy.cl" if target["target"] == "cl" else "copy.c")
-    path.write_text((CL_COPY if target["target"] == "cl" else C_COPY).format(body=body))
-    return {**target, "kernel": path, "dump_dir": "dumps"}
 
 
 @pytest.mark.parametrize(
@@ -142,14 +125,15 @@ def test_a_target_that_cannot_be_imported_is_bad_input(source):
 
 
 @pytest.mark.parametrize(
-    ("number", "jobs"), [(signal.SIGINT, 1), (signal.SIGINT, 2), (signal.SIGTERM, 1), (signal.SIGKILL, 2)]
+    ("number", "jobs"),
+    [(signal.SIGINT, 1), (signal.SIGINT, 2), (signal.SIGTERM, 1), (signal.SIGHUP, 1), (signal.SIGKILL, 2)],
 )
 def test_an_interrupt_writes_the_reports_and_leaves_no_process(number, jobs, tmp_path):
     pids, scratch = tmp_path / "pids", tmp_path / "scratch"
     scratch.mkdir()
     finished = [{"name": f"done-{index}", "layer": "conv"} for index in range(3)]
     suite = write_suite(*finished, {"layer": "conv", "target": python_target("hangs"), "note": str(pids)})
-    command = [*COMMAND, "suite", suite, f"--jobs={jobs}", "--json=report.json"]
+    command = [*COMMAND, "suite", suite, f"--jobs={jobs}", "--json=report.json", "--junit=r.xml", "--html=r.html"]
     with open("out", "w") as out:
         process = subprocess.Popen(command, stdout=out, stderr=out, env=os.environ | {"TMPDIR": str(scratch)})
     wait_until(lambda: pids.exists() and (jobs > 1 or "done-2" in Path("out").read_text()))
@@ -160,4 +144,51 @@ def test_an_interrupt_writes_the_reports_and_leaves_no_process(number, jobs, tmp
         assert process.returncode == 130
         assert "Traceback" not in Path("out").read_text()
         assert len(json.loads(Path("report.json").read_text())["cases"]) >= (3 if jobs == 1 else 2)
+        assert json.loads(Path("report.json").read_text())["exit_code"] == 130
+        assert all("ended early" in Path(name).read_text() for name in ("report.json", "r.xml", "r.html"))
+        assert 'errors="1"' in Path("r.xml").read_text()
         assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("keys", [{}, {"input_range_low": 0}, {"abs_tolerance": 1}, {"input": np.arange(9.0)}])
+def test_a_read_before_the_start_fails_whatever_the_data_is(keys):
+    kernel = copying({"target": "neon"}, "y[i] = x[i]; (void)((volatile gv_value *)x)[i - 1];")
+    assert failure_codes("debug", **kernel, **keys) == ["out-of-bounds-read"]
+
+
+@pytest.mark.parametrize("role", ["weights", "bias"])
+@pytest.mark.parametrize("keys", [{}, {"input_range_low": 0}])
+def test_a_read_before_the_start_of_a_constant(role, keys):
+    source = (ROOT / "examples/conv.c").read_text()
+    Path("conv.c").write_text(source.replace("return 0;", f"(void)((volatile const float *){role})[-1]; return 0;"))
+    assert (
+        f"before the start of the {role}"
+        in dict(validate("conv", kernel="conv.c", **keys).findings)["out-of-bounds-read"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("body", "data_type"),
+    [
+        ("y[i] += x[i];", "f32"),
+        ("y[i] += x[i];", "qasymm8"),
+        ("y[i] = 0 * y[i] + x[i];", "f32"),
+        ("y[i] = y[i] > x[i] ? y[i] : x[i];", "f32"),
+    ],
+)
+def test_a_kernel_that_reads_its_output(target, body, data_type):
+    codes = failure_codes("debug", type=data_type, input_range_low=1, **copying(target, body))
+    assert codes[0] == "output-read"
+    assert not {"never-written", "nondeterministic"} & set(codes)
+
+
+def test_a_hung_kernel_that_prints_leaves_no_large_file():
+    keys = copying({"target": "neon"}, 'for (;;) puts("still here");')
+
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, 2**22))
+
+    done = subprocess.run(
+        [*COMMAND, "debug", "--timeout=1", *flags(keys)], capture_output=True, text=True, preexec_fn=small_files
+    )
+    assert (done.returncode, "still running at the timeout" in done.stdout) == (1, True)

@@ -8,9 +8,11 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import plain
 import pytest
-from support import CAUSE_CODES, cli, flags, need_modules, report, shared, verdicts, write_suite
+from support import CAUSE_CODES, SHARED, cli, flags, need_modules, report, shared, verdicts, write_suite
 
+from graph_validate.case.load import load_case
 from graph_validate.layers.table import LAYERS
 
 pytestmark = pytest.mark.slow
@@ -49,10 +51,14 @@ def test_real_outputs_pass_and_saturated_ones_fail():
     }
 
 
-@pytest.mark.parametrize("script", ["zoo/score.py", "files/check.py"])
-def test_the_shared_checks(script):
-    command = Path(sys.executable).with_name("graph-validate")
-    done = subprocess.run([sys.executable, "-B", shared(script), command], capture_output=True, text=True)
+@pytest.mark.parametrize(
+    "line", ["zoo/score.py", "zoo/score.py --zoo=zoo/subtle", "explain/check.py", "files/check.py --all"]
+)
+def test_the_shared_checks(line):
+    (script, *options), command = line.split(), Path(sys.executable).with_name("graph-validate")
+    done = subprocess.run(
+        [sys.executable, "-B", shared(script), *options, command], cwd=SHARED, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
 
 
@@ -169,3 +175,17 @@ def test_a_models_input_and_its_export():
 def test_a_model_that_is_cut_short_is_bad_input(length):
     Path("cut.tflite").write_bytes(model("kws_ref_model").read_bytes()[:length])
     assert "cut.tflite" in cli("model", "cut.tflite", code=2).stderr
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_the_outputs_beside_an_exported_model_are_judged(first_release):
+    cli("model", model("kws_ref_model"), "--export=out", code=0)
+    cases = tomllib.loads(Path("out/suite.toml").read_text())["case"]
+    outputs = [Path("out", case.pop("awaits") if first_release else case["awaits"]) for case in cases]
+    write_suite(*cases, path="out/suite.toml")
+    layers = [load_case(case.pop("layer"), case, folder=Path("out")) for case in cases]
+    np.save(outputs[0], plain.layer(layers[0].params.case_keys(), layers[0].files))
+    assert list(verdicts(report("suite", "out/suite.toml", code=4)).values()) == ["pass", *["inconclusive"] * 9]
+    for path, case in zip(outputs, layers, strict=True):
+        np.save(path, np.full(case.params.layer.output.shape, 123))
+    assert set(verdicts(report("suite", "out/suite.toml", code=1)).values()) == {"fail"}

@@ -6,17 +6,16 @@ import pty
 import shlex
 import subprocess
 import sys
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 
 import faulty
-import numpy as np
 import plain
 import pytest
 from support import (
     COMMAND,
     cli,
+    compute_exported,
     flags,
     need_modules,
     python_target,
@@ -27,8 +26,6 @@ from support import (
     wait_until,
     write_suite,
 )
-
-from graph_validate.core.dtypes import numpy_dtype
 
 PASSING, FAILING = {"layer": "conv"}, {"layer": "conv", "target": python_target("bias_missing")}
 UNSUPPORTED = {"layer": "conv", "method": "winograd", "stride-x": 2}
@@ -232,13 +229,6 @@ def test_a_saved_failure_replays_exactly(fault, keys):
     }
     cli("suite", "moved/suite.toml", "--target=neon", code=0)
     assert "not written over" in cli("suite", "moved/suite.toml", "--save=moved", code=2).stderr
-
-
-def compute_exported(kernel):
-    for case in tomllib.loads(Path("out/suite.toml").read_text())["case"]:
-        tensors = {role: np.load(f"out/{case[role]}") for role in ("input", "weights", "bias")}
-        tensors["input"] = tensors["input"].astype(numpy_dtype(case["type"]))
-        np.save(f"out/{case['actual']}", kernel(case, tensors))
 
 
 @pytest.mark.slow

@@ -69,6 +69,7 @@ def translate_keys(keys: Mapping[str, Any], operator: Operator | None = None) ->
 def translate_flags(arguments: Sequence[str], operator: Operator, switches: frozenset[str]) -> list[str]:
     """A layer command's arguments in our spelling. `switches` are the flags that take no value."""
     ours: list[str] = []
+    implied: dict[str, str] = {}
     words = iter(arguments)
     for word in words:
         if not word.startswith("--") or word == "--":
@@ -86,6 +87,7 @@ def translate_flags(arguments: Sequence[str], operator: Operator, switches: froz
             # A comma starts a new flag only before "--", since a list of scales holds commas too.
             ours += translate_flags([flag for flag in re.split(r",(?=--|$)", value) if flag], operator, switches)
         else:
-            ours[:0] = [f"--{key}={order}" for key, order in _implied(_dashed(spelling), operator).items()]
+            implied |= _implied(_dashed(spelling), operator)
             ours.append(f"--{name}={value}")
-    return ours
+    given = {word.partition("=")[0] for word in ours}
+    return [*(f"--{key}={order}" for key, order in implied.items() if f"--{key}" not in given), *ours]

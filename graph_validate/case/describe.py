@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterable
 
-from graph_validate.core.keys import LABEL_KEYS, LIMIT_KEYS, names
+from graph_validate.core.keys import LABEL_KEYS, LIMIT_KEYS, TARGET_KEYS, names
 from graph_validate.core.params import ExampleParams
 from graph_validate.layers.roles import unusual
 from graph_validate.layers.table import find_operator
@@ -41,7 +41,8 @@ def command(params: ExampleParams) -> str:
     for name, value in keys.items():
         key = operator.all_keys[name]
         always = name == "type" or (name == "target" and "actual" not in keys)
-        if name in labels or not (always or value != key.default) or key.implied(keys):
+        unused = "actual" in keys and name in ("target", *TARGET_KEYS)[keys["tolerance"] == "acl" :]
+        if unused or name in labels or not (always or value != key.default) or key.implied(keys):
             continue
         words += as_flag(name, value)
     return shell_command(words)

@@ -69,3 +69,13 @@ def fitting_defaults(operator: Operator, defaults: Keys, given: Keys, folder: Pa
         parsed = {name: value for name, value in parsed.items() if name not in TARGET_KEYS}
     merged = {**parsed, **given}
     return {name: value for name, value in parsed.items() if operator.all_keys[name].fits(value, given, merged)}
+
+
+def refuse_run_keys(keys: Keys, what_is_judged: str) -> None:
+    """For when no target runs. A target still picks the table of `tolerance acl`."""
+    picks_table = str(keys.get("tolerance")).lower() == "acl"
+    if unused := [name for name in ("target", *TARGET_KEYS)[picks_table:] if name in keys]:
+        raise InputError(
+            f"{what_is_judged} in place of a target, so {' and '.join(unused)} would be ignored. "
+            "Drop that, or to check both a target and a file, give the file as the reference."
+        )

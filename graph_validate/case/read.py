@@ -1,12 +1,14 @@
 """Read a case's files."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from graph_validate.case.fit import Fit, stored_as
 from graph_validate.case.resolve import resolve
 from graph_validate.core.dtypes import Array, Rounding
+from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Keys
 from graph_validate.core.params import Case, ExampleParams
 from graph_validate.core.results import Finding
@@ -24,11 +26,32 @@ def case_from_files(operator: Operator, given: Keys, defaults: Keys) -> Case:
         name: ArraySource(f"The {name} array", spec) if isinstance(spec, np.ndarray) else open_tensor(spec)
         for name, spec in specs.items()
     }
+    try:
+        return _fitted(operator, given, defaults, sources)
+    except InputError as error:
+        grouped = [(source, source.grouping) for source in sources.values() if source.grouping]
+        with suppress(InputError):
+            for source, grouping in grouped:
+                source.claim_shape(grouping)
+            if grouped:
+                return _fitted(operator, given, defaults, sources)
+        raise error
+
+
+def _fitted(operator: Operator, given: Keys, defaults: Keys, sources: Mapping[str, Source]) -> Case:
     params, notes = _with_unit_scales(operator, Fit(operator, given, defaults, sources).keys(), sources)
     tensors = {name: _read(operator, params, name, source) for name, source in sources.items()}
     if coarse := [source.label for source in sources.values() if source.few_digits and not params.layer.quantised]:
         advice = "The limits assume six: if these were rounded, print them with %.9g."
         notes += (Finding("few-digits", f"The numbers in {' and '.join(coarse)} have few digits. {advice}"),)
+    run = params.run
+    if (
+        "actual" in sources
+        and params.limits.tolerance != "acl"
+        and (run.target != operator.defaults["target"] or run.kernel)
+    ):
+        message = f"Warning: the actual file was judged, and {run.kernel or run.target} did not run."
+        notes += (Finding("target-unused", message),)
     files = {name: array for name, (array, _) in tensors.items()}
     return Case(params, files, {name: rounding for name, (_, rounding) in tensors.items()}, notes)
 

@@ -41,6 +41,7 @@ LABEL_KEYS = (
     Key("expect", "pass", choice("pass", "fail"), "The verdict that counts as success"),
     Key("pass", None, choice(*FIRST_PASS_NAMES), "Which pass's data the files hold"),
     Key("backed-by", None, TEXT, "The exported case that proves what this pass alone cannot"),
+    Key("awaits", None, TEXT, "A file that is judged as `actual` once it is there"),
 )
 RUN_KEYS = (
     Key("target", "neon", ARGUMENT, "neon, cl, acl, litert, onnxruntime, FILE.py:NAME or module:NAME"),

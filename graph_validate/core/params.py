@@ -19,6 +19,7 @@ class Labels(NamedTuple):
     expect: str
     pass_name: str | None
     backed_by: str | None
+    awaits: str | None
 
 
 class RunKeys(NamedTuple):

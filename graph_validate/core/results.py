@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 VERDICTS = ("pass", "fail", "error", "unsupported", "inconclusive")
+WEAK_EVIDENCE = ("weak-evidence", "weak-tolerance")  # under --strict, a pass with one of these is inconclusive
+WARNINGS = (*WEAK_EVIDENCE, "not-tried", "target-unused", "nondeterministic")
 
 
 class Finding(NamedTuple):
@@ -91,3 +93,8 @@ class CaseResult:
         if self.case.get("expect") == "fail":
             return {"fail": "pass", "pass": "fail"}.get(self.verdict, self.verdict)
         return self.verdict
+
+    @property
+    def warnings(self) -> list[Finding]:
+        """What a reader of a pass must not miss. Any other verdict shows all its findings anyway."""
+        return [finding for finding in self.findings if finding.code in WARNINGS] if self.verdict == "pass" else []

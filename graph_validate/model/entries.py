@@ -10,7 +10,6 @@ import numpy as np
 
 from graph_validate.case.describe import shell_command
 from graph_validate.core.errors import InputError
-from graph_validate.core.results import Finding, Ran
 from graph_validate.devices.cache import cache_folder, digest
 from graph_validate.devices.child import scratch_folder
 from graph_validate.files.formats import read_head
@@ -18,7 +17,6 @@ from graph_validate.files.locate import absolute_spec, split_spec
 from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.model.dumps import Dumps, MissingRecordError
 from graph_validate.model.operators import Operator
-from graph_validate.report.result import Result
 from graph_validate.suite.entry import Entry
 from graph_validate.targets.hosted import HostedBackend
 
@@ -58,11 +56,7 @@ def _stored(operator: Operator, folder: str) -> dict[str, str]:
 
 
 def _listed(name: str, operator: Operator, verdict: str, reason: str, command: str) -> Entry:
-    result = Result(
-        name, verdict, {"layer": operator.layer, "name": name}, Ran("none"), command, [Finding(verdict, reason)]
-    )
-    result.outline = operator.layer
-    return Entry(name, operator.layer, {}, settled=result)
+    return Entry(name, operator.layer, {}, reproduce=command).without_running(verdict, reason)
 
 
 def _entries(

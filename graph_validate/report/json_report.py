@@ -16,6 +16,8 @@ def render(results: Spool) -> Iterator[str]:
         "version": __version__,
         "exit_code": results.exit_code,
         "summary": {verdict: results.verdicts[verdict] for verdict in VERDICTS},
+        "ended_early": results.ending or None,
+        "not_run": results.not_run,
     }
     yield json.dumps(head)[:-1] + ', "cases": ['
     for index, result in enumerate(results):

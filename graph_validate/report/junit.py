@@ -1,5 +1,6 @@
 """The JUnit report, in the form that Jenkins's junit-10.xsd describes."""
 
+from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -7,7 +8,7 @@ from graph_validate.core.results import CaseResult
 from graph_validate.core.text import printable
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import plain_text
-from graph_validate.report.text import headline
+from graph_validate.report.text import headline, warning_lines
 
 
 def _tags(results: Spool) -> dict[str, str]:
@@ -22,18 +23,31 @@ def _testcase(result: CaseResult, tag: str | None) -> Element:
     if tag:
         problem = SubElement(case, tag, type=result.verdict, message=printable(headline(result)))
         problem.text = plain_text(result)
+    if result.warnings:
+        SubElement(case, "system-out").text = printable(warning_lines(result), keep="\n")
+    return case
+
+
+def _run_itself(results: Spool) -> Element | None:
+    """What no case would show, as a case of its own."""
+    if not results.stop and (results.outcomes or not results.exit_code):
+        return None
+    case = Element("testcase", name="the whole run", classname="graph-validate", time="0")
+    tag = "skipped" if results.stop and results.stop.exit_code is None else "error"
+    SubElement(case, tag, type="ended-early", message=printable(results.ending or "No case ran."))
     return case
 
 
 def render(results: Spool) -> Iterator[str]:
-    tags = _tags(results)
-    failures, errors, skipped = (
-        sum(results.outcomes[outcome] for outcome, tag in tags.items() if tag == wanted)
-        for wanted in ("failure", "error", "skipped")
-    )
-    counts = f'tests="{results.outcomes.total()}" failures="{failures}" errors="{errors}"'
+    tags, itself = _tags(results), _run_itself(results)
+    totals = Counter([] if itself is None else [itself[0].tag])
+    for outcome, count in results.outcomes.items():
+        totals[tags.get(outcome, "")] += count
+    counts = f'tests="{totals.total()}" failures="{totals["failure"]}" errors="{totals["error"]}"'
     yield f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="graph-validate" {counts}>\n'
-    yield f'<testsuite name="graph-validate" {counts} skipped="{skipped}">\n'
+    yield f'<testsuite name="graph-validate" {counts} skipped="{totals["skipped"]}">\n'
     for result in results:
-        yield tostring(_testcase(result, tags.get(result.outcome)), encoding="unicode") + "\n"
+        yield tostring(_testcase(result, tags.get(results.outcome_of(result))), encoding="unicode") + "\n"
+    if itself is not None:
+        yield tostring(itself, encoding="unicode") + "\n"
     yield "</testsuite>\n</testsuites>\n"

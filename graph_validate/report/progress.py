@@ -17,7 +17,7 @@ SHORT_REPORTS = 30
 LISTED = 20
 LOG_LINES = 10
 LOG_SECONDS = 5
-_NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk", "weak-evidence", "nondeterministic")
+_NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk", "weak-evidence", "nondeterministic", "not-tried")
 
 
 def group_of(result: CaseResult) -> str:
@@ -37,6 +37,7 @@ class Progress:
         self._examples: dict[str, CaseResult] = {}
         self._failures: list[CaseResult] = []
         self._refusals: Counter[str] = Counter()
+        self._warned = 0
         self._bar = None
         if console.is_terminal and not console.is_dumb_terminal and not quiet:
             from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
@@ -56,8 +57,13 @@ class Progress:
             new_group = self._examples.setdefault(group, result) is result
             if len(self._failures) < LISTED:
                 self._failures.append(result)
-        if not self._quiet:
+        if result.warnings and result.outcome == "pass":
+            self._warned += 1
+            if self._warned <= LISTED or self._every_case:
+                self._console.print(title(result) + Text(f"  {printable(headline(result))}", "yellow"))
+        elif not self._quiet:
             self._show(result, new_group)
+        if not self._quiet:
             self._advance()
 
     def _show(self, result: CaseResult, new_group: bool) -> None:
@@ -91,9 +97,10 @@ class Progress:
         if not self._every_case:
             for reason, count in self._refusals.most_common(LISTED // 2):
                 show(labelled(f"{count} x", f"unsupported: {reason[:300]}"))
-        ending = f", interrupted before {self._total - self._done} more" if results.interrupted else ""
         style = STYLES["pass" if results.exit_code == 0 else "fail"]
-        show(Text(f"{results.summary()} in {time.monotonic() - self._start:.1f} s{ending}", f"bold {style}"))
+        show(Text(f"{results.summary()} in {time.monotonic() - self._start:.1f} s", f"bold {style}"))
+        if results.ending:
+            show(Text(printable(results.ending), style))
         if not self._groups:
             return
         for group, count in self._groups.most_common(LISTED):

@@ -28,9 +28,17 @@ def ran_line(result: CaseResult) -> str:
     return line
 
 
+def warning_lines(result: CaseResult) -> str:
+    return "\n".join(warning.message for warning in result.warnings)
+
+
 def headline(result: CaseResult) -> str:
-    """Why a case did not succeed, in one line."""
+    """Why a case did not succeed, or its warnings, in one line."""
     if result.verdict == "pass":
-        return "It passed, but was expected to fail." if result.outcome == "fail" else ""
+        return (
+            "It passed, but was expected to fail."
+            if result.outcome == "fail"
+            else warning_lines(result).replace("\n", " ")
+        )
     causes = [finding.message.partition("\n")[0] for finding in result.findings if finding.code != "default-scales"]
     return " ".join(causes) or "The output is wrong."

@@ -16,6 +16,7 @@ from graph_validate.files.write import atomic_file, save_npy
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import find_operator
 from graph_validate.reference.expected import rounded_output
+from graph_validate.suite.exported import OUTPUT_NAME
 from graph_validate.verify.judge import judge
 from graph_validate.verify.passes import PassData, all_runs, passes_for
 
@@ -59,7 +60,9 @@ class Bundle:
 
     def _table(self, case: Case, data: PassData, folder: str) -> dict[str, Any]:
         operator, keys = find_operator(case.params.layer.operator), data.params.case_keys(with_scales=True)
-        kept = [name for name in operator.all_keys if name not in operator.file_keys and "-range-" not in name]
+        kept = [
+            name for name in operator.all_keys if name not in (*operator.file_keys, "awaits") and "-range-" not in name
+        ]
         table = {name: keys[name] for name in ("layer", *kept) if name in keys}
         tensors, order_keys = {**case.files, **data.tensors}, {role.name: role.order_key for role in operator.roles}
         for name in operator.file_keys:
@@ -79,7 +82,7 @@ class Bundle:
         folder = self._subfolder(case.params.labels.name)
         self._add(self._table(case, data, folder))
         if output is not None:
-            save_npy(self._path(f"{folder}/output.npy"), data.params.layer.output.from_matrix(output))
+            save_npy(self._path(f"{folder}/{OUTPUT_NAME}"), data.params.layer.output.from_matrix(output))
 
     def export(self, case: Case) -> None:
         """Every run of every pass, each awaiting the output.npy that the user computes elsewhere."""
@@ -93,20 +96,21 @@ class Bundle:
             for number, data in enumerate(all_runs(operator.passes, case, chosen), 1):
                 run = f"{chosen.name}-{number}"
                 table = self._table(without_output, data, f"{folder}/{run}")
-                table |= {"name": f"{name}/{run}", "actual": f"{folder}/{run}/output.npy"}
-                blind = _is_blind(operator, case, data)
-                proof = proof or (table["name"] if not blind and chosen.proves else None)
+                table |= {"name": f"{name}/{run}", "actual": f"{folder}/{run}/{OUTPUT_NAME}"}
+                blind = not chosen.proves or _is_blind(operator, case, data)
+                proof = proof or (None if blind else table["name"])
                 tables.append((table, blind))
         for table, blind in tables:
             backing = {"backed-by": proof} if blind and proof else {}
             self._add({name: value for name, value in table.items() if name not in _RUN_KEYS} | backing)
 
     def add_case(self, case: Case) -> None:
-        """A case whose tensors are all given, to be run on a target."""
+        """A case whose tensors are all given. It runs on a target, unless the user brings its output."""
         data = PassData("user", case.params, {role: case.files[role] for role in case.params.layer.inputs})
-        table = self._table(case, data, self._subfolder(case.params.labels.name))
+        folder = self._subfolder(case.params.labels.name)
+        table = self._table(case, data, folder)
         del table["pass"]
-        self._add(table)
+        self._add(table if "actual" in table else table | {"awaits": f"{folder}/{OUTPUT_NAME}"})
 
     def finish(self) -> None:
         with atomic_file(self._path(SUITE_NAME)) as file:

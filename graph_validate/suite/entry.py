@@ -8,6 +8,7 @@ from graph_validate.case.acl_spellings import our_name
 from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
 from graph_validate.core.params import Case
+from graph_validate.core.results import Finding, Ran
 from graph_validate.files.locate import absolute_spec, split_spec
 from graph_validate.layers.table import BUILT_IN_SUITES, all_file_keys
 from graph_validate.report.result import Result
@@ -26,6 +27,9 @@ class Entry(NamedTuple):
     def is_built_in(self) -> bool:
         return self.file is not None and self.file.parent == BUILT_IN_SUITES
 
+    def has(self, key: str) -> bool:
+        return any(our_name(name) == key for name in (*self.keys, *(self.defaults or ())))
+
     def load(self) -> Case:
         try:
             return load_case(
@@ -41,6 +45,11 @@ class Entry(NamedTuple):
         tables, keys = (self.defaults or {}, self.keys), (*all_file_keys(), "kernel", "target")
         specs = [value for table in tables for name, value in table.items() if our_name(name) in keys]
         return [str(self.file), *(split_spec(absolute_spec(str(spec), self.file.parent))[0] for spec in specs)]
+
+    def without_running(self, verdict: str, reason: str) -> "Entry":
+        case, command = {"layer": self.layer, "name": self.name}, self.reproduce or ""
+        result = Result(self.name, verdict, case, Ran("none"), command, [Finding(verdict, reason)], outline=self.layer)
+        return self._replace(settled=result)
 
     def located(self, error: InputError) -> InputError:
         return InputError(f"{self.file}: case {self.name!r}: {error}") if self.file else error

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -17,8 +17,22 @@ from graph_validate.suite.run import Options
 OVERRIDE_KEYS = (*RUN_KEYS, *KERNEL_KEYS)
 
 
+class Once(click.Option):
+    """A flag with a value. click's own would let a second one replace the first in silence."""
+
+    def __init__(self, names: Sequence[str], **settings: Any) -> None:
+        super().__init__(names, **settings, multiple=True, callback=self._only)
+
+    def _only(self, context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> str | None:
+        if len(distinct := list(dict.fromkeys(values))) > 1:
+            raise InputError(
+                f"{self.opts[0]} is given twice, as {excerpt(distinct[0])} and as {excerpt(distinct[1])}. Give it once."
+            )
+        return values[0] if values else None
+
+
 def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]:
-    options = []
+    options: list[click.Option] = []
     for key in keys:
         flag = [f"--{key.name}"]
         if key.kind is SWITCH:
@@ -26,7 +40,7 @@ def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]
         else:
             default = ",".join(map(str, key.default)) if isinstance(key.default, tuple) else key.default
             help_text = key.help if default is None else f"{key.help}  [default: {default}]"
-            options.append(click.Option(flag, metavar=key.kind.metavar, help=help_text, hidden=hidden))
+            options.append(Once(flag, metavar=key.kind.metavar, help=help_text, hidden=hidden))
     return options
 
 
@@ -39,19 +53,18 @@ def run_options(many: bool) -> list[click.Option]:
     """A single case takes the flags for many too, so that one script can pass them to every command."""
     option = click.Option
     return [
-        option(["--json"], metavar="FILE", help="Write the JSON report; - is standard output"),
-        option(["--junit"], metavar="FILE", help="Write the JUnit report"),
-        option(["--html"], metavar="FILE", help="Write the HTML report"),
-        option(["--save"], metavar="DIR", help="Write each failing pass's tensors, and a suite that replays them"),
-        option(["--export"], metavar="DIR", help="Run nothing: write the tensors, and a suite that awaits the outputs"),
+        Once(["--json"], metavar="FILE", help="Write the JSON report; - is standard output"),
+        Once(["--junit"], metavar="FILE", help="Write the JUnit report"),
+        Once(["--html"], metavar="FILE", help="Write the HTML report"),
+        Once(["--save"], metavar="DIR", help="Write each failing pass's tensors, and a suite that replays them"),
+        Once(["--export"], metavar="DIR", help="Run nothing: write the tensors, and a suite that awaits the outputs"),
         option(["--shrink"], is_flag=True, help="Reduce a failing case to the smallest that still fails"),
         option(["--allow-unsupported"], is_flag=True, help="Only list unsupported cases, unless none passed"),
+        option(["--strict"], is_flag=True, help="Exit 3 if a case is unsupported, and 4 on weak evidence or no case"),
         option(["--quiet", "-q"], is_flag=True, help="Print nothing unless something is wrong"),
-        option(
-            ["--jobs", "-j"], metavar="N", hidden=not many, help="Worker processes; 0 is one per core  [default: 1]"
-        ),
-        option(["--shard"], metavar="I/N", hidden=not many, help="Run every N-th case, starting with the I-th"),
-        option(["--scheduler"], metavar="ADDRESS", hidden=not many, help="Run the cases on this Dask scheduler"),
+        Once(["--jobs", "-j"], metavar="N", hidden=not many, help="Worker processes; 0 is one per core  [default: 1]"),
+        Once(["--shard"], metavar="I/N", hidden=not many, help="Run every N-th case, starting with the I-th"),
+        Once(["--scheduler"], metavar="ADDRESS", hidden=not many, help="Run the cases on this Dask scheduler"),
         option(["--fail-fast", "-x"], is_flag=True, hidden=not many, help="Stop at the first failure or error"),
     ]
 
@@ -84,9 +97,11 @@ def split_flags(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
     if "shard" in run:
         run["shard"] = _shard(run["shard"])
     if "export" in run and (
-        other := next((name for name in ("json", "junit", "html", "save", "shrink") if name in run), None)
+        other := next((name for name in ("json", "junit", "html", "save", "shrink", "strict") if name in run), None)
     ):
         raise InputError(f"--export runs nothing, so --{other} would have no results. Use it on the exported suite.")
+    if "strict" in run and "allow_unsupported" in run:
+        raise InputError("--strict forbids what --allow-unsupported allows. Give one of them.")
     if "scheduler" in run and "jobs" in run:
         raise InputError("--jobs and --scheduler are two ways to run the cases. Give one of them.")
     return {name.replace("_", "-"): value for name, value in given.items()}, Options(**run)

@@ -1,10 +1,11 @@
 """Read suite files: [defaults], [[case]] and [case.matrix]."""
 
+import json
 import math
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,9 @@ from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import TARGET_KEYS
 from graph_validate.core.limits import MAX_CASES, MAX_SUITE_BYTES
 from graph_validate.files.formats import read_head, reading
-from graph_validate.files.text import text_encoding
 from graph_validate.layers.table import BUILT_IN_SUITES, LAYERS, all_key_names
 from graph_validate.suite.entry import Entry
+from graph_validate.suite.exported import with_awaited_outputs, with_implied_backers
 
 FORMAT = 1
 
@@ -38,7 +39,7 @@ def _too_many(path: Path, count: int) -> InputError:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    encoding = text_encoding(read_head(str(path))) or "utf-8-sig"
+    encoding = json.detect_encoding(read_head(str(path)))
     with reading(str(path)):
         if (size := path.stat().st_size) > MAX_SUITE_BYTES:
             raise InputError(f"{path} has {size:,} bytes; the limit for a suite is {MAX_SUITE_BYTES:,}. Split it up.")
@@ -141,25 +142,11 @@ def with_overrides(entry: Entry, overrides: Mapping[str, Any]) -> Entry:
     return entry._replace(keys=keys, defaults=not_overridden(defaults, dropped))
 
 
-def without_absent_backers(entries: Sequence[Entry]) -> list[Entry]:
-    """A pass that proves nothing alone counts only in a run that also holds the one that does."""
-    present: set[object] = {
-        (entry.file, entry.name.removeprefix(f"{entry.file.stem}/")) for entry in entries if entry.file
-    }
-    present |= {(entry.file, entry.name) for entry in entries}
-    return [
-        entry._replace(keys=not_overridden(entry.keys, {"backed-by": None}))
-        if "backed-by" in entry.keys and (entry.file, str(entry.keys["backed-by"])) not in present
-        else entry
-        for entry in entries
-    ]
-
-
 def read_suites(paths: list[Path], overrides: Mapping[str, Any]) -> list[Entry]:
     entries: list[Entry] = []
     origins: dict[str, Path] = {}
     for path in paths:
-        for entry in read_suite(path, len(entries)):
+        for entry in with_implied_backers(with_awaited_outputs(path, list(read_suite(path, len(entries))))):
             if "pass" in entry.keys:  # no flag says which pass's limits apply, so only the suite repeats it
                 flags = [f"--{name}={value}" for name, value in {"filter": entry.name, **overrides}.items()]
                 entry = entry._replace(reproduce=shell_command(["suite", str(path.absolute()), *flags]))

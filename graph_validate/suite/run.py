@@ -2,9 +2,9 @@
 
 import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -16,11 +16,13 @@ from graph_validate.core.results import Finding
 from graph_validate.core.text import printable
 from graph_validate.files.write import atomic_file
 from graph_validate.report.progress import Progress, group_of
-from graph_validate.report.spool import Spool
+from graph_validate.report.spool import INTERRUPTED, Spool, Stop
 from graph_validate.report.terminal import make_console, print_case, title
+from graph_validate.report.text import warning_lines
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes, not_run
 from graph_validate.suite.outputs import Outputs, planned_record
+from graph_validate.suite.process import complaint, handle_signals, uninterrupted
 from graph_validate.targets import session
 
 if TYPE_CHECKING:
@@ -44,6 +46,7 @@ class Options:
     shard: tuple[int, int] = (1, 1)
     scheduler: str | None = None
     allow_unsupported: bool = False
+    strict: bool = False
     quiet: bool = False
     fail_fast: bool = False
 
@@ -52,27 +55,15 @@ class Options:
         return {kind: path for kind in _REPORT_MODULES if (path := getattr(self, kind)) is not None}
 
 
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold a Ctrl-C back until a result is wholly recorded, or a report wholly written."""
-    caught: list[int] = []
-    previous = {
-        number: signal.signal(number, lambda got, _: caught.append(got)) for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-    if caught:
-        raise KeyboardInterrupt
-
-
 class Run:
     def __init__(self, command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> None:
         """`command` is layer, suite, built-in, sweep or model. `reads` are its inputs, in unselected cases too."""
         self._command, self._options = command, options
         self._entries = entries[options.shard[0] - 1 :: options.shard[1]]
+        if command == "suite":
+            from graph_validate.suite.exported import with_proved_backers
+
+            self._entries = with_proved_backers(self._entries, entries)
         self._outputs = Outputs()
         self._bundle: Bundle | None = None
         self._only_case: Case | None = None
@@ -81,8 +72,7 @@ class Run:
         self._check(reads)
         # Standard output holds one thing: a report that was asked for there, or Debug records, or this.
         self._console = make_console(stderr="-" in options.reports.values() or self._records_to_stdout)
-        self.results = Spool()
-        self.results.allow_unsupported = options.allow_unsupported
+        self.results = Spool(len(self._entries), options.allow_unsupported, options.strict)
 
     def _check(self, reads: Sequence[str]) -> None:
         options, outputs = self._options, self._outputs
@@ -145,11 +135,8 @@ class Run:
         if not self._options.quiet:
             from graph_validate.case.describe import shell_command
 
-            step = (
-                ""
-                if self._command == "model"
-                else " Compute each one's output, save it as output.npy beside its input."
-            )
+            step = " Compute each one's output, save it as output.npy beside its input."
+            step += " With no such file, the suite runs a target." * (self._command == "model")
             self._console.print(Text(printable(f"Wrote {len(bundle)} cases to {bundle.suite_path}.{step} Then run:")))
             self._console.print(Text(shell_command(["suite", bundle.suite_path])))
         return 0
@@ -175,10 +162,10 @@ class Run:
         if job and job.reproduce:
             result.reproduce = job.reproduce
         try:
-            if job and self._options.shrink and result.verdict == "fail" and not self.results.interrupted:
+            if job and self._options.shrink and result.verdict == "fail" and not self.results.stop:
                 self._shrink(job, done)
         finally:
-            with _uninterrupted():
+            with uninterrupted():
                 self.results.add(replace(result, records=[]))
                 if job and self._bundle is not None and done.failing_data:
                     self._bundle.save(job.case, done.failing_data, done.failing_output)
@@ -191,45 +178,69 @@ class Run:
                     print_case(make_console(stderr=True), result)
                 elif not self._options.quiet:
                     print_case(self._console, result)
-                elif result.outcome != "pass":
-                    self._console.print(title(result))
+                elif result.outcome != "pass" or result.warnings:
+                    self._console.print(
+                        title(result) + Text(printable(f"  {warning_lines(result)}".rstrip(), keep="\n"))
+                    )
 
-    def run(self) -> int:
-        total, options = len(self._entries), self._options
-        every_case = total <= EVERY_CASE_UP_TO or self._command == "model"
-        executor = self._executor()
-        progress = None if self._command == "layer" else Progress(self._console, total, options.quiet, every_case)
+    def _run_cases(self, progress: Progress | None) -> None:
+        executor = Executor()
         try:
+            executor = self._executor()
             for job, done in executor.run(self._jobs()):
                 self._record(job, done, progress)
-                if options.fail_fast and done.result.outcome in ("fail", "error"):
+                if self._options.fail_fast and done.result.outcome in ("fail", "error") and self.results.not_run:
+                    self.results.stop = Stop("--fail-fast stopped it.", None)
                     break
         except KeyboardInterrupt:
-            self.results.interrupted = True
+            self.results.stop = Stop("it was interrupted.", INTERRUPTED)
         finally:
-            # Also after an error: the cases that ran are not lost.
-            self.results.broken = sys.exception() is not None
-            with _uninterrupted():
-                finished = list(executor.stop())
-                for job, done in finished if self.results.interrupted else ():
-                    self._record(job, done, progress)
-                if progress:
-                    progress.stop()
-                self._write_reports()
-        if progress and not (options.quiet and self.results.exit_code == 0):
-            progress.summarise(self.results)
-        self.results.close()
-        return self.results.exit_code
+            handle_signals(signal.SIG_IGN)  # from here on, a signal would make the reports' exit code untrue
+            finished = list(executor.stop())
+        for job, done in finished if self.results.exit_code == INTERRUPTED else ():
+            self._record(job, done, progress)
+
+    def _attempt(self, step: Callable[[], None]) -> bool:
+        """An error ends the run, and the reports tell of it: the cases that ran are not lost."""
+        try:
+            step()
+        except Exception as error:
+            self.results.stop = Stop(*complaint(error))
+            print(f"error: {printable(self.results.stop.reason, keep=chr(10))}", file=sys.stderr)
+            return False
+        return True
+
+    def run(self) -> int:
+        total, options, results = len(self._entries), self._options, self.results
+        every_case = total <= EVERY_CASE_UP_TO or self._command == "model"
+        progress = None if self._command == "layer" else Progress(self._console, total, options.quiet, every_case)
+        self._attempt(partial(self._run_cases, progress))
+        if progress:
+            progress.stop()
+        self._attempt(self._finish_bundle)
+        self._write_reports()
+        if progress and not (options.quiet and results.exit_code == 0 and not results.warned):
+            progress.summarise(results)
+        results.close()
+        return results.exit_code
 
     def _write_reports(self) -> None:
-        for kind, path in self._options.reports.items():
-            pieces = import_module(f"graph_validate.report.{_REPORT_MODULES[kind]}").render(self.results)
-            if path == "-":
-                sys.stdout.writelines(pieces)
-                sys.stdout.flush()
-            else:
-                with atomic_file(path) as file:
-                    file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+        """If one cannot be written, the exit code changes, and the files before it are written again to say so."""
+        paths, written = self._options.reports, list[Callable[[], None]]()
+        for kind in sorted(paths, key=lambda kind: paths[kind] == "-"):
+            write = partial(self._write_report, kind)
+            written = [*written, write] if self._attempt(write) else list(filter(self._attempt, written))
+
+    def _write_report(self, kind: str) -> None:
+        pieces = import_module(f"graph_validate.report.{_REPORT_MODULES[kind]}").render(self.results)
+        if (path := self._options.reports[kind]) == "-":
+            sys.stdout.writelines(pieces)
+            sys.stdout.flush()
+        else:
+            with atomic_file(path) as file:
+                file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+
+    def _finish_bundle(self) -> None:
         if self._bundle:
             self._bundle.finish()
             if not self._options.quiet:
