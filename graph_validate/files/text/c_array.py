@@ -9,7 +9,8 @@ from graph_validate.files.numbers import bracket_shape, tokens
 from graph_validate.files.source import picked
 from graph_validate.files.text.body import Body, blanked
 
-_START = re.compile(r"[=\]]\s*\{|> *\w+\s*\{")
+# After "=", or in C++ straight after a type and a name. There a number follows, so that a title with braces is none.
+_START = re.compile(r"=\s*\{|(?:\w +\w+(?:\[[^\]\n]*\])+|> *\w+)\s*\{(?=[\s{]*[-+.\d])")
 _END = re.compile(r"\}\s*;(?!\s*\{)")
 _NAME = re.compile(r"(\w+)\s*(?:\[|=?\s*\{)")
 _CONSTANT = re.compile(r"\b([A-Za-z_]\w{0,80})[ \t]*[= \t][ \t]*\(?(\d{1,9})[uUlL]*\)?[ \t]*(?:[;,}\n]|/[/*])")
