@@ -27,6 +27,8 @@ from graph_validate.suite.flags import OVERRIDE_KEYS, Once, flag_keys, key_optio
 from graph_validate.suite.process import complaint, handle_signals, outlive_readers
 from graph_validate.suite.run import Options, Run
 
+LAYERS_IN_HELP = LAYERS[:3]  # so that it stays one screen
+
 
 def _go(command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> int:
     run = Run(command, entries, options, reads)
@@ -36,7 +38,9 @@ def _go(command: str, entries: Sequence[Entry], options: Options, reads: Sequenc
 class _LayerCommand(click.Command):
     def __init__(self, operator: Operator) -> None:
         options: list[click.Parameter] = [*key_options(flag_keys(operator)), *run_options(many=False)]
-        super().__init__(operator.name, params=options, callback=self._validate, help=operator.summary)
+        super().__init__(
+            operator.name, params=options, callback=self._validate, help=operator.summary, epilog=operator.definition
+        )
         self._operator = operator
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -69,7 +73,7 @@ class _SweepCommand(click.Command):
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*LAYERS, *self.commands]
+        return [*LAYERS_IN_HELP, *self.commands]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _LayerCommand(find_operator(cmd_name)) if layer_name(cmd_name) else self.commands.get(cmd_name.lower())
@@ -80,7 +84,7 @@ class _Commands(click.Group):
         if self.get_command(ctx, args[0]) is None:
             from graph_validate.core.errors import did_you_mean
 
-            raise InputError(f"{args[0]!r} is not a command.{did_you_mean(args[0], self.list_commands(ctx))}")
+            raise InputError(f"{args[0]!r} is not a command.{did_you_mean(args[0], [*LAYERS, *self.commands])}")
         return super().resolve_command(ctx, args)
 
 
@@ -88,6 +92,8 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="graph-validate")
 def commands() -> None:
     """Is this neural-network layer computed correctly on this target? If not, where and why?
+
+    Every layer is a command; `layers` lists them.
 
     Exit codes: 0 pass, 1 fail, 2 bad input, 3 could not run, 4 inconclusive, 130 interrupted.
     """
@@ -210,6 +216,15 @@ def devices(json_path: str | None) -> int:
     from graph_validate.suite.devices import list_devices
 
     return list_devices(json_path)
+
+
+@commands.command()
+def layers() -> int:
+    """List all layers by family, with the targets that have each."""
+    from graph_validate.suite.catalogue import listing
+
+    click.echo("\n".join(listing()))
+    return 0
 
 
 def _complain(message: str, code: int) -> int:

@@ -1,15 +1,21 @@
+import os
+
+# The tests run side by side, and idle threads of numpy's BLAS would spin on the cores that they need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import pytest
 from support import DEVICES, need_device
 
 
-@pytest.fixture(params=["neon", "cl"])
+# An OpenCL driver takes seconds to build each program.
+@pytest.fixture(params=["neon", pytest.param("cl", marks=pytest.mark.slow)])
 def target(request):
     """The keys of each built-in target that runs at full speed."""
     need_device(request.param)
     return DEVICES[request.param]
 
 
-@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * name.startswith("qemu")) for name in DEVICES])
+@pytest.fixture(params=[pytest.param(name, marks=[pytest.mark.slow] * (name != "neon")) for name in DEVICES])
 def any_target(request):
     need_device(request.param)
     return DEVICES[request.param]

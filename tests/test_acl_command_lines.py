@@ -6,6 +6,7 @@ import pytest
 from support import cli, report, saved, small_conv, write_suite
 
 
+@pytest.mark.slow
 def test_a_command_line_of_graph_convolution():
     arguments = "--target=NEON,--type=QASYMM8,--OFM=4,--Width=5,--padding_mode=Same,--convolution_method=Direct"
     limits = "--rel_tolerance=-1,--abs_tolerance=-1,--tolerance_num=-1,--weights_scale=0.1,0.2,0.3,0.4"

@@ -170,6 +170,7 @@ def test_a_damaged_shared_or_unusable_cache_changes_no_verdict(target, tmp_path)
     assert subprocess.run(command, env=environment).returncode == 0
 
 
+@pytest.mark.slow
 def test_devices_says_what_works_and_how_to_fix_the_rest():
     need_device("cl")
     lines = cli("devices", code=0, GRAPH_VALIDATE_ACL="/nonexistent").stdout.splitlines()

@@ -8,6 +8,7 @@ FLOAT_AND_CODES = ("f32", "f16", "qasymm8")
 SAME = {"padding_mode": "same"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data_type", FLOAT_AND_CODES)
 @pytest.mark.parametrize(
     "code",
@@ -42,6 +43,7 @@ def test_places_along_different_axes_are_named_together():
     assert failure_codes("conv", target=python_target("one_pixel"), batch=2) == ["one-pixel", "one-image"]
 
 
+@pytest.mark.slow
 def test_shrinking_finds_the_smallest_failure_and_its_passing_neighbour():
     (case,) = report(
         "conv", "--target", python_target("wrong_past_eight_outputs"), "--batch=2", "--stride-x=2", "--shrink", code=1

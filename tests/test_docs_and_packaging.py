@@ -11,6 +11,7 @@ import pytest
 from support import CAUSE_CODES, ROOT, failure_codes, need, need_device, need_tools, passes, report, verdicts
 
 from graph_validate.layers.table import LAYERS, all_key_names
+from graph_validate.suite.catalogue import reference_page
 
 PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 
@@ -45,6 +46,10 @@ def test_every_layer_key_and_cause_is_documented():
     pages = (ROOT / "docs/keys.md").read_text() + (ROOT / "docs/layers.md").read_text()
     assert [name for name in (*LAYERS, *all_key_names()) if f"`{name}`" not in pages] == []
     assert [code for code in CAUSE_CODES if f"`{code}`" not in (ROOT / "docs/verdict.md").read_text()] == []
+
+
+def test_the_page_of_layers_is_what_the_table_gives():
+    assert (ROOT / "docs/layers.md").read_text() == reference_page()
 
 
 def test_links_lead_somewhere():
@@ -111,7 +116,9 @@ def test_an_installed_copy_runs_the_main_job_with_no_system_driver(source, tmp_p
     environment = os.environ | {"GRAPH_VALIDATE_CACHE": str(tmp_path / "cache")}
     if own_driver := next(tmp_path.glob("venv/lib/*/site-packages/pyopencl/.libs/pocl.icd"), None):
         environment["OCL_ICD_VENDORS"] = str(own_driver.parent)
-    for words in ("conv --target cl --type qasymm8", "suite smoke -k conv-gemm-f32 --html r.html"):
+    for words in (
+        ("conv --target cl --type qasymm8",) if source == "git" else ("suite smoke -k gelu-f32 --html r.html",)
+    ):
         done = subprocess.run(
             ["venv/bin/graph-validate", *words.split()], capture_output=True, text=True, env=environment
         )

@@ -102,6 +102,7 @@ def test_channel_blocks_in_both_directions(name, role, change):
     assert (f"the {role} " in message, "blocks of 4" in message) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "role"), [pair for pair in TENSORS if pair[1] != "bias"])
 def test_axes_in_another_order_in_both_directions(name, role):
     code = "weights-order" if role == "weights" else "layout-swapped"
@@ -130,6 +131,7 @@ def test_constants_and_factors(name, role, change, code, words, activation):
     assert (list(found)[-1], words in found[code]) == (code, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("seed", range(3))
 def test_noise_gets_no_cause(name, seed):

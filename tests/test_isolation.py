@@ -124,6 +124,12 @@ def test_a_target_that_cannot_be_imported_is_bad_input(source):
         validate("conv", target="mine.py:kernel")
 
 
+def hear_signals():
+    """Under nohup or in the background these are ignored, and the command would rightly leave them so."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @pytest.mark.parametrize(
     ("number", "jobs"),
     [(signal.SIGINT, 1), (signal.SIGINT, 2), (signal.SIGTERM, 1), (signal.SIGHUP, 1), (signal.SIGKILL, 2)],
@@ -135,7 +141,8 @@ def test_an_interrupt_writes_the_reports_and_leaves_no_process(number, jobs, tmp
     suite = write_suite(*finished, {"layer": "conv", "target": python_target("hangs"), "note": str(pids)})
     command = [*COMMAND, "suite", suite, f"--jobs={jobs}", "--json=report.json", "--junit=r.xml", "--html=r.html"]
     with open("out", "w") as out:
-        process = subprocess.Popen(command, stdout=out, stderr=out, env=os.environ | {"TMPDIR": str(scratch)})
+        environment = os.environ | {"TMPDIR": str(scratch)}
+        process = subprocess.Popen(command, stdout=out, stderr=out, env=environment, preexec_fn=hear_signals)
     wait_until(lambda: pids.exists() and (jobs > 1 or "done-2" in Path("out").read_text()))
     process.send_signal(number)
     process.wait(60)
@@ -156,6 +163,7 @@ def test_a_read_before_the_start_fails_whatever_the_data_is(keys):
     assert failure_codes("debug", **kernel, **keys) == ["out-of-bounds-read"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("role", ["weights", "bias"])
 @pytest.mark.parametrize("keys", [{}, {"input_range_low": 0}])
 def test_a_read_before_the_start_of_a_constant(role, keys):

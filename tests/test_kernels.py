@@ -6,23 +6,30 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import COMMAND, DEVICES, flags, need_device, need_tools, passes, report, seeded, small_conv, write_suite
+from support import COMMAND, DEVICES, flags, need_device, need_tools, passes, report, small_conv, write_suite
 
 from graph_validate import validate
+from graph_validate.core.dtypes import FLOAT_TYPES
 from graph_validate.layers.table import LAYERS, find_operator
 from graph_validate.suite.sweep import draw_keys
 from graph_validate.targets.methods import METHODS, Method
+from graph_validate.targets.plans.table import PLANS
 
 Kernel = namedtuple("Kernel", "layer method types")
 KERNELS = [
     Kernel(layer, method.name, method.types)
     for layer in LAYERS
-    for method in METHODS.get(layer, [Method("copy" if layer == "debug" else layer.replace("-", "_"))])
+    for method in METHODS.get(
+        layer, [Method("copy" if layer == "debug" else layer.replace("-", "_"), find_operator(layer).types)]
+    )
 ]
-EVERY_KERNEL = pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: f"{kernel.layer}-{kernel.method}")
 EVERY_NAME = {(kernel.layer, f"{kernel.method}_{name}") for kernel in KERNELS for name in kernel.types}
+# Layers with one plan share one kernel.
+PROGRAMS = {PLANS.get(kernel.layer, kernel): kernel for kernel in KERNELS}.values()
+
+
+def name_of(kernel):
+    return f"{kernel.layer}-{kernel.method}"
 
 
 def keys_for(kernel):
@@ -37,10 +44,16 @@ def kernels_run(cases):
     }
 
 
-def test_smoke_runs_every_kernel_once(any_target):
-    cases = report("suite", "smoke", *flags(any_target), code=0)
-    assert kernels_run(cases) == EVERY_NAME
-    assert len(cases) == len(EVERY_NAME)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["cl", "qemu", "qemu-a72"])
+def test_smoke_runs_every_layer_and_every_method(name):
+    need_device(name)
+    # Only the convolutions have code for a later processor than the first.
+    only = ["--filter=conv*", "--filter=depthwise*", "--filter=fully*"] if name == "qemu-a72" else []
+    cases = report("suite", "smoke", *only, *flags(DEVICES[name]), code=0)
+    assert {case["verdict"] for case in cases} == {"pass"}
+    assert kernels_run(cases) >= {(layer, kernel) for layer, kernel in EVERY_NAME if layer in METHODS}
+    assert only or {case["case"]["layer"] for case in cases} == set(LAYERS)
 
 
 @pytest.mark.slow
@@ -52,12 +65,14 @@ def test_conformance_runs_every_kernel_in_both_layouts(target):
 
 
 @pytest.mark.slow
-@EVERY_KERNEL
-@seeded(25)
-@given(index=st.integers(0, 10**6))
-def test_drawn_sizes_around_each_tile(target, kernel, index):
-    result = passes(kernel.layer, **draw_keys(find_operator(kernel.layer), keys_for(kernel) | target, 1, index))
-    assert result.ran.kernel.startswith(f"{kernel.method}_{result.case['type']}")
+@pytest.mark.parametrize("kernel", PROGRAMS, ids=name_of)
+def test_drawn_sizes_around_each_tile(target, kernel):
+    for index in range(6, 12):  # the last is stretched
+        keys = draw_keys(find_operator(kernel.layer), keys_for(kernel) | target, 1, index)
+        hybrid = keys["type"] in FLOAT_TYPES and "weights-type" in keys
+        assert passes(kernel.layer, **keys).ran.kernel.startswith(
+            ("hybrid", "dynamic") if hybrid else f"{kernel.method}_{keys['type']}"
+        )
 
 
 @pytest.mark.slow
@@ -164,10 +179,10 @@ def under_oclgrind(*words):
 
 
 @pytest.mark.slow
-@EVERY_KERNEL
+@pytest.mark.parametrize("kernel", [kernel for kernel in KERNELS if kernel.layer not in PLANS], ids=name_of)
 def test_no_race_and_no_access_out_of_bounds_under_oclgrind(kernel):
     small = {"batch": 2, "height": 4, "width": 6, "channels": 3, "ofm": 17, "depth-multiplier": 2, "num-outputs": 37}
-    small |= {"shape": [3, 7], "other-shape": [2, 1, 7], "input-range-low": -1, "padding-mode": "same"}
+    small |= {"input-range-low": -1, "padding-mode": "same"}
     keys = {name: value for name, value in small.items() if name in find_operator(kernel.layer).all_keys}
     keys |= {"layer": kernel.layer, **keys_for(kernel)} | ({"batch": 7} if "num-outputs" in keys else {})
     cases = [keys | {"name": "padded", "matrix": {"type": list(kernel.types), "layout": ["nhwc", "nchw"]}}]
@@ -177,6 +192,27 @@ def test_no_race_and_no_access_out_of_bounds_under_oclgrind(kernel):
             keys | {name: value for name, value in unstaged.items() if name in find_operator(kernel.layer).all_keys}
         )
     done, log = under_oclgrind("suite", write_suite(*cases))
+    assert (done.returncode, log) == (0, ""), done.stdout
+
+
+@pytest.mark.slow
+def test_the_planned_kernels_under_oclgrind():
+    small = {"batch": 2, "height": 4, "width": 5, "channels": 7, "ofm": 9, "shape": [2, 6, 23], "padding-mode": "same"}
+    own = {
+        "attention": {"shape": [1, 4, 3, 21], "key-shape": [1, 2, 6, 21], "mask-shape": [6], "causal": True},
+        "add": {"other-shape": [6, 1]},
+        "mean": {"shape": [3, 5, 91], "axes": [1]},
+        "depth-to-space": {"channels": 12},
+    }
+    cases = [
+        {name: value for name, value in (small | own.get(layer, {})).items() if name in find_operator(layer).all_keys}
+        | {"layer": layer, "type": find_operator(layer).types[at % len(find_operator(layer).types)]}
+        for at, layer in enumerate(PLANS)
+    ]
+    hybrid = {"layer": "conv", **small, "shape": None, "weights-block": 8, "height": 2, "weights-height": 1}
+    hybrid = {name: value for name, value in hybrid.items() if value}
+    cases += [hybrid | {"weights-type": "uint4"}, hybrid | {"weights-type": "qasymm8_signed", "dynamic": True}]
+    done, log = under_oclgrind("suite", write_suite(*cases, defaults={"input-range-low": 0.1, "input-range-high": 2}))
     assert (done.returncode, log) == (0, ""), done.stdout
 
 

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 import plain
 import pytest
-from support import CAUSE_CODES, ROOT, cli, failure_codes, passes, python_target, report, verdicts
+from support import ROOT, cli, passes, python_target, report, verdicts
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
-from graph_validate.core.dtypes import CODE_TYPES, TYPES
-from graph_validate.layers.table import LAYERS, all_operators
+from graph_validate.graph import Graph
+from graph_validate.layers.table import LAYERS, MODULES, find_operator
 from graph_validate.suite.shrink import shrink
 
 EVERY_LAYER = pytest.mark.parametrize("layer", LAYERS)
+ONE_OF_EACH_MODULE = pytest.mark.parametrize("layer", {module: layer for layer, module in MODULES.items()}.values())
 SQUARE = [[[[1], [2]], [[3], [4]]]]
 # Worked out from each layer's definition: the keys, the tensors and the output.
 EXAMPLES = {
@@ -31,61 +32,78 @@ EXAMPLES = {
         {"input": -np.array(SQUARE)},
         [[[[-1], [-1]], [[-3], [-3]]]],
     ),
-}
-
-MIXED, BYTES, SAME = ("f32", "f16", "qasymm8"), ("qasymm8", "qasymm8_signed"), {"padding_mode": "same"}
-# For each cause: the types and the keys on which the kernel of that name in kernels/faulty.py shows it.
-CAUSES = {
-    "bias-missing": (MIXED, {}),
-    "bias-doubled": (MIXED, {"layout": "nchw"}),
-    "activation-wrong": (MIXED, {"activation": "relu6"}),
-    "kernel-flipped": (MIXED, {}),
-    "kernel-transposed": (MIXED, {}),
-    "padding-side": (MIXED, {"weights_height": 2, **SAME}),
-    "window-steps": (("f32",), {"dilation_x": 2}),
-    "padding-code-zero": (CODE_TYPES, SAME),
-    "offset-ignored": (("qasymm8",), {}),
-    "offset-negated": (BYTES, {}),
-    "offset-off-by-one": (("qasymm8", "qsymm16"), {}),
-    "truncation": (CODE_TYPES, {}),
-    "wrap-around": (CODE_TYPES, {}),
-    "multiplier-flushed": (("qasymm8",), {"no_bias": True, "channels": 64}),
-    "first-scale-only": (("qasymm8_signed",), {"per_channel": True}),
-    "16-bit-saturation": (BYTES, {}),
-    "accumulator-overflow": (("qsymm16",), {}),
-    "reduced-precision": (("f32",), {}),
-    "depth-multiplier-order": (MIXED, {"depth_multiplier": 3}),
-    "flatten-order": (MIXED, {"height": 2, "width": 3, "channels": 5}),
-    "space-to-depth-order": (MIXED, {}),
-    "layout-swapped": (MIXED, {}),
-    "weights-order": (MIXED, {}),
-    "stale-weights": (MIXED, {"weights_as_inputs": True}),
-    "terms-dropped": (MIXED, {}),
-    "first-image-reused": (MIXED, {"batch": 3}),
-    "operand-wrong": (("f32", "bf16"), {}),
-    "stale-operand": (MIXED, {}),
-    "scale-shared": (CODE_TYPES, {}),
-    "broadcast-wrong": (MIXED, {"other_shape": [7, 1]}),
-    "axis-wrong": (MIXED, {}),
-    "beta-ignored": (MIXED, {"beta": 0.7}),
-    "maximum-not-subtracted": (("f32", "f16", "bf16"), {}),
-    "padding-wins": (MIXED, SAME),
-    "maximum-starts-at-zero": (MIXED, SAME),
-}
-# Where a layer needs others.
-CAUSES_BY_LAYER = {
-    ("max-pool", "padding-side"): (MIXED, {"pool_height": 2, **SAME}),
-    ("max-pool", "window-steps"): (MIXED, {"stride_x": 2}),
-    ("max-pool", "truncation"): (CODE_TYPES, {"scale": 0.03, "output_scale": 0.047}),
-    ("max-pool", "wrap-around"): (CODE_TYPES, {"scale": 0.03, "output_scale": 0.0213}),
-    ("softmax", "offset-ignored"): (("qasymm8_signed",), {}),
-    ("softmax", "offset-negated"): (BYTES, {"output_offset": 9}),
-    ("depthwise", "multiplier-flushed"): (("qasymm8",), {"no_bias": True, "weights_height": 150, "height": 150}),
-    ("fully-connected", "multiplier-flushed"): (("qasymm8",), {"no_bias": True, "width": 600}),
-    ("fully-connected", "accumulator-overflow"): (
-        ("qsymm16",),
-        {"width": 1024, "weights_type": "qasymm8_signed", "batch": 4},
+    "average-pool": (
+        {"pool_height": 1, "pool_width": 2, "padding_left": 1, "count_padding": True},
+        {"input": SQUARE},
+        [[[[0.5], [1.5]], [[1.5], [3.5]]]],
     ),
+    "transposed-conv": (
+        {"stride_x": 2},
+        {"input": [[[[1], [2]]]], "weights": [[[[1], [10], [100]]]]},
+        [[[[1], [10], [102], [20], [200]]]],
+    ),
+    "matmul": ({"transpose_other": True}, {"input": [[1, 2]], "other": [[3, 4], [5, 6]]}, [[11, 17]]),
+    "resize-bilinear": ({"output_height": 1, "output_width": 4}, {"input": SQUARE}, [[[[2], [2.25], [2.75], [3]]]]),
+    "resize-nearest": ({"output_height": 1, "output_width": 4}, {"input": SQUARE}, [[[[3], [3], [4], [4]]]]),
+    **{
+        name: (keys, {"input": x}, y)
+        for name, keys, x, y in (
+            ("relu", {}, [-1, 7], [0, 7]),
+            ("relu6", {}, [-1, 5, 7], [0, 5, 6]),
+            ("clip", {"min": -2, "max": 3}, [-5, 1, 5], [-2, 1, 3]),
+            ("leaky-relu", {"alpha": 0.5}, [-3, 3], [-1.5, 3]),
+            ("hard-sigmoid", {}, [-3, 1, 3], [0, 0.7, 1]),
+            ("hard-swish", {}, [-4, 1.5, 4], [0, 1.125, 4]),
+            ("sigmoid", {}, [0, np.log(3)], [0.5, 0.75]),
+            ("tanh", {}, [np.log(2), -np.log(3)], [0.6, -0.8]),
+            ("swish", {}, [np.log(3)], [0.75 * np.log(3)]),
+            ("gelu", {}, [1, -1], [0.84134475, -0.15865525]),  # the normal distribution up to 1
+            ("gelu-tanh", {}, [1, -1], [0.84119199, -0.15880801]),
+            ("erf", {}, [1, -0.5], [0.84270079, -0.52049988]),
+            ("exp", {}, [0, 1], [1, np.e]),
+            ("log", {}, [1, np.e], [0, 1]),
+            ("sqrt", {}, [0, 9], [0, 3]),
+            ("rsqrt", {}, [4, 0.25], [0.5, 2]),
+            ("abs", {}, [-2, 3], [2, 3]),
+            ("neg", {}, [-2, 3], [2, -3]),
+            ("convert", {"type": "qasymm8", "scale": 0.5, "offset": 3}, [0, 8], [-1.5, 2.5]),
+            ("log-softmax", {}, [0, np.log(3)], np.log([0.25, 0.75])),
+            ("mean", {"axes": [0]}, [[1, 2], [3, 6]], [2, 4]),
+            ("sum", {"axes": [0, 1]}, [[1, 2], [3, 6]], [12]),
+            ("reduce-max", {"keep_dims": True}, [[1, 2], [-3, -6]], [[2], [-3]]),
+            ("pad", {"pad_before": [2], "pad_after": [1], "pad_mode": "reflect"}, [1, 2, 3], [3, 2, 1, 2, 3, 2]),
+            ("transpose", {"perm": [2, 0, 1]}, [[[1, 2], [3, 4], [5, 6]]], [[[1, 3, 5]], [[2, 4, 6]]]),
+            ("slice", {"starts": [-1], "steps": [-2]}, [1, 2, 3, 4, 5], [5, 3, 1]),
+            ("depth-to-space", {}, [[[[1, 2, 3, 4]]]], SQUARE),
+        )
+    },
+    **{
+        name: ({}, {"input": [-2, 4], "other": [2]}, y)
+        for name, y in (
+            ("sub", [-4, 2]),
+            ("mul", [-4, 8]),
+            ("div", [-1, 2]),
+            ("pow", [4, 16]),
+            ("minimum", [-2, 2]),
+            ("maximum", [2, 4]),
+            ("squared-difference", [16, 4]),
+            ("prelu", [-4, 4]),
+        )
+    },
+    "attention": (
+        {"causal": True, "score_scale": 1},
+        {"input": [[[[1], [1]]]], "key": [[[[0], [np.log(3)]]]], "value": [[[[4], [8]]]]},
+        [[[[4], [7]]]],
+    ),
+    "layer-norm": ({"epsilon": 0}, {"input": [1, 5], "weights": [2, 3], "bias": [1, 1]}, [-1, 4]),
+    "rms-norm": ({"epsilon": 0}, {"input": [1, 7], "weights": [10, 5]}, [2, 7]),
+    "batch-norm": (
+        {"epsilon": 1, "axis": 0},
+        {"input": [[3, 5], [4, 7]], "weights": [2, 3], "bias": [1, 0], "mean": [1, 1], "variance": [3, 8]},
+        [[3, 5], [3, 6]],
+    ),
+    "concat": ({"axis": 0}, {"input": [[1, 2]], "other": [[3, 4]], "third": [[5, 6]]}, [[1, 2], [3, 4], [5, 6]]),
+    "gather": ({"axis": 1}, {"input": [[1, 2, 3]], "indices": [-1, 0, 0]}, [[3, 1, 1]]),
 }
 
 
@@ -98,43 +116,35 @@ def test_a_literal_example(layer, target):
 
 
 @EVERY_LAYER
-@pytest.mark.parametrize("data_type", TYPES)
-def test_a_correct_kernel_passes_and_zeros_and_the_identity_fail(layer, data_type):
-    found = [
-        validate(layer, type=data_type, target=kernel).verdict
-        for kernel in (plain.layer, *map(python_target, ("zeros", "identity")))
-    ]
-    assert found == ["pass", "fail", "pass" if layer == "debug" else "fail"]
-
-
-@pytest.mark.parametrize(
-    ("layer", "code"),
-    sorted({(operator.name, mistake.code) for operator in all_operators() for mistake in operator.mistakes}),
-)
-def test_each_mistake_is_named_and_no_other(layer, code):
-    types, keys = CAUSES_BY_LAYER.get((layer, code)) or CAUSES[code]
-    target = python_target(code.removeprefix("16-bit-").replace("-", "_"))
-    for data_type in types:
-        assert CAUSE_CODES & set(failure_codes(layer, target=target, type=data_type, **keys)) == {code}, data_type
+def test_a_correct_kernel_passes_and_zeros_and_the_identity_fail(layer):
+    types = find_operator(layer).types
+    for data_type in types[LAYERS.index(layer) % 3 :: 3]:  # the layers take turns; `conformance` has every type
+        passes(layer, type=data_type, target=plain.layer)
+        for kernel in ("zeros", "identity"):
+            case = load_case(layer, {"type": data_type, "target": python_target(kernel)})
+            assert Graph(case).run_once().tally.verdict == (
+                "pass" if (layer, kernel) == ("debug", "identity") else "fail"
+            )
 
 
 @pytest.mark.slow
-@EVERY_LAYER
+@ONE_OF_EACH_MODULE
 def test_a_failure_has_maps_and_shrinks(layer):
-    keys = {"target": python_target("first_element_wrong_past_eight")}
+    keys = {"target": python_target("first_element_wrong_past_a_hundred"), "input_range_low": -1}
+    keys |= {"batch": 9} if layer == "fully-connected" else {"shape": [5, 29, 3]} if layer in ("mean", "sum") else {}
     result = validate(layer, **keys)
     assert (result.verdict, max(result.maps.by_channel) > 1, "#" in str(result)) == ("fail", True, True)
     shrunk = shrink(load_case(layer, keys).params, result)
     smallest = load_case(shrunk.case.pop("layer"), shrunk.case).params.layer
-    assert 8 < smallest.output.size <= 12
+    assert 100 < smallest.output.size <= 130
     assert shrunk.nearest_pass
 
 
-@EVERY_LAYER
 @pytest.mark.slow
-@pytest.mark.parametrize("data_type", ["bf16", "qasymm8"])
-def test_an_export_is_judged_as_a_run_is(layer, data_type):
-    cli(layer, f"--type={data_type}", "--export=out", code=0)
+@ONE_OF_EACH_MODULE
+def test_an_export_is_judged_as_a_run_is(layer):
+    data_type = "bf16" if LAYERS.index(layer) % 2 or "qasymm8" not in find_operator(layer).types else "qasymm8"
+    cli(layer, f"--type={data_type}", *["--batch=20"] * (layer == "fully-connected"), "--export=out", code=0)
     tables = tomllib.loads(Path("out/suite.toml").read_text())["case"]
     for table in tables:
         case = load_case(table.pop("layer"), table | {"actual": None}, folder=Path("out"))
@@ -145,7 +155,8 @@ def test_an_export_is_judged_as_a_run_is(layer, data_type):
     assert found == ["fail"] + ["pass"] * (len(tables) - 1)
 
 
-@EVERY_LAYER
+# Two layers share their names with activations, and one with a verb.
+@pytest.mark.parametrize("layer", [layer for layer in LAYERS if layer not in ("relu", "relu6", "sum")])
 def test_the_core_names_no_layer(layer):
     folders = [ROOT / "graph_validate" / name for name in ("core", "case", "verify", "report", "devices", "suite")]
     naming = [path.name for folder in folders for path in folder.rglob("*.py") if f'"{layer}"' in path.read_text()]

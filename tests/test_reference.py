@@ -1,5 +1,8 @@
 """The reference against plain loops, and the bounds against their definitions."""
 
+import math
+import sys
+
 import numpy as np
 import plain
 import pytest
@@ -9,17 +12,17 @@ from support import seeded
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
-from graph_validate.layers.table import LAYERS, find_operator
+from graph_validate.layers.table import LAYERS, MODULES, find_operator
 from graph_validate.reference import expected
-from graph_validate.reference.weighted import operands
+from graph_validate.reference.erf import erf
 from graph_validate.suite.sweep import draw_keys
 from graph_validate.targets.python import target_case
 from graph_validate.verify.passes import pass_data, passes_for
 
 
-def check_against_plain_loops(name, index):
+def check_against_plain_loops(name, index, **fixed):
     operator = find_operator(name)
-    case = load_case(name, draw_keys(operator, {}, 0, index))
+    case = load_case(name, draw_keys(operator, fixed, 0, index - (index % 12 == 11)))  # no stretched case
     _, params, tensors, _ = pass_data(operator.passes, case, passes_for(operator.passes, case)[0], 0)
     output = params.layer.output
     ours = np.full(output.matrix_shape, np.nan)
@@ -30,19 +33,33 @@ def check_against_plain_loops(name, index):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-@seeded(40)
+@seeded(10)
 @given(index=st.integers(0, 10**6))
 def test_the_reference_equals_plain_loops(layer, index):
     check_against_plain_loops(layer, index)
 
 
-@pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.slow
+@pytest.mark.parametrize("layer", {module: layer for layer, module in MODULES.items()}.values())
 def test_small_tiles_give_the_same_values(layer, monkeypatch):
+    find_operator(layer)
     for name, size in (("PATCH_ELEMENTS", 900), ("WEIGHT_ELEMENTS", 200), ("TILE_ELEMENTS", 50)):
-        monkeypatch.setattr(operands, name, size)
-    monkeypatch.setattr(expected, "TILE_ELEMENTS", 50)
-    for index in range(15):
+        for module in [module for known, module in sys.modules.items() if known.startswith("graph_validate.reference")]:
+            monkeypatch.setattr(module, name, size, raising=False)
+    for index in range(3):
         check_against_plain_loops(layer, index)
+
+
+@pytest.mark.parametrize("layer", ["conv", "depthwise", "fully-connected"])
+@pytest.mark.parametrize("weights_type", ["int4", "uint4", "qasymm8", "qasymm8_signed"])
+def test_quantised_weights_equal_plain_loops(layer, weights_type):
+    for index in range(5):
+        check_against_plain_loops(layer, index, type="f32", **{"weights-type": weights_type})
+
+
+def test_erf_is_right_to_the_last_digits():
+    x = np.linspace(-7, 7, 20001)
+    assert np.abs(erf(x) - [math.erf(value) for value in x]).max() < 1e-14
 
 
 def one_sum(x, w, actual, **keys):

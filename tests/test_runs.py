@@ -50,6 +50,7 @@ def test_a_long_sweep_shows_its_warnings():
     assert ("70 with a warning" in shown, "all-zero output would have passed" in shown) == (True, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "plain_code", "strict_code"),
     [
@@ -106,6 +107,7 @@ def test_a_target_beside_an_actual_file():
     cli(*case["reproduce"].split()[1:], code=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "code"), [([], 0), (["--target", python_target("zeros")], 1)])
 @pytest.mark.parametrize("to_pipe", [[], ["--html=-"]])
 def test_a_closed_pipe_changes_nothing(fault, code, to_pipe):
@@ -135,6 +137,7 @@ def test_fail_fast_says_what_did_not_run():
     assert "not run" in ElementTree.parse("r.xml").find(".//skipped").get("message")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first_release", [False, True])
 def test_a_pass_that_only_finds_faults_proves_nothing_alone(first_release):
     cli("conv", "--export=out", code=0)

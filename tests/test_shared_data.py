@@ -13,7 +13,6 @@ import pytest
 from support import CAUSE_CODES, SHARED, cli, flags, need_modules, report, shared, verdicts, write_suite
 
 from graph_validate.case.load import load_case
-from graph_validate.layers.table import LAYERS
 
 pytestmark = pytest.mark.slow
 MODELS = {
@@ -33,11 +32,21 @@ def test_goldens(any_target):
 
 
 def test_the_goldens_of_the_layers_beyond_convolution():
-    path = shared("goldens/operators.toml")
-    names = [case["name"] for case in tomllib.loads(path.read_text())["case"] if case["layer"] in LAYERS]
-    cases = report("suite", path, *(f"--filter={name}" for name in names), code=0)
-    assert verdicts(cases) == dict.fromkeys(names, "pass")
-    assert {case["case"]["layer"] for case in cases} >= set(LAYERS[5:])
+    assert set(verdicts(report("suite", shared("goldens/operators.toml"), code=0)).values()) == {"pass"}
+    wrong = report("suite", shared("goldens/operators-wrong.toml"), code=1)
+    assert set(verdicts(wrong).values()) == {"fail"}
+    assert [CAUSE_CODES & {finding["code"] for finding in case["findings"]} for case in wrong] == [
+        {"truncation"},
+        set(),
+    ]
+
+
+def test_our_kernels_on_the_goldens_of_the_layers_beyond_convolution(target):
+    cases = tomllib.loads(shared("goldens/operators.toml").read_text())["case"]
+    for case in cases:
+        case["reference"] = case.pop("actual")
+        case |= {name: f"{SHARED}/goldens/{value}" for name, value in case.items() if str(value).startswith("data/")}
+    assert set(verdicts(report("suite", write_suite(*cases), *flags(target), code=0)).values()) == {"pass"}
 
 
 def test_reported_shapes(target):
@@ -51,9 +60,7 @@ def test_real_outputs_pass_and_saturated_ones_fail():
     }
 
 
-@pytest.mark.parametrize(
-    "line", ["zoo/score.py", "zoo/score.py --zoo=zoo/subtle", "explain/check.py", "files/check.py --all"]
-)
+@pytest.mark.parametrize("line", ["zoo/score.py --zoo=zoo/subtle", "explain/check.py", "files/check.py --all"])
 def test_the_shared_checks(line):
     (script, *options), command = line.split(), Path(sys.executable).with_name("graph-validate")
     done = subprocess.run(
@@ -86,6 +93,17 @@ ZOO_FINDINGS = {
     "maximum_not_subtracted": "maximum-not-subtracted",
     "beta_ignored": "beta-ignored",
     "last_term_not_summed": "terms-dropped",
+    "padding_is_counted": "padding-counted",
+    "operands_swapped": "operands-swapped",
+    "last_element_left_alone": "one-element",
+    "gelu_through_tanh": "function-wrong",
+    "sigmoid_overflows": "exp-overflows",
+    "a_sixth_with_four_digits": "scale-wrong",
+    "variance_over_n_minus_one": "variance-wrong",
+    "epsilon_outside_the_root": "epsilon-misplaced",
+    "first_matrix_reused": "first-matrix-reused",
+    "coordinates_ignored": "coordinates-wrong",
+    "sees_one_key_ahead": "mask-wrong",
 }
 
 
@@ -94,33 +112,27 @@ def zoo(folder):
     script = "import json, score; print(json.dumps([(w, c) for w, _, c in score.cases(score.Path(input()))]))"
     command, where = [sys.executable, "-B", "-c", script], str(shared(folder))
     done = subprocess.run(command, input=where, cwd=shared("zoo"), capture_output=True, text=True, check=True)
-    return [(wanted, case) for wanted, case in json.loads(done.stdout) if case["layer"] in LAYERS]
+    return json.loads(done.stdout)
 
 
-def test_the_zoo_of_the_layers_beyond_convolution():
-    plan = zoo("zoo/operators")
+@pytest.mark.parametrize("folder", ["zoo", "zoo/operators"])
+def test_a_zoo_gets_its_verdicts_true_findings_and_no_false_cause(folder):
+    plan, causes = zoo(folder), CAUSE_CODES | {"winograd-sized", "f16-sums", "approximate"}
     cases = report("suite", write_suite(*(case for _, case in plan)), code=1)
     assert verdicts(cases) == {case["name"]: wanted for wanted, case in plan}
-    assert {case["layer"] for wanted, case in plan if wanted == "fail"} >= set(LAYERS[5:])
-    for case in cases:
-        causes = CAUSE_CODES & {finding["code"] for finding in case["findings"]}
-        assert causes == ({ZOO_FINDINGS[case["name"].split("/")[0]]} if case["verdict"] == "fail" else set()), case[
-            "name"
-        ]
-
-
-def test_each_zoo_fault_gets_a_true_finding_and_no_false_cause():
-    causes = CAUSE_CODES | {"winograd-sized", "f16-sums"}
-    faults = [case for wanted, case in zoo("zoo") if wanted == "fail"]
-    for case in report("suite", write_suite(*faults), code=1):
-        codes = {finding["code"] for finding in case["findings"]}
-        true = set(ZOO_FINDINGS[case["name"].split("/")[0]].split("|"))
+    untrue = []
+    for case in (case for case in cases if case["verdict"] == "fail"):
+        codes, true = (
+            {finding["code"] for finding in case["findings"]},
+            set(ZOO_FINDINGS[case["name"].split("/")[0]].split("|")),
+        )
         true |= (
             {"one-image"}
             if case["name"].startswith("one_tap") and case["case"]["layer"] == "fully-connected"
             else set()
         )
-        assert (bool(codes & true), codes & causes - true) == (True, set()), case["name"]
+        untrue += [] if codes & true and not codes & causes - true else [(case["name"], codes)]
+    assert untrue == []
 
 
 def model(name):

@@ -38,7 +38,7 @@ def test_masked_terms_are_judged_and_rows_without_a_finite_maximum_are_not(any_t
 @pytest.mark.parametrize("data_type", ["f32", "f16", "bf16", "qasymm8", "qsymm16"])
 def test_one_lost_term_shows_in_a_long_row(data_type):
     assert "terms-dropped" in failure_codes(
-        "softmax", type=data_type, shape=[30001], target=python_target("terms_dropped")
+        "softmax", type=data_type, shape=[30001], target=python_target("terms_dropped", "mistaken")
     )
 
 

@@ -24,6 +24,7 @@ def including(target, line):
     return keys
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "options"),
     [('#include "outer.h"', ""), ("#include <gain.h>", "-I{}"), ("#include HEADER", "-I{} -DHEADER=<gain.h>")],

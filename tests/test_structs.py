@@ -7,19 +7,16 @@ import pytest
 from support import need_tools
 
 from graph_validate.core.dtypes import TYPES
-from graph_validate.targets import layer_struct, plans
+from graph_validate.targets import layer_struct
+from graph_validate.targets.plans import structs
 
-STRUCTS = {"gv_layer": layer_struct.LayerStruct} | {
-    "gv_" + "".join(f"_{c.lower()}" if c.isupper() else c for c in name)[1:]: struct
-    for name, struct in vars(plans).items()
-    if isinstance(struct, type) and issubclass(struct, ctypes.Structure)
-}
+STRUCTS = {"gv_layer": layer_struct.LayerStruct} | structs.STRUCTS
 
 
 def holds(*conditions):
     need_tools("cc")
     source = "#include <stddef.h>\n" + "".join(f'_Static_assert({condition}, "");\n' for condition in conditions)
-    headers = "-include", layer_struct.LAYER_HEADER, "-include", plans.PLANS_HEADER
+    headers = "-include", layer_struct.LAYER_HEADER, "-include", structs.PLANS_HEADER
     done = subprocess.run(["cc", "-fsyntax-only", *headers, "-xc", "-"], input=source, capture_output=True, text=True)
     return done.returncode == 0
 
@@ -35,9 +32,24 @@ def test_each_field_has_its_place_and_its_kind(name):
     assert holds(f"sizeof({name}) == {ctypes.sizeof(struct)}", *places, *kinds)
 
 
-@pytest.mark.parametrize("words", [TYPES, layer_struct.LAYERS, layer_struct.ACTIVATIONS, layer_struct.METHODS])
+@pytest.mark.parametrize(
+    "words",
+    [
+        TYPES,
+        layer_struct.LAYERS,
+        layer_struct.ACTIVATIONS,
+        layer_struct.METHODS,
+        structs.UNARY,
+        structs.BINARY,
+        structs.BORDERS,
+    ],
+)
 def test_each_enumeration_has_its_order(words):
     assert holds(*(f"GV_{word.upper().replace('-', '_')} == {index}" for index, word in enumerate(words)))
+
+
+def test_the_sizes_agree():
+    assert holds(f"GV_PANEL == {structs.PANEL}", f"GV_SOURCES == {structs.SOURCES}")
 
 
 def test_a_false_condition_would_show():

@@ -252,6 +252,7 @@ def test_an_export_gets_the_full_verdict(data_type):
     assert verdicts(report("suite", "out/suite.toml", code=1))["conv/exact-1"] == "fail"
 
 
+@pytest.mark.slow
 def test_an_exported_pass_is_repeated_through_its_suite_and_a_blind_one_needs_its_backer():
     cli("fc", "--type=f16", "--width=8192", "--num-outputs=256", "--export=out", code=0)
     compute_exported(faulty.zeros)

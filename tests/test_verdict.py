@@ -31,13 +31,13 @@ def test_each_pass_compares_at_least_256_values(keys, names):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("data_type", TYPES)
-@pytest.mark.parametrize("activation", ["none", "relu", "relu6"])
+@pytest.mark.parametrize(("data_type", "activation"), list(zip(TYPES, ["none", "relu", "relu6"] * 2, strict=True)))
 def test_one_tap_lost_in_one_output_of_a_deep_sum(data_type, activation):
     keys = {"type": data_type, "activation": activation, **DEEP}
     assert failure_codes("conv", target=python_target("one_tap_lost_once"), **keys) == ["one-element"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data_type", ["f32", "f16", "bf16"])
 @pytest.mark.parametrize("habit", ["narrow_sums", "flushing_lanes"])
 def test_correct_kernels_pass_on_deep_sums(data_type, habit):
@@ -94,11 +94,13 @@ def test_a_foreign_winograd_kernel_is_recognised_and_then_passes():
     passes("conv", target=target, method="winograd", input_range_low=0, weights_range_low=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["terms_dropped", "reduced_precision"])
 def test_the_winograd_limit_still_catches_faults(fault):
     assert failure_codes("conv", target=python_target(fault), method="winograd", **DEEP)
 
 
+@pytest.mark.slow
 def test_winograd_in_f16_proves_nothing_on_a_deep_layer():
     keys = {"target": python_target("layer", "plain"), "method": "winograd", "type": "f16"}
     passes("conv", **keys)
@@ -215,6 +217,7 @@ def test_a_file_from_before_narrowing_gets_that_slack_and_the_target_does_not():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "layer", "keys"),
     [

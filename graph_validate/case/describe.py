@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from graph_validate.core.keys import LABEL_KEYS, LIMIT_KEYS, TARGET_KEYS, names
 from graph_validate.core.params import ExampleParams
+from graph_validate.core.values import Listed
 from graph_validate.layers.roles import unusual
 from graph_validate.layers.table import find_operator
 
@@ -29,6 +30,7 @@ def shell_command(words: Iterable[str]) -> str:
 
 
 def as_flag(name: str, value: object) -> list[str]:
+    value = value.spec if isinstance(value, Listed) else value
     text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return [f"--{name}"] if value is True else [f"--{name}={text}"] if text[:1] == "-" else [f"--{name}", text]
 

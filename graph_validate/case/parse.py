@@ -1,5 +1,6 @@
 """Check the keys that a user gave, each on its own, and choose those of a suite's defaults that apply."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,24 +8,43 @@ from typing import Any
 from graph_validate.case.acl_spellings import translate_keys
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import KERNEL_KEYS, LIMIT_KEYS, RUN_KEYS, TARGET_KEYS, Key, Keys
-from graph_validate.core.values import PATH, TENSOR
+from graph_validate.core.values import OFFSETS, PATH, SCALES, TENSOR, Listed
 from graph_validate.files.locate import absolute_spec
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import all_operators
 from graph_validate.targets.table import target_name
 
 COMMON_KEYS = {key.name: key for key in (*RUN_KEYS, *KERNEL_KEYS, *LIMIT_KEYS)}
+MOST_OWNERS_SHOWN = 4
+_NAMES_A_FILE = r"(?i)\.(npy|npz|safetensors|pb)(:.+)?$"  # the formats that carry a shape
 
 
 def unknown_key(name: str, operator: Operator) -> InputError:
     if owners := [other.name for other in all_operators() if name in other.all_keys]:
-        return InputError(f"{name} does not apply to {operator.name}; it is a key of {' and '.join(owners)}.")
+        shown = owners if len(owners) <= MOST_OWNERS_SHOWN else [", ".join(owners[:MOST_OWNERS_SHOWN]), "others"]
+        return InputError(f"{name} does not apply to {operator.name}; it is a key of {' and '.join(shown)}.")
     return InputError(f"{excerpt(name)} is not a key.{did_you_mean(name, operator.all_keys)}")
+
+
+def _listed(key: Key, spec: str) -> Listed:
+    """A scale for each block of a real layer is more than a command line can hold."""
+    # Imported here so that a run on generated data does not pay for the readers.
+    from graph_validate.files.convert import read_values
+    from graph_validate.files.formats import open_tensor, reading
+
+    source = open_tensor(spec)
+    with reading(source.label):
+        values, _ = read_values(source, source.shape or (1,), "f32" if key.kind is SCALES else "int32", key.name)
+    listed = Listed(key.kind.parse(values))
+    listed.spec = spec
+    return listed
 
 
 def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
     """Paths become absolute, from `folder` or else the working directory."""
     try:
+        if key.kind in (SCALES, OFFSETS) and isinstance(value, str | Path) and re.search(_NAMES_A_FILE, str(value)):
+            return _listed(key, absolute_spec(str(value), folder))
         parsed = target_name(value, folder) if key.name == "target" else key.kind.parse(value)
     except ValueError as error:
         raise InputError(f"{key.name} {error}") from None

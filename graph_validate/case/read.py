@@ -84,4 +84,6 @@ def _read(operator: Operator, params: ExampleParams, name: str, source: Source) 
     stored, spec = stored_as(operator, params, name), params.layer.inputs.get(name, params.layer.output)
     with reading(source.label):
         array, rounding = read_values(source, stored.shape, spec.type, name)
+    if problem := stored.problem(array):
+        raise source.error(problem)
     return np.ascontiguousarray(stored.arrange(array)), rounding

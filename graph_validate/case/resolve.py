@@ -17,12 +17,13 @@ from graph_validate.targets.table import check_target_keys, habits_of
 def _completed(operator: Operator, given: Keys) -> Keys:
     """With the defaults, and what follows from them. A key that has no value is left out."""
     keys = {name: value for name, value in (operator.defaults | dict(given)).items() if value is not None}
-    if keys["type"] in FLOATS:
-        for name, key in operator.all_keys.items():
-            if key.only_quantised:
-                keys.pop(name, None)
+    if keys["type"] not in operator.types:
+        raise InputError(f"{operator.name} takes the types {', '.join(operator.types)}; not {keys['type']}.")
     for derive in (*(role.derive for role in operator.roles), operator.derive):
         keys.update(derive(keys, given))
+    for name, key in operator.all_keys.items():
+        if key.only_quantised and (keys.get(key.only_quantised) or keys["type"]) in FLOATS:
+            keys.pop(name, None)
     return {name: value for name, value in keys.items() if value is not None}
 
 
@@ -50,6 +51,8 @@ def resolve(operator: Operator, given: Keys) -> ExampleParams:
 def _check_limits(operator: Operator, params: ExampleParams) -> None:
     if params.limits.accumulator == "f16" and params.layer.type != "f16":
         raise InputError(f"accumulator f16 needs type f16, not {params.layer.type}.")
+    if "ulps" in params.keys and params.limits.fixed:
+        raise InputError("ulps is a part of the derived limits, which a fixed tolerance replaces. Drop one of them.")
     if params.limits.tolerance == "acl" and operator.acl_limits is None:
         raise InputError(
             f"tolerance acl has no limits for {operator.name}: Arm Compute Library has no validate program for it. "
@@ -58,7 +61,8 @@ def _check_limits(operator: Operator, params: ExampleParams) -> None:
 
 
 def _check_files(operator: Operator, params: ExampleParams) -> None:
-    missing = [role.name for role in operator.roles if not role.optional and role.name not in params.keys]
+    missing = [name for name in params.layer.inputs if name not in params.keys]
+    missing = [role.name for role in operator.roles if role.name in missing and not role.optional]
     for name in (*OUTPUT_FILES, "pass"):
         if missing and name in params.keys:
             raise InputError(

@@ -24,16 +24,25 @@ FLOATS = {
     "f16": FloatFormat(11, 2.0**-14, 65504.0),
     "bf16": FloatFormat(8, 2.0**-126, (2 - 2.0**-7) * 2.0**127),
 }
-CODE_RANGES = {"qasymm8": (0, 255), "qasymm8_signed": (-128, 127), "qsymm16": (-32768, 32767)}
-FLOAT_TYPES, CODE_TYPES = tuple(FLOATS), tuple(CODE_RANGES)
-TYPES = (*FLOAT_TYPES, *CODE_TYPES)
+CODE_RANGES = {
+    "qasymm8": (0, 255),
+    "qasymm8_signed": (-128, 127),
+    "qsymm16": (-32768, 32767),
+    "int4": (-8, 7),
+    "uint4": (0, 15),
+    "int32": (-(2**31), 2**31 - 1),
+}
+FLOAT_TYPES, CODE_TYPES = tuple(FLOATS), ("qasymm8", "qasymm8_signed", "qsymm16")
+TYPES = (*FLOAT_TYPES, *CODE_TYPES)  # those that a layer's input can have
+FOUR_BIT_TYPES = "int4", "uint4"  # of weights. In an array, each code has a byte of its own
 
 _NUMPY_NAMES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_signed": "int8", "qsymm16": "int16"}
+_NUMPY_NAMES |= {"int4": "int8", "uint4": "uint8"}
 
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The dtype of one of TYPES, or of a bias type (int32, int64)."""
+    """The dtype of a float or code type, or of a bias type (int32, int64)."""
     if name == "bf16":
         import ml_dtypes
 

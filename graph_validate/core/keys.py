@@ -5,14 +5,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graph_validate.core.dtypes import TYPES
 from graph_validate.core.limits import MAX_ELEMENTS, MAX_STEP
-from graph_validate.core.values import ARGUMENT, PATH, SCALE, SIZES, TENSOR, TEXT, Kind, choice, real, whole
+from graph_validate.core.values import ARGUMENT, OFFSET, PATH, SCALE, SIZES, TENSOR, TEXT, Kind, choice, real, whole
 
 Keys: TypeAlias = Mapping[str, Any]
 LARGEST_REAL = 3.4e38  # just under float32's largest
 SIZE = whole(1, MAX_ELEMENTS)
 STEP = whole(1, MAX_STEP)
 PAD = whole(0, MAX_STEP)
-OFFSET = whole(-MAX_STEP, MAX_STEP)
 VALUE = real(-LARGEST_REAL, LARGEST_REAL)
 LAYOUTS = choice("nhwc", "nchw")
 # Stored suites may name any of these on any layer, and a pass's place here is a part of its data's seed.
@@ -28,7 +27,8 @@ class Key(NamedTuple):
     implied: Callable[[Keys], bool] = lambda keys: False
     # Whether this value in a suite's [defaults] suits a case, given the case's own keys and then all its keys.
     fits: Callable[[Any, Keys, Keys], bool] = lambda value, own, merged: True
-    only_quantised: bool = False  # under a float type it is redundant, and is left out of reports
+    # The key of its tensor's type, if it is about codes. Under floats it is redundant, and left out of reports.
+    only_quantised: str | None = None
 
 
 def names(keys: tuple[Key, ...]) -> tuple[str, ...]:
@@ -60,8 +60,8 @@ KERNEL_KEYS = (
 )
 TYPE = Key("type", "f32", choice(*TYPES), "Element type")
 OUTPUT_KEYS = (
-    Key("output-scale", None, SCALE, "Output scale of a quantised type", only_quantised=True),
-    Key("output-offset", None, OFFSET, "Output code of real zero", only_quantised=True),
+    Key("output-scale", None, SCALE, "Output scale of a quantised type", only_quantised="output-type"),
+    Key("output-offset", None, OFFSET, "Output code of real zero", only_quantised="output-type"),
 )
 OUTPUT_FILE_KEYS = (
     Key("reference", None, TENSOR, "The output that you expect"),

@@ -71,9 +71,8 @@ class ExampleParams(NamedTuple):
 
     def arithmetic(self, ours: bool) -> str:
         """The narrowest float type that the kernel may compute in. Unless told, only ours are known to use f32."""
-        return self.limits.accumulator or (
-            self.layer.type if self.layer.type in ("f16", "bf16") and not ours else "f32"
-        )
+        own = self.layer.output.type if self.layer.input.quant else self.layer.type
+        return self.limits.accumulator or (own if own in ("f16", "bf16") and not ours else "f32")
 
     def accumulator(self, ours: bool) -> str:
         """The float type that its sums are held to. No kernel sums in bf16, which has too few bits."""

@@ -29,8 +29,9 @@ class Quant(NamedTuple):
     """real = scale * (code - offset). What the user left out is None, until a pass chooses it."""
 
     scale: Any = None  # a float, or a tuple with one for each index of `axis`
-    offset: int | None = None
+    offset: Any = None  # an int; or for weights under float input, a tuple as `scale` can be
     axis: int | None = None
+    block: int | None = None  # the rest of the tensor, flattened, is cut into blocks that each have their own
 
 
 class TensorSpec(NamedTuple):
@@ -58,13 +59,36 @@ class TensorSpec(NamedTuple):
         return self.quant and self.quant.scale
 
     @property
-    def offset(self) -> int | None:
+    def offset(self) -> Any:
         return self.quant.offset if self.quant else None
 
     @property
     def zero(self) -> int:
-        """What stands for real zero."""
+        """What stands for real zero, in a tensor with one offset."""
         return self.offset or 0
+
+    @property
+    def blocks(self) -> int:
+        """How many scales each index of the quantised axis has."""
+        if not (self.quant and self.quant.block):
+            return 1
+        return -(-self.size // self.shape[self.quant.axis or 0] // self.quant.block)
+
+    def by_block(self, values: Any) -> Array:
+        """Its scales or its offsets, as [index of the quantised axis, block]."""
+        assert self.quant is not None
+        count = 1 if self.quant.axis is None else self.shape[self.quant.axis]
+        return np.broadcast_to(np.reshape(values, (count, -1)) if np.ndim(values) else values, (count, self.blocks))
+
+    def zeros(self) -> Array:
+        """A tensor of real zeros, in float32, which also holds an offset that is no code."""
+        if not isinstance(self.offset, tuple):
+            return np.full(self.shape, self.zero, np.float32)
+        assert self.quant is not None
+        axis, offsets = self.quant.axis or 0, self.by_block(self.offset).astype(np.float32)
+        length = self.size // self.shape[axis]
+        rows = offsets.repeat(min(self.quant.block or length, length), axis=1)[:, :length]
+        return np.moveaxis(rows.reshape(-1, *self.shape[:axis], *self.shape[axis + 1 :]), 0, axis)
 
     @property
     def per_channel(self) -> bool:

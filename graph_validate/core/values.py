@@ -3,11 +3,13 @@
 import numbers
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graph_validate.core.errors import did_you_mean, excerpt
+from graph_validate.core.limits import MAX_STEP
 
 
 class Kind(NamedTuple):
@@ -96,16 +98,26 @@ def _tensor(value: object) -> object:
     return value if isinstance(value, np.ndarray) else _argument(value)
 
 
-def _scales(value: object) -> float | tuple[float, ...]:
+class Listed(tuple[Any, ...]):
+    """Values from a file, which a command names in their place."""
+
+    spec: str
+
+
+def _one_or_many(item: Kind, noun: str, value: object) -> Any:
+    """Lists in a list are taken row by row."""
+    if isinstance(value, Listed):
+        return value
     if isinstance(value, np.ndarray):
-        value = value.tolist()
+        value = value.reshape(-1).tolist() if value.ndim else value.item()
     if isinstance(value, str) and "," in value:
         value = value.strip("[] ").split(",")
     if not isinstance(value, list | tuple):
-        return float(SCALE.parse(value))
-    if not value:
-        raise _refuse("one scale, or one per output channel", value)
-    return tuple(SCALE.parse(item) for item in value)
+        return item.parse(value)
+    values = [each for row in value for each in (row if isinstance(row, list | tuple) else [row])]
+    if not values:
+        raise _refuse(f"one {noun}, or one per output channel", value)
+    return tuple(map(item.parse, values))
 
 
 def whole_list(item: Kind, most: int) -> Kind:
@@ -137,5 +149,7 @@ PATH = Kind("PATH", _argument)
 TENSOR = Kind("FILE[:NAME]", _tensor)
 SCALE_RANGE = 1.2e-38, 3.4e38  # the normal float32 numbers
 SCALE = real(*SCALE_RANGE)
-SCALES = Kind("X[,X...]", _scales)
+SCALES = Kind("X[,X...]", partial(_one_or_many, SCALE, "scale"))
+OFFSET = whole(-MAX_STEP, MAX_STEP)
+OFFSETS = Kind("N[,N...]", partial(_one_or_many, OFFSET, "offset"))
 SIZES = Kind("X[,Y[,Z]]", _sizes)

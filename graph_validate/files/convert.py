@@ -4,16 +4,27 @@ import math
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array, Rounding, Shape, numpy_dtype
+from graph_validate.core.dtypes import (
+    CODE_RANGES,
+    CODE_TYPES,
+    FLOATS,
+    FOUR_BIT_TYPES,
+    Array,
+    Rounding,
+    Shape,
+    numpy_dtype,
+)
 from graph_validate.files.source import Source
 
 OUTPUT_ROLES = ("reference", "actual")
-_TYPE_OF_DTYPE = {numpy_dtype(name).str[1:]: name for name in ("f16", *CODE_RANGES)}
+_TYPE_OF_DTYPE = {numpy_dtype(name).str[1:]: name for name in ("f16", *CODE_TYPES)}
 
 
 def _as_numbers(source: Source, chunk: Array, data_type: str, role: str) -> Array:
     if chunk.dtype.kind == "V" and chunk.dtype.itemsize == 2 and chunk.dtype.names is None:
         chunk, stored = chunk.view(numpy_dtype("bf16")), "bf16"  # numpy saves ml_dtypes' arrays as two plain bytes
+    elif chunk.dtype.name in FOUR_BIT_TYPES:  # as ml_dtypes has them
+        chunk, stored = chunk.astype(np.int8), ""
     elif chunk.dtype.kind in "fiu":
         stored = _TYPE_OF_DTYPE.get(chunk.dtype.str[1:], "")
     else:
@@ -41,11 +52,13 @@ def _to_codes(source: Source, chunk: Array, data_type: str, role: str) -> Array:
     dtype = numpy_dtype(data_type)
     low, high, limits = int(chunk.min()), int(chunk.max()), np.iinfo(dtype)
     # Half of int64 is kept free, so that adding the products cannot overflow.
-    least, most = max(limits.min, -(2**62)), min(limits.max, 2**62)
+    least, most = CODE_RANGES.get(data_type) or (max(limits.min, -(2**62)), min(limits.max, 2**62))
     if low < least or high > most:
-        fits = [name for name, (first, last) in CODE_RANGES.items() if first <= low and high <= last]
+        fits = [name for name in CODE_TYPES if CODE_RANGES[name][0] <= low and high <= CODE_RANGES[name][1]]
         flag = "--weights-type" if role == "weights" and fits[:1] == ["qasymm8_signed"] else "--type"
         advice = f"They would fit {flag} {fits[0]}." if fits and role != "bias" else "Check the file and the type."
+        if data_type in FOUR_BIT_TYPES:
+            advice = "Give each code a byte of its own: unpack those that lie two to a byte."
         raise source.error(f"holds codes from {low} to {high}; {data_type} has {least} to {most}. {advice}")
     return chunk.astype(dtype)
 

@@ -48,7 +48,7 @@ def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
 
 def _draw(dice: Dice) -> None:
     family.draw_operands(dice, FLOAT_TYPES if dice.keys.get("method") == "winograd" else TYPES)
-    deep = dice.chance(0.1)
+    deep = dice.chance(0.1) and not dice.stretched
     family.draw_method_and_window(dice, METHODS, largest_output=4 if deep else 17)
     divisible = math.gcd(dice.keys.get("channels", 0), dice.keys.get("ofm", 0))
     groups = dice.pick("groups", [count for count in (*[1] * 12, 2, 3, 4) if divisible % count == 0])
@@ -56,9 +56,10 @@ def _draw(dice: Dice) -> None:
     dice.pick("ofm", (groups * dice.width(),))
 
 
-OPERATOR = family.weighted_operator(
+CONV = family.weighted_operator(
     name="conv",
     summary="Validate a 2-D convolution.",
+    definition=f"Padding holds real zero. The weights are ohwi under nhwc, and oihw under nchw. {family.DEFINITION}",
     roles=(image_role(), weights_role(WEIGHTS_LAYOUTS, _keys_of_weights), BIAS),
     keys=(Key("ofm", 21, SIZE, "Output channels"), GROUPS, *family.window_keys(*METHODS)),
     infer=_infer,
@@ -81,3 +82,4 @@ OPERATOR = family.weighted_operator(
         **family.SIMPLEST_OPERANDS,
     },
 )
+OPERATORS = (CONV,)

@@ -76,9 +76,11 @@ def _multiplier_order(trial: Trial) -> Variants:
     yield f"the input channels are assigned {wording}", one_each
 
 
-OPERATOR = family.weighted_operator(
+DEPTHWISE = family.weighted_operator(
     name="depthwise",
     summary="Validate a depthwise convolution.",
+    definition="Output channel = input channel x multiplier + m. The weights are 1hwo under nhwc, and o1hw under nchw; "
+    f"a file of shape (H, W, 1, O) is read as either. {family.DEFINITION}",
     roles=(image_role(), replace(_WEIGHTS, readings=_weights_readings), BIAS),
     keys=(Key("depth-multiplier", 1, SIZE, "Output channels for each input channel"), *family.window_keys(*METHODS)),
     infer=_infer,
@@ -99,3 +101,4 @@ OPERATOR = family.weighted_operator(
         **family.SIMPLEST_OPERANDS,
     },
 )
+OPERATORS = (DEPTHWISE,)

@@ -4,7 +4,7 @@ import random
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from graph_validate.core.dtypes import FLOATS, TYPES
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, TYPES
 from graph_validate.core.keys import Keys
 
 T = TypeVar("T")
@@ -14,15 +14,19 @@ SMALL = (*TINY, 11, 12, 13, 15, 16, 17)
 EDGES = (*SMALL, 23, 24, 25, 31, 32, 33)
 WIDE_EDGES = (47, 48, 49, 63, 64, 65, 127, 128, 129)
 DEEP = (255, 256, 257, 511, 513, 1023, 1025)
+LONG = (257, 300, 4099, 65535, 65537, 70001)  # where an index of 8 or 16 bits, or a device's grid, ends
+LARGE_STRIDES = (5, 7, 8, 9, 16, 17, 33, 130, 257)
+SCALE_KEYS = "scale", "weights-scale", "other-scale", "output-scale"
 
 
 class Dice:
     """A seed's cases depend on the order of the throws, so a released layer keeps that order."""
 
-    def __init__(self, seed: str, fixed: Keys, own_kernels: bool) -> None:
+    def __init__(self, seed: str, fixed: Keys, own_kernels: bool, stretched: bool = False) -> None:
         # Only random() is used: it alone is promised to give the same numbers in every version of Python.
         self._random, self.keys = random.Random(seed).random, dict(fixed)
         self.own_kernels = own_kernels  # the target is to run the kernels that ship with this package
+        self.stretched = stretched  # the case is to have one very long axis, or large strides
 
     def chance(self, share: float) -> bool:
         return self._random() < share
@@ -35,18 +39,30 @@ class Dice:
         return self.keys.setdefault(name, self.among(options))
 
     def width(self) -> int:
+        if self.stretched:  # the long axis leaves little room
+            return self.among(TINY[:5])
         return self.among(WIDE_EDGES if self.chance(0.12) else EDGES)
+
+    def stretch(self, *names: str) -> None:
+        """In a stretched case, one of these keys is long."""
+        free = [name for name in names if name not in self.keys]
+        if self.stretched and free:
+            self.pick(self.among(free), LONG)
 
     def pick_type(self, types: tuple[str, ...] = TYPES) -> str:
         """One under which the fixed keys mean something."""
         if self.keys.get("accumulator") == "f16":
             types = ("f16",)
-        elif any(name in ("per-channel", "offset") or name.endswith("scale") for name in self.keys):
+        elif self.keys.keys() & {"weights-block", "dynamic"}:
+            types = FLOAT_TYPES
+        elif any(name in ("per-channel", "offset") or name in SCALE_KEYS for name in self.keys):
             types = tuple(name for name in types if name not in FLOATS) or types
         return str(self.pick("type", types))
 
     def pick_layout_and_batch(self) -> None:
         self.pick("layout", ("nhwc", "nchw"))
+        if self.stretched and self.chance(0.05):
+            self.stretch("batch")
         self.pick("batch", (1, 1, 1, 2, 3))
 
     def pick_activation(self) -> None:

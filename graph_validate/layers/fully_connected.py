@@ -12,7 +12,7 @@ from graph_validate.layers.dice import DEEP, SMALL, TINY, Dice
 from graph_validate.layers.roles import Stored, image_readings, image_role, tensor, unusual
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
-from graph_validate.layers.weighted.roles import BIAS, OPERAND_KEYS, operand_specs, weights_role
+from graph_validate.layers.weighted.roles import BIAS, OPERAND_KEYS, has_quantised_weights, operand_specs, weights_role
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 AS_INPUTS = Key("weights-as-inputs", False, SWITCH, "Weights and bias change between two runs of one prepared graph")
@@ -53,6 +53,7 @@ def _outline(keys: Keys) -> list[str]:
 
 
 def _draw(dice: Dice) -> None:
+    dice.stretch("batch", "width", "num-outputs")
     dice.pick("batch", SMALL)
     family.draw_operands(dice)
     if dice.chance(0.25):
@@ -60,7 +61,7 @@ def _draw(dice: Dice) -> None:
             dice.pick(name, TINY)
     dice.pick("width", (*DEEP, 2049, 4099, 8193) if dice.chance(0.25) else (dice.width(),))
     dice.pick("num-outputs", (dice.width(),))
-    if dice.chance(0.2):
+    if dice.chance(0.2) and not has_quantised_weights(dice.keys):
         dice.pick("weights-as-inputs", (True,))
 
 
@@ -88,9 +89,11 @@ _INPUT = replace(
     readings=_input_readings,
     stored=lambda spec, keys: Stored(spec.axes, spec.shape, any_shape=True),
 )
-OPERATOR = family.weighted_operator(
+FULLY_CONNECTED = family.weighted_operator(
     name="fully-connected",
     summary="Validate a fully connected layer.",
+    definition="Axis 0 of an input file is the batch, and the rest is flattened in stored order. The weights are oi. "
+    f"With weights-as-inputs, a run with other weights comes first, so that stale ones show. {family.DEFINITION}",
     roles=(_INPUT, weights_role(("oi", "oi", "io"), _keys_of_weights), BIAS),
     keys=(Key("num-outputs", 13, SIZE, "Outputs for each row of the batch"), AS_INPUTS, *OPERAND_KEYS),
     derive=lambda keys, given: {},
@@ -111,3 +114,4 @@ OPERATOR = family.weighted_operator(
         **family.SIMPLEST_OPERANDS,
     },
 )
+OPERATORS = (FULLY_CONNECTED,)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.dtypes import TYPES, Array, Shape
 from graph_validate.core.keys import (
     KERNEL_KEYS,
     LABEL_KEYS,
@@ -31,6 +31,7 @@ from graph_validate.verify.passes import pass_names
 class Operator(Checks):
     name: str
     summary: str
+    definition: str = ""  # what else a kernel's author must know, for the help and the reference page
     roles: tuple[Role, ...]  # the first is "input"
     keys: tuple[Key, ...] = ()  # its own; each role brings more
     # The tensors, by role and as "output", given every key. Raises InputError if the keys do not fit together.
@@ -45,6 +46,8 @@ class Operator(Checks):
 
     draw: Callable[[Dice], None]  # one case of a sweep
     dull: Callable[[Layer], bool] = lambda layer: False  # a sweep would learn nothing from it
+    # A case with fewer outputs repeats its passes many times, so a sweep draws such cases seldom.
+    usual_outputs: int = 64
     cost: Callable[[Layer], int] | None = None  # which a sweep keeps small; by default the terms of all outputs
 
     simplest: Keys  # the shrinker brings a case nearer to these, one key at a time, the earlier keys first
@@ -68,6 +71,10 @@ class Operator(Checks):
         )
         keys = {key.name: key for key in listed}
         return keys | {"pass": keys["pass"]._replace(kind=choice(*pass_names(self.passes)))}
+
+    @cached_property
+    def types(self) -> tuple[str, ...]:
+        return tuple(name for name in TYPES if any(name in entry.types for entry in self.passes))
 
     @cached_property
     def defaults(self) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graph_validate.core.dtypes import CODE_RANGES, Array, Shape
-from graph_validate.core.keys import LAYOUTS, OFFSET, SIZE, VALUE, Key, Keys
+from graph_validate.core.keys import LAYOUTS, SIZE, VALUE, Key, Keys
 from graph_validate.core.tensors import Quant, TensorSpec, permutation, role_key
-from graph_validate.core.values import SCALE, TENSOR, choice
+from graph_validate.core.values import OFFSET, SCALE, TENSOR, choice, real
 
 IMAGE_AXES = {"n": "batch", "h": "height", "w": "width", "c": "channels"}
 
@@ -23,6 +23,7 @@ class Stored(NamedTuple):
     shape: Shape
     arrange: Callable[[Array], Array] = lambda array: array  # into the order that a target gets
     any_shape: bool = False  # with as many elements will do
+    problem: Callable[[Array], str | None] = lambda array: None  # with its values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -62,11 +63,12 @@ def range_keys(role: str, noun: str) -> tuple[Key, ...]:
 
 INPUT_DATA_KEYS = (
     *range_keys("input", "input"),
-    Key("scale", None, SCALE, "Input scale of a quantised type", only_quantised=True),
-    Key("offset", None, OFFSET, "Input code of real zero", only_quantised=True),
+    Key("scale", None, SCALE, "Input scale of a quantised type", only_quantised="type"),
+    Key("offset", None, OFFSET, "Input code of real zero", only_quantised="type"),
     Key("input", None, TENSOR, "Input tensor"),
 )
 ACTIVATION = Key("activation", "none", choice("none", "relu", "relu6"), "Fused activation")
+ULPS = Key("ulps", None, real(0, 2**24), "Units of rounding error to allow  [default: 16, or 4 in 16 bits]")
 
 
 def placements(shape: Shape, axes: str) -> Iterator[dict[str, int]]:
@@ -126,4 +128,10 @@ def image(role: str, keys: Keys, **sizes: int) -> TensorSpec:
 def unusual(keys: Keys, *listed: Key) -> list[str]:
     """For an outline: those of these keys that are not at their default."""
     changed = [key.name for key in listed if keys.get(key.name) not in (None, key.default) and not key.implied(keys)]
-    return [name if keys[name] is True else f"{name} {keys[name]}" for name in changed]
+    return shown(keys, *changed)
+
+
+def shown(keys: Keys, *names: str) -> list[str]:
+    """For an outline."""
+    values = (",".join(map(str, keys[name])) if isinstance(keys[name], tuple) else keys[name] for name in names)
+    return [name if value is True else f"{name} {value}" for name, value in zip(names, values, strict=True)]

@@ -3,16 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 from graph_validate.core.dtypes import Shape
+from graph_validate.core.errors import InputError
 from graph_validate.core.keys import LAYOUTS, SIZE, Key, Keys
+from graph_validate.core.limits import MAX_DEPTH
 from graph_validate.core.tensors import MAX_RANK, PLAIN_AXES, TensorSpec, role_key
-from graph_validate.core.values import whole_list
-from graph_validate.layers.dice import DEEP, TINY, Dice
-from graph_validate.layers.roles import INPUT_DATA_KEYS, Role, tensor
+from graph_validate.core.values import OFFSET, SCALE, TENSOR, whole, whole_list
+from graph_validate.layers.dice import DEEP, LONG, TINY, Dice
+from graph_validate.layers.roles import INPUT_DATA_KEYS, Role, range_keys, tensor
 
 SHAPE = whole_list(SIZE, MAX_RANK)
+AXIS = whole(-MAX_RANK, MAX_RANK - 1)
+AXES = whole_list(AXIS, MAX_RANK)
 
 
 def _readings(key: str, shape: Shape, keys: Keys) -> Iterator[Keys]:
@@ -31,7 +36,7 @@ def shaped_role(name: str, keys: tuple[Key, ...], **more: Any) -> Role:
         readings=partial(_readings, key),
         needs=lambda known: f"rank 1 to {MAX_RANK}",
         size_keys=(key,),
-        outline=lambda known: [f"{name} {'x'.join(map(str, known[key]))}"],
+        outline=lambda known: [f"{name} {'x'.join(map(str, known[key]))}"] if key in known else [],
     )
     return replace(role, **more)
 
@@ -45,15 +50,90 @@ def shaped_input(usual: Shape) -> Role:
     return shaped_role("input", keys, derive=lambda known, given: {"layout": None})
 
 
-def shaped(role: str, keys: Keys, shape: Shape, along: int | None = None) -> TensorSpec:
-    return tensor(role, keys, shape, PLAIN_AXES[: len(shape)], along=along)
+def shaped(role: str, keys: Keys, shape: Shape, **more: Any) -> TensorSpec:
+    """A tensor with no axis gets one of length 1."""
+    return tensor(role, keys, shape or (1,), PLAIN_AXES[: len(shape) or 1], **more)
 
 
 def draw_shape(dice: Dice, rank: int, long_axis: int = -1) -> list[int]:
     """One axis has a length around a vector's width or a tile's, and the others are short."""
+    if dice.stretched:
+        shape = [dice.among((1, 1, 2, 3)) for _ in range(rank)]
+        shape[long_axis if dice.chance(0.5) else dice.among(range(rank))] = dice.among(LONG)
+        return shape
     shape = [dice.among(TINY[:3] if rank > 4 else TINY) for _ in range(rank)]
     shape[long_axis] = dice.among(DEEP) if dice.chance(0.15) else dice.width()
     return shape
+
+
+def draw_shape_and_axis(dice: Dice, last_share: float) -> None:
+    """The keys `shape` and `axis`."""
+    least_rank = max(axis + 1, -axis) if (axis := dice.keys.get("axis")) is not None else 1
+    rank = len(dice.keys.get("shape", ())) or max(draw_rank(dice), least_rank)
+    axis = dice.pick("axis", (-1,) if dice.chance(last_share) else range(-rank, rank))
+    dice.pick("shape", (draw_shape(dice, rank, long_axis=axis % rank),))
+
+
+def in_step_with_shape(keys: Keys, change: Keys, per_axis: tuple[str, ...] = ()) -> Iterator[Keys]:
+    """For the shrinker. An axis that goes takes its entry of the `per_axis` keys along, and moves the later axes."""
+    old, new = keys["shape"], change.get("shape", keys["shape"])
+    for gone in range(len(old)) if len(new) < len(old) else ():
+        if [*old[:gone], *old[gone + 1 :]] == list(new):
+            step = {name: [*keys[name][:gone], *keys[name][gone + 1 :]] for name in per_axis if name in keys}
+            for name in keys.keys() & {"axis", "axes", "perm"}:
+                axes = [axis % len(old) for axis in (keys[name] if name != "axis" else [keys[name]])]
+                if left := [axis - (axis > gone) for axis in axes if axis != gone]:
+                    step[name] = left[0] if name == "axis" else left
+            yield {**change, **step}
+    yield change
+
+
+def axis_of(keys: Keys, axis: int, name: str = "axis") -> int:
+    """Counted from the front."""
+    rank = len(keys["shape"])
+    if not -rank <= axis < rank:
+        verb = "is" if name == "axis" else "has"
+        raise InputError(f"{name} {verb} {axis}, but shape {keys['shape']} has only the axes {-rank} to {rank - 1}.")
+    return axis % rank
+
+
+def check_depth(terms: int) -> None:
+    """For a layer that computes one sum for many outputs."""
+    if terms > MAX_DEPTH:
+        raise InputError(f"Each output would sum {terms:,} terms; the limit is {MAX_DEPTH:,}.")
+
+
+def axes_of(keys: Keys, name: str) -> list[int]:
+    axes = [axis_of(keys, axis, name) for axis in keys[name]]
+    if len(set(axes)) < len(axes):
+        raise InputError(f"{name} {keys[name]} names an axis twice.")
+    return axes
+
+
+def broadcast(one: Shape, other: Shape, what: str) -> Shape:
+    pairs = list(zip_longest(reversed(one), reversed(other), fillvalue=1))
+    if any(a != b and 1 not in (a, b) for a, b in pairs):
+        raise InputError(
+            f"{what} do not broadcast. Counted from the last axis, two sizes must be equal, or one of them must be 1."
+        )
+    return tuple(map(max, reversed(pairs)))
+
+
+def operand_role(name: str, meaning: str, usual_shape: str, coded: bool = True, **more: Any) -> Role:
+    """A further operand, with a shape of its own. `usual_shape` says in words how that follows from the other keys."""
+    codes = (
+        Key(f"{name}-scale", None, SCALE, f"Scale of {name}, for a quantised type", only_quantised="type"),
+        Key(f"{name}-offset", None, OFFSET, f"Code of real zero in {name}", only_quantised="type"),
+    )
+    implied = more.pop("implied", lambda keys: False)
+    keys = (
+        Key(name, None, TENSOR, meaning),
+        Key(f"{name}-shape", None, SHAPE, f"Sizes of {name}  [default: {usual_shape}]", implied=implied),
+        *range_keys(name, f"value of {name}"),
+        *more.pop("keys", ()),
+        *(codes if coded else ()),
+    )
+    return shaped_role(name, keys, **more)
 
 
 def draw_rank(dice: Dice) -> int:

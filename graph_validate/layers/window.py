@@ -15,8 +15,8 @@ from graph_validate.core.keys import PAD, STEP, Key, Keys, names
 from graph_validate.core.limits import MAX_STEP
 from graph_validate.core.tensors import Layer
 from graph_validate.core.values import choice
-from graph_validate.layers.dice import EDGES, Dice
-from graph_validate.reference.window import Axis, Window
+from graph_validate.layers.dice import EDGES, LARGE_STRIDES, Dice
+from graph_validate.reference.window import Axis, Window, is_transposed
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 KERNEL_SIZES = (1, 1, 2, 2, 3, 3, 3, 4, 5, 7)
@@ -54,10 +54,10 @@ PADDING_AND_STRIDE_KEYS = (
     Key("stride-y", 1, STEP, "Rows between windows"),
 )
 DILATION_KEYS = (Key("dilation-x", 1, STEP, "Columns between taps"), Key("dilation-y", 1, STEP, "Rows between taps"))
-_SIDES = (("height", "y", PADS[:2]), ("width", "x", PADS[2:]))
+SIDES = (("height", "y", PADS[:2]), ("width", "x", PADS[2:]))
 
 
-def _axes(prefix: str, keys: Keys) -> list[Axis]:
+def axes_of(prefix: str, keys: Keys) -> list[Axis]:
     """Their outputs are not counted yet."""
     return [
         Axis(
@@ -67,7 +67,7 @@ def _axes(prefix: str, keys: Keys) -> list[Axis]:
             keys.get(f"dilation-{letter}", 1),
             *(keys[pad] for pad in pads),
         )
-        for side, letter, pads in _SIDES
+        for side, letter, pads in SIDES
     ]
 
 
@@ -75,7 +75,7 @@ def derive_pads(prefix: str, keys: Keys, given: Keys) -> Keys:
     mode = keys["padding-mode"]
     if mode == "manual" or ("padding-mode" not in given and any(name in given for name in PADS)):
         return {"padding-mode": "manual"}
-    sizes = [pad for axis in _axes(prefix, keys) for pad in (axis.same_pads() if mode == "same" else (0, 0))]
+    sizes = [pad for axis in axes_of(prefix, keys) for pad in (axis.same_pads() if mode == "same" else (0, 0))]
     for name, pad in zip(PADS, sizes, strict=True):
         rule = ", for ceil(size / stride) outputs with the odd pad at the bottom or the right" * (mode == "same")
         if given.get(name, pad) != pad:
@@ -91,7 +91,7 @@ def derive_pads(prefix: str, keys: Keys, given: Keys) -> Keys:
 def output_sizes(prefix: str, keys: Keys) -> dict[str, int]:
     """The output's height and width."""
     sizes = {}
-    for axis, unit, side in zip(_axes(prefix, keys), ("rows", "columns"), ("height", "width"), strict=True):
+    for axis, unit, side in zip(axes_of(prefix, keys), ("rows", "columns"), ("height", "width"), strict=True):
         padded = axis.size + axis.before + axis.after
         sizes[side] = (padded - axis.reach) // axis.stride + 1
         if keys.get("ceil-mode"):  # a last window may hang over the edge, if it starts before the input ends
@@ -109,7 +109,7 @@ def output_sizes(prefix: str, keys: Keys) -> dict[str, int]:
 def sizes_explained(prefix: str, keys: Keys) -> str:
     """How the output's height and width follow from the keys."""
     steps = []
-    for axis, (side, size) in zip(_axes(prefix, keys), output_sizes(prefix, keys).items(), strict=True):
+    for axis, (side, size) in zip(axes_of(prefix, keys), output_sizes(prefix, keys).items(), strict=True):
         if keys["padding-mode"] == "same":
             formula = f"ceil({side} {axis.size} / stride {axis.stride})"
         else:
@@ -150,11 +150,17 @@ def draw_window(
     dice: Dice, prefix: str, largest_output: int, plain: bool, strided: bool = True, dilated: bool = True
 ) -> None:
     """A `plain` window is 3x3, with a stride of 1 or 2 and no dilation, as most specialised kernels want."""
+    if dice.stretched:
+        if strided and not plain and dice.chance(0.4):
+            dice.pick(dice.among(("stride-y", "stride-x")), LARGE_STRIDES)
+        else:
+            dice.stretch("height", "width", "height", "width", "channels")
+        largest_output = 3
     manual = any(name in dice.keys for name in PADS)
     mode = dice.pick(
         "padding-mode", ("manual" if manual else dice.among(("valid", "same", "same", "manual", "manual")),)
     )
-    for side, letter, pads in _SIDES:
+    for side, letter, pads in SIDES:
         kernel = dice.pick(f"{prefix}-{side}", (3,) if plain else (17,) if dice.chance(0.02) else KERNEL_SIZES)
         stride = dice.pick(f"stride-{letter}", (1,) if not strided else (1, 2) if plain else (1, 1, 1, 2, 2, 3, 4))
         dilation = dice.pick(f"dilation-{letter}", (1,) if plain else (1, 1, 1, 1, 2, 3)) if dilated else 1
@@ -188,7 +194,7 @@ def window_in_step(prefix: str, keys: Keys, change: Keys) -> Iterator[Keys]:
 
 
 def is_padded(layer: Layer) -> bool:
-    return any(layer.attrs.get(pad) for pad in PADS)
+    return is_transposed(layer) or any(layer.attrs.get(pad) for pad in PADS)
 
 
 @mistake("padding-side", is_padded)

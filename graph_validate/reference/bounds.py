@@ -3,13 +3,15 @@
 import numpy as np
 
 from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array, Rounding
-from graph_validate.core.tensors import Layer
+from graph_validate.core.tensors import Layer, TensorSpec
 from graph_validate.reference.expected import Expected, Standard
 
 # Half a step for the rounding itself, and a quarter for a fixed-point kernel that rounds twice.
 CODE_STEPS = 0.75
 FLOAT32_NOISE = 2.0**-21  # a multiplier and a product in float32: a few roundings of 2^-24
 RELU6_LIMIT = 6.0
+# Libraries stay within 7.5 of these units in f32. In 16 bits, each step is computed wider and rounded once.
+F32_ULPS, NARROW_ULPS = 16, 4
 
 
 def as_float32(scale: object) -> Array:
@@ -79,3 +81,37 @@ def with_output_rounding(layer: Layer, standard: Standard, magnitude: Array, bou
     if not np.isfinite(allowance.max()):
         allowance[~np.isfinite(allowance)] = 0
     return allowance
+
+
+def finite_or_zero(sizes: Array) -> Array:
+    return np.where(sizes < np.inf, sizes, 0)
+
+
+def ulps_unit(layer: Layer, standard: Standard) -> float:
+    """The error that is allowed for each unit of size, in a layer that computes more than sums."""
+    ulps: float = layer.attrs.get("ulps", F32_ULPS if standard.arithmetic == "f32" else NARROW_ULPS)
+    return ulps * FLOATS[standard.arithmetic].unit_roundoff
+
+
+def real_values(spec: TensorSpec, stored: Array) -> Array:
+    values = stored.astype(np.float64)
+    return (values - spec.zero) * as_float32(spec.scale) if spec.quant else values
+
+
+def input_slack(layer: Layer, standard: Standard, role: str, values: Array) -> Array:
+    """As operand_slack, for real values of any type. Codes are exact."""
+    return np.zeros(values.shape) if layer.inputs[role].quant else operand_slack(layer, standard, role, np.abs(values))
+
+
+def finished(layer: Layer, standard: Standard, tile: Expected) -> Expected:
+    """From real values, with their bound before they are stored, to what the output must hold."""
+    undefined = tile.undefined
+    if layer.quantised:
+        scale = as_float32(layer.output.scale)
+        steps, undefined = tile.value / scale, np.isnan(tile.value) | (False if undefined is None else undefined)
+        bound = CODE_STEPS + finite_or_zero(tile.bound / scale + FLOAT32_NOISE * np.abs(steps))
+        tile = tile._replace(value=steps + layer.output.zero, bound=bound)
+    else:
+        tile = tile._replace(bound=with_output_rounding(layer, standard, np.abs(tile.value), tile.bound))
+    undefined = np.broadcast_to(undefined, tile.value.shape) if undefined is not None and undefined.any() else None
+    return clamped_then_rounded(tile._replace(undefined=undefined), layer)

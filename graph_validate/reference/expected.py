@@ -4,7 +4,7 @@ It gives them in tiles of the output's matrix (TensorSpec.as_matrix), so that th
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -69,3 +69,31 @@ def rounded_output(reference: Reference, layer: Layer, tensors: Tensors) -> Arra
             rounded = np.rint(tile.value) if layer.quantised else tile.value
             output[tile.rows, tile.columns] = rounded if tile.stored is None else tile.stored
     return layer.output.from_matrix(output)
+
+
+def matrix_runs(count: int, rows: int, most_rows: int, sample: "Array | None") -> Iterator[tuple[slice, slice, slice]]:
+    """For an output that is `count` matrices of `rows` rows: whole matrices, or a part of one.
+
+    Each run is its matrices, its rows of each, and those as rows of the output. Runs outside the sample are left out.
+    """
+    at_once = max(most_rows // rows, 1)
+    for first in range(0, count, at_once):
+        last = min(first + at_once, count)
+        for top in range(0, rows, most_rows):
+            bottom = min(top + most_rows, rows)
+            start, stop = first * rows + top, (last - 1) * rows + bottom
+            if sample is None or np.searchsorted(sample, start) < np.searchsorted(sample, stop):
+                yield slice(first, last), slice(top, bottom), slice(start, stop)
+
+
+def sampled(tile: Expected, sample: "Array | None") -> Expected:
+    """Only those of its rows that are wanted."""
+    if sample is None:
+        return tile
+    wanted = np.isin(rows := row_indices(tile.rows), sample)
+    return tile._replace(rows=rows[wanted], **{name: part[wanted] for name, part in arrays_of(tile).items()})
+
+
+def arrays_of(tile: Expected) -> dict[str, Any]:
+    """Its fields that have one entry for each output."""
+    return {name: part for name, part in list(tile._asdict().items())[2:] if part is not None}

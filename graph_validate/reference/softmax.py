@@ -1,4 +1,4 @@
-"""Softmax along the columns of the matrix. docs/layers.md explains each term of the bound."""
+"""Softmax, or its logarithm, along the columns of the matrix. docs/limits.md explains each term of the bound."""
 
 import math
 from collections.abc import Iterator
@@ -8,18 +8,12 @@ import numpy as np
 from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.reference.bounds import (
-    CODE_STEPS,
-    FLOAT32_NOISE,
     as_float32,
-    clamp_limits,
-    clamped,
+    finished,
     operand_slack,
-    with_output_rounding,
+    ulps_unit,
 )
 from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Standard, row_runs
-
-# Libraries stay within 2.7 of these units in f32. In 16 bits, each step is computed wider and rounded once.
-F32_ULPS, NARROW_ULPS = 16, 4
 
 
 def _with_row_mean(values: Array, y: Array) -> Array:
@@ -31,8 +25,7 @@ def _with_row_mean(values: Array, y: Array) -> Array:
 
 def _relative_error(layer: Layer, standard: Standard, x: Array, beta: float, y: Array, total: Array) -> Array:
     u, u_sum = FLOATS[standard.arithmetic].unit_roundoff, FLOATS[standard.accumulator].unit_roundoff
-    ulps = layer.attrs.get("ulps", F32_ULPS if standard.arithmetic == "f32" else NARROW_ULPS)
-    error: Array = ulps * u * (1 + _with_row_mean(beta * (x.max(axis=1, keepdims=True) - x), y))
+    error: Array = ulps_unit(layer, standard) * (1 + _with_row_mean(beta * (x.max(axis=1, keepdims=True) - x), y))
     # An addition loses at most u of the sum, or else the whole term. The largest term is never lost.
     lost = np.minimum(y, u_sum).sum(axis=1, keepdims=True)
     error += np.fmin(np.where(lost < 1, lost / (1 - lost), np.inf), total - 1)
@@ -42,6 +35,15 @@ def _relative_error(layer: Layer, standard: Standard, x: Array, beta: float, y: 
     if moved.any():
         error += np.expm1(_with_row_mean(beta * moved, y))
     return error
+
+
+def _logarithm(layer: Layer, standard: Standard, x: Array, beta: float, logs: Array, error: Array) -> Array:
+    """The bound, given the relative `error` of the softmax. A kernel may add the maximum to the sum's logarithm."""
+    sizes = np.abs(logs) + beta * np.abs(x.max(axis=1, keepdims=True))
+    bound: Array = error + ulps_unit(layer, standard) * (sizes + np.abs(logs))
+    if not layer.quantised:  # `error` has this only for terms whose softmax is above zero
+        bound += beta * operand_slack(layer, standard, "input", np.abs(x))
+    return bound
 
 
 def softmax(
@@ -58,16 +60,13 @@ def softmax(
         total = powers.sum(axis=1, keepdims=True)
         y = powers / total
         error = _relative_error(layer, standard, x, beta, y, total)
-        y = powers / powers[:, summed].sum(axis=1, keepdims=True)
-        # A step of exp may be subnormal and get flushed, though the result is not. Later steps less than double that.
-        bound = y * error + 2 * FLOATS[standard.arithmetic].tiny / total
-        if layer.quantised:
-            scale = as_float32(output.scale)
-            bound = CODE_STEPS + (bound + y * FLOAT32_NOISE + FLOATS["f32"].tiny) / scale
-            tile = Expected(rows, slice(0, length), y / scale + output.zero, np.nan_to_num(bound, nan=0))
-            yield clamped(tile, clamp_limits(layer))
+        kept = powers[:, summed].sum(axis=1, keepdims=True)
+        if layer.operator == "log-softmax":
+            y = beta * (x - top) - np.log(kept)
+            bound = _logarithm(layer, standard, x, beta, y, error)
         else:
-            # With NaN, +inf or nothing but -inf in a row, the usual formula gives NaN, and libraries give anything.
-            undefined = None if np.isfinite(top).all() else np.broadcast_to(~np.isfinite(top), y.shape)
-            bound = with_output_rounding(layer, standard, y, bound)
-            yield Expected(rows, slice(0, length), y, bound, undefined=undefined)
+            y = powers / kept
+            # A step of exp may be subnormal and get flushed, though the result is not. Later steps less than double it.
+            bound = y * error + 2 * FLOATS[standard.arithmetic].tiny / total
+        # With NaN, +inf or nothing but -inf in a row, the usual formula gives NaN, and libraries give anything.
+        yield finished(layer, standard, Expected(rows, slice(0, length), y, bound, undefined=~np.isfinite(top)))

@@ -21,6 +21,7 @@ class Axis(NamedTuple):
     before: int = 0
     after: int = 0
     outputs: int = 0
+    transposed: bool = False  # the window slides over the output, and the pads crop it
 
     @property
     def reach(self) -> int:
@@ -33,12 +34,18 @@ class Axis(NamedTuple):
 
     def taps(self, outputs: Array) -> tuple[Array, Array]:
         """For [output, tap]: the input position, and whether it lies inside the input."""
+        if self.transposed:
+            spread = outputs[:, None] + self.before - np.arange(self.kernel) * self.dilation
+            positions, between = np.divmod(spread, self.stride)
+            return positions, (between == 0) & (positions >= 0) & (positions < self.size)
         positions = outputs[:, None] * self.stride - self.before + np.arange(self.kernel) * self.dilation
         return positions, (positions >= 0) & (positions < self.size)
 
     def meets_padding(self) -> Array:
-        first = np.arange(self.outputs) * self.stride - self.before
-        meets: Array = (first < 0) | (first + self.reach > self.size)
+        outputs = np.arange(self.outputs)
+        first = outputs + self.before - self.reach + 1 if self.transposed else outputs * self.stride - self.before
+        end = (self.size - 1) * self.stride + 1 if self.transposed else self.size
+        meets: Array = (first < 0) | (first + self.reach > end)
         return meets
 
 
@@ -57,7 +64,7 @@ class Window(NamedTuple):
 
     @property
     def padded(self) -> bool:
-        return bool(self.y.before or self.y.after or self.x.before or self.x.after)
+        return bool(self.y.transposed or self.y.before or self.y.after or self.x.before or self.x.after)
 
     def pixels_under(self, outputs: Array) -> Array:
         """[output pixel, tap]: the input pixel under each tap, or PADDING."""
@@ -75,13 +82,17 @@ def all_pixels_under(window: Window) -> Array:
     return window.pixels_under(np.arange(window.out_pixels))
 
 
+def is_transposed(layer: Layer) -> bool:
+    return "output-padding-x" in layer.attrs
+
+
 def window_of(layer: Layer, height: int, width: int) -> Window:
     """A tensor that is no image counts as images of one pixel."""
     get, x, y = layer.attrs.get, layer.input, layer.output
     steps_y = get("stride-y", 1), get("dilation-y", 1), get("padding-top", 0), get("padding-bottom", 0)
     steps_x = get("stride-x", 1), get("dilation-x", 1), get("padding-left", 0), get("padding-right", 0)
     rows, columns = (
-        Axis(x.length("h"), height, *steps_y, y.length("h")),
-        Axis(x.length("w"), width, *steps_x, y.length("w")),
+        Axis(x.length("h"), height, *steps_y, y.length("h"), is_transposed(layer)),
+        Axis(x.length("w"), width, *steps_x, y.length("w"), is_transposed(layer)),
     )
     return Window(x.length("n"), rows, columns)

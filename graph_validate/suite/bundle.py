@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tomli_w
 
 from graph_validate.core.dtypes import Array
@@ -22,6 +23,7 @@ from graph_validate.verify.passes import PassData, all_runs, passes_for
 
 SUITE_NAME = "suite.toml"
 LONGEST_FOLDER_NAME = 80  # leaves room for the rest of a path, on any system
+LONGEST_LIST = 4096  # of scales. More would soon bring a suite file past its size limit
 _RUN_KEYS = ("target", *TARGET_KEYS)
 
 
@@ -72,6 +74,10 @@ class Bundle:
                 table[name] = f"{folder}/{name}.npy"
                 table.pop(order_keys.get(name) or "", None)
                 save_npy(self._path(table[name]), tensors[name])
+        for name, values in data.params.layer.scale_keys().items():
+            if isinstance(values, tuple) and len(values) > LONGEST_LIST:
+                table[name] = f"{folder}/{name}.npy"
+                save_npy(self._path(table[name]), np.array(values))
         return table | {"pass": data.name}
 
     def _add(self, table: dict[str, Any]) -> None:

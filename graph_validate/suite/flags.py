@@ -31,6 +31,11 @@ class Once(click.Option):
         return values[0] if values else None
 
 
+def key_help(key: Key) -> str:
+    default = ",".join(map(str, key.default)) if isinstance(key.default, tuple) else key.default
+    return key.help if default is None or key.kind is SWITCH else f"{key.help}  [default: {default}]"
+
+
 def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]:
     options: list[click.Option] = []
     for key in keys:
@@ -38,9 +43,7 @@ def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]
         if key.kind is SWITCH:
             options.append(click.Option(flag, is_flag=True, default=None, help=key.help, hidden=hidden))
         else:
-            default = ",".join(map(str, key.default)) if isinstance(key.default, tuple) else key.default
-            help_text = key.help if default is None else f"{key.help}  [default: {default}]"
-            options.append(Once(flag, metavar=key.kind.metavar, help=help_text, hidden=hidden))
+            options.append(Once(flag, metavar=key.kind.metavar, help=key_help(key), hidden=hidden))
     return options
 
 

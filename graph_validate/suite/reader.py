@@ -17,7 +17,7 @@ from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import TARGET_KEYS
 from graph_validate.core.limits import MAX_CASES, MAX_SUITE_BYTES
 from graph_validate.files.formats import read_head, reading
-from graph_validate.layers.table import BUILT_IN_SUITES, LAYERS, all_key_names
+from graph_validate.layers.table import BUILT_IN_SUITES, all_key_names
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.exported import with_awaited_outputs, with_implied_backers
 
@@ -126,7 +126,9 @@ def read_suite(path: Path, already: int = 0) -> Iterator[Entry]:
             keys = table | dict(zip(matrix, values, strict=True)) if matrix else table
             name, layer = "-".join([label, *map(_suffix, values)]), keys.pop("layer", default_layer)
             if layer is None:
-                raise InputError(f"{path}: case {name!r} has no layer. Set layer to one of {', '.join(LAYERS)}.")
+                raise InputError(
+                    f"{path}: case {name!r} has no layer. Set layer to one that `graph-validate layers` lists."
+                )
             yield Entry(name, layer, keys, defaults, path)
 
 

@@ -14,6 +14,8 @@ from graph_validate.targets.table import habits_of
 
 ATTEMPTS = 200  # to find a valid case
 ATTEMPTS_FOR_BETTER = 20  # than one that is valid, but large or dull
+STRETCHED_EVERY = 12
+SMALL_TURN = 6  # among as many cases, the one that may have few outputs
 MOST_COST = 2_000_000  # a few milliseconds natively, and seconds under an emulator
 
 
@@ -22,7 +24,7 @@ def draw_keys(operator: Operator, fixed: Keys, seed: int, index: int) -> Keys:
     ours = habits_of(fixed.get("target", operator.defaults["target"]), "kernel" not in fixed).ours
     best: tuple[int, Keys] | None = None
     for attempt in range(ATTEMPTS):
-        dice = Dice(f"{operator.name}/{seed}/{index}/{attempt}", fixed, ours)
+        dice = Dice(f"{operator.name}/{seed}/{index}/{attempt}", fixed, ours, (index + 1) % STRETCHED_EVERY == 0)
         operator.draw(dice)
         dice.keys["seed"] = seed
         try:
@@ -31,9 +33,11 @@ def draw_keys(operator: Operator, fixed: Keys, seed: int, index: int) -> Keys:
             problem = error
             continue
         cost = (operator.cost or operator.work)(params.layer)
-        if cost <= MOST_COST and not operator.dull(params.layer) and (not ours or has_method_for(params)):
+        few = params.layer.output.size < operator.usual_outputs and (index + 1) % STRETCHED_EVERY != SMALL_TURN
+        if cost <= MOST_COST and not few and not operator.dull(params.layer) and (not ours or has_method_for(params)):
             return dice.keys
         # The fixed keys may leave nothing that is small, or that fits the method: settle for the smallest.
+        cost = max(cost, MOST_COST) if few else cost
         best = (cost, dice.keys) if best is None or cost < best[0] else best
         if attempt >= ATTEMPTS_FOR_BETTER:
             break

@@ -44,7 +44,7 @@ def refuse_if(condition: object, reason: str) -> None:
 def lowering(table: Mapping[str, T], params: ExampleParams) -> T:
     """The row of a target's table for this layer."""
     name = params.layer.operator
-    refuse_if(name not in table, f"Target {params.run.target} has no {name}; it has {', '.join(table)}.")
+    refuse_if(name not in table, f"Target {params.run.target} has no {name}. `graph-validate layers` shows which have.")
     return table[name]
 
 

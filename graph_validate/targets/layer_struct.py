@@ -38,6 +38,16 @@ class LayerStruct(ctypes.Structure):
     )
 
 
+def is_hybrid(layer: Layer) -> bool:
+    """Whether it has quantised weights under float input."""
+    return not layer.input.quant and any(spec.quant for spec in layer.inputs.values())
+
+
+def stored_type(name: str) -> int:
+    """As in layer.h. An int4 code has a byte of its own."""
+    return TYPES.index("qasymm8_signed" if name == "int4" else name)
+
+
 def output_limits(layer: Layer) -> tuple[float, float]:
     """What the activation and the type leave of the output, as real values or as codes."""
     output = layer.output
@@ -64,12 +74,13 @@ def layer_struct(params: ExampleParams, method: str | None = None) -> LayerStruc
         layer.operator not in LAYERS, f"--kernel takes a kernel for {', '.join(LAYERS)}; not for {layer.operator}."
     )
     x, y, weights, block = layer.input, layer.output, layer.inputs.get("weights"), attrs.get("block-size", 1)
+    refuse_if(is_hybrid(layer), "--kernel takes no quantised weights under float input.")
     method, (low, high) = method or attrs.get("method"), output_limits(layer)
     return LayerStruct(
         layer=LAYERS.index(layer.operator),
         method=METHODS.index(method) if method in METHODS else 0,
         type=TYPES.index(x.type),
-        weights_type=TYPES.index((weights or x).type),
+        weights_type=stored_type((weights or x).type),
         nchw=x.axes == "nchw",
         threads=params.run.threads,
         **image_sizes(layer),
@@ -117,5 +128,5 @@ def layer_buffers(layer: Layer, struct: LayerStruct, operands: Tensors) -> tuple
 def element_types(layer: Layer, spellings: dict[str, str]) -> list[str]:
     """The compiler options that give a user's kernel the types of its arguments."""
     weights = layer.inputs.get("weights", layer.input)
-    types = {"gv_value": layer.type, "gv_weight": weights.type, "gv_bias": bias_type(layer.type)}
+    types = {"gv_value": layer.type, "gv_weight": TYPES[stored_type(weights.type)], "gv_bias": bias_type(layer.type)}
     return [f"-D{macro}={spellings[name]}" for macro, name in types.items()]

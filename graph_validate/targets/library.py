@@ -7,7 +7,7 @@ from types import ModuleType
 import numpy as np
 
 from graph_validate.core.dtypes import CODE_RANGES, Array
-from graph_validate.core.errors import TargetError
+from graph_validate.core.errors import KernelError, TargetError
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec, permutation, role_key
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend, refuse_if
@@ -26,7 +26,42 @@ def refuse_outside_offsets(layer: Layer, library: str) -> None:
     for role, spec in layer.specs.items():
         if spec.quant:
             (low, high), key = CODE_RANGES[spec.type], role_key(role, "offset")
-            refuse_if(not low <= spec.zero <= high, f"{library} takes no {key} outside the codes of {spec.type}.")
+            refuse_if(
+                not low <= np.min(spec.zero) <= np.max(spec.zero) <= high,
+                f"{library} takes no {key} outside the codes of {spec.type}.",
+            )
+
+
+def refuse_own_scales(layer: Layer, library: str) -> None:
+    shared = all(spec.quant == layer.input.quant for spec in layer.specs.values() if not spec.constant)
+    refuse_if(not shared, f"In {library}, the tensors of {layer.operator} have one scale and one offset.")
+
+
+def refuse_activation(layer: Layer, library: str) -> None:
+    refuse_if(layer.activation != "none", f"{library} fuses no activation into {layer.operator}.")
+
+
+def slices_of(layer: Layer) -> list[range]:
+    """The indices that a slice takes of each axis."""
+    taken = [range(size) for size in layer.input.shape]
+    for axis, *ends in zip(*(layer.attrs[name] for name in ("axes", "starts", "ends", "steps")), strict=True):
+        taken[axis] = taken[axis][slice(*ends)]
+    return [part if len(part) > 1 else range(part.start, part.start + 1) for part in taken]
+
+
+def pad_value(layer: Layer) -> Array:
+    """In the input's dtype."""
+    spec, value = layer.input, float(np.float32(layer.attrs["pad-value"]))
+    if spec.quant:
+        value = np.clip(np.rint(value / float(np.float32(spec.scale))) + spec.zero, *CODE_RANGES[spec.type])
+    return np.array(value).astype(spec.dtype)
+
+
+def two_to_a_byte(codes: Array) -> Array:
+    """Along the last axis, the first in the low bits."""
+    even = np.pad(codes.view(np.uint8) & 15, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)])
+    packed: Array = even[..., ::2] | even[..., 1::2] << 4
+    return packed
 
 
 def reordered(tensor: Array, source: str, wanted: str) -> Array:
@@ -68,4 +103,9 @@ class LibraryBackend(Backend):
         start = time.perf_counter()
         self.invoke()
         seconds = time.perf_counter() - start
-        return Run(reordered(self.output(), *reversed(self._axes("output"))), seconds)
+        output, shape = self.output(), in_layout(self._layer.output, self.layout).shape
+        if [size for size in output.shape if size != 1] != [size for size in shape if size != 1]:
+            raise KernelError(
+                "wrong-shape", f"The library returned shape {output.shape}; the output has shape {shape}."
+            )
+        return Run(reordered(output.reshape(shape), *reversed(self._axes("output"))), seconds)

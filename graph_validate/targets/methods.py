@@ -9,7 +9,7 @@ from graph_validate.core.dtypes import CODE_RANGES, FLOAT_TYPES, TYPES
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
-from graph_validate.targets.layer_struct import LayerStruct, layer_struct
+from graph_validate.targets.layer_struct import LayerStruct, is_hybrid, layer_struct
 
 MOST_WORKING_ELEMENTS = 2**29  # in one working buffer, so that a 32-bit index reaches them all
 SPARE_WORKING_ELEMENTS = 2**25  # for padding, beyond twice the input and the output
@@ -70,7 +70,7 @@ def choose_method(params: ExampleParams) -> str:
 
 def has_method_for(params: ExampleParams) -> bool:
     try:
-        return params.layer.operator not in METHODS or bool(choose_method(params))
+        return params.layer.operator not in METHODS or is_hybrid(params.layer) or bool(choose_method(params))
     except UnsupportedError:
         return False
 

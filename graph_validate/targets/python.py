@@ -52,7 +52,7 @@ def target_case(params: ExampleParams) -> dict[str, Any]:
     case, layer = params.case_keys(with_scales=True), params.layer
     case.pop("input-layout", None)
     case |= {f"{role}-type": spec.type for role, spec in layer.inputs.items() if role not in ("input", "bias")}
-    if "weights" in layer.inputs:
+    if "weights" in layer.inputs and "o" in layer.inputs["weights"].axes:
         case["weights-layout"] = layer.inputs["weights"].axes
     return case if layer.quantised else case | {"accumulator": params.accumulator(ours=False)}
 
@@ -105,6 +105,8 @@ class PythonBackend(Backend):
             raise KernelError("exception", f"The kernel raised {_described(error)}") from None
         seconds = time.perf_counter() - start
         shape, dtype = params.layer.output.shape, params.layer.output.dtype
+        if shape == (1,) and isinstance(output, np.ndarray | np.generic) and not output.ndim:  # no axis is left
+            output = np.reshape(output, shape)
         if not isinstance(output, np.ndarray):
             raise KernelError("wrong-type", f"The kernel returned {type(output).__name__}, not a numpy array.")
         if output.shape != shape:

@@ -3,7 +3,8 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -68,6 +69,12 @@ TARGETS = {
 }
 PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function
 IMPORTING_VARIABLE = "GRAPH_VALIDATE_IMPORTING"  # the Python targets whose import has led to this process, one a line
+
+
+def layers_of(name: str) -> Collection[str]:
+    """Those that a built-in target has, found without loading its library."""
+    lowerings: Collection[str] = import_module(f"graph_validate.targets.{name}.lowerings").LOWERINGS
+    return lowerings
 
 
 def find_target(name: str) -> Target:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from graph_validate.core.dtypes import CODE_RANGES, FLOATS
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array
 from graph_validate.core.results import Finding
 from graph_validate.verify.checks import Judgement, Rejudge
 
@@ -21,10 +21,15 @@ def _least_ulps(run: Judgement, rejudge: Rejudge, ulps: float) -> float | None:
     return ulps
 
 
-def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge) -> Iterator[Finding]:
-    """For a layer with an `ulps` key."""
+def _all_over(wrong: Array, least_share: float) -> bool:
+    in_columns = wrong.any(axis=0).mean() >= LEAST_ROWS and wrong.mean() >= least_share and wrong.sum() > 1
+    return bool(wrong.any(axis=1).mean() >= LEAST_ROWS and (in_columns or not least_share))
+
+
+def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge, least_share: float = 0.01) -> Iterator[Finding]:
+    """For a layer with an `ulps` key. With fewer wrong values than `least_share`, one entry of a table is wrong."""
     layer, failing = runs[0].data.params.layer, [run for run in runs if run.wrong is not None]
-    if not any(run.wrong is not None and run.wrong.any(axis=1).mean() >= LEAST_ROWS for run in failing):
+    if not any(run.wrong is not None and _all_over(run.wrong, least_share) for run in failing):
         return
     wording = "Every error is small, as from a short polynomial or a table."
     if layer.quantised:

@@ -20,13 +20,13 @@ def quantised(layer: Layer) -> bool:
     return layer.quantised
 
 
-def _finished(trial: Trial, change: Callable[[Array, Array], tuple[Array, Any]]) -> Trial:
-    """`change(quotient, actual)` gives the code and its bound, all as steps from the offset. The real clamps follow."""
+def _finished(trial: Trial, change: Callable[[Array, Array, Array], tuple[Array, Any]]) -> Trial:
+    """`change(quotient, actual, bound)` gives the code and its bound, as steps from the offset. The clamps follow."""
     (low, high), offset = clamp_limits(trial.layer), trial.layer.output.zero
 
     def finish(tile: Expected, actual: Array) -> Expected:
         assert tile.unclamped is not None
-        value, bound = change(tile.unclamped - offset, actual - offset)
+        value, bound = change(tile.unclamped - offset, actual - offset, tile.bound)
         # A kernel may put relu6's limit through the same mistake, which moves it by up to one code.
         on_six = (tile.unclamped > high - 0.5) & (trial.layer.activation == "relu6")
         return tile._replace(value=(value + offset).clip(low, high), bound=np.maximum(bound, on_six))
@@ -34,8 +34,8 @@ def _finished(trial: Trial, change: Callable[[Array, Array], tuple[Array, Any]])
     return trial._replace(finish=finish)
 
 
-def _shifted(step: int, quotient: Array, actual: Array) -> tuple[Array, Any]:
-    return quotient + step, CODE_STEPS
+def _shifted(step: int, quotient: Array, actual: Array, bound: Array) -> tuple[Array, Any]:
+    return quotient + step, np.maximum(bound, CODE_STEPS)
 
 
 def _offset_times(trial: Trial, factor: int, verb: str) -> Variants:
@@ -61,11 +61,17 @@ def truncation(early_rounding: Callable[[Layer], float]) -> Mistake:
     """`early_rounding` gives the steps by which a fixed-point kernel's quotient may be off before it is cut."""
 
     def variants(trial: Trial) -> Variants:
-        def cut(rule: Callable[[Array], Array], quotient: Array, actual: Array) -> tuple[Array, Any]:
+        def cut(rule: Callable[[Array], Array], quotient: Array, actual: Array, bound: Array) -> tuple[Array, Any]:
             noise = NOISE * np.abs(quotient) + early_rounding(trial.layer) * (quotient % 1 != 0)
+            noise += np.maximum(bound - CODE_STEPS, 0)  # what the layer allows before the rounding
             return actual.clip(rule(quotient - noise), rule(quotient + noise)), 0
 
-        for wording, rule in (("truncates toward zero", np.trunc), ("truncates downward (a plain shift)", np.floor)):
+        zero = trial.layer.output.zero
+        for wording, rule in (
+            ("truncates toward zero", np.trunc),
+            ("truncates downward (a plain shift)", np.floor),
+            ("truncates toward code 0 (a plain cast)", lambda steps: np.trunc(steps + zero) - zero),
+        ):
             yield f"the requantisation {wording} in place of rounding", _finished(trial, partial(cut, rule))
 
     return Mistake("truncation", quantised, variants)

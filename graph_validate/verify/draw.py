@@ -37,9 +37,18 @@ class Draw(NamedTuple):
 
     def code_range(self, role: str) -> tuple[int, int]:
         data_type = self.layer.spec(role).type
-        if role == "weights" and data_type == "qasymm8_signed" and self.case.params.habits.symmetric:
-            return -127, 127
-        return CODE_RANGES[data_type]
+        low, high = CODE_RANGES[data_type]
+        symmetric = data_type == "qasymm8_signed" and self.case.params.habits.symmetric
+        narrow = role == "weights" and low < 0 and (symmetric or self.layer.attrs.get("narrow-weights"))
+        return -high if narrow else low, high
+
+    def steady(self) -> "Draw":
+        """Its random numbers are the same in every run of a pass."""
+        return self._replace(rng=np.random.default_rng(self.case.params.run.seed))
+
+    def given(self, role: str) -> bool:
+        """Whether the user has a file or a range for it."""
+        return role in self.case.files or self.real_range(role) is not None
 
     def coin(self, shape: Shape) -> Array:
         count = math.prod(shape)

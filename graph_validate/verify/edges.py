@@ -12,6 +12,7 @@ from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import offset_must_be_zero
 
 Place: TypeAlias = Literal["lowest", "middle", "highest", "zero"]
+EDGE_PLACES: tuple[Place, ...] = "lowest", "highest", "zero"
 DEAD_EVERY = 8  # one pixel, channel or filter in so many is all zero
 EDGE_OFFSETS = "some offsets at 0 or at the ends of the type"
 

@@ -103,8 +103,7 @@ def _models(trial: Trial) -> Iterator[Model]:
 def _base(trial: Trial, rows: Array, values: Values, role: str | None) -> "Array | None":
     if role in (None, "output"):
         return None if role is None else np.zeros(values.expected.shape)
-    nothing = np.full(trial.tensors[role].shape, trial.layer.inputs[role].zero, np.float32)
-    return _values(trial.with_tensors(**{role: nothing}), rows, before_activation=True).expected
+    return _values(trial.with_tensors(**{role: trial.layer.inputs[role].zeros()}), rows, True).expected
 
 
 def _listing(model: Model, axis: str, constants: dict[int, float]) -> str:

@@ -48,8 +48,7 @@ def first_image_reused(trial: Trial) -> Variants:
 def input_ignored(trial: Trial) -> Variants:
     yield "the input of the previous run is still in use", trial.with_earlier("input")
     if len(trial.tensors) > 1:
-        nothing = np.full(trial.tensors["input"].shape, trial.layer.input.zero, np.float32)
-        yield "the input is taken for zero", trial.with_tensors(input=nothing)
+        yield "the input is taken for zero", trial.with_tensors(input=trial.layer.input.zeros())
 
 
 def _keep_bits(values: Array, precision: int, rule: Callable[[Array], Array] = np.rint) -> Array:
@@ -65,25 +64,24 @@ def _in_narrower_type(trial: Trial, name: str, wholly: bool) -> Trial:
         return tile._replace(bound=np.where(more_bits, -1, tile.bound))
 
     layer, standard = trial.layer, trial.standard._replace(pass_name="")
-    for role in layer.specs:
-        layer = layer.with_spec(role, type=name)
+    for role, spec in layer.specs.items():
+        layer = layer.with_spec(role, type=name) if spec.type in FLOATS else layer
     if wholly:
         standard = standard._replace(arithmetic=name, accumulator=name, exact=False)
     return trial._replace(layer=layer, standard=standard, finish=finish)
 
 
-@mistake("reduced-precision", lambda layer: not layer.quantised)
+@mistake("reduced-precision", lambda layer: layer.type in FLOATS and not layer.quantised)
 def reduced_precision(trial: Trial) -> Variants:
-    operands = tuple(role for role in trial.tensors if role != "bias")
-    groups = dict.fromkeys(
-        [operands, *((role,) for role in (*reversed(operands), *trial.tensors)), tuple(trial.tensors)]
-    )
+    floats = tuple(role for role in trial.tensors if trial.layer.inputs[role].type in FLOATS)
+    operands = tuple(role for role in floats if role != "bias")
+    groups = dict.fromkeys([operands, *((role,) for role in (*reversed(operands), *floats)), floats])
     for name, wording in (("f16", "TF32 or f16"), ("bf16", "bf16")):
         precision = FLOATS[name].precision
         if precision >= FLOATS[trial.layer.type].precision:
             continue
         for verb, rule in (("rounded", np.rint), ("truncated", np.trunc)):
-            narrow = {role: _keep_bits(array, precision, rule) for role, array in trial.tensors.items()}
+            narrow = {role: _keep_bits(trial.tensors[role], precision, rule) for role in floats}
             for roles in groups:
                 ending = f"{verb} to {precision} significant bits ({wording})"
                 changed = trial.with_tensors(**{role: narrow[role] for role in roles})

@@ -28,6 +28,10 @@ class Pass(NamedTuple):
     milder: tuple[str, ...] = ()  # for a target that declines its data: what each further draw leaves out
     # What each of its runs holds, in turn, if it is of special data. A case gets its verdict without such a pass.
     rude: tuple[str, ...] = ()
+    applies: Callable[[Layer], bool] = lambda layer: True
+
+    def fits(self, layer: Layer) -> bool:
+        return layer.type in self.types and self.applies(layer)
 
 
 class PassData(NamedTuple):
@@ -44,7 +48,7 @@ def pass_names(passes: Sequence[Pass]) -> tuple[str, ...]:
 
 
 def pass_named(passes: Sequence[Pass], layer: Layer, name: str) -> Pass:
-    fitting = [entry for entry in passes if layer.type in entry.types]
+    fitting = [entry for entry in passes if entry.fits(layer)]
     return next((entry for entry in fitting if entry.name == name), None) or fitting[0]._replace(name=name)
 
 
@@ -52,7 +56,7 @@ def passes_for(passes: Sequence[Pass], case: Case) -> list[Pass]:
     params = case.params
     if params.labels.pass_name or case.files or any("-range-" in name for name in params.keys):
         return [pass_named(passes, params.layer, params.labels.pass_name or "user")]
-    fitting = [entry for entry in passes if params.layer.type in entry.types]
+    fitting = [entry for entry in passes if entry.fits(params.layer)]
     return fitting[:1] if params.limits.fixed else fitting
 
 
@@ -82,18 +86,14 @@ def all_runs(passes: Sequence[Pass], case: Case, chosen: Pass) -> Iterator[PassD
 
 
 def _unlike(spec: TensorSpec, tensor: Array) -> Array:
-    if spec.quant:
-        return ~tensor
-    # Not the plain negation of a float, or a kernel that kept it would look like one with a wrong sign.
-    return (tensor / -2).astype(tensor.dtype) if spec.type in FLOATS else -tensor
+    """The same values in another order, so that they stay in the user's range and the layer's domain."""
+    backwards = np.ascontiguousarray(np.flip(tensor))
+    if (bits(backwards) != bits(tensor)).any():
+        return backwards
+    return (tensor / 2).astype(tensor.dtype) if spec.type in FLOATS else ~tensor if spec.quant else -tensor
 
 
 def earlier_operands(layer: Layer, tensors: Tensors, with_input: bool) -> Tensors:
     """Other valid values for the operands that may change between runs, for a run before the judged one."""
-    changing = (role for role, spec in layer.inputs.items() if role != "input" and not spec.constant)
-    earlier = {role: _unlike(layer.inputs[role], tensors[role]) for role in changing}
-    if with_input:  # the same values in another order, so that they stay in the user's range
-        x = tensors["input"]
-        backwards = np.ascontiguousarray(np.flip(x))
-        earlier["input"] = backwards if (bits(backwards) != bits(x)).any() else _unlike(layer.input, x)
-    return earlier
+    changing = (role for role, spec in layer.inputs.items() if not spec.constant and (with_input or role != "input"))
+    return {role: _unlike(layer.inputs[role], tensors[role]) for role in changing}

@@ -58,11 +58,14 @@ class Trial(NamedTuple):
         others = [self.reference(self.layer, {**self.tensors, **fill}, self.standard, sample) for fill in self.fills]
         for tile in self.reference(self.layer, self.tensors, self.standard, sample):
             actual = self.output[tile.rows, tile.columns].astype(np.float64)
-            tile = self.finish(tile, actual) if self.finish else tile
+            tile = self._finished(tile)
             agrees = errors_of(self.layer, tile, actual)[0] <= tile.bound
             if not (agrees | self.unknown_in(tile, map(next, others))).all():
                 return False
         return True
+
+    def _finished(self, tile: Expected) -> Expected:
+        return self.finish(tile, self.output[tile.rows, tile.columns].astype(np.float64)) if self.finish else tile
 
     def unknown_in(self, tile: Expected, with_other_fills: Iterable[Expected]) -> Array:
         unknown = np.zeros(tile.value.shape, bool) if self.unknown is None else self.unknown[tile.rows, tile.columns]
@@ -72,14 +75,17 @@ class Trial(NamedTuple):
 
     def known_among(self, marked: "Array | None", rows: Array) -> int:
         """How many of the marked outputs in these rows it says anything of."""
-        if marked is None:
-            return 0
+        if marked is None or self.regrouped:
+            return 0 if marked is None else int(marked.sum())
         fills = ({}, *self.fills)
         tiles = (self.reference(self.layer, {**self.tensors, **fill}, self.standard, rows) for fill in fills)
-        known = (
-            marked[tile.rows, tile.columns] & ~self.unknown_in(tile, rest) for tile, *rest in zip(*tiles, strict=True)
-        )
-        return sum(map(np.count_nonzero, known))
+        count = np.intp(0)
+        for tile, *rest in zip(*tiles, strict=True):
+            known, undefined = ~self.unknown_in(tile, rest), self._finished(tile).undefined
+            count += np.count_nonzero(
+                marked[tile.rows, tile.columns] & (known if undefined is None else known & ~undefined)
+            )
+        return int(count)
 
 
 def _before_clamps(tile: Expected) -> Array:

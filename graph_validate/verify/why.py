@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -53,7 +54,7 @@ def _reproduces(mistake: Mistake, runs: Sequence[_Run], deadline: float) -> tupl
     for wording, trial in mistake.variants(first.trial):
         if time.monotonic() > deadline:
             raise TimeoutError
-        # One that reaches unknown memory must not match by saying nothing of the wrong values.
+        # One that reaches unknown memory, or leaves its function's domain, must not match by saying nothing.
         partial = bool(trial.fills) or trial.unknown is not None
         if not trial.matches(first.few) or (partial and not trial.known_among(first.wrong, first.few)):
             continue
@@ -63,7 +64,8 @@ def _reproduces(mistake: Mistake, runs: Sequence[_Run], deadline: float) -> tupl
         if not all(variant.matches(run.many) for variant, run in zip(variants[1:], others, strict=True)):
             continue
         known = (variant.known_among(run.wrong, run.many) for variant, run in zip(variants, runs, strict=True))
-        if not partial or sum(known) >= LEAST_WRONG_CODES:
+        least = LEAST_WRONG_CODES if partial or trial.layer.quantised else LEAST_WRONG_FLOATS
+        if any(count >= least for count in accumulate(known)):
             return wording, trial
     return None
 

@@ -63,7 +63,7 @@ kernel_transposed = with_tensor("weights", lambda w: w.swapaxes(1, 2))
 padding_side = with_keys(lambda case: {"padding-top": case["padding-bottom"], "padding-bottom": case["padding-top"]})
 offset_ignored = with_keys(lambda case: {"weights-offset" if "weights-offset" in case else "output-offset": 0})
 offset_negated = with_keys(
-    lambda case: {name: -case[name] for name in ["offset" if "activation" in case else "output-offset"]}
+    lambda case: {name: -case[name] for name in ["output-offset" if "softmax" in case["layer"] else "offset"]}
 )
 offset_off_by_one = with_keys(lambda case: {"output-offset": case["output-offset"] + 1})
 first_scale_only = with_keys(lambda case: {"weights-scale": case["weights-scale"][0]})
@@ -76,14 +76,7 @@ flatten_order = with_tensor("input", lambda x: x.reshape(len(x), -1, 5).swapaxes
 layout_swapped = with_tensor("input", lambda x: x.reshape(np.take(x.shape, (0, 3, 1, 2))).transpose(0, 2, 3, 1))
 weights_order = with_tensor("weights", lambda w: _outputs_last(w) if len(w) > 1 else _outputs_first(w))
 first_image_reused = with_tensor("input", lambda x: np.repeat(x[:1], len(x), 0))
-operand_wrong = with_tensor("other", np.negative)
-scale_shared = with_keys(lambda case: {"other-scale": case["scale"]})
-broadcast_wrong = with_tensor("other", lambda other: other[:1])
-axis_wrong = with_keys(lambda case: {"axis": 1})
-beta_ignored = with_keys(lambda case: {"beta": 1})
-padding_wins = with_habit(padding=0)
-maximum_starts_at_zero = with_habit(largest=lambda taps: taps.max(1, initial=0))
-tap_lost = with_habit(largest=lambda taps: np.delete(taps, taps.shape[1] // 3, 1).max(1))
+tap_lost = with_habit(top=lambda taps, axis: np.delete(taps, taps.shape[axis] // 3, axis).max(axis))
 five_percent_high = with_habit(add_up=lambda terms: 1.05 * sum(terms))
 
 one_element = spoiling(np.s_[0, 2, 3, 4])
@@ -97,12 +90,7 @@ everywhere = spoiling(np.s_[:])
 border = with_habit(padding=1)
 
 
-def terms_dropped(case, tensors):
-    habits = {
-        "softmax": {"total": lambda powers, axis, keepdims: np.delete(powers, -1, axis).sum(axis, keepdims=keepdims)}
-    }
-    habits["max-pool"] = {"largest": lambda taps: taps[:, :-1].max(1)}
-    return layer(case, tensors, **habits.get(case["layer"], {"add_up": lambda terms: sum(list(terms)[:-1])}))
+terms_dropped = with_habit(add_up=lambda terms: sum(list(terms)[:-1]))
 
 
 def maximum_not_subtracted(case, tensors):
@@ -135,13 +123,14 @@ def keeping(role):
     previous = {}
 
     def kernel(case, tensors):
-        kept, previous[case["type"]] = previous.get(case["type"], tensors[role]), tensors[role]
+        kind = case["layer"], case["type"]
+        kept, previous[kind] = previous.get(kind, tensors[role]), tensors[role]
         return layer(case, tensors | {role: kept})
 
     return kernel
 
 
-stale_weights, stale_operand = keeping("weights"), keeping("other")
+stale_weights = keeping("weights")
 
 
 def wrong_every_third_run(case, tensors, calls=itertools.count()):  # noqa: B008
@@ -172,9 +161,11 @@ def identity(case, tensors):
     return np.resize(tensors["input"], right.shape).astype(right.dtype)
 
 
-def first_element_wrong_past_eight(case, tensors):
+def first_element_wrong_past_a_hundred(case, tensors):
     output = layer(case, tensors)
-    if output.size > 8:
+    if output.size < 50:  # a small case would repeat its passes many times
+        raise NotImplementedError("too small")
+    if output.size > 100:
         output.flat[0] += 3
     return output
 
@@ -257,3 +248,17 @@ def short_exp(case, tensors):
 
 def declines_most(case, tensors):
     return layer(case, tensors) if case["layout"] == "nhwc" else declines(case, tensors)
+
+
+def one_input_lost(case, tensors):
+    tensors["input"][:, 517] = 0
+    return layer(case, tensors)
+
+
+def scalar(case, tensors):
+    return layer(case, tensors)[0]
+
+
+def one_table_entry(case, tensors):
+    x, y = tensors["input"], layer(case, tensors)
+    return np.where(x == (77 if "scale" in case else 0.53125), y + y.dtype.type(3 if "scale" in case else 0.1), y)

@@ -1,13 +1,52 @@
 """The layers as plain loops over the taps, written apart from the package's reference. `habit` changes one step."""
 
+import ml_dtypes
 import numpy as np
+from unweighted import COMPUTING, MOVING, f32
 
 CODES = {"qasymm8": np.uint8, "qasymm8_signed": np.int8, "qsymm16": np.int16}
+DTYPES = CODES | {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "int32": np.int32}
+WEIGHTED = "conv", "depthwise", "fully-connected", "transposed-conv"
+
+
+def scattered(case, x, w, padding):
+    """The same for a transposed convolution, where each tap spreads the input over the output."""
+    sy, sx, dy, dx = (case[name] for name in ("stride-y", "stride-x", "dilation-y", "dilation-x"))
+    (batch, rows, columns, channels), (outputs, height, width, inputs) = x.shape, w.shape
+    full_y = (rows - 1) * sy + (height - 1) * dy + 1 + case["output-padding-y"]
+    full_x = (columns - 1) * sx + (width - 1) * dx + 1 + case["output-padding-x"]
+    group = np.arange(outputs) // (outputs // (channels // inputs))
+    for ky, kx in np.ndindex(height, width):
+        full = np.full((batch, full_y, full_x, channels), padding, x.dtype)
+        full[:, ky * dy :: sy, kx * dx :: sx][:, :rows, :columns] = x
+        kept = full[
+            :,
+            case["padding-top"] : full_y - case["padding-bottom"],
+            case["padding-left"] : full_x - case["padding-right"],
+        ]
+        yield from (kept[..., group * inputs + c] * w[:, ky, kx, c] for c in range(inputs))
+
+
+def dequantised(case, codes):
+    """Weights under float input."""
+    axis = -1 if case["weights-layout"] == "1hwo" else 0
+    filters = np.moveaxis(codes, axis, 0)
+    blocks = np.arange(filters[0].size) // case.get("weights-block", filters[0].size)
+
+    def each(values):
+        table = np.reshape(np.float32(values), (len(filters) if np.ndim(values) else 1, -1)).astype(float)
+        return table[:, blocks % table.shape[1]]
+
+    real = (filters.reshape(len(filters), -1) - each(case["weights-offset"])) * each(case["weights-scale"])
+    return np.moveaxis(real.reshape(filters.shape), 0, axis)
 
 
 def products(case, x, w, padding=0):
     """For each tap and input channel, its products as [n, y, x, output]. The input is NHWC, the weights OHWI."""
     top, bottom, left, right = (case.get(f"padding-{side}", 0) for side in ("top", "bottom", "left", "right"))
+    if case["layer"] == "transposed-conv":
+        yield from scattered(case, x, w, padding)
+        return
     x = np.pad(x, ((0, 0), (top, bottom), (left, right), (0, 0)), constant_values=padding)
     sy, sx, dy, dx = (case.get(name, 1) for name in ("stride-y", "stride-x", "dilation-y", "dilation-x"))
     outputs, height, width, inputs = w.shape
@@ -22,6 +61,8 @@ def products(case, x, w, padding=0):
 
 def operands(case, tensors):
     x, w = tensors["input"].astype(np.float64), tensors["weights"].astype(np.float64)
+    if case["type"] not in CODES and "weights-scale" in case:
+        w, case = dequantised(case, w), case | {"weights-offset": 0}
     if case["layer"] == "fully-connected":
         x, w = x[:, None, None], w[:, None, None]
     elif case["layout"] == "nchw":
@@ -42,7 +83,7 @@ def unrounded(case, tensors, add_up=sum, padding=0, change=lambda x, w: (x, w)):
 
 
 def activated(case, y):
-    six = np.rint(6 / case["output-scale"]) if case["type"] in CODES else 6
+    six = np.rint(6 / case["output-scale"]) if "output-scale" in case else 6
     return y if case.get("activation", "none") == "none" else y.clip(0, six if case["activation"] == "relu6" else None)
 
 
@@ -52,80 +93,53 @@ def stored(case, y):
     return y.transpose(0, 3, 1, 2) if case["layout"] == "nchw" else y
 
 
-def space_to_depth(case, x):
-    x, block = x.transpose(0, 2, 3, 1) if case["layout"] == "nchw" else x, case["block-size"]
-    return stored(case, np.concatenate([x[:, dy::block, dx::block] for dy in range(block) for dx in range(block)], 3))
-
-
 def real(case, tensors, role):
     prefix = "" if role == "input" else f"{role}-"
-    return (tensors[role].astype(float) - case.get(f"{prefix}offset", 0)) * float(
-        np.float32(case.get(f"{prefix}scale", 1))
-    )
+    return (tensors[role].astype(float) - case.get(f"{prefix}offset", 0)) * f32(case.get(f"{prefix}scale", 1))
 
 
-def add(case, tensors):
-    return real(case, tensors, "input") + real(case, tensors, "other")
-
-
-def softmax(case, tensors, top=np.max, total=np.sum):
-    logits = real(case, tensors, "input") * float(np.float32(case["beta"]))
-    powers = np.exp(logits - top(logits, case["axis"], keepdims=True))
-    return powers / total(powers, case["axis"], keepdims=True)
-
-
-def window_starts(case, side, stride, before, after):
-    size, pool, start = case[side], case[f"pool-{side}"], -case[before]
-    while start + pool <= size + case[after] + (case[stride] - 1) * case["ceil-mode"] and start < size:
-        yield start
-        start += case[stride]
-
-
-def max_pool(case, tensors, padding=-np.inf, largest=lambda taps: taps.max(1)):
-    x = real(case, tensors, "input")
-    x = x.transpose(0, 2, 3, 1) if case["layout"] == "nchw" else x
-    height, width = case["pool-height"], case["pool-width"]
-    x = np.pad(x, ((0, 0), (height, height), (width, width), (0, 0)), constant_values=padding)
-    rows = [
-        [
-            largest(x[:, top + height :][:, :height, left + width : left + 2 * width].reshape(len(x), -1, x.shape[3]))
-            for left in window_starts(case, "width", "stride-x", "padding-left", "padding-right")
-        ]
-        for top in window_starts(case, "height", "stride-y", "padding-top", "padding-bottom")
-    ]
-    return stored(case, np.moveaxis(np.array(rows), 2, 0))
-
-
-UNWEIGHTED = {"add": add, "softmax": softmax, "max-pool": max_pool}  # each gives real values
+def only_moves(case):
+    scales = ((case[name], case[name.replace("scale", "offset")]) for name in case if name.endswith("scale"))
+    return case["layer"] in MOVING and len(set(scales)) <= 1
 
 
 def steps(case, tensors, **habit):
     """In real values or in steps from the output offset, before the activation."""
-    if "weights" in tensors:
+    if case["layer"] in WEIGHTED:
         return stored(case, unrounded(case, tensors, **habit))
-    return UNWEIGHTED[case["layer"]](case, tensors, **habit) / float(np.float32(case.get("output-scale", 1)))
+    reals = {role: real(case, tensors, role) for role in tensors}
+    with np.errstate(all="ignore"):
+        y = (COMPUTING | MOVING)[case["layer"]](case, reals.pop("input"), **reals, **habit)
+        return y / f32(case.get("output-scale", 1))
+
+
+def moved(case, tensors):
+    others = {role: tensor for role, tensor in tensors.items() if role != "input"}
+    return np.ascontiguousarray(MOVING[case["layer"]](case, tensors["input"], **others))
 
 
 def layer(case, tensors, rounding=np.rint, saturate=True, **habit):
-    if case["layer"] == "debug":
-        return tensors["input"]
-    if case["layer"] == "space-to-depth":
-        return space_to_depth(case, tensors["input"])
-    y, dtype = steps(case, tensors, **habit), tensors["input"].dtype
-    if case["type"] in CODES:
-        y = (activated(case, rounding(y)) + case["output-offset"]).astype(np.int64)
+    if only_moves(case):
+        return moved(case, tensors)
+    y, dtype = (
+        steps(case, tensors, **habit),
+        DTYPES[case["output-type"]] if "output-type" in case else tensors["input"].dtype,
+    )
+    with np.errstate(all="ignore"):
+        if "output-scale" not in case:
+            return activated(case, y).astype(dtype)
+        y = (activated(case, rounding(y)) + case["output-offset"]).clip(-(2**62), 2**62).astype(np.int64)
         return (y.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) if saturate else y).astype(dtype)
-    return activated(case, y).astype(dtype)
 
 
 def exact(case, tensors):
     """In float64, before the activation and any rounding."""
-    if case["layer"] in ("debug", "space-to-depth"):
-        return layer(case, tensors).astype(float)
-    return steps(case, tensors) + case.get("output-offset", 0)
+    return (
+        moved(case, tensors).astype(float) if only_moves(case) else steps(case, tensors) + case.get("output-offset", 0)
+    )
 
 
-layer.layers = ["conv", "depthwise", "fully-connected", "space-to-depth", "debug", *UNWEIGHTED]
+layer.layers = [*WEIGHTED, *COMPUTING, *MOVING]
 
 
 def summing_in(dtype, flush=False, lanes=1):

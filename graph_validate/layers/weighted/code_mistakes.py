@@ -120,7 +120,7 @@ def _saturation(trial: Trial) -> Variants:
     whole = _summed(trial, lambda products: products.sum(axis=(1, 2)).clip(*INT16))
     yield "the finished sum suffers 16-bit saturation", whole
     yield "the sum with its bias suffers 16-bit saturation", _total_through(trial, lambda total: total.clip(*INT16))
-    if trial.tensors["weights"].size <= MOST_STEPPED_WEIGHTS:
+    if list(trial.tensors.values())[1].size <= MOST_STEPPED_WEIGHTS:
         yield "the running sum suffers 16-bit saturation", _summed(trial, _saturated_sum)
 
 
@@ -138,11 +138,14 @@ def _overflow(trial: Trial) -> Variants:
     yield "each product overflows 16 bits", _summed(trial, lambda products: wrapped(16, products).sum(axis=(1, 2)))
 
 
+ROUNDING_MISTAKES = truncation(_early_rounding), off_by_one, wrap_around
+SUM_MISTAKES = _saturation, _overflow
 CODE_MISTAKES = (
     offset_ignored,
     Mistake("offset-ignored", _quantised_and_padded, partial(_only_padding_right, 0, "ignored")),
     offset_negated,
     Mistake("offset-negated", _quantised_and_padded, partial(_only_padding_right, -1, "negated")),
-    *(truncation(_early_rounding), off_by_one, wrap_around),
-    *(_flushed_multiplier, _first_scale, _saturation, _overflow),
+    *ROUNDING_MISTAKES,
+    *(_flushed_multiplier, _first_scale),
+    *SUM_MISTAKES,
 )

@@ -3,16 +3,26 @@
 from collections.abc import Iterator
 from functools import partial
 
-from graph_validate.core.dtypes import FLOATS, TYPES
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, TYPES
 from graph_validate.core.keys import STEP, Key, Keys
 from graph_validate.core.tensors import Layer
 from graph_validate.core.values import choice
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.roles import ACTIVATION, unusual
-from graph_validate.layers.weighted import code_passes, float_passes, limits
+from graph_validate.layers.weighted import code_passes, float_passes, hybrid_passes, limits
 from graph_validate.layers.weighted.edge_pass import EDGES
-from graph_validate.layers.weighted.roles import NO_BIAS, OPERAND_KEYS, PER_CHANNEL, WEIGHTS_TYPE
+from graph_validate.layers.weighted.roles import (
+    BLOCK,
+    DYNAMIC,
+    NARROW,
+    NO_BIAS,
+    OPERAND_KEYS,
+    PER_CHANNEL,
+    UNDER_FLOATS,
+    WEIGHTS_TYPE,
+    has_quantised_weights,
+)
 from graph_validate.layers.window import (
     DILATION_KEYS,
     PADDING_AND_STRIDE_KEYS,
@@ -25,6 +35,12 @@ from graph_validate.layers.window import (
 from graph_validate.reference.weighted.expected import expected
 from graph_validate.reference.weighted.operands import geometry_of
 
+DEFINITION = (
+    "Under codes, the bias has the scale `scale` x `weights-scale`, and is int32, or int64 for qsymm16. "
+    "Under floats, the weights may be codes, with a scale and an offset for each output or each block. "
+    "Quantised relu6 stops at offset + round(6 / scale)."
+)
+BLOCKS = (16, 16, 32, 32, 32, 64, 128, 3, 8)
 SIMPLEST_OPERANDS: Keys = {"no-bias": True, "per-channel": False, "weights-as-inputs": False, "layout": "nhwc"}
 
 
@@ -34,17 +50,32 @@ def window_keys(*methods: str) -> tuple[Key, ...]:
         Key("weights-width", 3, STEP, "Kernel columns"),
         *PADDING_AND_STRIDE_KEYS,
         *DILATION_KEYS,
-        Key("method", "default", choice("default", *methods), "Which kernel runs"),
+        *([Key("method", "default", choice("default", *methods), "Which kernel runs")] if methods else []),
         *OPERAND_KEYS,
     )
 
 
 def operands_outline(keys: Keys) -> list[str]:
-    return unusual(keys, ACTIVATION, WEIGHTS_TYPE, NO_BIAS, PER_CHANNEL)
+    return unusual(keys, ACTIVATION, WEIGHTS_TYPE, NO_BIAS, PER_CHANNEL, BLOCK, DYNAMIC, NARROW)
 
 
-def draw_operands(dice: Dice, types: tuple[str, ...] = TYPES) -> None:
-    data_type = dice.pick_type(types)
+def _draw_narrow_weights(dice: Dice, hybrid: bool) -> None:
+    """Unasked, only our own kernels get them: a user's may have been written when there were none."""
+    asked = dice.keys.keys() & {"weights-block", "dynamic"}
+    if asked or (dice.own_kernels and dice.stretched and "method" not in dice.keys and dice.chance(0.4)):
+        floats = dice.keys["type"] in FLOATS
+        if hybrid or not floats:
+            dice.pick("weights-type", UNDER_FLOATS if floats else ("int4",))
+    if has_quantised_weights(dice.keys):
+        if dice.chance(0.7):
+            dice.pick("weights-block", BLOCKS)
+        if dice.chance(0.4):
+            dice.pick("dynamic", (True,))
+
+
+def draw_operands(dice: Dice, types: tuple[str, ...] = TYPES, hybrid: bool = True) -> None:
+    data_type = dice.pick_type(FLOAT_TYPES if dice.keys.get("weights-type") == "uint4" else types)
+    _draw_narrow_weights(dice, hybrid)
     dice.pick_layout_and_batch()
     dice.pick_activation()
     if dice.chance(0.15):
@@ -58,7 +89,7 @@ def draw_operands(dice: Dice, types: tuple[str, ...] = TYPES) -> None:
 
 def draw_method_and_window(dice: Dice, methods: tuple[str, ...], largest_output: int) -> None:
     # Only our own kernels have methods to choose from; to any other target the key would widen the limits.
-    if dice.own_kernels:
+    if dice.own_kernels and not has_quantised_weights(dice.keys):
         dice.pick("method", ("default", *methods))
     method = dice.keys.get("method")
     plain = method in ("winograd", "optimized3x3") or dice.chance(0.15)
@@ -74,7 +105,7 @@ def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
     """A list of scales is cut to the outputs that are left."""
     for step in window_in_step("weights", keys, change):
         new = {**keys, **step}
-        if isinstance(scales := new.get("weights-scale"), list):
+        if isinstance(scales := new.get("weights-scale"), list) and "weights-block" not in new:
             outputs = new.get("ofm") or new.get("num-outputs") or new["channels"] * new["depth-multiplier"]
             step = {**step, "weights-scale": scales[: outputs if new["per-channel"] else 1]}
         yield step
@@ -84,7 +115,7 @@ weighted_operator = partial(
     Operator,
     derive=partial(derive_pads, "weights"),
     expected=expected,
-    passes=(*float_passes.PASSES, *code_passes.PASSES, EDGES),
+    passes=(*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES),
     terms=lambda layer: layer.inputs["weights"].size // layer.inputs["weights"].length("o"),
     multiplies=True,
     border=lambda layer: border_of(geometry_of(layer).window),
@@ -92,5 +123,6 @@ weighted_operator = partial(
     caveat=limits.caveat,
     hints=limits.wider_limit_hints,
     dull=_all_padding,
+    usual_outputs=0,
     in_step=_in_step,
 )

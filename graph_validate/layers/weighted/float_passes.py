@@ -18,6 +18,7 @@ from graph_validate.layers.weighted.draws import (
     widest_integer,
 )
 from graph_validate.layers.window import live_shares
+from graph_validate.reference.weighted.hybrid import is_hybrid
 from graph_validate.reference.weighted.operands import geometry_of
 from graph_validate.reference.weighted.winograd import is_winograd
 from graph_validate.verify.draw import Draw, Drawn, sample
@@ -32,7 +33,7 @@ RANGE_BITS = 3  # with so few in an operand, the smallest outputs lie near the s
 WINOGRAD_HEADROOM = 24  # powers of two at each end. The transforms of F(6,3) stay within 2^18 of the data
 
 
-def _rms(array: Array) -> float:
+def rms_of(array: Array) -> float:
     values = sample(array)
     return math.sqrt(values @ values / values.size) or 1.0
 
@@ -41,17 +42,17 @@ def _random(draw: Draw) -> Drawn:
     layer = draw.layer
     form, growth = FLOATS[layer.type], math.sqrt(geometry_of(layer).depth * live_share(layer))
     x = draw.floats("input")
-    x_rms = _rms(x)
+    x_rms = rms_of(x)
     # Values that are uniform up to a size have an RMS of size / sqrt(3).
     size = min(max(SUM_SIGMA * math.sqrt(3) / (growth * x_rms), form.tiny * ABOVE_SUBNORMAL), form.max)
     w = filters_or_file(draw, partial(draw.floats, "weights", size))
     bias = draw.case.files.get("bias")
     if bias is None:
-        bias = biases(draw, min(growth * x_rms * _rms(w), form.max / 4)).astype(x.dtype)
+        bias = biases(draw, min(growth * x_rms * rms_of(w), form.max / 4)).astype(x.dtype)
     return drawn(layer, x, w, bias)
 
 
-def _integers(draw: Draw, widest: int) -> tuple[Array, Array, float]:
+def integers(draw: Draw, widest: int) -> tuple[Array, Array, float]:
     """An input and filters whose sums need no rounding in any order, and the standard deviation of those sums."""
     layer, geometry = draw.layer, geometry_of(draw.layer)
     depth, whole_numbers = geometry.depth, 2 ** FLOATS[layer.type].precision  # the type holds every integer up to here
@@ -68,7 +69,7 @@ def _integers(draw: Draw, widest: int) -> tuple[Array, Array, float]:
     return x, w, mean_square(top) * math.sqrt(depth)
 
 
-def _usual_shift(layer: Layer, sigma: float) -> int:
+def usual_shift(layer: Layer, sigma: float) -> int:
     """A power of two changes no mantissa. It keeps the sums under relu6's limit, and Winograd's transforms in range."""
     return math.ceil(math.log2(sigma / SMALL_SIGMA)) if layer.activation == "relu6" or is_winograd(layer) else 2
 
@@ -80,16 +81,16 @@ def _scaled(draw: Draw, x: Array, w: Array, bias: Array, x_exponent: int, w_expo
 
 
 def _exact(draw: Draw) -> Drawn:
-    x, w, sigma = _integers(draw, WIDEST_INTEGER)
-    bias, shift = draw.nonzero_integers(max(int(sigma), 1), (len(w),)), _usual_shift(draw.layer, sigma)
+    x, w, sigma = integers(draw, WIDEST_INTEGER)
+    bias, shift = draw.nonzero_integers(max(int(sigma), 1), (len(w),)), usual_shift(draw.layer, sigma)
     return _scaled(draw, x, w, bias, -(shift // 2), shift // 2 - shift)
 
 
 def _range(draw: Draw) -> Drawn:
     """Exact data with zeros, moved by powers of two to the ends of the type. No step can overflow or be subnormal."""
     layer, form = draw.layer, FLOATS[draw.layer.type]
-    x, w, sigma = _integers(draw, 2**RANGE_BITS - 1)
-    x, w, shift = after_relu(draw, layer.input, x), pruned(draw, w), _usual_shift(layer, sigma)
+    x, w, sigma = integers(draw, 2**RANGE_BITS - 1)
+    x, w, shift = after_relu(draw, layer.input, x), pruned(draw, w), usual_shift(layer, sigma)
     bias, turn = draw.nonzero_integers(max(int(sigma / 2), 1), (len(w),)), np.arange(len(w)) + draw.repeat // 2
     if is_winograd(layer) and layer.type == "f16":  # its transforms need all the range that there is
         return _scaled(draw, x, w, bias, -(shift // 2), shift // 2 - shift)
@@ -105,7 +106,7 @@ def _range(draw: Draw) -> Drawn:
     return _scaled(draw, x, w, bias, large, np.where(turn % 2, least, past - 1 - sum_bits - large))
 
 
-def _precision(draw: Draw) -> Drawn:
+def one_product(draw: Draw) -> Drawn:
     """One weight in each filter, so that each output is one product, and a lost bit of an operand shows."""
     geometry = geometry_of(draw.layer)
     outputs, taps, channels = geometry.filters_shape
@@ -122,10 +123,10 @@ def _precision(draw: Draw) -> Drawn:
     return drawn(draw.layer, x, w, np.zeros(outputs, x.dtype))
 
 
-PASSES = (
+_PASSES = (
     Pass("random", _random, FLOAT_TYPES, proves=True),
     Pass("exact", _exact, FLOAT_TYPES, proves=True, exact=True, mirrored=True),
-    Pass("precision", _precision, FLOAT_TYPES),
+    Pass("precision", one_product, FLOAT_TYPES),
     Pass(
         "range",
         _range,
@@ -137,3 +138,4 @@ PASSES = (
         ),
     ),
 )
+PASSES = tuple(entry._replace(applies=lambda layer: not is_hybrid(layer)) for entry in _PASSES)

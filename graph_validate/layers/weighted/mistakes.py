@@ -7,6 +7,7 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import permutation
 from graph_validate.layers.weighted.code_mistakes import CODE_MISTAKES, padding_code
+from graph_validate.layers.weighted.hybrid_mistakes import HYBRID_MISTAKES
 from graph_validate.layers.window import padding_side, window_steps
 from graph_validate.reference.weighted.operands import as_filters, from_filters
 from graph_validate.verify.mistakes import (
@@ -31,12 +32,12 @@ def with_filters(trial: Trial, filters: Array) -> Trial:
 
 
 @mistake("bias-missing", lambda layer: "bias" in layer.inputs)
-def _bias_missing(trial: Trial) -> Variants:
+def bias_missing(trial: Trial) -> Variants:
     yield "the bias is not added", trial.with_tensors(bias=None)
 
 
 @mistake("bias-doubled", lambda layer: "bias" in layer.inputs)
-def _bias_doubled(trial: Trial) -> Variants:
+def bias_doubled(trial: Trial) -> Variants:
     yield "the bias is added twice", trial.with_tensors(bias=2 * trial.tensors["bias"].astype(np.float64))
 
 
@@ -81,7 +82,7 @@ def _dropped(trial: Trial) -> Variants:
 
     def without(taps: slice, channels: slice) -> Trial:
         weights = filters.astype(np.float32)
-        weights[:, taps, channels] = spec.zero
+        weights[:, taps, channels] = as_filters(spec, spec.zeros())[:, taps, channels]
         return with_filters(trial, weights)
 
     _, taps, channels = filters.shape
@@ -101,9 +102,10 @@ def weighted_mistakes(layouts: tuple[str, ...], *own: Mistake, window: bool = Tr
     """The plainest first. `layouts` are the orders in which a kernel might read the weights, as for their role."""
     all_swapped = layout_swapped._replace(variants=partial(_all_in_other_layout, layouts))
     return (
-        *(_bias_missing, _bias_doubled, activation_wrong),
+        *(bias_missing, bias_doubled, activation_wrong),
         *((_flipped, _transposed, padding_side, window_steps, padding_code) if window else ()),
         *CODE_MISTAKES,
+        *HYBRID_MISTAKES,
         *own,
         *((layout_swapped, all_swapped) if window else ()),
         Mistake("weights-order", lambda layer: True, partial(_weights_order, layouts)),

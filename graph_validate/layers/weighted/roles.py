@@ -2,27 +2,46 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
-from graph_validate.core.dtypes import FLOATS, TYPES, Array, Shape, bias_type
+import numpy as np
+
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS, FOUR_BIT_TYPES, TYPES, Array, Shape, bias_type
 from graph_validate.core.errors import InputError
-from graph_validate.core.keys import OFFSET, Key, Keys
+from graph_validate.core.keys import SIZE, Key, Keys
 from graph_validate.core.tensors import TensorSpec
-from graph_validate.core.values import SCALES, SWITCH, TENSOR, choice
+from graph_validate.core.values import OFFSETS, SCALES, SWITCH, TENSOR, choice
 from graph_validate.layers.roles import ACTIVATION, Role, Stored, placements, range_keys, tensor, transposed
 
+UNDER_FLOATS = "qasymm8_signed", "qasymm8", *FOUR_BIT_TYPES
 
-def weights_types(data_type: str) -> tuple[str, ...]:
-    return (data_type, "qasymm8_signed") if data_type in ("qasymm8", "qsymm16") else (data_type,)
+
+def _under_codes(data_type: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((data_type, "qasymm8_signed", "int4")))
+
+
+def has_quantised_weights(keys: Keys) -> bool:
+    """Under a float input."""
+    return keys.get("type", "f32") in FLOATS and keys.get("weights-type") in UNDER_FLOATS
+
+
+def _default_fits(value: str, own: Keys, merged: Keys) -> bool:
+    """Stored suites give 8-bit weights to their quantised cases in this way, and mean float cases to stay so."""
+    data_type = merged.get("type", "f32")
+    if data_type not in FLOATS:
+        return value in _under_codes(data_type)
+    asked = value in FOUR_BIT_TYPES or merged.keys() & {"weights-block", "dynamic"}
+    return value == data_type or (value in UNDER_FLOATS and bool(asked))
 
 
 WEIGHTS_FILE = Key("weights", None, TENSOR, "Weights tensor")
 WEIGHTS_TYPE = Key(
     "weights-type",
     None,
-    choice(*TYPES),
+    choice(*TYPES, *FOUR_BIT_TYPES),
     "Element type of the weights  [default: as type]",
     implied=lambda keys: keys.get("weights-type") == keys["type"],
-    fits=lambda value, own, merged: value in weights_types(merged.get("type", "f32")),
+    fits=_default_fits,
 )
 PER_CHANNEL = Key(
     "per-channel",
@@ -30,8 +49,23 @@ PER_CHANNEL = Key(
     SWITCH,
     "Give each output channel its own weights scale",
     fits=lambda value, own, merged: "weights-scale" not in own,
-    only_quantised=True,
+    only_quantised="weights-type",
 )
+BLOCK = Key(
+    "weights-block",
+    None,
+    SIZE,
+    "Under float input: the weights of a filter that share a scale and an offset  [default: all]",
+    fits=lambda value, own, merged: has_quantised_weights(merged),
+)
+DYNAMIC = Key(
+    "dynamic",
+    None,
+    SWITCH,
+    "Under float input: the kernel may quantise it to 8 bits on the way",
+    fits=lambda value, own, merged: has_quantised_weights(merged),
+)
+NARROW = Key("narrow-weights", None, SWITCH, "Keep signed weights off their lowest code", only_quantised="weights-type")
 NO_BIAS = Key("no-bias", False, SWITCH, "The layer has no bias", fits=lambda value, own, merged: "bias" not in own)
 
 
@@ -45,18 +79,31 @@ BIAS = Role(name="bias", keys=(Key("bias", None, TENSOR, "Bias tensor"), NO_BIAS
 OPERAND_KEYS = (WEIGHTS_FILE, *BIAS.keys, ACTIVATION)  # listed by each layer, so that they lead in its help
 
 
-def _derive_weights(keys: Keys, given: Keys) -> Keys:
-    data_type, scale = keys["type"], keys.get("weights-scale")
-    chosen, allowed = keys.get("weights-type", data_type), weights_types(data_type)
-    if chosen not in allowed:
+def _derive_weights(hybrid: bool, keys: Keys, given: Keys) -> Keys:
+    data_type = keys["type"]
+    allowed = (data_type, *(UNDER_FLOATS if hybrid else ())) if data_type in FLOATS else _under_codes(data_type)
+    if (chosen := keys.get("weights-type", data_type)) not in allowed:
         raise InputError(f"weights-type is {chosen}; type {data_type} takes {' or '.join(allowed)}.")
-    derived: Keys = {"weights-type": None if data_type in FLOATS else chosen}
-    if isinstance(scale, tuple):
-        return {**derived, **({"weights-scale": scale[0]} if len(scale) == 1 else {"per-channel": True})}
+    if not has_quantised_weights(keys):
+        for name in ("weights-block", "dynamic"):
+            if keys.get(name):
+                raise InputError(f"{name} needs a float type, with a weights-type of {' or '.join(UNDER_FLOATS)}.")
+    elif keys.get("method") == "winograd":
+        raise InputError("method winograd needs float weights.")
+    derived: dict[str, Any] = {"weights-type": None if chosen in FLOATS else chosen}
+    if has_quantised_weights(keys) and ("weights-scale" not in keys or "weights-block" in keys):
+        derived["per-channel"] = True
+    for name in ("weights-scale", "weights-offset"):
+        if isinstance(values := keys.get(name), tuple):
+            # Under codes, one offset may come as a list of equal ones, as in an ONNX model.
+            same = name == "weights-offset" and data_type not in FLOATS and len(set(values)) == 1
+            derived |= {name: values[0]} if len(values) == 1 or same else {"per-channel": True}
     return derived
 
 
-def weights_role(layouts: tuple[str, ...], keys_of: Callable[[dict[str, int], Keys], Keys]) -> Role:
+def weights_role(
+    layouts: tuple[str, ...], keys_of: Callable[[dict[str, int], Keys], Keys], hybrid: bool = True
+) -> Role:
     """`layouts` starts with the order for nhwc, then that for nchw. `keys_of` reads the lengths of a file's axes."""
 
     def order(keys: Keys) -> str:
@@ -72,39 +119,62 @@ def weights_role(layouts: tuple[str, ...], keys_of: Callable[[dict[str, int], Ke
             Key("weights-layout", None, choice(*dict.fromkeys(layouts)), "Axis order of the weights file"),
             *range_keys("weights", "weight"),
             WEIGHTS_TYPE,
-            Key("weights-scale", None, SCALES, "One scale, or one per output channel", only_quantised=True),
-            Key("weights-offset", None, OFFSET, "Weights code of real zero", only_quantised=True),
-            PER_CHANNEL,
+            Key("weights-scale", None, SCALES, "One scale, or one per output channel", only_quantised="weights-type"),
+            Key("weights-offset", None, OFFSETS, "Weights code of real zero", only_quantised="weights-type"),
+            *(PER_CHANNEL, NARROW, *((BLOCK, DYNAMIC) if hybrid else ())),
         ),
         readings=readings,
         needs=lambda keys: f"({', '.join(order(keys).upper())})",
         stored=lambda spec, keys: _stored(spec, order(keys), keys),
         order_key="weights-layout",
-        derive=_derive_weights,
+        derive=partial(_derive_weights, hybrid),
     )
 
 
 def _stored(spec: TensorSpec, axes: str, keys: Keys) -> Stored:
+    def problem(array: Array) -> str | None:
+        lowest = CODE_RANGES[spec.type][0] if keys.get("narrow-weights") else 0
+        return f"holds {lowest}, which narrow-weights rules out." if lowest and array.min() == lowest else None
+
     if "m" not in axes:
-        return Stored(axes, tuple(map(spec.length, axes)), partial(transposed, axes, spec.axes))
+        return Stored(axes, tuple(map(spec.length, axes)), partial(transposed, axes, spec.axes), problem=problem)
 
     def merge_last_two(array: Array) -> Array:
         return transposed("1hwo", spec.axes, array.reshape(1, *array.shape[:2], -1))
 
     # TensorFlow's depthwise order, in which the outputs are [input channel, multiplier].
     return Stored(
-        axes, (spec.length("h"), spec.length("w"), keys["channels"], keys["depth-multiplier"]), merge_last_two
+        axes,
+        (spec.length("h"), spec.length("w"), keys["channels"], keys["depth-multiplier"]),
+        merge_last_two,
+        problem=problem,
     )
+
+
+def _check_lists(keys: Keys, weights: TensorSpec) -> None:
+    outputs, offset = weights.length("o"), weights.offset
+    for name, values in (("weights-scale", weights.scale), ("weights-offset", offset)):
+        if isinstance(values, tuple) and len(values) not in (outputs, outputs * weights.blocks):
+            blocks = f", or one per block of each ({outputs} x {weights.blocks})" * (weights.blocks > 1)
+            raise InputError(
+                f"{name} has {len(values)} values; give one, or one per output channel ({outputs}){blocks}."
+            )
+    low, high = CODE_RANGES[weights.type]
+    if not has_quantised_weights(keys):
+        if isinstance(offset, tuple):
+            raise InputError(f"Under type {keys['type']}, the weights have one offset.")
+    elif offset is not None and not low <= np.min(offset) <= np.max(offset) <= high:
+        raise InputError(f"weights-offset must lie within the codes of {weights.type}, {low} to {high}.")
 
 
 def operand_specs(keys: Keys, axes: str, sizes: dict[str, int]) -> dict[str, TensorSpec]:
     """The weights, with these lengths along their axes, and the bias if there is one."""
-    constant, outputs, scale = not keys.get("weights-as-inputs"), sizes["o"], keys.get("weights-scale")
-    if isinstance(scale, tuple) and len(scale) != outputs:
-        raise InputError(f"weights-scale has {len(scale)} values; give one, or one per output channel ({outputs}).")
+    constant, outputs = not keys.get("weights-as-inputs"), sizes["o"]
     weights = tensor("weights", keys, tuple(sizes.get(axis, 1) for axis in axes), axes, constant=constant)
-    if weights.quant and keys["per-channel"]:
-        weights = weights._replace(quant=weights.quant._replace(axis=axes.index("o")))
+    if weights.quant:
+        axis = axes.index("o") if keys["per-channel"] else None
+        weights = weights._replace(quant=weights.quant._replace(axis=axis, block=keys.get("weights-block")))
+        _check_lists(keys, weights)
     if keys["no-bias"]:
         return {"weights": weights}
     return {"weights": weights, "bias": TensorSpec((outputs,), "o", bias_type(keys["type"]), constant=constant)}

@@ -16,6 +16,7 @@ from graph_validate.reference.bounds import (
     with_output_rounding,
 )
 from graph_validate.reference.expected import Expected, Standard
+from graph_validate.reference.weighted.hybrid import half_input_step, is_hybrid
 from graph_validate.reference.weighted.operands import Operands, operands
 from graph_validate.reference.weighted.sums import Tile, multipliers, sums, tiles
 from graph_validate.reference.weighted.winograd import WINOGRAD_LIMIT, is_winograd, near_non_finite, winograd_magnitudes
@@ -38,7 +39,7 @@ def expected(
     """`padding` and `contract` let the diagnosis compute the layer wrongly on purpose."""
     data, limits = operands(layer, tensors), clamp_limits(layer)
     bounds = _QuantisedBounds(layer, standard) if layer.quantised else _FloatBounds(layer, data, standard)
-    for tile in tiles(layer, data, sample, padding):
+    for tile in tiles(layer, data, standard, sample, padding):
         yield clamped(bounds.of(tile, contract(tile.patches, tile.weights)), limits)
 
 
@@ -87,7 +88,7 @@ class _FloatBounds:
     def __init__(self, layer: Layer, data: Operands, standard: Standard) -> None:
         self._layer, self._standard, self._winograd = layer, standard, is_winograd(layer)
         self._output, self._accumulator = FLOATS[layer.type], FLOATS[standard.accumulator]
-        self._exact = standard.exact and not self._winograd
+        self._exact = standard.exact and not self._winograd and not layer.attrs.get("dynamic")
         if self._exact:
             return
         self._input, self._weights = _traits(data.input, self._output.tiny), _traits(data.weights, self._output.tiny)
@@ -95,8 +96,10 @@ class _FloatBounds:
         self._magnitudes = winograd_magnitudes(data) if self._winograd else None
         self._spread = near_non_finite(data) if self._winograd and not self._input.finite else None
         self._block: Array | None = None
+        self._half_step = half_input_step(layer, data.input)
         # A lone product that is rounded to an f16 sum is not rounded again to the output, so truncation shows.
-        self._one_rounding = standard.pass_name == "precision" and layer.type == "f16" and not self._winograd
+        self._one_rounding = standard.pass_name == "precision" and layer.type == "f16"
+        self._one_rounding &= not (self._winograd or is_hybrid(layer))
 
     def of(self, tile: Tile, products: Array) -> Expected:
         value = products + tile.bias
@@ -104,8 +107,8 @@ class _FloatBounds:
             value = value.astype(np.float32).astype(self._layer.output.dtype).astype(np.float64)
             return Expected(tile.pixels, tile.outputs, value, np.zeros(value.shape))
         if tile.weights is not self._block:
-            self._block, self._abs_weights = tile.weights, np.abs(tile.weights)
-            self._live_weights = (tile.weights != 0).astype(np.float32)
+            self._block, self._abs_weights = tile.weights, tile.hybrid.sizes if tile.hybrid else np.abs(tile.weights)
+            self._live_weights = (self._abs_weights != 0).astype(np.float32)
             self._live_taps = self._live_weights.sum(axis=2, dtype=np.float64).T
         abs_patches, abs_bias = np.abs(tile.patches), np.abs(tile.bias)
         total = sums(abs_patches, self._abs_weights) + abs_bias
@@ -118,6 +121,10 @@ class _FloatBounds:
             bound = WINOGRAD_LIMIT * u * self._magnitudes[tile.outputs] + (terms + 1) * self._accumulator.tiny
         if self._slack:
             bound += self._slack_of(tile, abs_patches)
+        if tile.hybrid:
+            bound += sums(abs_patches, tile.hybrid.slack)
+        if self._half_step:
+            bound += sums(np.minimum(abs_patches, self._half_step), np.abs(tile.weights))
         if not isinstance(tile.bias, int):
             bound += operand_slack(self._layer, self._standard, "bias", abs_bias)
         magnitude = np.abs(value)
@@ -145,6 +152,8 @@ class _FloatBounds:
 
     def _undefined(self, tile: Tile) -> "Array | None":
         undefined = None
+        if self._half_step == np.inf:  # one inf or NaN spoils the scale of the whole input
+            return np.ones((len(tile.windows), len(tile.weights)), bool)
         if not self._weights.finite:
             # A kernel may skip the padding, or multiply its zeros by inf. Winograd mixes all taps.
             meets = (tile.windows == PADDING) | self._winograd

@@ -68,9 +68,9 @@ def operands(layer: Layer, tensors: Tensors) -> Operands:
     return Operands(geometry_of(layer), layer.input.as_matrix(tensors["input"]), filters, tensors.get("bias"))
 
 
-def blocks(geometry: Geometry) -> Iterator[Block]:
+def blocks(geometry: Geometry, share: int = 1) -> Iterator[Block]:
     per_group, group_inputs = geometry.out_channels // geometry.groups, geometry.channels // geometry.groups
-    most = max(min(WEIGHT_ELEMENTS // geometry.depth, TILE_ELEMENTS), 1)
+    most = max(min(WEIGHT_ELEMENTS // share // geometry.depth, TILE_ELEMENTS), 1)
     groups_at_once = max(most // per_group, 1)
     for first in range(0, geometry.groups, groups_at_once):
         last = min(first + groups_at_once, geometry.groups)

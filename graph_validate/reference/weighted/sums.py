@@ -8,8 +8,11 @@ import numpy as np
 from graph_validate.core.dtypes import CODE_RANGES, Array
 from graph_validate.core.tensors import Layer
 from graph_validate.reference.bounds import as_float32
-from graph_validate.reference.expected import Rows
+from graph_validate.reference.expected import Rows, Standard
+from graph_validate.reference.weighted.hybrid import Weights, dequantised, is_hybrid
 from graph_validate.reference.weighted.operands import Operands, blocks, gather, pixel_runs
+
+HYBRID_SHARE = 4  # dequantised filters bring more arrays of their size, so their blocks are so much smaller
 
 
 class Tile(NamedTuple):
@@ -21,6 +24,7 @@ class Tile(NamedTuple):
     patches: Array
     weights: Array
     bias: "Array | int"
+    hybrid: Weights | None = None
 
 
 def _grouped_sums(patches: Array, weights: Array) -> Array:
@@ -56,21 +60,22 @@ def _working_dtype(layer: Layer, depth: int) -> type:
     return np.float64 if largest < 2**53 else np.int64
 
 
-def tiles(layer: Layer, data: Operands, sample: "Array | None", padding: int) -> Iterator[Tile]:
+def tiles(layer: Layer, data: Operands, standard: Standard, sample: "Array | None", padding: int) -> Iterator[Tile]:
     dtype = _working_dtype(layer, data.geometry.depth)
-    for block in blocks(data.geometry):
-        weights: Array = data.weights[block.outputs].astype(dtype)
-        if offset := layer.inputs["weights"].zero:
+    for block in blocks(data.geometry, share=HYBRID_SHARE if is_hybrid(layer) else 1):
+        hybrid = dequantised(layer, standard, data.weights, block.outputs) if is_hybrid(layer) else None
+        weights: Array = hybrid.values if hybrid else data.weights[block.outputs].astype(dtype)
+        if offset := not hybrid and layer.inputs["weights"].zero:
             weights -= offset
         bias: Array | int = 0
         if data.bias is not None:
             bias = data.bias[block.outputs].astype(np.int64 if layer.quantised else np.float64)
         for pixels, windows in pixel_runs(data.geometry.window, block, sample):
             patches = gather(data.input, windows, block.inputs, dtype, layer.input.zero, padding)
-            yield Tile(pixels, block.outputs, windows, patches, weights, bias)
+            yield Tile(pixels, block.outputs, windows, patches, weights, bias, hybrid)
 
 
 def multipliers(layer: Layer) -> Array:
     """For each output channel, the output steps in one unit of the sum."""
-    scale, weights_scale, output_scale = (as_float32(layer.spec(role).scale) for role in ("input", "weights", "output"))
-    return np.full(layer.output.length("c"), scale * weights_scale / output_scale)
+    scale, weights_scale = (as_float32(spec.scale) for spec in list(layer.inputs.values())[:2])
+    return np.full(layer.output.matrix_shape[1], scale * weights_scale / as_float32(layer.output.scale))

@@ -1,12 +1,6 @@
-// The runner's kernels for Arm Compute Library's NEON functions.
-#include "job.h"
+// The runner's kernels for those of Arm Compute Library's NEON functions that a gv_layer describes.
+#include "common.h"
 
-#include <cstring>
-#include <memory>
-#include <string>
-#include <vector>
-
-#include "arm_compute/runtime/NEON/NEScheduler.h"
 #include "arm_compute/runtime/NEON/functions/NECopy.h"
 #include "arm_compute/runtime/NEON/functions/NEDepthwiseConvolutionLayer.h"
 #include "arm_compute/runtime/NEON/functions/NEDirectConvolutionLayer.h"
@@ -14,9 +8,6 @@
 #include "arm_compute/runtime/NEON/functions/NEGEMMConvolutionLayer.h"
 #include "arm_compute/runtime/NEON/functions/NESpaceToDepthLayer.h"
 #include "arm_compute/runtime/NEON/functions/NEWinogradConvolutionLayer.h"
-#include "arm_compute/runtime/Tensor.h"
-
-using namespace arm_compute;
 
 namespace {
 
@@ -25,11 +16,6 @@ struct Layer {
     std::unique_ptr<IFunction> function;
 };
 std::unique_ptr<Layer> current;
-std::string refusal;
-
-// In the order of layer.h.
-const DataType data_types[] = {DataType::F32,     DataType::F16,            DataType::BFLOAT16,
-                               DataType::QASYMM8, DataType::QASYMM8_SIGNED, DataType::QSYMM16};
 
 bool is_quantised(const gv_layer &l) { return l.type >= GV_QASYMM8; }
 
@@ -62,18 +48,7 @@ void describe_tensors(Layer &layer, const gv_job &job) {
     describe(layer.bias, l, TensorShape(l.out_channels), is_quantised(l) ? DataType::S32 : data_types[l.type], {});
 }
 
-const ITensorInfo *info_of(Tensor *tensor) { return tensor ? tensor->info() : nullptr; }
-template <typename Setting> Setting info_of(Setting setting) { return setting; }
-
-// A function's `validate` takes what its `configure` takes, with each tensor replaced by its description.
-template <typename Function, typename... Arguments> void configure(Layer &layer, Arguments... arguments) {
-    Function::validate(info_of(arguments)...).throw_if_error();
-    auto function = std::make_unique<Function>();
-    function->configure(arguments...);
-    layer.function = std::move(function);
-}
-
-void configure_function(Layer &layer, const gv_layer &l) {
+std::unique_ptr<IFunction> function_for(Layer &layer, const gv_layer &l) {
     using Activation = ActivationLayerInfo::ActivationFunction;
     ActivationLayerInfo activation;
     if (l.activation == GV_RELU) activation = ActivationLayerInfo(Activation::RELU);
@@ -84,36 +59,22 @@ void configure_function(Layer &layer, const gv_layer &l) {
     Tensor *input = &layer.input, *weights = &layer.weights, *output = &layer.output;
     Tensor *bias = l.has_bias ? &layer.bias : nullptr;
 
-    if (l.layer == GV_DEBUG) return configure<NECopy>(layer, input, output);
-    if (l.layer == GV_SPACE_TO_DEPTH) return configure<NESpaceToDepthLayer>(layer, input, output, l.stride_x);
+    if (l.layer == GV_DEBUG) return configured<NECopy>(input, output);
+    if (l.layer == GV_SPACE_TO_DEPTH) return configured<NESpaceToDepthLayer>(input, output, l.stride_x);
     if (l.layer == GV_FULLY_CONNECTED) {
         FullyConnectedLayerInfo settings;
         settings.activation_info = activation;
-        return configure<NEFullyConnectedLayer>(layer, input, weights, bias, output, settings);
+        return configured<NEFullyConnectedLayer>(input, weights, bias, output, settings);
     }
     if (l.layer == GV_DEPTHWISE)
-        return configure<NEDepthwiseConvolutionLayer>(layer, input, weights, bias, output, window,
+        return configured<NEDepthwiseConvolutionLayer>(input, weights, bias, output, window,
                                                       l.out_channels / l.channels, activation, dilation);
     if (l.method == GV_GEMM)
-        return configure<NEGEMMConvolutionLayer>(layer, input, weights, bias, output, window, WeightsInfo(), dilation, activation);
+        return configured<NEGEMMConvolutionLayer>(input, weights, bias, output, window, WeightsInfo(), dilation, activation);
     if (l.dilation_x != 1 || l.dilation_y != 1) throw std::runtime_error("this method takes no dilation");
-    if (l.method == GV_DIRECT) return configure<NEDirectConvolutionLayer>(layer, input, weights, bias, output, window, activation);
+    if (l.method == GV_DIRECT) return configured<NEDirectConvolutionLayer>(input, weights, bias, output, window, activation);
     const bool fast_math = true;  // without it, the larger Winograd tiles are refused
-    configure<NEWinogradConvolutionLayer>(layer, input, weights, bias, output, window, activation, fast_math);
-}
-
-// ACL pads its rows, so a dense tensor is copied one row at a time.
-template <typename Copy> void for_each_row(Tensor &tensor, Copy copy) {
-    const TensorShape &shape = tensor.info()->tensor_shape();
-    size_t size = shape[0] * tensor.info()->element_size(), dense = 0;
-    for (size_t n = 0; n < shape[3]; n++)
-        for (size_t z = 0; z < shape[2]; z++)
-            for (size_t y = 0; y < shape[1]; y++, dense += size)
-                copy(tensor.ptr_to_element(Coordinates(0, y, z, n)), dense, size);
-}
-
-void copy_in(Tensor &tensor, const void *from) {
-    for_each_row(tensor, [&](uint8_t *row, size_t at, size_t size) { std::memcpy(row, static_cast<const char *>(from) + at, size); });
+    return configured<NEWinogradConvolutionLayer>(input, weights, bias, output, window, activation, fast_math);
 }
 
 }  // namespace
@@ -124,10 +85,9 @@ extern "C" const char *acl_prepare(const gv_argument *arguments) {
     NEScheduler::get().set_num_threads(job.layer.threads);
     try {
         describe_tensors(*current, job);
-        configure_function(*current, job.layer);
+        current->function = function_for(*current, job.layer);
     } catch (const std::exception &error) {
-        refusal = std::string("Arm Compute Library refuses this layer: ") + error.what();
-        return refusal.c_str();
+        return refusal(error);
     }
     // Only now: `configure` decides how the rows are padded.
     current->input.allocator()->allocate();
@@ -154,7 +114,6 @@ extern "C" const char *acl_run(const gv_argument *) {
 }
 
 extern "C" const char *acl_download(const gv_argument *arguments) {
-    const gv_job job = job_of(arguments);
-    for_each_row(current->output, [&](uint8_t *row, size_t at, size_t size) { std::memcpy(static_cast<char *>(job.output) + at, row, size); });
+    copy_out(current->output, job_of(arguments).output);
     return nullptr;
 }

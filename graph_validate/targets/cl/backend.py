@@ -1,32 +1,21 @@
 """The OpenCL backend, as the host process runs it."""
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from graph_validate.core.errors import KernelError, TargetError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Tensors
-from graph_validate.devices.launch import Launch, Poison, Run
+from graph_validate.devices.launch import Poison, Run
 from graph_validate.devices.opencl.drivers import all_devices, cl, describe, pick_device
 from graph_validate.devices.opencl.player import Player
 from graph_validate.devices.opencl.programs import built_kernels
 from graph_validate.targets.base import Backend, as_tensor, lowering
-from graph_validate.targets.cl import move, planned, user, weighted
+from graph_validate.targets.cl import planned, user
+from graph_validate.targets.cl.lowerings import LOWERINGS
 from graph_validate.targets.cl.programs import our_sources
-from graph_validate.targets.plans import PLANS
+from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.table import TARGETS
-
-LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
-    "conv": weighted.lower,
-    "depthwise": weighted.lower,
-    "fully-connected": weighted.lower,
-    "space-to-depth": partial(move.lower, "space_to_depth"),
-    "debug": partial(move.lower, "copy"),
-    **dict.fromkeys(PLANS, planned.lower),
-}
 
 
 class OpenClBackend(Backend):
@@ -58,7 +47,8 @@ class OpenClBackend(Backend):
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._player: Player | None = None  # frees the last layer's buffers first
         self._params = params
-        launch = (user.lower if params.run.kernel else lowering(LOWERINGS, params))(params, operands)
+        ours = planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params)
+        launch = (user.lower if params.run.kernel else ours)(params, operands)
         try:
             self._player = Player(self._working_queue(), launch)
         except cl.Error as error:

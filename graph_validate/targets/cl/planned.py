@@ -2,19 +2,16 @@
 
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
-from graph_validate.devices.launch import Launch, settings
+from graph_validate.devices.launch import Launch
 from graph_validate.targets.cl.programs import our_sources, over
-from graph_validate.targets.layer_struct import tensor_buffers
-from graph_validate.targets.plans import PLANS, PLANS_HEADER
+from graph_validate.targets.plans.structs import PLANS_HEADER
+from graph_validate.targets.plans.table import planned
+
+_SHARED = str(PLANS_HEADER), str(PLANS_HEADER.with_name("indices.h")), "values.cl"
 
 
 def lower(params: ExampleParams, operands: Tensors) -> Launch:
-    plan = PLANS[params.layer.operator](params)
-    buffers = settings("plan", bytes(plan.struct)), *tensor_buffers(params.layer, operands)
-    return Launch(
-        f"{plan.kernel}_{params.layer.type}",
-        our_sources((str(PLANS_HEADER), "values.cl", f"{plan.kernel}.cl"), (), params.run.build_options),
-        buffers,
-        prepare=(),
-        run=(over(plan.items, plan.kernel, *(buffer.name for buffer in buffers)),),
-    )
+    plan, name, buffers = planned(params, operands)
+    steps = *filter(None, [plan.first]), (plan.kernel, plan.items)
+    calls = tuple(over(items, kernel, *(buffer.name for buffer in buffers)) for kernel, items in steps)
+    return Launch(name, our_sources((*_SHARED, f"{plan.kernel}.cl"), (), params.run.build_options), buffers, (), calls)

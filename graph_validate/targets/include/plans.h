@@ -1,35 +1,138 @@
-/* What our kernels for the layers without weights are told, in C and OpenCL C alike. plans.py fills these in. */
+/* What our kernels beyond convolution are told, in C and OpenCL C alike. The modules of plans/ fill these in. */
 #ifndef GV_PLANS_H
 #define GV_PLANS_H
 
-/* The kernels compute in float. They load a code less its offset, and round to a code when they store. */
+#define GV_RANK 6
+
+/* The kernels load a code less its offset, and round to a code when they store. */
 typedef struct {
     int type, offset;
     float low, high; /* of a value that is stored, before its offset is added */
+    float factor;    /* an input's real value for each step; the output's steps for each real unit */
 } gv_values;
 
-#define GV_RANK 6
+/* Nested loops over a tensor, the innermost last. A step is 0 along an axis on which an operand is broadcast. */
+typedef struct {
+    int sizes[GV_RANK], first_steps[GV_RANK], second_steps[GV_RANK];
+} gv_walk;
+
+enum { GV_IDENTITY, GV_CLIP, GV_LEAKY_RELU, GV_HARD_SIGMOID, GV_HARD_SWISH, GV_SIGMOID, GV_TANH, GV_SWISH, GV_GELU,
+       GV_GELU_TANH, GV_ERF, GV_EXP, GV_LOG, GV_SQRT, GV_RSQRT, GV_ABS, GV_NEG };
+
+typedef struct {
+    gv_values input, output;
+    int threads, function, count;
+    float alpha, beta; /* or clip's two limits */
+} gv_unary;
+
+enum { GV_ADD, GV_SUB, GV_MUL, GV_DIV, GV_POW, GV_MINIMUM, GV_MAXIMUM, GV_SQUARED_DIFFERENCE, GV_PRELU };
 
 typedef struct {
     gv_values input, other, output;
-    int threads;
-    int sizes[GV_RANK], input_steps[GV_RANK], other_steps[GV_RANK]; /* a step is 0 where an operand is broadcast */
-    float input_factor, other_factor;
-} gv_add;
+    gv_walk walk;
+    int threads, function, count;
+} gv_binary;
 
-/* The tensor is [outer, length, inner], and `length` sums to one. */
+/* The tensor is [outer, length, inner], and `length` sums to one. The input's factor includes beta. */
 typedef struct {
     gv_values input, output;
-    int threads, outer, length, inner;
-    float input_factor, output_factor; /* beta times the input's scale, and one over the output's */
+    int threads, outer, length, inner, logarithm;
 } gv_softmax;
 
-/* The tensors are NHWC. NCHW is that too, with each channel as an image of its own. */
+/* From one pixel, row, image or channel to the next, so that one kernel serves both layouts. */
+typedef struct {
+    int height, width, channels;
+    int image_step, row_step, pixel_step, channel_step;
+} gv_image;
+
+typedef struct {
+    int size, stride, dilation, before, after;
+} gv_side; /* of a window */
+
 typedef struct {
     gv_values input, output;
-    int threads, images, height, width, channels, out_height, out_width;
-    int pool_height, pool_width, stride_y, stride_x, padding_top, padding_left;
-    float factor;
-} gv_max_pool;
+    gv_image from, to;
+    gv_side y, x;
+    int threads, batch, averages, counts_padding;
+} gv_pool;
+
+/* `kept` finds an output's first term, and `reduced` goes over its terms. */
+typedef struct {
+    gv_values input, output;
+    gv_walk kept, reduced;
+    int threads, outputs, terms, sums;
+} gv_reduce;
+
+typedef struct {
+    gv_values values, output;
+    int threads, rows, length, centred, has_bias;
+    float epsilon;
+} gv_norm;
+
+/* The tensor is [outer, channels, inner]. */
+typedef struct {
+    gv_values values, output;
+    int threads, outer, channels, inner, has_bias;
+    float epsilon;
+} gv_batch_norm;
+
+/* Output i lies at (times * i + plus) / over in the input. For the nearest pixel, `plus` makes the floor the right one. */
+typedef struct {
+    int times, plus, over;
+} gv_fraction;
+
+typedef struct {
+    gv_values input, output;
+    gv_image from, to;
+    gv_fraction y, x;
+    int threads, batch, bilinear;
+} gv_resize;
+
+/* `matrices` finds each product's operands. `bare` stores the sums as int32. */
+typedef struct {
+    gv_values input, other, output;
+    gv_walk matrices;
+    int threads, count, rows, columns, depth, bare;
+    int row_step, input_depth_step, other_depth_step, column_step;
+} gv_matmul;
+
+/* `filters` has the weights' steps, with an output channel as its image. */
+typedef struct {
+    gv_values input, weights, output;
+    gv_image from, filters, to;
+    gv_side y, x;
+    int threads, batch, groups, has_bias;
+} gv_transposed_conv;
+
+/* Quantised weights under float input. They come in panels of GV_PANEL output channels of one group:
+   codes as [panel][weight][lane], with lanes l and l + 4 in one byte if they have 4 bits; scales and offsets as
+   [panel][block][lane]. All codes are unsigned: signed ones are shifted, and their offsets with them. */
+#define GV_PANEL 8
+typedef struct {
+    gv_values input, output;
+    gv_image from, to;
+    gv_side y, x;
+    int threads, batch, groups, panels, block, blocks, bits, channels_first, dynamic, has_bias;
+} gv_hybrid;
+
+/* The walk goes over [batch, head, query]; its first steps are the mask's. A query sees keys up to `ahead` past it. */
+typedef struct {
+    gv_values values, output;
+    gv_walk walk;
+    int threads, rows, queries, keys, size, value_size, shared_heads, ahead, has_mask, mask_step;
+    float scale;
+} gv_attention;
+
+enum { GV_CONSTANT, GV_REFLECT, GV_SYMMETRIC, GV_EDGE };
+#define GV_SOURCES 4
+
+/* Along each axis, output i takes index start + i * stride of the source, or of its border where that lies outside.
+   Along `chosen` the index is one of a list, or runs on from one source into the next. */
+typedef struct {
+    gv_values sources[GV_SOURCES], output;
+    int sizes[GV_RANK], starts[GV_RANK], strides[GV_RANK], lengths[GV_RANK], steps[GV_RANK], joined[GV_SOURCES];
+    int threads, count, border, chosen, gathers, rescales;
+    float filling; /* as a value that is stored */
+} gv_rearrange;
 
 #endif

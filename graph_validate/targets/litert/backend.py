@@ -3,6 +3,8 @@
 import os
 from importlib.metadata import version
 
+import numpy as np
+
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
@@ -11,7 +13,7 @@ from graph_validate.core.tensors import Tensors
 from graph_validate.targets.base import lowering, refuse_if
 from graph_validate.targets.library import LibraryBackend, refuse_outside_offsets
 from graph_validate.targets.litert.lowerings import LOWERINGS
-from graph_validate.targets.litert.model import TENSOR_TYPES, interpreter, model_of
+from graph_validate.targets.litert.model import interpreter, model_of
 
 
 class LiteRtBackend(LibraryBackend):
@@ -23,9 +25,14 @@ class LiteRtBackend(LibraryBackend):
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._layer, lower, resolvers = params.layer, lowering(LOWERINGS, params), interpreter.OpResolverType
-        refuse_if(params.layer.type not in TENSOR_TYPES, f"LiteRT's CPU kernels take no {params.layer.type}.")
+        types = {params.layer.type, params.layer.output.type}
+        for name in types & {"bf16"} if len(types) > 1 else types & {"f16", "bf16"}:  # it casts to and from f16
+            raise UnsupportedError(f"LiteRT's CPU kernels take no {name}.")
+        offsets = any(spec.zero for spec in params.layer.specs.values() if spec.type == "qsymm16")
+        refuse_if(offsets, "LiteRT's int16 tensors have offset 0.")
         refuse_outside_offsets(params.layer, "LiteRT")
-        node = lower(params.layer, operands)
+        self._params, node = params, lower(params.layer, operands)
+        self._baked = {each.role: each.content for each in filter(None, node.inputs) if each.content is not None}
         try:
             self._interpreter = interpreter.Interpreter(
                 model_content=model_of(node, params.layer.output),
@@ -43,6 +50,8 @@ class LiteRtBackend(LibraryBackend):
         return Ran("litert", self._description, self.kernel_name(node.operator))
 
     def set_feed(self, feed: Tensors) -> None:
+        if any(role in feed and not np.array_equal(feed[role], content) for role, content in self._baked.items()):
+            self.prepare(self._params, feed)  # the model holds as a constant what we feed
         for details in self._interpreter.get_input_details():
             self._interpreter.set_tensor(details["index"], feed[details["name"]])
 

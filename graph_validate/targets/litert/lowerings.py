@@ -1,143 +1,202 @@
 """Each layer as one of LiteRT's operators."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
-
-from graph_validate.core.dtypes import bias_type
-from graph_validate.core.errors import UnsupportedError
-from graph_validate.core.tensors import Layer, Quant, Tensors, TensorSpec
+from graph_validate.core.dtypes import CODE_TYPES
+from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import weights_scales
-from graph_validate.targets.library import reordered
-from graph_validate.targets.litert.model import Node, Operand, schema
+from graph_validate.targets.library import pad_value, refuse_activation, refuse_own_scales, slices_of
+from graph_validate.targets.litert import weighted
+from graph_validate.targets.litert.node import (
+    LITERT,
+    Named,
+    Node,
+    Operand,
+    activation,
+    fed,
+    padding_and_strides,
+    whole_numbers,
+)
 
-MULTIPLIER_LIMIT = 256
-
-
-def _refuse_16_bit_offsets(layer: Layer) -> None:
-    offset = any(spec.zero for spec in layer.specs.values() if spec.type == "qsymm16")
-    refuse_if(offset, "LiteRT's int16 tensors have offset 0.")
-
-
-def _activation(layer: Layer) -> dict[str, Any]:
-    return {"fusedActivationFunction": getattr(schema.ActivationFunctionType, layer.activation.upper())}
-
-
-def _padding_and_strides(layer: Layer, reach_y: int, reach_x: int) -> dict[str, Any]:
-    attrs = layer.attrs
-    pads = [attrs[f"padding-{side}"] for side in ("top", "bottom", "left", "right")]
-    same = []
-    for size, reach, stride in (
-        (attrs["height"], reach_y, attrs["stride-y"]),
-        (attrs["width"], reach_x, attrs["stride-x"]),
-    ):
-        total = max((size - 1) // stride * stride + reach - size, 0)
-        same += [total // 2, total - total // 2]
-    refuse_if(any(pads) and pads != same, "LiteRT pads only as same or valid.")
-    padding = schema.Padding.SAME if any(pads) else schema.Padding.VALID
-    return {"padding": padding, "strideH": attrs["stride-y"], "strideW": attrs["stride-x"]}
+# The scale and the offset that an operator's output must have, for qasymm8, qasymm8_signed and qsymm16.
+_UNIT = (1 / 256, 0), (1 / 256, -128), (1 / 32768, 0)
+FIXED_OUTPUTS = {
+    "softmax": _UNIT,
+    "sigmoid": _UNIT,
+    "tanh": ((1 / 128, 128), (1 / 128, 0), (1 / 32768, 0)),
+    "log-softmax": ((1 / 16, 255), (1 / 16, 127), (1 / 2048, 0)),
+}
+CLIPS = {(-1, 1): "RELU_N1_TO_1", (0, 1): "RELU_0_TO_1", (0, 6): "RELU6"}
 
 
-def _window(layer: Layer) -> dict[str, Any]:
-    attrs = layer.attrs
-    refuse_if(attrs["method"] != "default", "LiteRT picks its own method.")
-    reach_y = (attrs["weights-height"] - 1) * attrs["dilation-y"] + 1
-    reach_x = (attrs["weights-width"] - 1) * attrs["dilation-x"] + 1
-    dilations = {"dilationHFactor": attrs["dilation-y"], "dilationWFactor": attrs["dilation-x"]}
-    return _padding_and_strides(layer, reach_y, reach_x) | dilations | _activation(layer)
+def _plain(operator: str, options: str | None, settings: dict[str, Any], layer: Layer, operands: Tensors) -> Node:
+    if layer.quantised and layer.operator in FIXED_OUTPUTS:
+        scale, offset = FIXED_OUTPUTS[layer.operator][CODE_TYPES.index(layer.type)]
+        reason = f"LiteRT's {layer.type} {layer.operator} has output-scale {scale} and output-offset {offset}."
+        refuse_if((layer.output.scale, layer.output.offset) != (scale, offset), reason)
+    return Node(operator, fed(layer), options, settings)
 
 
-def _check_weights(layer: Layer) -> None:
-    weights, wanted = layer.inputs["weights"], "qasymm8_signed" if layer.type == "qsymm16" else layer.type
-    refuse_if(weights.type != wanted, f"LiteRT takes {wanted} weights under {layer.type} input.")
-    refuse_if(layer.type == "qasymm8" and weights.per_channel, "LiteRT has no per-channel scales for qasymm8.")
-    refuse_if(wanted == "qasymm8_signed" and weights.zero, "LiteRT's int8 weights have offset 0.")
-    _refuse_16_bit_offsets(layer)
-    largest = float(weights_scales(layer).max()) * (layer.input.scale or 1) / (layer.output.scale or 1)
-    refuse_if(largest >= MULTIPLIER_LIMIT, f"LiteRT takes multipliers below {MULTIPLIER_LIMIT}.")
+def _as(operator: str, options: str | None = None, **settings: Any) -> Callable[[Layer, Tensors], Node]:
+    return partial(_plain, operator, options, settings)
 
 
-def _weighted_inputs(layer: Layer, operands: Tensors, order: str, needs_bias: bool) -> tuple[Operand | None, ...]:
-    _check_weights(layer)
-    spec, bias = layer.inputs["weights"], operands.get("bias")
-    weights = reordered(operands["weights"], spec.axes, order)
-    scales = weights_scales(layer)[: None if spec.per_channel else 1]
-    spec = spec._replace(
-        shape=weights.shape, axes=order, quant=spec.quant and Quant(scales, spec.zero, order.index("o"))
+def _clip(layer: Layer, operands: Tensors) -> Node:
+    limits = layer.attrs["min"], layer.attrs["max"]
+    refuse_if(limits not in CLIPS, f"LiteRT clips only to {' or '.join(map(str, CLIPS))}.")
+    return Node(CLIPS[limits], fed(layer))
+
+
+def _neg(layer: Layer, operands: Tensors) -> Node:
+    refuse_if(layer.quantised, "LiteRT's NEG takes integers as they are, and knows no scale.")
+    return Node("NEG", fed(layer))
+
+
+def _convert(layer: Layer, operands: Tensors) -> Node:
+    return Node("QUANTIZE" if layer.quantised else "DEQUANTIZE" if layer.input.quant else "CAST", fed(layer))
+
+
+def _binary(operator: str, options: str | None, layer: Layer, operands: Tensors) -> Node:
+    """With `options` it has a fused activation."""
+    wanted = "qasymm8_signed" if (operator, layer.type) == ("PRELU", "qsymm16") else layer.type
+    refuse_if(
+        layer.inputs["other"].type != wanted, f"LiteRT's {layer.type} {layer.operator} takes other-type {wanted}."
     )
-    bias_quant = spec.quant and Quant(scales * np.float32(layer.input.scale), 0)
-    bias_spec = TensorSpec((spec.length("o"),), "o", bias_type(layer.type), bias_quant)
-    if bias is None and needs_bias:  # converters write zeros, and the kernels need them
-        bias = np.zeros(bias_spec.shape, bias_spec.dtype)
-    return (
-        Operand("input", layer.input),
-        Operand("weights", spec, weights if spec.constant else None),
-        None if bias is None else Operand("bias", bias_spec, bias if spec.constant else None),
-    )
-
-
-def _conv(layer: Layer, operands: Tensors) -> Node:
-    return Node("CONV_2D", "Conv2DOptions", _window(layer), _weighted_inputs(layer, operands, "ohwi", True))
-
-
-def _depthwise(layer: Layer, operands: Tensors) -> Node:
-    settings = _window(layer) | {"depthMultiplier": layer.attrs["depth-multiplier"]}
-    return Node(
-        "DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions", settings, _weighted_inputs(layer, operands, "1hwo", True)
-    )
-
-
-def _fully_connected(layer: Layer, operands: Tensors) -> Node:
-    inputs = _weighted_inputs(layer, operands, "oi", False)
-    return Node("FULLY_CONNECTED", "FullyConnectedOptions", _activation(layer), inputs)
-
-
-def _fed(layer: Layer) -> tuple[Operand, ...]:
-    return tuple(Operand(role, spec) for role, spec in layer.inputs.items())
-
-
-def _space_to_depth(layer: Layer, operands: Tensors) -> Node:
-    return Node("SPACE_TO_DEPTH", "SpaceToDepthOptions", {"blockSize": layer.attrs["block-size"]}, _fed(layer))
-
-
-def _add(layer: Layer, operands: Tensors) -> Node:
-    refuse_if(layer.inputs["other"].type != layer.type, "LiteRT adds tensors of one type.")
-    _refuse_16_bit_offsets(layer)
+    if operator in ("MINIMUM", "MAXIMUM"):
+        refuse_own_scales(layer, LITERT)
+    if not options:
+        refuse_activation(layer, LITERT)
+    if operator == "PRELU":  # XNNPACK takes its slopes only as constants
+        return Node(
+            operator, (Operand("input", layer.input), Operand("other", layer.inputs["other"], operands["other"]))
+        )
     # With potScaleInt16, which is the default, it would take only scales that are powers of two.
-    return Node("ADD", "AddOptions", _activation(layer) | {"potScaleInt16": False}, _fed(layer))
+    return Node(operator, fed(layer), options, activation(layer) | {"potScaleInt16": False})
 
 
 def _softmax(layer: Layer, operands: Tensors) -> Node:
-    refuse_if(layer.input.column_axis < len(layer.input.shape) - 1, "LiteRT's softmax sums along the last axis.")
-    _refuse_16_bit_offsets(layer)
-    usual = {"qasymm8": (1 / 256, 0), "qasymm8_signed": (1 / 256, -128), "qsymm16": (1 / 32768, 0)}.get(layer.type)
-    if usual and (layer.output.scale, layer.output.offset) != usual:
-        raise UnsupportedError(
-            f"LiteRT's {layer.type} softmax has output-scale {usual[0]} and output-offset {usual[1]}."
-        )
-    return Node("SOFTMAX", "SoftmaxOptions", {"beta": layer.attrs["beta"]}, _fed(layer))
+    refuse_if(
+        layer.input.column_axis < len(layer.input.shape) - 1, f"LiteRT's {layer.operator} sums along the last axis."
+    )
+    if layer.operator == "softmax":
+        return _as("SOFTMAX", "SoftmaxOptions", beta=layer.attrs["beta"])(layer, operands)
+    refuse_if(layer.attrs["beta"] != 1, "LiteRT's log-softmax has no beta.")
+    return _as("LOG_SOFTMAX")(layer, operands)
 
 
-def _max_pool(layer: Layer, operands: Tensors) -> Node:
+def _pool(operator: str, layer: Layer, operands: Tensors) -> Node:
     attrs, height, width = layer.attrs, layer.attrs["pool-height"], layer.attrs["pool-width"]
-    refuse_if(layer.input.quant != layer.output.quant, "LiteRT's max-pool keeps the input's scale and offset.")
-    _refuse_16_bit_offsets(layer)
-    settings = _padding_and_strides(layer, height, width) | {"filterHeight": height, "filterWidth": width}
-    same = settings["padding"] == schema.Padding.SAME
+    refuse_own_scales(layer, LITERT)
+    settings = padding_and_strides(layer, height, width, layer.input) | {"filterHeight": height, "filterWidth": width}
+    same = settings["padding"].member == "SAME"
+    refuse_if(same and attrs["count-padding"] and operator != "MAX_POOL_2D", "LiteRT never counts the padding.")
     for side, stride in ("height", attrs["stride-y"]), ("width", attrs["stride-x"]):
         theirs = (attrs[side] - (1 if same else attrs[f"pool-{side}"])) // stride + 1
         refuse_if(theirs != layer.output.length(side[0]), "LiteRT has no ceil-mode.")
-    return Node("MAX_POOL_2D", "Pool2DOptions", settings | _activation(layer), _fed(layer))
+    return Node(operator, fed(layer), "Pool2DOptions", settings | activation(layer))
 
 
+def _resize(operator: str, options: str, layer: Layer, operands: Tensors) -> Node:
+    refuse_own_scales(layer, LITERT)
+    rule = layer.attrs["coordinates"]
+    mode = "floor" if rule == "asymmetric" else "round-prefer-ceil"
+    refuse_if(layer.attrs.get("nearest-mode", mode) != mode, f"Under {rule}, LiteRT rounds by {mode}.")
+    size = whole_numbers("size", [layer.output.length("h"), layer.output.length("w")])
+    settings = {"alignCorners": rule == "align-corners", "halfPixelCenters": rule == "half-pixel"}
+    return Node(operator, (*fed(layer), size), options, settings)
+
+
+def _reduce(operator: str, layer: Layer, operands: Tensors) -> Node:
+    if operator == "REDUCE_MAX":
+        refuse_own_scales(layer, LITERT)
+    inputs = *fed(layer), whole_numbers("axes", layer.attrs["axes"])
+    return Node(operator, inputs, "ReducerOptions", {"keepDims": layer.attrs["keep-dims"]})
+
+
+def _matmul(layer: Layer, operands: Tensors) -> Node:
+    refuse_if(
+        len({spec.type for spec in layer.specs.values()}) > 1, "LiteRT multiplies tensors of one type, into that."
+    )
+    settings = {"adjX": layer.attrs["transpose-input"], "adjY": layer.attrs["transpose-other"]}
+    return Node("BATCH_MATMUL", fed(layer), "BatchMatMulOptions", settings)
+
+
+def _pad(layer: Layer, operands: Tensors) -> Node:
+    attrs, mode = layer.attrs, layer.attrs["pad-mode"]
+    refuse_if(mode == "edge", "LiteRT does not pad with the edge.")
+    inputs = *fed(layer), whole_numbers("pads", list(zip(attrs["pad-before"], attrs["pad-after"], strict=True)))
+    if mode != "constant":
+        return Node("MIRROR_PAD", inputs, "MirrorPadOptions", {"mode": Named("MirrorPadMode", mode.upper())})
+    value = Operand("value", TensorSpec((1,), "i", layer.type, layer.input.quant), pad_value(layer))
+    return Node("PADV2", (*inputs, value)) if attrs["pad-value"] else Node("PAD", inputs)
+
+
+def _concat(layer: Layer, operands: Tensors) -> Node:
+    if layer.type != "qasymm8":
+        refuse_own_scales(layer, LITERT)
+    return Node("CONCATENATION", fed(layer), "ConcatenationOptions", {"axis": layer.attrs["axis"]})
+
+
+def _slice(layer: Layer, operands: Tensors) -> Node:
+    parts = slices_of(layer)
+    starts = whole_numbers("starts", [part.start for part in parts])
+    if all(part.step == 1 for part in parts):
+        return Node("SLICE", (*fed(layer), starts, whole_numbers("sizes", list(map(len, parts)))))
+    ends = whole_numbers("ends", [part[-1] + (1 if part.step > 0 else -1) for part in parts])
+    to_the_front = sum(
+        1 << axis for axis, part in enumerate(parts) if part.step < 0 == part[-1]
+    )  # -1 would be the back
+    inputs = *fed(layer), starts, ends, whole_numbers("steps", [part.step for part in parts])
+    return Node("STRIDED_SLICE", inputs, "StridedSliceOptions", {"endMask": to_the_front})
+
+
+def _gather(layer: Layer, operands: Tensors) -> Node:
+    refuse_if(operands["indices"].min() < 0, "LiteRT takes no negative index.")
+    inputs = *fed(layer), whole_numbers("indices", operands["indices"])
+    return Node("GATHER", inputs, "GatherOptions", {"axis": layer.attrs["axis"]})
+
+
+def _blocks(operator: str, options: str, layer: Layer, operands: Tensors) -> Node:
+    refuse_if(layer.attrs.get("block-order") == "crd", "LiteRT's depth-to-space has the order dcr.")
+    return Node(operator, fed(layer), options, {"blockSize": layer.attrs["block-size"]})
+
+
+_SAME_NAME = "relu", "relu6", "hard-swish", "tanh", "exp", "log", "sqrt", "rsqrt", "abs"
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
-    "conv": _conv,
-    "depthwise": _depthwise,
-    "fully-connected": _fully_connected,
-    "space-to-depth": _space_to_depth,
-    "add": _add,
+    "conv": weighted.conv,
+    "depthwise": weighted.depthwise,
+    "fully-connected": weighted.fully_connected,
+    "transposed-conv": weighted.transposed_conv,
+    "matmul": _matmul,
+    "max-pool": partial(_pool, "MAX_POOL_2D"),
+    "average-pool": partial(_pool, "AVERAGE_POOL_2D"),
+    "resize-bilinear": partial(_resize, "RESIZE_BILINEAR", "ResizeBilinearOptions"),
+    "resize-nearest": partial(_resize, "RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions"),
+    **{name: _as(name.upper().replace("-", "_")) for name in _SAME_NAME},
+    "neg": _neg,
+    "clip": _clip,
+    "leaky-relu": lambda layer, operands: Node(
+        "LEAKY_RELU", fed(layer), "LeakyReluOptions", {"alpha": layer.attrs["alpha"]}
+    ),
+    "sigmoid": _as("LOGISTIC"),
+    "gelu": _as("GELU", "GeluOptions", approximate=False),
+    "gelu-tanh": _as("GELU", "GeluOptions", approximate=True),
+    "convert": _convert,
+    **{name: partial(_binary, name.upper(), f"{name.title()}Options") for name in ("add", "sub", "mul", "div")},
+    **{
+        name: partial(_binary, name.upper().replace("-", "_"), None)
+        for name in ("pow", "minimum", "maximum", "squared-difference", "prelu")
+    },
     "softmax": _softmax,
-    "max-pool": _max_pool,
+    "log-softmax": _softmax,
+    **{name: partial(_reduce, name.upper().replace("-", "_")) for name in ("mean", "sum", "reduce-max")},
+    "pad": _pad,
+    "concat": _concat,
+    "transpose": lambda layer, operands: Node("TRANSPOSE", (*fed(layer), whole_numbers("perm", layer.attrs["perm"]))),
+    "slice": _slice,
+    "gather": _gather,
+    "space-to-depth": partial(_blocks, "SPACE_TO_DEPTH", "SpaceToDepthOptions"),
+    "depth-to-space": partial(_blocks, "DEPTH_TO_SPACE", "DepthToSpaceOptions"),
 }

@@ -1,51 +1,54 @@
 """Write a .tflite model of one operator."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FOUR_BIT_TYPES
 from graph_validate.core.tensors import TensorSpec
-from graph_validate.targets.library import in_layout, require
+from graph_validate.targets.library import in_layout, require, two_to_a_byte
+from graph_validate.targets.litert.node import Named, Node, Operand
 
 interpreter = require("ai_edge_litert.interpreter", "ai-edge-litert")
 schema = require("ai_edge_litert.schema_py_generated", "ai-edge-litert")
 flatbuffers = require("flatbuffers", "ai-edge-litert")
 
-TENSOR_TYPES = {"f32": "FLOAT32", "qasymm8": "UINT8", "qasymm8_signed": "INT8", "qsymm16": "INT16"}
+TENSOR_TYPES = {"f32": "FLOAT32", "f16": "FLOAT16", "qasymm8": "UINT8", "qasymm8_signed": "INT8", "qsymm16": "INT16"}
 SCHEMA_VERSION, ABSENT = 3, -1
 
 
-class Operand(NamedTuple):
-    role: str
-    spec: TensorSpec
-    content: "Array | None" = None  # of a constant
+def _in_blocks(spec: TensorSpec, quantisation: Any, tensors: list[Any], buffers: list[Any]) -> None:
+    """The scales are a tensor of their own."""
+    assert spec.quant is not None
+    scales = spec.by_block(spec.scale).astype(np.float16, order="C")
+    quantisation.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+    quantisation.details = details = schema.BlockwiseQuantizationT()
+    details.scales, details.zeroPoints, details.blockSize = len(tensors), ABSENT, spec.quant.block
+    _add(Operand("scales", TensorSpec(scales.shape, "ij", "f16"), scales), tensors, buffers)
 
 
-class Node(NamedTuple):
-    """In the names of LiteRT's schema."""
-
-    operator: str
-    options: str
-    settings: Mapping[str, Any]
-    inputs: tuple[Operand | None, ...]
-
-
-def _tensor(operand: Operand, buffers: list[Any]) -> Any:
+def _add(operand: Operand, tensors: list[Any], buffers: list[Any]) -> int:
     spec, tensor = in_layout(operand.spec, "nhwc"), schema.TensorT()
     tensor.name, tensor.shape = operand.role, list(spec.shape)
     tensor.type = getattr(schema.TensorType, TENSOR_TYPES.get(spec.type, spec.type.upper()))
     if spec.quant:
         tensor.quantization = schema.QuantizationParametersT()
-        tensor.quantization.scale = np.ravel(spec.scale).astype(np.float32)
-        tensor.quantization.zeroPoint = np.full(np.size(spec.scale), spec.zero, np.int64)
         tensor.quantization.quantizedDimension = spec.quant.axis or 0
+        if spec.quant.block:
+            _in_blocks(spec, tensor.quantization, tensors, buffers)
+        else:
+            tensor.quantization.scale = np.ravel(spec.scale).astype(np.float32)
+            tensor.quantization.zeroPoint = np.full(np.size(spec.scale), spec.zero, np.int64)
     if operand.content is not None:
-        tensor.buffer = len(buffers)
+        tensor.buffer, flat = len(buffers), operand.content.reshape(-1)
         buffers.append(schema.BufferT())
-        buffers[-1].data = operand.content.reshape(-1).view(np.uint8)
-    return tensor
+        buffers[-1].data = two_to_a_byte(flat) if spec.type in FOUR_BIT_TYPES else flat.view(np.uint8)
+    tensors.append(tensor)
+    return len(tensors) - 1
+
+
+def _setting(value: object) -> object:
+    return getattr(getattr(schema, value.enumeration), value.member) if isinstance(value, Named) else value
 
 
 def model_of(node: Node, output: TensorSpec) -> bytes:
@@ -53,15 +56,17 @@ def model_of(node: Node, output: TensorSpec) -> bytes:
     model.version, model.subgraphs, model.operatorCodes = SCHEMA_VERSION, [graph], [code]
     model.buffers = [schema.BufferT()]  # the first is empty, for the tensors that are not constant
     operands = [*filter(None, node.inputs), Operand("output", output)]
-    index = {operand.role: at for at, operand in enumerate(operands)}
-    graph.tensors, graph.operators = [_tensor(operand, model.buffers) for operand in operands], [operator]
+    graph.tensors, graph.operators = [], [operator]
+    index = {operand.role: _add(operand, graph.tensors, model.buffers) for operand in operands}
     graph.inputs = [index[operand.role] for operand in operands[:-1] if operand.content is None]
     graph.outputs = operator.outputs = [index["output"]]
-    code.builtinCode = code.deprecatedBuiltinCode = getattr(schema.BuiltinOperator, node.operator)
+    code.builtinCode = getattr(schema.BuiltinOperator, node.operator)
+    code.deprecatedBuiltinCode = min(code.builtinCode, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
     operator.inputs = [index[operand.role] if operand else ABSENT for operand in node.inputs]
-    operator.builtinOptionsType = getattr(schema.BuiltinOptions, node.options)
-    operator.builtinOptions = getattr(schema, f"{node.options}T")()
-    vars(operator.builtinOptions).update(node.settings)
+    if node.options:
+        operator.builtinOptionsType = getattr(schema.BuiltinOptions, node.options)
+        operator.builtinOptions = getattr(schema, f"{node.options}T")()
+        vars(operator.builtinOptions).update({name: _setting(value) for name, value in node.settings.items()})
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())

@@ -13,12 +13,13 @@ from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.base import lowering, refuse_if
 from graph_validate.targets.layer_struct import output_limits
 from graph_validate.targets.library import LibraryBackend, in_layout, refuse_outside_offsets, require
-from graph_validate.targets.onnxruntime.lowerings import LOWERINGS, MICROSOFT, Node
+from graph_validate.targets.onnxruntime.lowerings import LOWERINGS
+from graph_validate.targets.onnxruntime.node import MICROSOFT, Node
 
 onnx = require("onnx", "onnx onnxruntime")
 runtime = require("onnxruntime", "onnx onnxruntime")
 
-OPSET, IR_VERSION, FATAL_ONLY = 17, 8, 4
+IR_VERSION, FATAL_ONLY = 8, 4
 LAYOUT = "nchw"
 
 
@@ -36,7 +37,8 @@ def _constants(layer: Layer, operands: Tensors) -> dict[str, Array]:
 
 def _model(layer: Layer, operands: Tensors, node: Node) -> bytes:
     helper, result = onnx.helper, "output" if layer.activation == "none" else "unclamped"
-    nodes = [helper.make_node(node.operator, node.inputs, [result], **node.attributes)]
+    steps = {**node.before, result: node}
+    nodes = [helper.make_node(step.operator, step.inputs, [name], **step.attributes) for name, step in steps.items()]
     if layer.activation == "relu" and not layer.quantised:
         nodes.append(helper.make_node("Relu", [result], ["output"]))
     elif layer.activation != "none":
@@ -44,7 +46,8 @@ def _model(layer: Layer, operands: Tensors, node: Node) -> bytes:
 
     def value(role: str) -> Any:
         spec = in_layout(layer.spec(role), LAYOUT)
-        return helper.make_tensor_value_info(role, helper.np_dtype_to_tensor_dtype(spec.dtype), spec.shape)
+        shape = None if role == "output" else spec.shape  # the output's is the library's to work out
+        return helper.make_tensor_value_info(role, helper.np_dtype_to_tensor_dtype(spec.dtype), shape)
 
     named, constants = (
         {name for each in nodes for name in each.input},
@@ -53,7 +56,7 @@ def _model(layer: Layer, operands: Tensors, node: Node) -> bytes:
     initialisers = [onnx.numpy_helper.from_array(array, name) for name, array in constants.items() if name in named]
     feeds = [value(role) for role, spec in layer.inputs.items() if not spec.constant]
     graph = helper.make_graph(nodes, "layer", feeds, [value("output")], initialisers)
-    opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(MICROSOFT, 1)]
+    opsets = [helper.make_opsetid("", node.opset), helper.make_opsetid(MICROSOFT, 1)]
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION).SerializeToString())
 
 
@@ -80,7 +83,10 @@ class OnnxRuntimeBackend(LibraryBackend):
         self._feed = feed
 
     def invoke(self) -> None:
-        self._output: Array = self._session.run(None, self._feed)[0]
+        try:
+            self._output: Array = self._session.run(None, self._feed)[0]
+        except Exception as error:  # some kernels look at their attributes only when they run
+            raise UnsupportedError(f"ONNX Runtime refuses this layer: {error}") from None
 
     def output(self) -> Array:
         return self._output

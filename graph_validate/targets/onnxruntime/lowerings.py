@@ -1,107 +1,217 @@
 """Each layer as one of ONNX's operators, or one of ONNX Runtime's own."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import weights_scales
-from graph_validate.targets.library import reordered
+from graph_validate.targets.library import pad_value, refuse_own_scales, slices_of
+from graph_validate.targets.onnxruntime import weighted
+from graph_validate.targets.onnxruntime.node import (
+    MICROSOFT,
+    ONNX,
+    Node,
+    pads_and_strides,
+    refuse_16_bit_codes,
+    refuse_codes,
+    with_quant,
+)
 
-MICROSOFT = "com.microsoft"
-
-
-class Node(NamedTuple):
-    operator: str
-    inputs: tuple[str, ...]  # roles, and for a quantised one ROLE-scale and ROLE-offset; "" leaves one out
-    attributes: Mapping[str, Any] = {}
-    constants: Mapping[str, Array] = {}  # in place of the layer's own, by the same names
-
-
-def _with_quant(*roles: str) -> tuple[str, ...]:
-    """The output's tensor is no input, but its scale and offset are."""
-    return tuple(name for role in roles for name in (role, f"{role}-scale", f"{role}-offset") if name != "output")
-
-
-def _refuse_16_bit_codes(layer: Layer) -> None:
-    refuse_if(layer.type == "qsymm16", "ONNX Runtime has no 16-bit quantised kernels.")
+QUANTISED = "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool"  # each has a QLinear twin
+SELECTING = "Min", "Max", "MaxPool", "ReduceMax", "Resize"  # these work on the codes as they are
+CAST_TYPES = {"f32": 1, "f16": 10}  # of TensorProto
+COORDINATES = {"half-pixel": "half_pixel", "align-corners": "align_corners", "asymmetric": "asymmetric"}
 
 
-def _pads_and_strides(layer: Layer) -> dict[str, Any]:
-    return {
-        "pads": [layer.attrs[f"padding-{side}"] for side in ("top", "left", "bottom", "right")],
-        "strides": [layer.attrs["stride-y"], layer.attrs["stride-x"]],
+def _longs(**lists: Any) -> dict[str, Array]:
+    return {name: np.array(values, np.int64) for name, values in lists.items()}
+
+
+def _node(operator: str, layer: Layer, opset: int = 17, constants: Tensors | None = None, **attributes: Any) -> Node:
+    """It takes the layer's tensors in their order, and then the `constants`."""
+    refuse_if(len({spec.type for spec in layer.inputs.values()}) > 1, "ONNX Runtime takes operands of one type.")
+    refuse_16_bit_codes(layer)
+    if layer.quantised and operator in QUANTISED:
+        return Node(f"QLinear{operator}", with_quant(*layer.specs), attributes | {"domain": MICROSOFT})
+    if operator in SELECTING:
+        refuse_own_scales(layer, ONNX)
+    else:
+        refuse_codes(layer)
+    return Node(operator, (*layer.inputs, *(constants or ())), attributes, constants or {}, opset=opset)
+
+
+def _as(operator: str, *names: str, **settings: Any) -> Callable[[Layer, Tensors], Node]:
+    """`names` are keys that it has as attributes of the same name."""
+    return lambda layer, operands: _node(operator, layer, **settings, **{name: layer.attrs[name] for name in names})
+
+
+def _clip(layer: Layer, operands: Tensors) -> Node:
+    refuse_codes(layer)
+    limits = {
+        name: np.array(layer.attrs.get(name, usual), layer.input.dtype) for name, usual in (("min", 0), ("max", 6))
     }
+    return _node("Clip", layer, constants=limits)
 
 
-def _channel_scales(layer: Layer) -> dict[str, Array]:
-    weights, scales = layer.inputs["weights"], weights_scales(layer)
-    offsets = np.full(len(scales), weights.zero, weights.dtype)
-    return {"weights-scale": scales, "weights-offset": offsets} if weights.per_channel else {}
+def _convert(layer: Layer, operands: Tensors) -> Node:
+    x, y = layer.input, layer.output
+    refuse_if(y.type == "bf16", "ONNX Runtime's Python API takes no bf16.")
+    if not (x.quant or y.quant):
+        return Node("Cast", ("input",), {"to": CAST_TYPES[y.type]})
+    refuse_if("f16" in (x.type, y.type), "ONNX would want the scale in f16.")
+    dequantise = Node("DequantizeLinear", with_quant("input"), opset=21)
+    before = {"real": dequantise} if x.quant else {}
+    quantise = Node("QuantizeLinear", (*(before or ["input"]), *with_quant("output")), before=before, opset=21)
+    return quantise if y.quant else dequantise
 
 
-def _conv(layer: Layer, operands: Tensors) -> Node:
-    _refuse_16_bit_codes(layer)
-    refuse_if(layer.attrs["method"] != "default", "ONNX Runtime picks its own method.")
-    spec, bias = layer.inputs["weights"], "bias" if "bias" in operands else ""
-    attributes = _pads_and_strides(layer) | {
-        "kernel_shape": [spec.length("h"), spec.length("w")],
-        "dilations": [layer.attrs["dilation-y"], layer.attrs["dilation-x"]],
-        "group": layer.input.length("c") // spec.length("i"),
-    }
-    constants = {"weights": reordered(operands["weights"], spec.axes.replace("1", "i"), "oihw")}
-    if not layer.quantised:
-        return Node("Conv", ("input", "weights", bias), attributes, constants)
-    inputs = (*_with_quant("input", "weights", "output"), bias)
-    return Node("QLinearConv", inputs, attributes, constants | _channel_scales(layer))
+def _prelu(layer: Layer, operands: Tensors) -> Node:
+    refuse_if(layer.input.shape != layer.output.shape, "ONNX's PRelu broadcasts only its slopes.")
+    return _node("PRelu", layer)
 
 
-def _fully_connected(layer: Layer, operands: Tensors) -> Node:
-    _refuse_16_bit_codes(layer)
-    bias = "bias" if "bias" in operands else ""
-    if not layer.quantised:
-        return Node("Gemm", ("input", "weights", bias), {"transB": 1})
-    inputs = (*_with_quant("input", "weights"), bias, *_with_quant("output"))
-    return Node("QGemm", inputs, {"transB": 1, "domain": MICROSOFT}, _channel_scales(layer))
+def _softmax(operator: str, layer: Layer, operands: Tensors) -> Node:
+    refuse_if(layer.attrs["beta"] != 1, f"ONNX's {layer.operator} has no beta.")
+    node = _node(operator, layer, axis=layer.attrs["axis"])
+    # Before opset 13, softmax summed over all later axes too.
+    return node._replace(attributes={**node.attributes, "opset": 13}) if layer.quantised else node
 
 
-def _add(layer: Layer, operands: Tensors) -> Node:
-    _refuse_16_bit_codes(layer)
-    refuse_if(layer.inputs["other"].type != layer.type, "ONNX Runtime adds tensors of one type.")
-    if layer.quantised:
-        return Node("QLinearAdd", _with_quant("input", "other", "output"), {"domain": MICROSOFT})
-    return Node("Add", ("input", "other"))
-
-
-def _softmax(layer: Layer, operands: Tensors) -> Node:
-    _refuse_16_bit_codes(layer)
-    refuse_if(layer.attrs["beta"] != 1, "ONNX's softmax has no beta.")
-    axis = {"axis": layer.attrs["axis"]}
-    if layer.quantised:  # before opset 13, softmax summed over all later axes too
-        return Node("QLinearSoftmax", _with_quant("input", "output"), axis | {"opset": 13, "domain": MICROSOFT})
-    return Node("Softmax", ("input",), axis)
-
-
-def _max_pool(layer: Layer, operands: Tensors) -> Node:
-    _refuse_16_bit_codes(layer)
-    refuse_if(layer.input.quant != layer.output.quant, "ONNX's MaxPool keeps the input's scale and offset.")
+def _pool(operator: str, layer: Layer, operands: Tensors) -> Node:
     attrs = layer.attrs
     window = {"kernel_shape": [attrs["pool-height"], attrs["pool-width"]], "ceil_mode": int(attrs["ceil-mode"])}
-    return Node("MaxPool", ("input",), window | _pads_and_strides(layer))
+    counted = {"count_include_pad": int(attrs["count-padding"])} if operator == "AveragePool" else {}
+    # From opset 22 on, a window that would start past the input is dropped.
+    return _node(operator, layer, 22, None, **window, **counted, **pads_and_strides(layer))
 
 
+def _resize(layer: Layer, operands: Tensors) -> Node:
+    mode = layer.attrs.get("nearest-mode")
+    modes = {"mode": "nearest", "nearest_mode": mode.replace("-", "_")} if mode else {"mode": "linear"}
+    node = _node(
+        "Resize", layer, 19, None, coordinate_transformation_mode=COORDINATES[layer.attrs["coordinates"]], **modes
+    )
+    return node._replace(
+        inputs=("input", "", "", "sizes"), constants=_longs(sizes=list(map(layer.output.length, "nchw")))
+    )
+
+
+def _reduce(operator: str, layer: Layer, operands: Tensors) -> Node:
+    return _node(operator, layer, 18, _longs(axes=layer.attrs["axes"]), keepdims=int(layer.attrs["keep-dims"]))
+
+
+def _rms_norm(layer: Layer, operands: Tensors) -> Node:
+    refuse_if("bias" in operands, "ONNX's RMSNormalization has no bias. Add --no-bias.")
+    return _as("RMSNormalization", "axis", "epsilon", opset=23)(layer, operands)
+
+
+def _batch_norm(layer: Layer, operands: Tensors) -> Node:
+    refuse_if(layer.input.column_axis != 1, "ONNX's BatchNormalization has its channels on axis 1.")
+    bias = {"bias": operands.get("bias", np.zeros_like(operands["weights"]))}
+    inputs = "input", "weights", "bias", "mean", "variance"
+    return Node("BatchNormalization", inputs, {"epsilon": layer.attrs["epsilon"]}, bias)
+
+
+def _matmul(layer: Layer, operands: Tensors) -> Node:
+    refuse_16_bit_codes(layer)
+    names, before = [], {}
+    for role, spec in layer.inputs.items():
+        names.append(f"transposed-{role}" if layer.attrs[f"transpose-{role}"] else role)
+        if names[-1] != role:  # as exporters write it. ONNX Runtime folds it into a float product
+            *leading, rows, columns = range(len(spec.shape))
+            before[names[-1]] = Node("Transpose", (role,), {"perm": [*leading, columns, rows]})
+    if layer.output.type == "int32":
+        return Node("MatMulInteger", (*names, "input-offset", "other-offset"), before=before)
+    if not layer.quantised:
+        return Node("MatMul", tuple(names), before=before)
+    inputs = names[0], *with_quant("input")[1:], names[1], *with_quant("other", "output")[1:]
+    return Node("QLinearMatMul", inputs, before=before)
+
+
+def _attention(layer: Layer, operands: Tensors) -> Node:
+    attrs, queries, keys = layer.attrs, layer.input.shape[2], layer.inputs["key"].shape[2]
+    refuse_if(attrs["causal"] and queries != keys, "With no cache, ONNX's first causal query sees only the first key.")
+    mask = layer.inputs["mask"].shape if "mask" in layer.inputs else (queries, keys)
+    refuse_if(mask[-2:] != (queries, keys), "ONNX Runtime broadcasts no mask over the queries or the keys.")
+    return _node("Attention", layer, 23, is_causal=int(attrs["causal"]), scale=attrs["score-scale"])
+
+
+def _pad(layer: Layer, operands: Tensors) -> Node:
+    attrs = layer.attrs
+    refuse_if(attrs["pad-mode"] == "symmetric", "ONNX has no symmetric padding.")
+    constants = _longs(pads=[*attrs["pad-before"], *attrs["pad-after"]]) | {"value": pad_value(layer)}
+    return Node("Pad", ("input", *constants), {"mode": attrs["pad-mode"]}, constants)
+
+
+def _concat(layer: Layer, operands: Tensors) -> Node:
+    axis = {"axis": layer.attrs["axis"]}
+    if all(spec.quant == layer.output.quant for spec in layer.inputs.values()):
+        return Node("Concat", tuple(layer.inputs), axis)
+    refuse_16_bit_codes(layer)
+    return Node("QLinearConcat", with_quant("output", *layer.inputs), axis | {"domain": MICROSOFT})
+
+
+def _slice(layer: Layer, operands: Tensors) -> Node:
+    parts, sizes = slices_of(layer), layer.input.shape
+    ends = [part.stop if part.stop >= 0 else -size - 1 for part, size in zip(parts, sizes, strict=True)]
+    lists = _longs(
+        starts=[part.start for part in parts], ends=ends, axes=range(len(parts)), steps=[part.step for part in parts]
+    )
+    return Node("Slice", ("input", *lists), {}, lists)
+
+
+def _moving(operator: str, attributes: Callable[[Layer], dict[str, Any]]) -> Callable[[Layer, Tensors], Node]:
+    return lambda layer, operands: Node(operator, tuple(layer.inputs), attributes(layer))
+
+
+_SAME_NAME = "relu", "sigmoid", "tanh", "erf", "exp", "log", "sqrt", "abs", "neg", "add", "sub", "mul", "div", "pow"
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
-    "conv": _conv,
-    "depthwise": _conv,
-    "fully-connected": _fully_connected,
-    "space-to-depth": lambda layer, operands: Node(
-        "SpaceToDepth", ("input",), {"blocksize": layer.attrs["block-size"]}
+    "conv": weighted.conv,
+    "depthwise": weighted.conv,
+    "fully-connected": weighted.fully_connected,
+    "transposed-conv": weighted.transposed_conv,
+    "matmul": _matmul,
+    "max-pool": partial(_pool, "MaxPool"),
+    "average-pool": partial(_pool, "AveragePool"),
+    "resize-bilinear": _resize,
+    "resize-nearest": _resize,
+    **{name: _as(name.title()) for name in _SAME_NAME},
+    "relu6": _clip,
+    "clip": _clip,
+    "leaky-relu": _as("LeakyRelu", "alpha"),
+    "hard-sigmoid": _as("HardSigmoid", "alpha", "beta"),
+    "hard-swish": _as("HardSwish"),
+    "swish": _as("QuickGelu", "alpha", domain=MICROSOFT),  # which it makes of x * sigmoid(x)
+    "gelu": _as("Gelu", opset=20),
+    "gelu-tanh": _as("Gelu", opset=20, approximate="tanh"),
+    "convert": _convert,
+    "minimum": _as("Min"),
+    "maximum": _as("Max"),
+    "prelu": _prelu,
+    "softmax": partial(_softmax, "Softmax"),
+    "log-softmax": partial(_softmax, "LogSoftmax"),
+    "attention": _attention,
+    "mean": partial(_reduce, "ReduceMean"),
+    "sum": partial(_reduce, "ReduceSum"),
+    "reduce-max": partial(_reduce, "ReduceMax"),
+    "layer-norm": _as("LayerNormalization", "axis", "epsilon"),
+    "rms-norm": _rms_norm,
+    "batch-norm": _batch_norm,
+    "pad": _pad,
+    "concat": _concat,
+    "transpose": _moving(
+        "Transpose", lambda layer: {"perm": [at % len(layer.input.shape) for at in layer.attrs["perm"]]}
     ),
-    "debug": lambda layer, operands: Node("Identity", ("input",)),
-    "add": _add,
-    "softmax": _softmax,
-    "max-pool": _max_pool,
+    "slice": _slice,
+    "gather": _moving("Gather", lambda layer: {"axis": layer.attrs["axis"]}),
+    "space-to-depth": _moving("SpaceToDepth", lambda layer: {"blocksize": layer.attrs["block-size"]}),
+    "depth-to-space": _moving(
+        "DepthToSpace",
+        lambda layer: {"blocksize": layer.attrs["block-size"], "mode": layer.attrs["block-order"].upper()},
+    ),
+    "debug": _moving("Identity", lambda layer: {}),
 }

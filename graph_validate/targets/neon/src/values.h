@@ -1,4 +1,4 @@
-/* Up to four neighbouring elements of any type, as floats and back. No byte beyond them is touched. */
+/* Up to four elements of any type, a step apart, as a vector and back. No byte beyond them is touched. */
 #include <arm_neon.h>
 #include <math.h>
 #include <stdint.h>
@@ -6,51 +6,77 @@
 
 #include "job.h"
 #include "plans.h"
+#include "indices.h"
 
 #define INLINE static inline __attribute__((always_inline, unused))
-#define LANES 4
+#define SHARED static __attribute__((unused)) /* for what is too long to repeat at each use */
+#define TASK_TERMS 8192                       /* enough work to be worth handing to a thread */
 
 #include "bf16.h"
 
-INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
+INLINE int is_code(const gv_values *v) { return v->type >= GV_QASYMM8; }
 
 /* A whole vector is one load or store, since its size is then a constant. */
-INLINE void move_lanes(void *to, const void *from, size_t count, size_t size) {
-    if (count == LANES) memcpy(to, from, LANES * size);
-    else memcpy(to, from, count * size);
+INLINE void move_lanes(void *to, int to_step, const void *from, int from_step, int count, size_t size) {
+    if (count == LANES && to_step == 1 && from_step == 1) memcpy(to, from, LANES * size);
+    else
+        for (int lane = 0; lane < count; lane++)
+            memcpy((char *)to + (size_t)lane * to_step * size, (const char *)from + (size_t)lane * from_step * size, size);
 }
 
-/* The lanes past `count` hold `spare`. */
-INLINE float32x4_t load(const gv_values *v, const void *tensor, size_t index, size_t count, float spare) {
-    static const uint32_t lane_numbers[LANES] = {0, 1, 2, 3};
-    float32x4_t values;
-    if (v->type == GV_F32) {
-        float wide[LANES] = {0};
-        move_lanes(wide, (const float *)tensor + index, count, sizeof *wide);
-        values = vld1q_f32(wide);
-    } else if (element_size(v->type) == 2) {
-        uint16_t narrow[LANES] = {0};
-        move_lanes(narrow, (const uint16_t *)tensor + index, count, sizeof *narrow);
-        uint16x4_t bits = vld1_u16(narrow);
-        if (v->type == GV_F16) values = vcvt_f32_f16(vreinterpret_f16_u16(bits));
-        else if (v->type == GV_BF16) values = vreinterpretq_f32_u32(vshlq_n_u32(vmovl_u16(bits), 16));
-        else values = vcvtq_f32_s32(vsubq_s32(vmovl_s16(vreinterpret_s16_u16(bits)), vdupq_n_s32(v->offset)));
-    } else {
+INLINE uint16x4_t load_16(const void *tensor, int index, int step, int count) {
+    uint16_t lanes[LANES] = {0};
+    move_lanes(lanes, 1, (const uint16_t *)tensor + index, step, count, sizeof *lanes);
+    return vld1_u16(lanes);
+}
+
+INLINE uint32x4_t first_lanes(int count) {
+    static const uint32_t numbers[LANES] = {0, 1, 2, 3};
+    return vcltq_u32(vld1q_u32(numbers), vdupq_n_u32((uint32_t)count));
+}
+
+/* Codes less their offset. The lanes past `count` hold 0. */
+SHARED int32x4_t load_codes(const gv_values *v, const void *tensor, int index, int step, int count) {
+    int16x4_t codes;
+    if (v->type == GV_QSYMM16) codes = vreinterpret_s16_u16(load_16(tensor, index, step, count));
+    else {
         uint8_t bytes[2 * LANES] = {0};
-        move_lanes(bytes, (const uint8_t *)tensor + index, count, sizeof *bytes);
+        move_lanes(bytes, 1, (const uint8_t *)tensor + index, step, count, sizeof *bytes);
         uint8x8_t bits = vld1_u8(bytes);
-        int16x8_t codes = v->type == GV_QASYMM8 ? vreinterpretq_s16_u16(vmovl_u8(bits)) : vmovl_s8(vreinterpret_s8_u8(bits));
-        values = vcvtq_f32_s32(vsubq_s32(vmovl_s16(vget_low_s16(codes)), vdupq_n_s32(v->offset)));
+        codes = vget_low_s16(v->type == GV_QASYMM8 ? vreinterpretq_s16_u16(vmovl_u8(bits)) : vmovl_s8(vreinterpret_s8_u8(bits)));
     }
-    return vbslq_f32(vcltq_u32(vld1q_u32(lane_numbers), vdupq_n_u32((uint32_t)count)), values, vdupq_n_f32(spare));
+    return vandq_s32(vsubq_s32(vmovl_s16(codes), vdupq_n_s32(v->offset)), vreinterpretq_s32_u32(first_lanes(count)));
 }
 
-INLINE void store(const gv_values *v, void *tensor, size_t index, size_t count, float32x4_t values) {
-    if (isfinite(v->low)) values = vminq_f32(vmaxq_f32(values, vdupq_n_f32(v->low)), vdupq_n_f32(v->high));
+SHARED float32x4_t load_any(const gv_values *v, const void *tensor, int index, int step, int count) {
+    if (is_code(v)) return vcvtq_f32_s32(load_codes(v, tensor, index, step, count));
+    if (v->type == GV_F16) return vcvt_f32_f16(vreinterpret_f16_u16(load_16(tensor, index, step, count)));
+    if (v->type == GV_BF16) return vreinterpretq_f32_u32(vshlq_n_u32(vmovl_u16(load_16(tensor, index, step, count)), 16));
+    float lanes[LANES] = {0};
+    move_lanes(lanes, 1, (const float *)tensor + index, step, count, sizeof *lanes);
+    return vld1q_f32(lanes);
+}
+
+/* Floats, or codes less their offset. The lanes past `count` hold 0. */
+INLINE float32x4_t load(const gv_values *v, const void *tensor, int index, int step, int count) {
+    if (v->type == GV_F32 && count == LANES && step == 1) return vld1q_f32((const float *)tensor + index);
+    if (v->type == GV_F32 && count == LANES && step == 0) return vld1q_dup_f32((const float *)tensor + index);
+    return load_any(v, tensor, index, step, count);
+}
+
+INLINE float32x4_t load_real(const gv_values *v, const void *tensor, int index, int step, int count) {
+    return vmulq_n_f32(load(v, tensor, index, step, count), v->factor);
+}
+
+INLINE float32x4_t or_else(float32x4_t values, int count, float spare) {
+    return count == LANES ? values : vbslq_f32(first_lanes(count), values, vdupq_n_f32(spare));
+}
+
+SHARED void store_any(const gv_values *v, void *tensor, int index, int step, int count, float32x4_t values) {
     if (v->type == GV_F32) {
         float wide[LANES];
         vst1q_f32(wide, values);
-        move_lanes((float *)tensor + index, wide, count, sizeof *wide);
+        move_lanes((float *)tensor + index, step, wide, 1, count, sizeof *wide);
         return;
     }
     uint16x4_t bits;
@@ -60,10 +86,40 @@ INLINE void store(const gv_values *v, void *tensor, size_t index, size_t count, 
     if (element_size(v->type) == 2) {
         uint16_t narrow[LANES];
         vst1_u16(narrow, bits);
-        move_lanes((uint16_t *)tensor + index, narrow, count, sizeof *narrow);
+        move_lanes((uint16_t *)tensor + index, step, narrow, 1, count, sizeof *narrow);
     } else {
         uint8_t bytes[2 * LANES];
         vst1_u8(bytes, vmovn_u16(vcombine_u16(bits, bits)));
-        move_lanes((uint8_t *)tensor + index, bytes, count, sizeof *bytes);
+        move_lanes((uint8_t *)tensor + index, step, bytes, 1, count, sizeof *bytes);
     }
+}
+
+/* Times the output's factor, and within its limits. */
+INLINE void store(const gv_values *v, void *tensor, int index, int step, int count, float32x4_t values) {
+    values = vmulq_n_f32(values, v->factor);
+    if (isfinite(v->low)) values = vminq_f32(vmaxq_f32(values, vdupq_n_f32(v->low)), vdupq_n_f32(v->high));
+    if (v->type == GV_F32 && count == LANES && step == 1) vst1q_f32((float *)tensor + index, values);
+    else store_any(v, tensor, index, step, count, values);
+}
+
+/* A kernel's arguments: its plan, then its tensors, and last its output. */
+typedef void item(const gv_argument *arguments, int index);
+
+typedef struct {
+    const gv_argument *arguments;
+    item *work;
+    int count, per_task;
+} items;
+
+static void some_items(const void *context, size_t number) {
+    const items *all = context;
+    int first = (int)number * all->per_task, end = least(first + all->per_task, all->count);
+    for (int index = first; index < end; index++) all->work(all->arguments, index);
+}
+
+/* Calls `work` for each index below `count`. Each has about `terms` values to deal with. */
+INLINE const char *for_each(int threads, int count, size_t terms, item *work, const gv_argument *arguments) {
+    items all = {arguments, work, count, (int)(TASK_TERMS / terms) + 1};
+    parallel_for(threads, (count + all.per_task - 1) / all.per_task, some_items, &all);
+    return NULL;
 }

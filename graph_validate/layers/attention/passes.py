@@ -1,0 +1,119 @@
+"""The data for attention. Most passes give each query one channel, so that the keys' values there are its scores."""
+
+import math
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
+from graph_validate.core.tensors import Layer
+from graph_validate.layers.softmax.passes import DEAD_LOGIT, FAR_LOGIT, LIVE_SPREAD, MASK_LOGIT, ORDINARY_LOGIT
+from graph_validate.verify.draw import ORDINARY_SIZE, Draw, Drawn
+from graph_validate.verify.edges import after_relu
+from graph_validate.verify.passes import Pass
+
+SCORE_SIGMA = 1.5
+RANGE_TURNS = 5
+RAMP = 40  # from the first key's score to the last's, so that a running maximum keeps changing
+MOST_SPARSE_RUNS = 24
+RUDE = "exact zeros, and masks of -inf", "huge values, and masks of the lowest value", "tiny values"
+
+
+def _drawn(draw: Draw, q: Array, k: Array, mask: "Array | None" = None) -> Drawn:
+    dtype, tensors = draw.layer.input.dtype, {"input": q, "key": k, "value": draw.floats("value")}
+    if "mask" in draw.layer.inputs:
+        tensors["mask"] = draw.floats("mask") if mask is None else mask
+    return draw.layer, {role: tensor.astype(dtype, copy=False) for role, tensor in tensors.items()}
+
+
+def _random(draw: Draw) -> Drawn:
+    # Values that are uniform up to a size have an RMS of size / sqrt(3).
+    size = 3 * SCORE_SIGMA / (ORDINARY_SIZE * draw.layer.attrs["score-scale"] * math.sqrt(draw.layer.input.shape[3]))
+    return _drawn(draw, draw.floats("input"), draw.floats("key", size))
+
+
+def _channels(draw: Draw) -> Array:
+    """[batch, head, query]: the channel of each. They count down from the last, which a loop loses most often."""
+    *shape, size = draw.layer.input.shape
+    count = math.prod(shape)
+    return (-1 - np.arange(count) - draw.repeat * count).reshape(shape) % size
+
+
+def _from_scores(draw: Draw, scores: Array) -> Drawn:
+    """`scores` has the shape of the keys."""
+    scale = draw.layer.attrs["score-scale"]
+    unit = 2.0 ** round(math.log2(1 / scale) / 2)
+    q = (np.arange(draw.layer.input.shape[3]) == _channels(draw)[..., None]) * np.float32(unit)
+    return _drawn(draw, q, scores / np.float32(unit * scale))
+
+
+def _range(draw: Draw) -> Drawn:
+    """The channels take turns: far above zero, far below it, one far peak, rising scores, and falling ones."""
+    *_, length, size = shape = draw.layer.inputs["key"].shape
+    scores, turn = (
+        ORDINARY_LOGIT * (2 * draw.rng.random(shape, np.float32) - 1),
+        (np.arange(size) + draw.repeat) % RANGE_TURNS,
+    )
+    ramp = np.linspace(0, RAMP, length, dtype=np.float32)[:, None]
+    scores[..., turn == 0] += FAR_LOGIT
+    scores[..., turn == 1] -= FAR_LOGIT
+    scores[..., length - 1 if draw.repeat % 2 else draw.rng.integers(length), turn == 2] += FAR_LOGIT
+    scores[..., turn == 3] += ramp - RAMP
+    scores[..., turn == 4] -= ramp
+    return _from_scores(draw, scores)
+
+
+def _range_runs(layer: Layer) -> int:
+    """Until every turn has met a query."""
+    return RANGE_TURNS if min(layer.input.matrix_shape) < RANGE_TURNS else 2
+
+
+def _sparse(draw: Draw) -> Drawn:
+    """Each query sees a few live keys: one whose turn it is, and those on either side of its causal limit."""
+    layer, shape = draw.layer, draw.layer.inputs["key"].shape
+    (_, heads, queries, _), (_, key_heads, length, _) = layer.input.shape, shape
+    scores, channels = DEAD_LOGIT - LIVE_SPREAD * draw.rng.random(shape, np.float32), _channels(draw)
+    image, head, query = np.indices(channels.shape)
+    turn = np.arange(channels.size).reshape(channels.shape) + draw.repeat * channels.size
+    last = query + length - queries if layer.attrs["causal"] else np.full(channels.shape, length - 1)
+    # From both ends by turns, since that is where a loop loses a key.
+    walking = np.where(turn % 2, turn // 2, -1 - turn // 2) % (last + 1)
+    for keys in (walking, last, np.minimum(last + 1, length - 1), draw.rng.integers(last + 1)):
+        scores[image, head // (heads // key_heads), keys, channels] = -LIVE_SPREAD * draw.rng.random(channels.shape)
+    return _from_scores(draw, scores)
+
+
+def _sparse_runs(layer: Layer) -> int:
+    return min(math.ceil(max(layer.inputs["key"].shape[2:]) / layer.input.matrix_shape[0]), MOST_SPARSE_RUNS)
+
+
+def _masked(draw: Draw, value: float) -> "Array | None":
+    """Half the keys are hidden, often the first ones. Each query keeps one in sight, also under `causal`."""
+    if (spec := draw.layer.inputs.get("mask")) is None or spec.shape[-1] == 1:
+        return None
+    kept = spec.shape[-1] - (draw.layer.input.shape[2] if draw.layer.attrs["causal"] else 1)
+    places = np.arange(spec.shape[-1])
+    hidden = (draw.coin(spec.shape) > 0) | (places < draw.rng.integers(spec.shape[-1], size=(*spec.shape[:-1], 1)))
+    return np.where(hidden & (places != kept), np.float32(value), draw.floats("mask").astype(np.float32))
+
+
+def _edges(draw: Draw) -> Drawn:
+    turn, form, (layer, usual) = draw.repeat % len(RUDE), FLOATS[draw.layer.type], _random(draw)
+    _, tensors = _drawn(draw, usual["input"], usual["key"], _masked(draw, (-np.inf, -form.max, MASK_LOGIT)[turn]))
+    if turn == 0:
+        return layer, {
+            role: x if role == "mask" else after_relu(draw, layer.inputs[role], x) for role, x in tensors.items()
+        }
+    # A kernel may sum the weighted values before it divides.
+    factor = form.max / 4 / layer.inputs["key"].shape[2] if turn == 1 else form.tiny * 2**8
+    return layer, {
+        **tensors,
+        "value": (usual["value"].astype(np.float32) * np.float32(factor)).astype(layer.input.dtype),
+    }
+
+
+PASSES = (
+    Pass("random", _random, FLOAT_TYPES, proves=True),
+    Pass("range", _range, FLOAT_TYPES, least_runs=_range_runs),
+    Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=_sparse_runs),
+    Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
+)

@@ -1,0 +1,1 @@
+"""Layer, RMS and batch normalisation."""

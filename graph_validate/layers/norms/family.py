@@ -1,0 +1,88 @@
+"""What the norms share: epsilon, weights and bias, and the mistakes in them."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.keys import Key, Keys
+from graph_validate.core.tensors import TensorSpec
+from graph_validate.core.values import TENSOR, real
+from graph_validate.layers.dice import Dice
+from graph_validate.layers.roles import Role, range_keys
+from graph_validate.layers.shaped import shaped
+from graph_validate.layers.weighted import roles
+from graph_validate.layers.weighted.mistakes import bias_doubled, bias_missing
+from graph_validate.reference.norms import Formula
+from graph_validate.verify.draw import Draw
+from graph_validate.verify.trial import Trial, Variants, mistake
+
+EPSILON = Key("epsilon", 1e-5, real(0, 1e6), "Is added to the variance, under the root")
+USUAL_EPSILONS = 1e-5, 1e-6, 1e-3, 1e-8, 1e-12
+LEAST_SIZE, MORE_SIZE = 0.4, 1.3  # of a weight or a bias: never so small that a fault there would not show
+
+
+def constant_role(name: str, meaning: str) -> Role:
+    return Role(name=name, keys=(Key(name, None, TENSOR, meaning), *range_keys(name, f"value of {name}")))
+
+
+WEIGHTS = constant_role("weights", "Multiplies the normalised values")
+BIAS = replace(roles.BIAS, keys=(Key("bias", None, TENSOR, "Is added last"), roles.NO_BIAS))
+
+
+def constants(keys: Keys, shape: Shape, *names: str) -> dict[str, TensorSpec]:
+    return {name: shaped(name, keys, shape, constant=True) for name in names if name != "bias" or not keys["no-bias"]}
+
+
+def weights_and_bias(draw: Draw) -> dict[str, Array]:
+    shape, tensors = draw.layer.inputs["weights"].shape, {}
+    for role in ("weights", "bias"):
+        values = draw.floats(role, MORE_SIZE, shape)
+        away = np.copysign(LEAST_SIZE, values.astype(np.float32)).astype(values.dtype)
+        tensors[role] = values if draw.given(role) else values + away
+    return tensors
+
+
+def draw_epsilon_and_bias(dice: Dice) -> None:
+    dice.pick("epsilon", USUAL_EPSILONS)
+    if dice.chance(0.25):
+        dice.pick("no-bias", (True,))
+
+
+def with_formula(trial: Trial, **changes: Any) -> Trial:
+    return trial.computed_with(formula=Formula(trial.layer.operator != "rms-norm")._replace(**changes))
+
+
+@mistake("epsilon-misplaced")
+def _epsilon_misplaced(trial: Trial) -> Variants:
+    changed = partial(with_formula, trial)
+    yield "epsilon is added outside the root", changed(deviation=lambda variance, epsilon: np.sqrt(variance) + epsilon)
+    yield "epsilon is a floor under the variance", changed(deviation=lambda *both: np.sqrt(np.maximum(*both)))
+    for epsilon in (0, *USUAL_EPSILONS):
+        yield f"epsilon is taken to be {epsilon:g}", trial.with_attrs({"epsilon": epsilon})
+
+
+@mistake("variance-wrong")
+def _variance_wrong(trial: Trial) -> Variants:
+    yield "the root of the variance is not taken", with_formula(trial, deviation=np.add)
+    if "variance" in trial.tensors:
+        yield "the mean is not subtracted", trial.with_tensors(mean=None)
+        return
+    centred = trial.layer.operator == "layer-norm"
+    yield "the variance is taken over n - 1", with_formula(trial, variance_lacks=1)
+    yield f"the mean is {'not ' * centred}subtracted", with_formula(trial, centred=not centred)
+
+
+@mistake("weights-wrong")
+def _weights_wrong(trial: Trial) -> Variants:
+    w = trial.tensors["weights"].astype(np.float64)
+    yield "the weights are not applied", trial.with_tensors(weights=np.ones_like(w))
+    yield "1 is added to the weights, as in Gemma", trial.with_tensors(weights=w + 1)
+    if "bias" in trial.tensors:
+        yield "the weights and the bias change places", trial.with_tensors(weights=trial.tensors["bias"], bias=w)
+        yield "the bias is added before the weights are applied", trial.with_tensors(bias=trial.tensors["bias"] * w)
+
+
+MISTAKES = bias_missing, bias_doubled, _weights_wrong, _variance_wrong, _epsilon_misplaced

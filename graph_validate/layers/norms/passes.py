@@ -1,0 +1,124 @@
+"""The data for a norm over rows."""
+
+import math
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
+from graph_validate.core.tensors import Layer
+from graph_validate.layers.norms.family import weights_and_bias
+from graph_validate.reference.bounds import ulps_unit
+from graph_validate.reference.expected import Standard
+from graph_validate.reference.norms import row_length
+from graph_validate.verify.draw import ORDINARY_SIZE, Draw, Drawn
+from graph_validate.verify.edges import after_relu
+from graph_validate.verify.passes import Pass
+
+F16_SQUARES = 2**13  # that a row's squares may add up to, so that an f16 sum stays finite
+RANGE_TURNS = 5
+FAR_MEAN = 100  # in deviations, where the type's precision allows it
+FAR_PEAK = 200
+CANCELLED = 0.02  # the share of a variance that a kernel which computes it in one pass may lose on such a row
+LIVE_PAIRS = 1, 2, 4, 1, 3
+MOST_SPARSE_RUNS = 24
+RUDE = "rows of zeros, and constant rows", "huge values", "tiny values"
+
+
+def _shape(layer: Layer) -> tuple[int, int]:
+    return layer.input.size // row_length(layer), row_length(layer)
+
+
+def _turns(draw: Draw) -> Array:
+    """A number for each row, which goes on counting in the next run."""
+    rows = _shape(draw.layer)[0]
+    return np.arange(rows) + draw.repeat * rows
+
+
+def _drawn(draw: Draw, rows: Array) -> Drawn:
+    spec = draw.layer.input
+    return draw.layer, {"input": rows.astype(spec.dtype).reshape(spec.shape), **weights_and_bias(draw)}
+
+
+def _widest_sums(draw: Draw) -> str:
+    """Only a kernel that is said to sum in f32 is promised squares past the range of f16."""
+    return draw.case.params.accumulator(ours=False)
+
+
+def _largest(draw: Draw, terms: int) -> float:
+    """The size up to which so many values have a finite sum of squares."""
+    most = F16_SQUARES if _widest_sums(draw) == "f16" else FLOATS["f32"].max / 8
+    return min(math.sqrt(most / terms), FLOATS[draw.layer.type].max / 2)
+
+
+def _even(draw: Draw) -> Array:
+    return 2 * draw.rng.random(_shape(draw.layer), np.float32) - 1
+
+
+def _far_mean(draw: Draw) -> float:
+    standard = Standard(draw.case.params.arithmetic(ours=False), _widest_sums(draw))
+    unit = ulps_unit(draw.layer, standard) + row_length(draw.layer) * FLOATS[standard.accumulator].unit_roundoff
+    return min(math.sqrt(CANCELLED / unit / 3), FAR_MEAN)
+
+
+def _random(draw: Draw) -> Drawn:
+    """Each row has a size and a mean of its own."""
+    if draw.given("input"):
+        return _drawn(draw, draw.floats("input"))
+    rows, length = _shape(draw.layer)
+    sizes = min(ORDINARY_SIZE, _largest(draw, length)) * draw.rng.uniform(0.5, 1.5, (rows, 1))
+    means = draw.rng.uniform(-1, 1, (rows, 1)) * min(_far_mean(draw), 0.5)
+    return _drawn(draw, (_even(draw) + means.astype(np.float32)) * sizes.astype(np.float32))
+
+
+def _range(draw: Draw) -> Drawn:
+    """The rows take turns: a variance near epsilon, a mean far from 0, large values, one peak, sizes of all kinds."""
+    x, turn, length = _even(draw), _turns(draw) % RANGE_TURNS, row_length(draw.layer)
+    large = min(2.0**7, _largest(draw, length))
+    # In f16, the squares of smaller values would be subnormal.
+    x[turn == 0] *= max(math.sqrt(3 * draw.layer.attrs["epsilon"]), 2**-4 if _widest_sums(draw) == "f16" else 2**-20)
+    x[turn == 1] = (x[turn == 1] + _far_mean(draw)) * min(large / (1 + _far_mean(draw)), 1)
+    x[turn == 2] *= large
+    x[turn == 3] *= min(large, 1)
+    x[turn == 3, -1] = min(FAR_PEAK, _largest(draw, 1))
+    x[turn == 4] = draw.full_mantissas(x[turn == 4].shape, -8, 4).astype(np.float32) * np.float32(large / 2**8)
+    return _drawn(draw, x)
+
+
+def _sparse(draw: Draw) -> Drawn:
+    """A few live terms in each row, which sum to zero. Each pair are neighbours, so that a running mean stays small."""
+    (rows, length), turn = _shape(draw.layer), _turns(draw)
+    x, places = np.zeros((rows, length + 1), np.float32), (length + 1) // 2
+    # From both ends by turns, since that is where a loop loses a term.
+    first = np.where(turn % 2, turn // 2, -1 - turn // 2) % places
+    counts = np.take(LIVE_PAIRS, turn, mode="wrap")
+    unit = 2.0 ** math.floor(math.log2(min(math.sqrt(length), _largest(draw, 2 * max(LIVE_PAIRS))) / 4))
+    for pair in range(max(LIVE_PAIRS)):
+        live = np.flatnonzero(pair < counts)
+        at = np.minimum(2 * (draw.rng.integers(places, size=len(live)) if pair else first), max(length - 2, 0))
+        values = draw.rng.integers(2, 5, len(live)) * unit * (1 - 2.0 * draw.coin(live.shape))
+        x[live, at], x[live, at + 1] = x[live, at] + values, x[live, at + 1] - values
+    return _drawn(draw, x[:, :length])
+
+
+def _sparse_runs(layer: Layer) -> int:
+    rows, length = _shape(layer)
+    return max(min(math.ceil(length / 2 / rows), MOST_SPARSE_RUNS), math.ceil(len(LIVE_PAIRS) / rows))
+
+
+def _edges(draw: Draw) -> Drawn:
+    turn, length = draw.repeat % len(RUDE), row_length(draw.layer)
+    if turn:
+        size = _largest(draw, length) if turn == 1 else 2**6 * FLOATS[draw.layer.type].tiny
+        return _drawn(draw, _even(draw) * np.float32(size))
+    layer, tensors = _random(draw)
+    x = after_relu(draw, layer.input, tensors["input"]).reshape(_shape(layer))
+    x[_turns(draw) % 4 == 0], x[_turns(draw) % 4 == 1] = 0, 2**-4
+    return _drawn(draw, x)
+
+
+PASSES = (
+    Pass("random", _random, FLOAT_TYPES, proves=True),
+    Pass("range", _range, FLOAT_TYPES, least_runs=lambda layer: math.ceil(2 * RANGE_TURNS / _shape(layer)[0])),
+    Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=_sparse_runs),
+    Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
+)

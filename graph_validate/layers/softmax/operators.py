@@ -1,0 +1,84 @@
+"""exp(beta * x), divided by its sum along one axis; and the logarithm of that."""
+
+from functools import partial
+
+from graph_validate.core.dtypes import CODE_RANGES
+from graph_validate.core.keys import Key, Keys
+from graph_validate.core.tensors import Quant, TensorSpec
+from graph_validate.core.values import real
+from graph_validate.layers.dice import Dice
+from graph_validate.layers.operator import Operator
+from graph_validate.layers.roles import ULPS, unusual
+from graph_validate.layers.shaped import (
+    AXIS,
+    axis_of,
+    check_depth,
+    draw_shape_and_axis,
+    in_step_with_shape,
+    shaped,
+    shaped_input,
+)
+from graph_validate.layers.softmax.mistakes import axis_wrong, beta_ignored, dropped, maximum_not_subtracted
+from graph_validate.layers.softmax.passes import PASSES
+from graph_validate.layers.unary.operators import with_range_filled
+from graph_validate.reference.softmax import softmax
+from graph_validate.verify.approximate import approximate_hints
+from graph_validate.verify.code_mistakes import CODE_MISTAKES
+from graph_validate.verify.mistakes import reduced_precision
+
+BETA = Key("beta", 1.0, real(1e-6, 1e6), "Multiplies the input")
+LOG_SPAN = 16  # of the real values that LiteRT's quantised logarithms cover
+
+
+def _with_logarithms(output: TensorSpec) -> TensorSpec:
+    if not output.quant:
+        return output
+    low, high = CODE_RANGES[output.type]
+    zero = 0 if output.type == "qsymm16" else high
+    scale = LOG_SPAN / (zero - low + (zero == high))
+    return output._replace(quant=Quant(output.scale or scale, zero if output.offset is None else output.offset))
+
+
+def _infer(logarithm: bool, keys: Keys) -> dict[str, TensorSpec]:
+    axis = axis_of(keys, keys["axis"])
+    check_depth(keys["shape"][axis])
+    x, y = (shaped(role, keys, keys["shape"], along=axis) for role in ("input", "output"))
+    return {"input": x, "output": _with_logarithms(y) if logarithm else with_range_filled(y, signed=False)}
+
+
+def _draw(dice: Dice) -> None:
+    dice.pick_type()
+    draw_shape_and_axis(dice, last_share=0.6)
+    dice.pick("beta", (1, 1, 1, 1, 0.5, 2, 0.3, 1.7))
+
+
+_operator = partial(
+    Operator,
+    roles=(shaped_input((2, 7, 33)),),
+    keys=(Key("axis", -1, AXIS, "The axis that sums to one"), BETA, ULPS),
+    outline=lambda keys: [f"axis {keys['axis']}", *unusual(keys, BETA, ULPS)],
+    expected=softmax,
+    passes=PASSES,
+    mistakes=(axis_wrong, beta_ignored, maximum_not_subtracted, dropped, *CODE_MISTAKES, reduced_precision),
+    hints=partial(approximate_hints, least_share=0),  # most values of a long row are too small to be wrong
+    draw=_draw,
+    dull=lambda layer: layer.input.matrix_shape[1] == 1,
+    simplest={"beta": 1.0, "shape": 1, "axis": -1},
+    in_step=in_step_with_shape,
+)
+OPERATORS = (
+    _operator(
+        name="softmax",
+        summary="Validate a softmax along one axis.",
+        definition="Unless you give others, a quantised output has scale 1/256 and its lowest code as offset; "
+        "for qsymm16, scale 1/32768 and offset 0.",
+        infer=partial(_infer, False),
+    ),
+    _operator(
+        name="log-softmax",
+        summary="Validate the logarithm of a softmax along one axis.",
+        definition="Unless you give others, a quantised output has scale 1/16 and its highest code as offset; "
+        "for qsymm16, scale 1/2048 and offset 0.",
+        infer=partial(_infer, True),
+    ),
+)

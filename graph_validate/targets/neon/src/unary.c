@@ -1,0 +1,48 @@
+/* An item is a stretch of the tensor. */
+#include "values.h"
+#include "functions.h"
+
+#define STRETCH 1024
+#define ROOT_OF_HALF_F 0.707106781f
+#define TWICE_ROOT_OF_2_BY_PI 1.59576912f
+#define GELU_CUBE 0.044715f
+
+INLINE float32x4_t gate(float32x4_t x, float alpha, float beta) {
+    return at_most(at_least(vmlaq_n_f32(ALL(beta), x, alpha), 0), 1);
+}
+
+INLINE float32x4_t apply(const gv_unary *p, float32x4_t x) {
+    switch (p->function) {
+    case GV_CLIP: return at_most(at_least(x, p->alpha), p->beta);
+    case GV_LEAKY_RELU: return vbslq_f32(vcltq_f32(x, ALL(0)), vmulq_n_f32(x, p->alpha), x);
+    case GV_HARD_SIGMOID: return gate(x, p->alpha, p->beta);
+    case GV_HARD_SWISH: return vmulq_f32(x, gate(x, 1.0f / 6, 0.5f));
+    case GV_SIGMOID: return sigmoid(x);
+    case GV_TANH: return hyperbolic_tangent(x);
+    case GV_SWISH: return vmulq_f32(x, sigmoid(vmulq_n_f32(x, p->alpha)));
+    case GV_GELU: return vmulq_f32(x, vmlaq_n_f32(ALL(0.5f), error_function(vmulq_n_f32(x, ROOT_OF_HALF_F)), 0.5f));
+    case GV_GELU_TANH: /* (1 + tanh(z)) / 2 is sigmoid(2z) */
+        return vmulq_f32(x, sigmoid(vmulq_f32(vmulq_n_f32(x, TWICE_ROOT_OF_2_BY_PI), vmlaq_f32(ALL(1), x, vmulq_n_f32(x, GELU_CUBE)))));
+    case GV_ERF: return error_function(x);
+    case GV_EXP: return exponential(x);
+    case GV_LOG: return logarithm(x);
+    case GV_SQRT: return vsqrtq_f32(x);
+    case GV_RSQRT: return vdivq_f32(ALL(1), vsqrtq_f32(x));
+    case GV_ABS: return vabsq_f32(x);
+    case GV_NEG: return vnegq_f32(x);
+    default: return x;
+    }
+}
+
+static void one_stretch(const gv_argument *arguments, int stretch) {
+    const gv_unary *p = arguments[0].buffer;
+    for (int at = stretch * STRETCH, end = least(at + STRETCH, p->count); at < end; at += LANES) {
+        int count = least(LANES, end - at);
+        store(&p->output, arguments[2].buffer, at, 1, count, apply(p, load_real(&p->input, arguments[1].buffer, at, 1, count)));
+    }
+}
+
+const char *unary(const gv_argument *arguments) {
+    const gv_unary *p = arguments[0].buffer;
+    return for_each(p->threads, (p->count + STRETCH - 1) / STRETCH, STRETCH, one_stretch, arguments);
+}

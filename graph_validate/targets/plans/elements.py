@@ -1,0 +1,79 @@
+"""The plans of the layers that work element by element, or row by row."""
+
+import math
+from collections.abc import Mapping
+
+from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.targets.plans import structs
+from graph_validate.targets.plans.parts import Plan, in_steps, scale_of, steps_of, values, vectors, walk
+
+_AS_CLIP: dict[str, Mapping[str, float]] = {"relu": {"min": 0, "max": math.inf}, "relu6": {"min": 0, "max": 6}}
+
+
+def _all_values(layer: Layer) -> dict[str, object]:
+    return {role: values(layer, role) for role in layer.specs}
+
+
+def unary(layer: Layer, operands: Tensors) -> Plan:
+    name, attrs = ("clip", _AS_CLIP[layer.operator]) if layer.operator in _AS_CLIP else (layer.operator, layer.attrs)
+    numbers = {"alpha": attrs.get("alpha", attrs.get("min", 0)), "beta": attrs.get("beta", attrs.get("max", 0))}
+    struct = structs.Unary(**_all_values(layer), function=structs.UNARY.index(name), count=layer.input.size, **numbers)
+    return Plan("unary", struct, vectors(layer.input.size))
+
+
+def convert(layer: Layer, operands: Tensors) -> Plan:
+    struct = structs.Unary(**in_steps(layer), function=structs.UNARY.index("identity"), count=layer.input.size)
+    return Plan("unary", struct, vectors(layer.input.size))
+
+
+def binary(layer: Layer, operands: Tensors) -> Plan:
+    shape, function = layer.output.shape, structs.BINARY.index(layer.operator)
+    loops = walk(shape, *(steps_of(spec.shape, shape) for spec in layer.inputs.values()))
+    struct = structs.Binary(**_all_values(layer), walk=loops, function=function, count=layer.output.size)
+    return Plan("binary", struct, layer.output.size // loops.sizes[-1] * vectors(loops.sizes[-1]), ("input", "other"))
+
+
+def _around(layer: Layer) -> tuple[int, int, int]:
+    shape, axis = layer.input.shape, layer.input.column_axis
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def softmax(layer: Layer, operands: Tensors) -> Plan:
+    outer, length, inner = _around(layer)
+    logits = values(layer, "input", layer.attrs["beta"] * scale_of(layer.input))
+    struct = structs.Softmax(logits, values(layer, "output"), 0, outer, length, inner, layer.operator == "log-softmax")
+    return Plan("softmax", struct, outer * vectors(inner))
+
+
+def norm(layer: Layer, operands: Tensors) -> Plan:
+    length = layer.inputs["weights"].size
+    sizes = {"rows": layer.input.size // length, "length": length, "has_bias": "bias" in operands}
+    settings = {"centred": layer.operator == "layer-norm", "epsilon": layer.attrs["epsilon"]}
+    struct = structs.Norm(values(layer, "input"), values(layer, "output"), **sizes, **settings)
+    return Plan("norm", struct, sizes["rows"], ("input", "weights", "bias"))
+
+
+def batch_norm(layer: Layer, operands: Tensors) -> Plan:
+    outer, channels, inner = _around(layer)
+    both, epsilon = (values(layer, "input"), values(layer, "output")), layer.attrs["epsilon"]
+    struct = structs.BatchNorm(*both, 0, outer, channels, inner, "bias" in operands, epsilon)
+    items = outer * (vectors(channels) if inner == 1 else channels * vectors(inner))
+    return Plan("batch_norm", struct, items, ("input", "weights", "bias", "mean", "variance"))
+
+
+def reduce(layer: Layer, operands: Tensors) -> Plan:
+    shape, steps = layer.input.shape, steps_of(layer.input.shape)
+    reduced = {axis % len(shape) for axis in layer.attrs["axes"]}
+    kept, terms = (
+        walk([size if (axis in reduced) == wanted else 1 for axis, size in enumerate(shape)], steps)
+        for wanted in (False, True)
+    )
+    count = layer.input.size // layer.output.size
+    sizes = {"outputs": layer.output.size, "terms": count, "sums": layer.operator != "reduce-max"}
+    struct = structs.Reduce(
+        **in_steps(layer, count if layer.operator == "mean" else 1), kept=kept, reduced=terms, **sizes
+    )
+    along = terms.first_steps[-1] == 1
+    return Plan(
+        "reduce", struct, layer.output.size if along else layer.output.size // kept.sizes[-1] * vectors(kept.sizes[-1])
+    )

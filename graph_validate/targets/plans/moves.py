@@ -1,0 +1,87 @@
+"""The plans of the layers that only move values. One kernel serves them all."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from graph_validate.core.tensors import MAX_RANK, Layer, Tensors
+from graph_validate.targets.library import pad_value, slices_of
+from graph_validate.targets.plans import structs
+from graph_validate.targets.plans.parts import Plan, scale_of, steps_of, values
+
+SOURCES = "input", "other", "third", "fourth"
+
+
+class Axis(NamedTuple):
+    """Of the output, in the order of the struct's arrays."""
+
+    size: int
+    start: int
+    stride: int
+    length: int  # of the source's axis, and `step` is from one of its indices to the next
+    step: int
+
+
+def _whole(shape: Sequence[int]) -> list[Axis]:
+    return [Axis(size, 0, 1, size, step) for size, step in zip(shape, steps_of(tuple(shape)), strict=True)]
+
+
+def _plan(layer: Layer, axes: Sequence[Axis], chosen: int | None = None, **settings: Any) -> Plan:
+    """`chosen` is counted from the end."""
+    moved = [role for role in SOURCES if role in layer.inputs]
+    struct = structs.Rearrange(
+        tuple(values(layer, role, scale_of(layer.inputs[role]) / scale_of(layer.output)) for role in moved),
+        values(layer, "output", 1),
+        *zip(*[Axis(1, 0, 1, 1, 0)] * (MAX_RANK - len(axes)), *axes, strict=True),
+        count=layer.output.size,
+        chosen=-1 if chosen is None else MAX_RANK + chosen,
+        **settings,
+    )
+    return Plan("rearrange", struct, layer.output.size, (*SOURCES, "indices"))
+
+
+def transpose(layer: Layer, operands: Tensors) -> Plan:
+    axes = _whole(layer.input.shape)
+    return _plan(layer, [axes[axis] for axis in layer.attrs["perm"]])
+
+
+def strided_slice(layer: Layer, operands: Tensors) -> Plan:
+    axes = zip(_whole(layer.input.shape), slices_of(layer), strict=True)
+    return _plan(layer, [axis._replace(size=len(part), start=part.start, stride=part.step) for axis, part in axes])
+
+
+def pad(layer: Layer, operands: Tensors) -> Plan:
+    axes, attrs = _whole(layer.input.shape), layer.attrs
+    padded = [
+        axis._replace(size=size, start=-before)
+        for axis, size, before in zip(axes, layer.output.shape, attrs["pad-before"], strict=True)
+    ]
+    filling = float(pad_value(layer)) - layer.input.zero
+    return _plan(layer, padded, border=structs.BORDERS.index(attrs["pad-mode"]), filling=filling)
+
+
+def _around(layer: Layer, size: int) -> list[Axis]:
+    """The input as three axes, of which the output has `size` along the middle one."""
+    shape = layer.input.shape
+    axis = layer.attrs["axis"] % len(shape)
+    outer, middle, inner = _whole([math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
+    return [outer, middle._replace(size=size), inner]
+
+
+def gather(layer: Layer, operands: Tensors) -> Plan:
+    return _plan(layer, _around(layer, layer.inputs["indices"].size), chosen=-2, gathers=True)
+
+
+def concat(layer: Layer, operands: Tensors) -> Plan:
+    lengths = tuple(spec.shape[layer.attrs["axis"]] for spec in layer.inputs.values())
+    rescales = any(spec.quant != layer.output.quant for spec in layer.inputs.values())
+    return _plan(layer, _around(layer, sum(lengths)), chosen=-2, joined=lengths, rescales=rescales)
+
+
+def depth_to_space(layer: Layer, operands: Tensors) -> Plan:
+    """It is a transpose, once the channels are three axes: y and x within the block, and c."""
+    block, spec = layer.attrs["block-size"], layer.input
+    sizes = {**{axis: spec.length(axis) for axis in "nhw"}, "y": block, "x": block, "c": layer.output.length("c")}
+    stored = spec.axes.replace("c", "yxc" if layer.attrs["block-order"] == "dcr" else "cyx")
+    axes = dict(zip(stored, _whole([sizes[axis] for axis in stored]), strict=True))
+    return _plan(layer, [axes[axis] for axis in spec.axes.replace("hw", "hywx")])

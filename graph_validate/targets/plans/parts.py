@@ -1,0 +1,101 @@
+"""A Plan, and the parts that the structs of several families share."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import TYPES, Array, Shape
+from graph_validate.core.tensors import MAX_RANK, NO_TENSORS, Layer, Tensors, TensorSpec
+from graph_validate.targets.base import refuse_if
+from graph_validate.targets.layer_struct import output_limits, stored_type
+from graph_validate.targets.plans.structs import Image, Side, Values, Walk
+
+LARGEST_FACTOR = 2.0**60  # the product of two such, or of one and any code, is still a finite float32
+
+
+class Plan(NamedTuple):
+    """One kernel, which takes the struct, its `arguments` and the output."""
+
+    kernel: str  # in neon/src/KERNEL.c and in cl/src/KERNEL.cl
+    struct: Any
+    items: int  # OpenCL's work-items
+    arguments: tuple[str, ...] = ("input",)  # roles and `constants`; for any other name it gets a null pointer
+    constants: Tensors = NO_TENSORS
+    # A kernel of the same file and arguments that runs before it, with one work-item for each float of "scratch".
+    first: tuple[str, int] | None = None
+    name: str | None = None  # for the report, if not the layer's
+
+
+def scale_of(spec: TensorSpec) -> float:
+    return float(np.float32(spec.scale or 1))
+
+
+def checked(factor: float) -> float:
+    refuse_if(not 1 / LARGEST_FACTOR < factor < LARGEST_FACTOR, "Our kernels take scales from 1e-18 to 1e18.")
+    return factor
+
+
+def values(layer: Layer, role: str, factor: float | None = None) -> Any:
+    """By default the kernel works on real values."""
+    spec = layer.spec(role)
+    low, high = (limit - spec.zero for limit in output_limits(layer))
+    factor = factor or scale_of(spec) ** (-1 if role == "output" else 1)
+    return Values(
+        stored_type(spec.type) if spec.type != "int32" else TYPES.index("f32"), spec.zero, low, high, checked(factor)
+    )
+
+
+def in_steps(layer: Layer, divisor: int = 1) -> dict[str, Any]:
+    """For a kernel that works on the input's own steps, and rescales once at the end."""
+    factor = scale_of(layer.input) / scale_of(layer.output) / divisor
+    return {"input": values(layer, "input", 1), "output": values(layer, "output", factor)}
+
+
+def steps_of(shape: Shape, whole: Shape | None = None) -> list[int]:
+    """From one index to the next along each axis of `whole`, to which a tensor of this shape is broadcast."""
+    steps = [math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape)]
+    return [0] * (len(whole or shape) - len(shape)) + steps
+
+
+def walk(sizes: Sequence[int], first: Sequence[int], second: Sequence[int] | None = None) -> Any:
+    """Neighbouring axes that can be one longer axis are."""
+    axes: list[tuple[int, ...]] = []
+    for size, *steps in zip(sizes, first, second or [0] * len(sizes), strict=True):
+        if axes and list(axes[-1][1:]) == [step * size for step in steps]:
+            size *= axes.pop()[0]
+        if size > 1:
+            axes.append((size, *steps))
+    return Walk(*zip(*[(1, 0, 0)] * (MAX_RANK - len(axes)) + axes, strict=True))
+
+
+def image(spec: TensorSpec, axes: str = "nhwc") -> Any:
+    """`axes` are the tensor's own names for n, h, w and c."""
+    steps = dict(zip(spec.axes, steps_of(spec.shape), strict=True))
+    return Image(*map(spec.length, axes[1:]), *(steps.get(axis, 0) for axis in axes[:3]), steps[axes[3]] or 1)
+
+
+def images(layer: Layer) -> dict[str, Any]:
+    return {"from": image(layer.input), "to": image(layer.output), "batch": layer.input.length("n")}
+
+
+def sides(attrs: Mapping[str, Any], height: int, width: int) -> dict[str, Any]:
+    def side(size: int, letter: str, *pads: str) -> Any:
+        steps = (attrs.get(f"{name}-{letter}", 1) for name in ("stride", "dilation"))
+        return Side(size, *steps, *(attrs.get(f"padding-{pad}", 0) for pad in pads))
+
+    return {"y": side(height, "y", "top", "bottom"), "x": side(width, "x", "left", "right")}
+
+
+def vectors(count: int, lanes: int = 4) -> int:
+    return -(-count // lanes)
+
+
+def pixel_vectors(spec: TensorSpec) -> int:
+    """One work-item for each four channels of a pixel."""
+    return spec.size // spec.length("c") * vectors(spec.length("c"))
+
+
+def floats(table: "Array | Sequence[float]") -> Array:
+    return np.ascontiguousarray(table, np.float32)

@@ -1,0 +1,112 @@
+"""The plans of the layers that sum products."""
+
+import math
+
+import numpy as np
+
+from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.targets.base import refuse_if
+from graph_validate.targets.layer_struct import weights_scales
+from graph_validate.targets.plans import structs
+from graph_validate.targets.plans.parts import (
+    Plan,
+    floats,
+    image,
+    images,
+    scale_of,
+    sides,
+    steps_of,
+    values,
+    vectors,
+    walk,
+)
+from graph_validate.targets.plans.structs import PANEL
+
+
+def matmul(layer: Layer, operands: Tensors) -> Plan:
+    (*leading, rows, columns), bare = layer.output.shape, layer.output.type == "int32"
+    left, right = (steps_of(spec.shape, layer.output.shape) for spec in layer.inputs.values())
+    row_step, input_depth_step = left[-2:][:: -1 if layer.attrs["transpose-input"] else 1]
+    other_depth_step, column_step = right[-2:][:: -1 if layer.attrs["transpose-other"] else 1]
+    factor = 1 if bare else math.prod(map(scale_of, layer.inputs.values())) / scale_of(layer.output)
+    struct = structs.Matmul(
+        *(values(layer, "input", 1), values(layer, "other", 1), values(layer, "output", factor)),
+        walk(leading, left[:-2], right[:-2]),
+        *(0, math.prod(leading), rows, columns, layer.input.shape[-2 if layer.attrs["transpose-input"] else -1], bare),
+        *(row_step, input_depth_step, other_depth_step, column_step),
+    )
+    return Plan("matmul", struct, layer.output.size // columns * vectors(columns), ("input", "other"))
+
+
+def transposed_conv(layer: Layer, operands: Tensors) -> Plan:
+    weights, groups = layer.inputs["weights"], layer.attrs["groups"]
+    struct = structs.TransposedConv(
+        **{role: values(layer, role, 1) for role in ("input", "weights", "output")},
+        **images(layer),
+        **sides(layer.attrs, weights.length("h"), weights.length("w")),
+        filters=image(weights, "ohwi"),
+        groups=groups,
+        has_bias="bias" in operands,
+    )
+    multipliers = weights_scales(layer).astype(np.float64) * scale_of(layer.input) / scale_of(layer.output)
+    items = layer.output.size // weights.length("o") * groups * vectors(weights.length("o") // groups)
+    arguments = "input", "weights", "bias", "multipliers"
+    return Plan("transposed_conv", struct, items, arguments, {"multipliers": floats(multipliers.clip(0, 2.0**60))})
+
+
+def _in_panels(table: Array, groups: int) -> Array:
+    """[output, n] as [panel, n, lane]. Each group's last panel is filled up with zeros."""
+    by_group = table.reshape(groups, -1, table.shape[1])
+    filled = np.pad(by_group, ((0, 0), (0, -by_group.shape[1] % PANEL), (0, 0)))
+    return np.ascontiguousarray(filled.reshape(-1, PANEL, table.shape[1]).swapaxes(1, 2))
+
+
+def hybrid(layer: Layer, operands: Tensors) -> Plan:
+    spec, attrs = layer.inputs["weights"], layer.attrs
+    refuse_if(not spec.constant, "Under float input, our kernels take quantised weights only as constants.")
+    refuse_if(attrs.get("method", "default") != "default", "Our kernel for quantised weights has no methods.")
+    outputs, groups, (low, high) = spec.length("o"), layer.input.length("c") // spec.length("i"), CODE_RANGES[spec.type]
+    filters = np.moveaxis(operands["weights"], spec.axes.index("o"), 0).reshape(outputs, -1)
+    codes = _in_panels(filters.view(np.uint8) + np.uint8(-low), groups)
+    scales, offsets = (np.broadcast_to(spec.by_block(part), (outputs, spec.blocks)) for part in (spec.scale, spec.zero))
+    constants = {
+        "codes": codes[..., : PANEL // 2] | codes[..., PANEL // 2 :] << 4 if high - low < 16 else codes,
+        "scales": _in_panels(floats(scales), groups),
+        "offsets": _in_panels((offsets - low).astype(np.int32), groups),
+    }
+    struct = structs.Hybrid(
+        *(values(layer, "input"), values(layer, "output")),
+        **images(layer),
+        **sides(attrs, spec.length("h"), spec.length("w")),
+        groups=groups,
+        panels=len(codes),
+        blocks=spec.blocks,
+        bits=(high - low).bit_length(),
+        block=min(attrs.get("weights-block", filters.shape[1]), filters.shape[1]),
+        channels_first=spec.axes == "oihw",
+        dynamic=bool(attrs.get("dynamic")),
+        has_bias="bias" in operands,
+    )
+    arguments, items = ("input", *constants, "bias", "scratch"), layer.output.size // outputs * len(codes)
+    first = ("input_steps", layer.input.length("n")) if attrs.get("dynamic") else None
+    return Plan("hybrid", struct, items, arguments, constants, first, f"{'dynamic' if first else 'hybrid'}_{spec.type}")
+
+
+def attention(layer: Layer, operands: Tensors) -> Plan:
+    (*rows, size), (_, key_heads, keys, _) = layer.input.shape, layer.inputs["key"].shape
+    mask = steps_of(layer.inputs["mask"].shape if "mask" in layer.inputs else (), layer.input.shape)
+    struct = structs.Attention(
+        *(values(layer, "input"), values(layer, "output"), walk(rows, mask[:3])),
+        rows=math.prod(rows),
+        queries=rows[2],
+        keys=keys,
+        size=size,
+        value_size=layer.output.shape[3],
+        shared_heads=rows[1] // key_heads,
+        ahead=keys - rows[2] if layer.attrs["causal"] else keys,
+        has_mask="mask" in layer.inputs,
+        mask_step=mask[3],
+        scale=layer.attrs["score-scale"],
+    )
+    return Plan("attention", struct, math.prod(rows), ("input", "key", "value", "mask"))

@@ -1,0 +1,76 @@
+"""The structs of include/plans.h. A test holds the two declarations together."""
+
+import ctypes
+from typing import Any
+
+from graph_validate.core.tensors import MAX_RANK
+from graph_validate.targets.layer_struct import LAYER_HEADER, fields
+
+PLANS_HEADER = LAYER_HEADER.with_name("include") / "plans.h"
+# Its enumerations, in its order.
+UNARY = (
+    *("identity", "clip", "leaky-relu", "hard-sigmoid", "hard-swish", "sigmoid", "tanh", "swish", "gelu", "gelu-tanh"),
+    *("erf", "exp", "log", "sqrt", "rsqrt", "abs", "neg"),
+)
+BINARY = "add", "sub", "mul", "div", "pow", "minimum", "maximum", "squared-difference", "prelu"
+BORDERS = "constant", "reflect", "symmetric", "edge"
+PANEL, SOURCES = 8, 4
+STRUCTS: dict[str, Any] = {}
+
+
+def _struct(name: str, *parts: tuple[str, Any], ints: str = "", floats: str = "") -> Any:
+    """Each of `parts` is some names and their type."""
+    nested = [(field, kind) for names, kind in parts for field in names.split()]
+    return STRUCTS.setdefault(
+        f"gv_{name}", type(name, (ctypes.Structure,), {"_fields_": nested + fields(ints, floats)})
+    )
+
+
+_PER_AXIS = ctypes.c_int32 * MAX_RANK
+Values = _struct("values", ints="type offset", floats="low high factor")
+Walk = _struct("walk", ("sizes first_steps second_steps", _PER_AXIS))
+Image = _struct("image", ints="height width channels image_step row_step pixel_step channel_step")
+Side = _struct("side", ints="size stride dilation before after")
+Fraction = _struct("fraction", ints="times plus over")
+_BOTH, _IMAGES, _SIDES = ("input output", Values), ("from to", Image), ("y x", Side)
+
+Unary = _struct("unary", _BOTH, ints="threads function count", floats="alpha beta")
+Binary = _struct("binary", ("input other output", Values), ("walk", Walk), ints="threads function count")
+Softmax = _struct("softmax", _BOTH, ints="threads outer length inner logarithm")
+Pool = _struct("pool", _BOTH, _IMAGES, _SIDES, ints="threads batch averages counts_padding")
+Reduce = _struct("reduce", _BOTH, ("kept reduced", Walk), ints="threads outputs terms sums")
+Norm = _struct("norm", ("values output", Values), ints="threads rows length centred has_bias", floats="epsilon")
+BatchNorm = _struct(
+    "batch_norm", ("values output", Values), ints="threads outer channels inner has_bias", floats="epsilon"
+)
+Resize = _struct("resize", _BOTH, _IMAGES, ("y x", Fraction), ints="threads batch bilinear")
+Matmul = _struct(
+    "matmul",
+    *(("input other output", Values), ("matrices", Walk)),
+    ints="threads count rows columns depth bare row_step input_depth_step other_depth_step column_step",
+)
+TransposedConv = _struct(
+    "transposed_conv",
+    *(("input weights output", Values), ("from filters to", Image), _SIDES),
+    ints="threads batch groups has_bias",
+)
+Hybrid = _struct(
+    "hybrid",
+    _BOTH,
+    _IMAGES,
+    _SIDES,
+    ints="threads batch groups panels block blocks bits channels_first dynamic has_bias",
+)
+Attention = _struct(
+    "attention",
+    *(("values output", Values), ("walk", Walk)),
+    ints="threads rows queries keys size value_size shared_heads ahead has_mask mask_step",
+    floats="scale",
+)
+Rearrange = _struct(
+    "rearrange",
+    *(("sources", Values * SOURCES), ("output", Values), ("sizes starts strides lengths steps", _PER_AXIS)),
+    ("joined", ctypes.c_int32 * SOURCES),
+    ints="threads count border chosen gathers rescales",
+    floats="filling",
+)

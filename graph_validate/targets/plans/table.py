@@ -1,0 +1,47 @@
+"""Each layer's plan, and what `neon` and `cl` both make of one."""
+
+from collections.abc import Callable
+
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.devices.launch import Buffer, constant, settings
+from graph_validate.targets.base import refuse_if
+from graph_validate.targets.layer_struct import is_hybrid, tensor_buffers
+from graph_validate.targets.plans import elements, images, moves, products, structs
+from graph_validate.targets.plans.parts import Plan
+
+FLOAT_BYTES = 4
+PLANS: dict[str, Callable[[Layer, Tensors], Plan]] = {
+    "transposed-conv": products.transposed_conv,
+    "matmul": products.matmul,
+    "attention": products.attention,
+    **dict.fromkeys(("max-pool", "average-pool"), images.pool),
+    **dict.fromkeys(("resize-bilinear", "resize-nearest"), images.resize),
+    **dict.fromkeys(("relu", "relu6", *structs.UNARY[1:]), elements.unary),
+    "convert": elements.convert,
+    **dict.fromkeys(structs.BINARY, elements.binary),
+    **dict.fromkeys(("softmax", "log-softmax"), elements.softmax),
+    **dict.fromkeys(("mean", "sum", "reduce-max"), elements.reduce),
+    **dict.fromkeys(("layer-norm", "rms-norm"), elements.norm),
+    "batch-norm": elements.batch_norm,
+    "pad": moves.pad,
+    "concat": moves.concat,
+    "transpose": moves.transpose,
+    "slice": moves.strided_slice,
+    "gather": moves.gather,
+    "depth-to-space": moves.depth_to_space,
+}
+
+
+def planned(params: ExampleParams, operands: Tensors) -> tuple[Plan, str, tuple[Buffer, ...]]:
+    """The plan, its name for the report, and its buffers in the order of the kernel's arguments."""
+    layer = params.layer
+    plan = (products.hybrid if is_hybrid(layer) else PLANS[layer.operator])(layer, operands)
+    refuse_if(params.limits.accumulator == "f16", f"Our kernels compute this {layer.operator} in f32.")
+    plan.struct.threads = params.run.threads
+    own = [constant(name, array) for name, array in plan.constants.items()]
+    own += [Buffer("scratch", "scratch", FLOAT_BYTES * plan.first[1])] if plan.first else []
+    known = {buffer.name: buffer for buffer in (*tensor_buffers(layer, operands), *own)}
+    buffers = (known.get(name) or constant(name, None) for name in (*plan.arguments, "output"))
+    name = f"{plan.name or layer.operator.replace('-', '_')}_{layer.type}"
+    return plan, name, (settings("plan", bytes(plan.struct)), *buffers)
