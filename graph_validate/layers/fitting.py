@@ -13,7 +13,7 @@ from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.scales import as_scale, covering
 
 SAMPLE_ROWS = 64
-FEW_RESULTS = 32  # too few to tell a range from, so they get room to spare
+FEW_RESULTS = 32  # different ones: too few to tell a range from, so they get room to spare
 FITTING_SHARE = 0.97  # the rest of the results saturate
 RESCALINGS = 5  # each takes the root of what is missing, which settles for a function of up to the third degree
 NEAR_ENOUGH = 1.2
@@ -42,7 +42,7 @@ def _covering(draw: Draw, values: Array, share: float) -> float | None:
     if not (ordered := np.sort(values[values != 0])).size:
         return None
     left_out = int(ordered.size * (1 - share) / 2)
-    room = draw.rng.uniform(1, 2) if values.size < FEW_RESULTS else 1
+    room = draw.rng.uniform(1, 2) if np.unique(values).size < FEW_RESULTS else 1
     return room * covering(draw, "output", (ordered[left_out], ordered[-1 - left_out]))[0]
 
 

@@ -19,7 +19,6 @@ from graph_validate.layers.weighted.hybrid_mistakes import block_wrong
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
 from graph_validate.reference.weighted.operands import geometry_of
-from graph_validate.reference.weighted.sums import sums
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 WEIGHTS_LAYOUTS = "ohwi", "oihw", "iohw", "hwoi", "hwio"
@@ -109,14 +108,13 @@ def _terms(layer: Layer) -> int:
 
 @mistake("overlaps-overwritten")
 def _overwritten(trial: Trial) -> Variants:
-    def one_tap(last: bool, patches: Array, weights: Array) -> Array:
-        live = np.asarray(patches.any(axis=2))
+    def one_tap(last: bool, live: Array) -> Array:
         tap = live.shape[1] - 1 - live[:, ::-1].argmax(axis=1) if last else live.argmax(axis=1)
-        return sums(patches * (np.arange(live.shape[1]) == tap[:, None])[:, :, None], weights)
+        return np.asarray(np.arange(live.shape[1]) == tap[:, None])
 
     for last, noun in ((True, "tap"), (False, "input pixel")):
         wording = f"where copies of the kernel overlap, the last {noun} overwrites the others"
-        yield wording, trial.computed_with(contract=partial(one_tap, last))
+        yield wording, trial.computed_with(taps=partial(one_tap, last))
 
 
 def _draw(dice: Dice) -> None:

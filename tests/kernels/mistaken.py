@@ -56,7 +56,7 @@ def exp_overflows(case, tensors):
 def _last_tap_wins(terms, inputs=19):
     terms, total = list(terms), 0
     for tap in (terms[at : at + inputs] for at in range(0, len(terms), inputs)):
-        total = np.where(np.any(tap, axis=(0, 4))[..., None], sum(tap), total)
+        total = np.where(np.isnan(tap[0]), total, sum(tap))
     return total
 
 
@@ -112,7 +112,7 @@ offset_ignored = by_layer(
 )
 offset_negated = by_layer(faulty.offset_negated, convert=with_keys(lambda case: {"offset": -case["offset"]}))
 operand_wrong = with_tensor("other", np.negative)
-overlaps_overwritten = with_habit(add_up=_last_tap_wins)
+overlaps_overwritten = with_habit(add_up=_last_tap_wins, padding=np.nan)
 pad_mode_wrong = with_keys(lambda case: {"pad-mode": "symmetric"})
 padding_code_zero = by_layer(
     faulty.padding_code_zero,

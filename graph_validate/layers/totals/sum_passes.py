@@ -23,6 +23,7 @@ F16_SUM = 2**14  # that the levels may add up to, so that an f16 sum stays finit
 LIVE_TERMS = {"f32": 2**18, "f16": 2**10, "bf16": 2**10}
 LIVE_CODES = 64  # one of them is then worth two steps, and their sum fits 8 bits
 STEPS_PER_TERM = 2
+UNSATURATED_SHARES = 0.97, 0.8  # in turn. Sums are few, so that the first may leave none to saturate
 MOST_RUNS = 32
 LIKELY_SIGMAS = 8
 FEW_TERMS = 2  # in each sum of the precision pass
@@ -141,7 +142,8 @@ def _or_milder(usual: Callable[[Draw], Drawn], draw: Draw) -> Drawn:
 def sum_passes(lines: Lines, shares_scale: bool = False) -> tuple[Pass, ...]:
     choose = with_shared_scale if shares_scale else _with_input_scale
 
-    def codes(kind: Callable[[Lines, Draw, float], Tensors], draw: Draw, share: float = 0.97) -> Drawn:
+    def codes(kind: Callable[[Lines, Draw, float], Tensors], draw: Draw, share: float | None = None) -> Drawn:
+        share = share or UNSATURATED_SHARES[draw.repeat % 2]
         free = () if shares_scale or draw.layer.input.scale else ["input"]
         return fitted(choose(draw), lines.reference, partial(kind, lines), free, share)
 

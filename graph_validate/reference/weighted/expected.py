@@ -35,12 +35,14 @@ def expected(
     sample: "Array | None",
     padding: int = 0,
     contract: Callable[[Array, Array], Array] = sums,
+    taps: Callable[[Array], Array] | None = None,
 ) -> Iterator[Expected]:
-    """`padding` and `contract` let the diagnosis compute the layer wrongly on purpose."""
+    """The options let the diagnosis go wrong on purpose. `taps` picks among those that meet a pixel."""
     data, limits = operands(layer, tensors), clamp_limits(layer)
     bounds = _QuantisedBounds(layer, standard) if layer.quantised else _FloatBounds(layer, data, standard)
     for tile in tiles(layer, data, standard, sample, padding):
-        yield clamped(bounds.of(tile, contract(tile.patches, tile.weights)), limits)
+        patches = tile.patches * taps(tile.windows != PADDING)[:, :, None] if taps else tile.patches
+        yield clamped(bounds.of(tile, contract(patches, tile.weights)), limits)
 
 
 class _QuantisedBounds:
