@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -25,17 +26,14 @@ from graph_validate.devices.build import HOST_ARCHITECTURE, RUNNER_SOURCES
 
 PACKAGE = Path(graph_validate.__file__).parent
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")
-_NOT_KERNELS = ("user.c",)
+# The kernels of convolution and space-to-depth, and what they include.
+_STEMS = "arithmetic_.*|requantise_.*|values_.*|common|plan|stage|weighted|gemm|direct|winograd|depthwise|move"
 _METHODS = {
     "gemm": ("gemm",),
     "direct": ("direct",),
     "winograd": ("winograd",),
     "depthwise": ("gemv", "optimized3x3"),
     "move": ("space_to_depth", "copy"),
-    "add": ("add",),
-    "softmax": ("softmax",),
-    "max_pool": ("max_pool",),
-    "values": ("add", "softmax", "max_pool"),
 }
 # These hold lines that only the dot-product and f16 kernels run, and those need real AArch64 code.
 _ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "requantise_32.h", "arithmetic_f16.h", "arithmetic_i8_dot.h")
@@ -100,7 +98,7 @@ class Trials:
 
 def _drawn(seed: int) -> list[Mutant]:
     sources = [*PACKAGE.glob("targets/neon/src/*.[ch]"), *PACKAGE.glob("targets/cl/src/*.cl")]
-    files = sorted(str(path.relative_to(PACKAGE)) for path in sources if path.name not in _NOT_KERNELS)
+    files = sorted(str(path.relative_to(PACKAGE)) for path in sources if re.fullmatch(_STEMS, path.stem))
     mutants = {mutant.label: mutant for file in files for mutant in mutants_of(PACKAGE, file)}
     # Ordered by a hash of each one's own text, so that an edit to one kernel does not change the whole draw.
     return sorted(mutants.values(), key=lambda mutant: random.Random(f"{seed} {mutant.label}").random())

@@ -141,3 +141,9 @@ def test_each_mistake_is_named_and_no_other(layer, code):
         types if layer == first or (layer, code) in CAUSES_BY_LAYER else [types[len(layer + code) % len(types)]]
     ):
         assert CAUSE_CODES & set(failure_codes(layer, target=target, type=data_type, **keys)) == {code}, data_type
+
+
+def test_truncation_in_a_part_of_the_output_is_not_taken_for_a_constant():
+    keys = {"type": "qasymm8", "shape": [144, 24]}
+    codes = failure_codes("sub", target=python_target("truncates_whole_vectors", "mistaken"), **keys)
+    assert (CAUSE_CODES | {"bias-wrong"}) & set(codes) == {"truncation"}

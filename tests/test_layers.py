@@ -131,7 +131,8 @@ def test_a_correct_kernel_passes_and_zeros_and_the_identity_fail(layer):
 @ONE_OF_EACH_MODULE
 def test_a_failure_has_maps_and_shrinks(layer):
     keys = {"target": python_target("first_element_wrong_past_a_hundred"), "input_range_low": -1}
-    keys |= {"batch": 9} if layer == "fully-connected" else {"shape": [5, 29, 3]} if layer in ("mean", "sum") else {}
+    keys |= {"batch": 9} if layer == "fully-connected" else {}
+    keys |= {"shape": [5, 29, 3]} if layer in ("mean", "sum", "reduce-max") else {}
     result = validate(layer, **keys)
     assert (result.verdict, max(result.maps.by_channel) > 1, "#" in str(result)) == ("fail", True, True)
     shrunk = shrink(load_case(layer, keys).params, result)

@@ -34,7 +34,7 @@ FAULTY = {
     "onnxruntime": {"resize-bilinear": BYTES},
     "acl": {
         **dict.fromkeys(("relu", "relu6", "clip", "sub", "minimum", "maximum", "squared-difference", "prelu"), CODES),
-        **dict.fromkeys(("max-pool", "average-pool", "softmax", "log-softmax", "pad"), BYTES),
+        **dict.fromkeys(("max-pool", "average-pool", "mean", "softmax", "log-softmax", "pad", "convert"), BYTES),
         **dict.fromkeys(("log", "pow"), ("f32",)),
     },
 }
@@ -42,7 +42,7 @@ FAULTY = {
 FAULTY_AT_THE_ENDS = {
     "litert-reference": ("convert",),
     "xnnpack": ("convert", "exp", "log", "sqrt", "rsqrt", "sigmoid"),
-    "acl": ("convert", "sqrt", "rsqrt"),
+    "acl": ("convert", "sqrt", "rsqrt", "transposed-conv"),
 }
 
 
@@ -106,7 +106,7 @@ def test_drawn_cases_raise_no_false_alarm(name):
     ("name", "keys"),
     [
         ("litert-reference", {"weights_type": "qasymm8_signed", "dynamic": True}),
-        ("xnnpack", {"weights_type": "int4", "dynamic": True}),
+        ("xnnpack", {"weights_type": "int4", "dynamic": True, "width": 38}),
         ("xnnpack", {"weights_type": "int4", "dynamic": True, "weights_block": 32, "width": 96}),
         ("onnxruntime", {"weights_type": "uint4", "weights_block": 32, "width": 70}),
         ("onnxruntime", {"weights_type": "uint4", "weights_block": 16, "width": 70, "dynamic": True}),

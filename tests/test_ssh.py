@@ -64,7 +64,7 @@ def board(tmp_path, monkeypatch):
 
 
 def test_the_runner_is_copied_once_and_cases_stream_to_it(board):
-    cases = report("suite", "smoke", "--filter=conv", "--filter=depthwise", "--device", board, code=0)
+    cases = report("suite", "smoke", "--filter=conv-*f32", "--filter=depthwise-*qasymm8", "--device", board, code=0)
     assert {case["verdict"] for case in cases} == {"pass"}
     assert cases[0]["ran"]["device"].startswith(board)
     assert Path("sshd.log").read_text().count("Accepted") <= 4

@@ -129,6 +129,7 @@ def test_a_sweep_groups_its_failures_shrinks_one_of_each_and_stays_short():
         "--count=60",
         "--type=f32",
         "--batch=9",
+        *("--height=2", "--width=3", "--channels=5"),  # the test's kernel is slow on long sums
         "--target",
         python_target("bias_missing"),
         "--shrink",

@@ -15,6 +15,8 @@ LEAST_SPARE = 8  # wrong values beyond the one that each constant takes. So many
 LEAST_SPREAD = 4  # of a channel's expected values, in limits. With less, a constant and a factor fit alike
 ROUNDINGS = 4  # of the output's type, for the faulty step and for what follows it
 MOST_LISTED = 6
+HALF_STEP_SCATTER = 0.15
+ONE_ROUNDING = 0.55  # in steps, with a little to spare
 
 
 class Values(NamedTuple):
@@ -24,6 +26,7 @@ class Values(NamedTuple):
     actual: Array
     bound: Array
     limits: tuple[float, float]  # of the clamp that follows the faulty step
+    in_steps: bool = False
 
 
 class Fit(NamedTuple):
@@ -44,7 +47,8 @@ def _values(trial: Trial, rows: Array, before_activation: bool) -> Values:
     actual = trial.output[rows].astype(np.float64)
     low, high = clamp_limits(layer) if before_activation else CODE_RANGES.get(layer.output.type, (-np.inf, np.inf))
     if layer.quantised:
-        return Values(expected - zero, actual - zero, np.maximum(bound, CODE_STEPS), (low - zero, high // 1 - zero))
+        limits = low - zero, high // 1 - zero
+        return Values(expected - zero, actual - zero, np.maximum(bound, CODE_STEPS), limits, in_steps=True)
     bound = np.where((expected <= low) | (expected >= high), bound.max(), bound)  # a clamp has used up their own
     bound += ROUNDINGS * FLOATS[layer.output.type].unit_roundoff * (np.abs(actual) + np.abs(expected))
     return Values(expected, actual, bound, (low, high))
@@ -74,6 +78,8 @@ def _fit(values: Values, base: "Array | None", by_channel: bool) -> Fit | None:
     spread = expected.max(axis=0, where=free, initial=-np.inf) - expected.min(axis=0, where=free, initial=np.inf)
     telling = off & (spread > LEAST_SPREAD * bound.min(axis=0, where=free, initial=np.inf))
     telling &= base is None or (least > 0) | (most < 0)  # a factor of 0 explains nothing
+    if base is None and values.in_steps:  # rounding that is wrong only in places would fit a small constant too
+        telling &= (np.abs(likeliest) >= CODE_STEPS) | (most - least >= 2 * (CODE_STEPS - ONE_ROUNDING))
     wrong = (free & (np.abs(actual - expected) > bound)).sum(axis=0)
     constants = {int(at): float(np.clip(likeliest[at], least[at], most[at])) for at in np.flatnonzero(off)}
     return Fit(constants, int(np.maximum(wrong - 1, 0)[telling].sum()))
@@ -113,6 +119,11 @@ def _listing(model: Model, axis: str, constants: dict[int, float]) -> str:
     return ", ".join(listed[:MOST_LISTED]) + (", ..." if len(listed) > MOST_LISTED else "")
 
 
+def _all_half_a_step(fits: Sequence[Fit]) -> bool:
+    """To round after adding half a step is to truncate, which is by far the likelier mistake."""
+    return all(abs(abs(constant) - 0.5) < HALF_STEP_SCATTER for fit in fits for constant in fit.constants.values())
+
+
 def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
     """`trials` have the rows to look at. Each run gets constants of its own, as it has its own bias and scales."""
     layer = trials[0][0].layer
@@ -127,6 +138,8 @@ def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
                 fits.append(fit)
             if len(fits) == len(runs) and sum(fit.spare for fit in fits) >= LEAST_SPARE:
                 constants = next(fit.constants for fit in fits if fit.constants)
+                if layer.quantised and model.scaled is None and _all_half_a_step(fits):
+                    model = model._replace(code="truncation", wording="The error is half a step, as from truncating")
                 listing = _listing(model, layer.output.axes[layer.output.column_axis], constants)
                 return Finding(
                     model.code, f"{model.wording}: {listing}{' in the first run that fails' * (len(runs) > 1)}."

@@ -148,3 +148,9 @@ window_steps = by_layer(
     faulty.window_steps,
     transposed_conv=lambda case, tensors: layer(case | {"dilation-x": 1, "output-padding-x": 2}, tensors),
 )
+
+
+def truncates_whole_vectors(case, tensors):
+    output = layer(case, tensors)
+    output[..., :16] = layer(case, tensors, rounding=np.floor)[..., :16]
+    return output
