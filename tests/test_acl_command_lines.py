@@ -25,6 +25,7 @@ def test_a_command_line_of_graph_convolution():
 
 
 @pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.slow
 def test_image_files_keep_acls_axis_orders(layout):
     tensors = small_conv()
     turned = ("input", "weights", "reference") if layout == "NCHW" else ("input", "weights")

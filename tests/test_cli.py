@@ -123,6 +123,7 @@ def test_a_missing_library_exits_3_with_the_install_command(tmp_path):
         "conv --input input.npy --weights weights.npy --bias bias.npy --reference reference.npy",
     ],
 )
+@pytest.mark.slow
 def test_the_reports_command_and_case_both_repeat_the_run(words):
     saved(small_conv())
     (first,) = report(*words.split(), code=0)

@@ -35,6 +35,7 @@ def test_the_commands_of_a_page(page):
     assert [line for block in blocks(page, "text") for line in block.splitlines() if line not in output] == []
 
 
+@pytest.mark.slow
 def test_the_python_of_the_api_page(capsys):
     need_device("cl")
     for block in blocks("docs/api.md", "python"):
@@ -63,6 +64,7 @@ def test_links_lead_somewhere():
             )
 
 
+@pytest.mark.slow
 def test_the_example_suite():
     need_device("cl")
     found = verdicts(report("suite", ROOT / "examples/suite.toml", code=0))

@@ -89,6 +89,7 @@ def test_a_build_error_shows_the_compilers_log(target):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
+@pytest.mark.slow
 def test_each_python_fault_fails_only_its_own_case(jobs):
     codes = {
         "crashes": "crash",
@@ -134,6 +135,7 @@ def hear_signals():
     ("number", "jobs"),
     [(signal.SIGINT, 1), (signal.SIGINT, 2), (signal.SIGTERM, 1), (signal.SIGHUP, 1), (signal.SIGKILL, 2)],
 )
+@pytest.mark.slow
 def test_an_interrupt_writes_the_reports_and_leaves_no_process(number, jobs, tmp_path):
     pids, scratch = tmp_path / "pids", tmp_path / "scratch"
     scratch.mkdir()

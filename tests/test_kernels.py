@@ -102,6 +102,7 @@ def test_f16_sums_are_real_half_precision():
 
 
 @pytest.mark.parametrize("name", ["qemu-a72", "cl"])
+@pytest.mark.slow
 def test_f16_sums_are_unsupported_where_there_are_none(name):
     need_device(name)
     assert validate("conv", type="f16", accumulator="f16", **DEVICES[name]).verdict == "unsupported"

@@ -97,6 +97,7 @@ BLOCKS = {
 }
 
 
+@pytest.mark.slow
 def test_blocks_worked_out(target):
     # 0.5 * (1 - 10) + 2 * 100 * (15 - 12), where the last block is partial.
     keys = BLOCKS | {"weights_scale": [[0.5, 2]], "weights_offset": [[8, 12]]}
@@ -126,6 +127,7 @@ def test_dynamic_allows_a_rounded_input_and_no_more():
 
 @pytest.mark.parametrize("data_type", ["f32", "f16"])
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.slow
 def test_one_lost_term_shows_among_deep_blocks(data_type, dynamic):
     keys = {"weights_type": "uint4", "weights_block": 32, "width": 1000, "batch": 4, "num_outputs": 64}
     assert failure_codes("fc", type=data_type, dynamic=dynamic, target=python_target("one_input_lost"), **keys)

@@ -44,6 +44,7 @@ def test_junit_validates_against_the_schema_of_jenkins(run):
     assert list(xmlschema.XMLSchema(path).iter_errors("r.xml")) == []
 
 
+@pytest.mark.slow
 def test_the_page_in_a_real_browser(run, tmp_path):
     browser = shutil.which("chromium") or shutil.which("chromium-browser")
     need(browser, "chromium")

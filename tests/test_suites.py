@@ -77,6 +77,7 @@ def test_a_suite_from_windows_in_another_folder():
     ],
     ids=range(11),
 )
+@pytest.mark.slow
 def test_errors_are_found_before_anything_runs(text, words):
     Path("bad.toml").write_text(f"[[case]]\nname='a'\nlayer='conv'\n{text}")
     done = cli("suite", "bad.toml", code=2)
@@ -96,6 +97,7 @@ def test_errors_are_found_before_anything_runs(text, words):
         ([PASSING | {"expect": "fail"}], [], 1),
     ],
 )
+@pytest.mark.slow
 def test_the_exit_code_of_many_cases(cases, extra, code):
     assert len(report("suite", write_suite(*cases), *extra, code=code)) == len(cases)
 
@@ -197,6 +199,7 @@ def test_a_dask_worker_that_is_killed_midway_loses_no_case():
 
 
 @pytest.mark.parametrize("colour", [True, False])
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_no_colour_is_honoured(colour):
     ours, theirs = pty.openpty()
     environment = {name: value for name, value in os.environ.items() if "COLOR" not in name} | {"TERM": "xterm"}

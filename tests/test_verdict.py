@@ -80,6 +80,7 @@ def test_correct_kernels_pass_on_awkward_files_and_zeros_do_not(kind, data_type,
 
 
 @pytest.mark.parametrize(("fault", "data_type"), [("reduced_precision", "f32"), ("five_percent_high", "f16")])
+@pytest.mark.slow
 def test_the_tensor_wide_limit_sees_what_the_worst_case_bound_cannot(fault, data_type):
     rng = np.random.default_rng(0)
     x, w = (rng.uniform(-1, 1, shape).astype(numpy_dtype(data_type)) for shape in ((1, 8, 8, 512), (8, 3, 3, 512)))
