@@ -34,6 +34,10 @@ class Player:
                 self._views[buffer.name] = cl.Buffer(queue.context, flags, hostbuf=buffer.content)
         for call in launch.prepare:
             self._enqueue(call).wait()
+        # What only the preparation took is checked once: reading it back at each run would empty the caches.
+        taken = {argument for call in launch.run for argument in call.arguments}
+        self._in_use = [block for block in self._blocks if not taken.isdisjoint(block.views)]
+        self._unchecked = [block for block in self._blocks if block not in self._in_use]
 
     def _check(self, call: Call) -> None:
         if call.kernel not in self._kernels:
@@ -73,7 +77,8 @@ class Player:
             self._block_of[name].write(name, as_bytes(array))
         self._block_of[output].poison(output, poison.fill)
         events = [self._enqueue(call) for call in self._launch.run]
-        faults = [fault for block in self._blocks for fault in block.faults()]
+        faults = [fault for block in (*self._unchecked, *self._in_use) for fault in block.faults()]
+        self._unchecked = []
         cl.wait_for_events(events)
         timed = [event for event, call in zip(events, self._launch.run, strict=True) if call.timed]
         seconds = (timed[-1].profile.end - timed[0].profile.start) * 1e-9
