@@ -14,13 +14,14 @@ from graph_validate import __version__
 from graph_validate.case.acl_spellings import translate_flags
 from graph_validate.case.parse import parse_common_keys, parse_keys, refuse_run_keys, unknown_key
 from graph_validate.core.errors import InputError
-from graph_validate.core.keys import LIMIT_KEYS
 from graph_validate.core.limits import MAX_CASES
 from graph_validate.core.text import printable
 from graph_validate.core.values import TENSOR
 from graph_validate.devices.warm import close_all
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import LAYERS, all_key_names, all_operators, find_operator, layer_name
+from graph_validate.model.flags import Request, model_options
+from graph_validate.report.model import Subject
 from graph_validate.report.spool import INTERRUPTED
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.flags import OVERRIDE_KEYS, Once, flag_keys, key_options, run_options, split_flags, whole_flag
@@ -30,8 +31,10 @@ from graph_validate.suite.run import Options, Run
 LAYERS_IN_HELP = LAYERS[:3]  # so that it stays one screen
 
 
-def _go(command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> int:
-    run = Run(command, entries, options, reads)
+def _go(
+    command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = (), model: Subject | None = None
+) -> int:
+    run = Run(command, entries, options, reads, model)
     return run.export() if options.export else run.run()
 
 
@@ -185,28 +188,20 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
     return _list(entries, options) if listing else _go("sweep", entries, replace(options, allow_unsupported=True))
 
 
-@commands.command(
-    params=[
-        Once(["--input", "model_input"], metavar="FILE[:NAME]", help="The model's input  [default: seeded data]"),
-        Once(["--dumps"], metavar="LOG_OR_DIR", help="Judge Arm NN's Debug output, and run no target"),
-        *key_options((*OVERRIDE_KEYS, *(key for key in LIMIT_KEYS if key.name != "accumulator"))),
-        *_selection_options(),
-        *run_options(many=True),
-    ]
-)
-@click.argument("file", metavar="FILE.tflite")
-def model(
-    file: str, model_input: str | None, dumps: str | None, patterns: tuple[str, ...], listing: bool, **flags: Any
-) -> int:
-    """Validate each layer of a model, with its real weights and activations."""
-    from graph_validate.model.entries import model_entries
+@commands.command(params=[*model_options(), *_selection_options(), *run_options(many=True)])
+@click.argument("file", metavar="FILE")
+def model(file: str, patterns: tuple[str, ...], listing: bool, whole: bool, **flags: Any) -> int:
+    """Validate each layer of a model, with its real weights and activations.
 
+    FILE is a .tflite or an .onnx model. The report names the first operator that is wrong.
+    """
+    from graph_validate.model.plan import plan
+
+    inputs, shapes, dumps = (flags.pop(name) for name in ("inputs", "input_shapes", "dumps"))
     keys, options = split_flags(flags)
-    if dumps is not None:
-        refuse_run_keys(keys, "--dumps is judged")
-    every_entry, reads = model_entries(file, model_input, dumps, parse_common_keys(keys))
+    every_entry, subject, reads = plan(Request(file, inputs, shapes, dumps, whole, keys))
     entries, options = _selected(every_entry, patterns), replace(options, allow_unsupported=True)
-    return _list(entries, options) if listing else _go("model", entries, options, reads)
+    return _list(entries, options) if listing else _go("model", entries, options, reads, subject)
 
 
 @commands.command()

@@ -72,6 +72,17 @@ class Shrunk(NamedTuple):
     nearest_pass: str | None
 
 
+class Place(NamedTuple):
+    """Where a case lies in its model."""
+
+    operator: int
+    kind: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    group: str | None  # the operators that are judged together, such as 3-5,8
+    dump: int
+
+
 @dataclass
 class CaseResult:
     """The verdict on one case, with what supports it."""
@@ -86,6 +97,7 @@ class CaseResult:
     maps: ErrorMaps | None = field(default=None, repr=False)
     shrunk: Shrunk | None = None
     outline: str = field(default="", repr=False)  # the layer in one line
+    place: Place | None = field(default=None, repr=False)
 
     @property
     def outcome(self) -> str:

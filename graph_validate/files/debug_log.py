@@ -4,18 +4,19 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import lru_cache
+from typing import IO, NamedTuple
 
 from graph_validate.core.dtypes import Array, Rounding, Shape
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.limits import MAX_TEXT_BYTES
 from graph_validate.files.numbers import NotANumberError, PrintedNumbers
-from graph_validate.files.source import Source
+from graph_validate.files.source import Source, version_of
 
 MARKER = '"layerGuid"'
 # Not a JSON parser: Arm NN leaves the name unescaped, and prints nan and inf bare.
 _HEAD = re.compile(
-    r':\s*\d+,\s*"layerName":\s*"(?P<name>.{0,4096}?)",\s*"outputSlot":\s*\d+,\s*'
+    r':\s*\d+,\s*"layerName":\s*"(?P<name>.{0,4096}?)",\s*"outputSlot":\s*(?P<slot>\d{1,9}),\s*'
     r'"shape":\s*\[(?P<shape>\s*\d{1,20}(?:,\s*\d{1,20}){0,7}\s*)\],\s*"min":[^,]*,\s*"max":[^,]*,\s*"data":\s*'
 )
 
@@ -27,25 +28,39 @@ def _unescaped(name: str) -> str:
         return name
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
+    """One that is damaged still counts, so that no other is taken for it."""
+
     name: str
-    head: re.Match[str] | None  # None if it is damaged. It still counts, so that no other is taken for it.
+    slot: int
+    line_start: int
+    place_in_line: int
 
 
-def _records(path: str, encoding: str) -> Iterator[_Record]:
+def _line(file: IO[str]) -> list[str]:
+    """Cut at its records. Empty at the end of the file."""
+    line = file.readline(MAX_TEXT_BYTES)
+    if len(line) == MAX_TEXT_BYTES:
+        raise InputError(f"{file.name} has a line of over {MAX_TEXT_BYTES:,} characters. Save the tensor as .npy.")
+    return line.split(MARKER) if line else []
+
+
+@lru_cache(maxsize=4)
+def _index(path: str, encoding: str, version: object) -> list[Record]:
+    found, start = [], 0
     with open(path, encoding=encoding, errors="replace") as file:
-        while line := file.readline(MAX_TEXT_BYTES):
-            if len(line) == MAX_TEXT_BYTES:
-                raise InputError(f"{path} has a line of over {MAX_TEXT_BYTES:,} characters. Save the tensor as .npy.")
-            for text in line.split(MARKER)[1:]:
+        while parts := _line(file):
+            for place, text in enumerate(parts[1:], 1):
                 head = _HEAD.match(text)
                 named = head or re.search(r'"layerName":\s*"(?P<name>[^"\n]*)', text[:4096])
-                yield _Record(named["name"] if named else "", head)
+                found.append(Record(named["name"] if named else "", int(head["slot"]) if head else 0, start, place))
+            start = file.tell()
+    return found
 
 
-def record_names(path: str, encoding: str) -> list[str]:
-    """The names in the order of the file. A name comes again for each inference and each output slot."""
-    return [record.name for record in _records(path, encoding) if record.name]
+def records(path: str, encoding: str) -> list[Record]:
+    """In the order of the file. A name comes again for each inference and each output slot."""
+    return _index(path, encoding, version_of(path))
 
 
 class RecordSource(Source):
@@ -82,17 +97,19 @@ def open_record(path: str, encoding: str, wanted: str | None) -> RecordSource:
     """`wanted` is a layer name, or NAME#K for the K-th record of that name."""
     base, _, suffix = (wanted or "").rpartition("#")
     number = int(suffix) if re.fullmatch(r"[0-9]{1,9}", suffix) else 0
-    names, first, numbered, exact, seen = [], None, None, 0, 0
-    for record in _records(path, encoding):  # only the picked one is kept: a line can be large
-        spellings = (record.name, _unescaped(record.name))
-        names.append(record.name)
-        if wanted is None or wanted in spellings:
-            first, exact = first or record, exact + 1
-        elif base in spellings:
-            seen += 1
-            numbered = record if seen == number else numbered
-    if picked := first if exact == 1 else numbered:
-        return RecordSource(path if wanted is None else f"{path}:{wanted}", picked.head)
+    every = records(path, encoding)
+
+    def named(name: str | None) -> list[Record]:
+        return [
+            each for each in every if name in (None, each.name) or ("\\" in each.name and name == _unescaped(each.name))
+        ]
+
+    names, exact = [record.name for record in every], len(matches := named(wanted))
+    for picked in matches if exact == 1 else named(base)[max(number - 1, 0) : number]:
+        with open(path, encoding=encoding, errors="replace") as file:
+            file.seek(picked.line_start)
+            text = "".join(_line(file)[picked.place_in_line : picked.place_in_line + 1])
+        return RecordSource(path if wanted is None else f"{path}:{wanted}", _HEAD.match(text))
     if wanted is not None and exact:
         raise InputError(f"{path} has {exact} records named {wanted!r}. Pick one: {wanted}#1 is the first.")
     problem = f"holds {len(names)} Debug records" if wanted is None else f"has no record {wanted!r}"

@@ -9,13 +9,20 @@ from contextlib import contextmanager
 
 from graph_validate.core.errors import InputError
 from graph_validate.files import debug_log
-from graph_validate.files.libraries import SafetensorsSource, is_safetensors, is_tensor_proto, open_tensor_proto
+from graph_validate.files.libraries import (
+    SafetensorsSource,
+    is_safetensors,
+    is_tensor_proto,
+    open_safetensors,
+    open_tensor_proto,
+)
 from graph_validate.files.locate import split_spec
-from graph_validate.files.npy import NpySource, open_npz
+from graph_validate.files.npy import NpySource, npz_names, open_npz
 from graph_validate.files.raw import RawSource
 from graph_validate.files.source import Source
 from graph_validate.files.text.source import TextSource, looks_like_text
 
+_ZIP = b"PK\x03\x04", b"PK\x05\x06"
 _PICKLE = "pickled, and pickles are never loaded"
 # Long enough that a raw dump does not start with one by chance.
 _OTHER_FORMATS = {
@@ -60,11 +67,20 @@ def log_encoding(path: str, head: bytes) -> str | None:
         return encoding if content.find(marker) >= 0 else None
 
 
+def archive_names(path: str) -> list[str] | None:
+    """Those of an .npz or safetensors file. None for a file of any other format."""
+    head = read_head(path)
+    with reading(path):
+        if head.startswith(_ZIP):
+            return npz_names(path)
+        return list(open_safetensors(path).keys()) if is_safetensors(head) else None
+
+
 def open_tensor(spec: str) -> Source:
     path, name = split_spec(spec)
     head = read_head(path)
     with reading(path):
-        if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        if head.startswith(_ZIP):
             return open_npz(path, name)
         if is_safetensors(head):
             return SafetensorsSource(path, name)

@@ -25,15 +25,18 @@ def is_tensor_proto(path: str, head: bytes) -> bool:
     return bool(_TENSOR_PROTO.match(head) or (path.lower().endswith(".pb") and _BARE_TENSOR_PROTO.match(head)))
 
 
+def open_safetensors(path: str) -> Any:
+    with undamaged(path):
+        return import_module("safetensors").safe_open(path, "numpy")
+
+
 class SafetensorsSource(Source):
     def __init__(self, path: str, name: str | None) -> None:
-        safe_open: Any = import_module("safetensors").safe_open
-
+        self._file = open_safetensors(path)
         with undamaged(path):
-            self._file = safe_open(path, "numpy")
             self._name = picked(path, self._file.keys(), name)
             self.label, entry = f"{path}:{self._name}", self._file.get_slice(self._name)
-        if not re.fullmatch(r"B?F(16|32|64)|[IU]\d+", entry.get_dtype()):
+        if not re.fullmatch(r"B?F(16|32|64)|[IU]\d+|BOOL", entry.get_dtype()):
             raise self.error(f"holds {entry.get_dtype()} values, which no type of ours has. Save it as float32.")
         self.claim_shape(tuple(entry.get_shape()))
 
@@ -44,11 +47,20 @@ class SafetensorsSource(Source):
         return ArraySource(self.label, array).chunks(shape, data_type)
 
 
-def open_tensor_proto(path: str, name: str | None) -> Source:
+def _onnx(path: str) -> Any:
     try:
-        import onnx
+        return import_module("onnx")
     except ImportError:
         raise InputError(f"{path} is an ONNX tensor, and reading one needs onnx. Run: pip install onnx") from None
+
+
+def tensor_proto_name(path: str) -> str:
+    with undamaged(path):
+        return str(_onnx(path).load_tensor(path, format="protobuf").name)
+
+
+def open_tensor_proto(path: str, name: str | None) -> Source:
+    onnx = _onnx(path)
     with undamaged(path):
         proto = onnx.load_tensor(path, format="protobuf")
         picked(path, [proto.name], name)

@@ -6,13 +6,20 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import IO
 
 import numpy as np
 
 from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.errors import InputError
-from graph_validate.files.source import CHUNK_ELEMENTS, Source, picked, undamaged
+from graph_validate.files.source import CHUNK_ELEMENTS, Source, picked, undamaged, version_of
+
+
+@lru_cache(maxsize=2)
+def _archive(path: str, version: object) -> zipfile.ZipFile:
+    """Kept open, since a model's dump has thousands of members, and each opening reads the list of them all."""
+    return zipfile.ZipFile(path)
 
 
 class NpySource(Source):
@@ -34,7 +41,7 @@ class NpySource(Source):
             if self._member is None:
                 yield stack.enter_context(open(self._path, "rb")), os.path.getsize(self._path)
             else:
-                archive = stack.enter_context(zipfile.ZipFile(self._path))
+                archive = _archive(self._path, version_of(self._path))
                 yield stack.enter_context(archive.open(self._member)), archive.getinfo(self._member).file_size
 
     def _read_header(self, file: IO[bytes]) -> None:
@@ -64,12 +71,16 @@ class NpySource(Source):
                 yield np.frombuffer(file.read(length * self._dtype.itemsize), self._dtype, length)
 
 
-def open_npz(path: str, name: str | None) -> NpySource:
-    with undamaged(path), zipfile.ZipFile(path) as archive:
-        members = archive.namelist()
+def npz_names(path: str) -> list[str]:
+    with undamaged(path):
+        members = _archive(path, version_of(path)).namelist()
     if any(member.endswith(".pkl") for member in members):
         raise InputError(f"{path} is a pickled PyTorch file, which is never loaded. Use np.save(path, t.numpy()).")
     names = [member.removesuffix(".npy") for member in members if member.endswith(".npy")]
     if not names:
         raise InputError(f"{path} is an archive with no .npy array in it. Save the tensor with np.savez.")
-    return NpySource(path, f"{picked(path, names, name)}.npy")
+    return names
+
+
+def open_npz(path: str, name: str | None) -> NpySource:
+    return NpySource(path, f"{picked(path, npz_names(path), name)}.npy")

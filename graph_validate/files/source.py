@@ -1,6 +1,7 @@
 """What every tensor format offers: a shape before any data is read, then the values in pieces."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -10,6 +11,12 @@ from graph_validate.core.limits import MAX_ELEMENTS
 
 CHUNK_ELEMENTS = 2**20
 MOST_LISTED = 12
+
+
+class EmptyTensorError(InputError):
+    def __init__(self, message: str, shape: Shape = (0,)) -> None:
+        super().__init__(message)
+        self.shape = shape
 
 
 class Source:
@@ -29,7 +36,8 @@ class Source:
 
     def claim_shape(self, shape: Shape) -> None:
         if any(size < 1 for size in shape):
-            raise self.error(f"has shape {shape}, so it holds no values. Save the tensor again.")
+            message = f"{self.label} has shape {shape}, so it holds no values. Save the tensor again."
+            raise EmptyTensorError(message, shape) if min(shape) == 0 else InputError(message)
         if math.prod(shape) > MAX_ELEMENTS:
             raise self.error(f"claims shape {shape}; the limit is {MAX_ELEMENTS:,} elements. Is its header damaged?")
         self.shape = shape
@@ -57,6 +65,12 @@ def picked(path: str, names: Sequence[str], wanted: str | None) -> str:
     problem = f"holds {len(names)} arrays" if wanted is None else f"has no array {wanted!r}"
     listing = ", ".join(names[:MOST_LISTED]) + (", ..." if len(names) > MOST_LISTED else "")
     raise InputError(f"{path} {problem}. Pick one with FILE:NAME: {listing}.{did_you_mean(wanted or '', names)}")
+
+
+def version_of(path: str) -> tuple[int, ...]:
+    """It changes when the file does, so that an index of the file can be kept under it."""
+    status = os.stat(path)
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager

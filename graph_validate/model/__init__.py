@@ -1,1 +1,1 @@
-"""The operators of a model as cases."""
+"""The operators of a model as cases. docs/development.md shows the way from a file to them."""

@@ -18,6 +18,7 @@ def render(results: Spool) -> Iterator[str]:
         "summary": {verdict: results.verdicts[verdict] for verdict in VERDICTS},
         "ended_early": results.ending or None,
         "not_run": results.not_run,
+        **(results.model.to_dict() if results.model else {}),
     }
     yield json.dumps(head)[:-1] + ', "cases": ['
     for index, result in enumerate(results):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from graph_validate.core.results import CaseResult
@@ -46,7 +47,13 @@ def render(results: Spool) -> Iterator[str]:
     counts = f'tests="{totals.total()}" failures="{totals["failure"]}" errors="{totals["error"]}"'
     yield f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name="graph-validate" {counts}>\n'
     yield f'<testsuite name="graph-validate" {counts} skipped="{totals["skipped"]}">\n'
-    for result in results:
+    guilty = [results.model.guilty] if results.model and results.model.guilty is not None else []
+    if results.model:
+        properties = Element("properties")
+        for name, value in results.model.lines:
+            SubElement(properties, "property", name=name, value=printable(value))
+        yield tostring(properties, encoding="unicode") + "\n"
+    for result in chain(guilty, (each for each in results if not guilty or each.name != guilty[0].name)):
         yield tostring(_testcase(result, tags.get(results.outcome_of(result))), encoding="unicode") + "\n"
     if itself is not None:
         yield tostring(itself, encoding="unicode") + "\n"

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from graph_validate.core.results import CaseResult
 from graph_validate.core.text import printable
+from graph_validate.report.model_terminal import print_model
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import STYLES, labelled, print_case, title
 from graph_validate.report.text import headline
@@ -27,8 +28,9 @@ def group_of(result: CaseResult) -> str:
 
 
 class Progress:
-    def __init__(self, console: Console, total: int, quiet: bool, every_case: bool) -> None:
-        """With `every_case`, those that pass get a line too."""
+    def __init__(self, console: Console, total: int, quiet: bool, every_case: bool, silent: bool = False) -> None:
+        """With `every_case`, those that pass get a line too. If `silent`, none does: a model's report comes last."""
+        self._silent = silent
         self._console, self._total, self._quiet, self._every_case = console, total, quiet, every_case
         self._done = self._problems = 0
         self._start = self._last_line = time.monotonic()
@@ -57,14 +59,18 @@ class Progress:
             new_group = self._examples.setdefault(group, result) is result
             if len(self._failures) < LISTED:
                 self._failures.append(result)
+        if not self._silent:
+            self._tell(result, new_group)
+        if not self._quiet:
+            self._advance()
+
+    def _tell(self, result: CaseResult, new_group: bool) -> None:
         if result.warnings and result.outcome == "pass":
             self._warned += 1
             if self._warned <= LISTED or self._every_case:
                 self._console.print(title(result) + Text(f"  {printable(headline(result))}", "yellow"))
         elif not self._quiet:
             self._show(result, new_group)
-        if not self._quiet:
-            self._advance()
 
     def _show(self, result: CaseResult, new_group: bool) -> None:
         if result.outcome in ("pass", "unsupported"):
@@ -94,6 +100,8 @@ class Progress:
 
     def summarise(self, results: Spool) -> None:
         show = self._console.print
+        if results.model:
+            print_model(self._console, results, results.model)
         if not self._every_case:
             for reason, count in self._refusals.most_common(LISTED // 2):
                 show(labelled(f"{count} x", f"unsupported: {reason[:300]}"))
@@ -101,7 +109,7 @@ class Progress:
         show(Text(f"{results.summary()} in {time.monotonic() - self._start:.1f} s", f"bold {style}"))
         if results.ending:
             show(Text(printable(results.ending), style))
-        if not self._groups:
+        if not self._groups or results.model:
             return
         for group, count in self._groups.most_common(LISTED):
             show(labelled(f"{count} x", group))

@@ -25,7 +25,7 @@ class Result(CaseResult):
 
     def to_dict(self) -> dict[str, Any]:
         """This case's entry in the JSON report."""
-        entry = {
+        entry: dict[str, Any] = {
             "name": self.name,
             "verdict": self.verdict,
             "case": self.case,
@@ -36,6 +36,8 @@ class Result(CaseResult):
         }
         if self.shrunk:
             entry["shrunk"] = self.shrunk
+        if self.place:
+            entry["place"] = self.place
         return {name: _strict(value) for name, value in entry.items()}
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from graph_validate.core.results import WEAK_EVIDENCE
+from graph_validate.report.model import Overview, Subject
 from graph_validate.report.result import Result
 
 INTERRUPTED = 130
@@ -21,7 +22,8 @@ class Stop(NamedTuple):
 
 
 class Spool:
-    def __init__(self, planned: int, allow_unsupported: bool, strict: bool) -> None:
+    def __init__(self, planned: int, allow_unsupported: bool, strict: bool, model: Subject | None = None) -> None:
+        self.model = model and Overview(model)
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (lives as long as the run)
         self._end = 0
         self.verdicts: Counter[str] = Counter()
@@ -36,6 +38,8 @@ class Spool:
         self.verdicts[result.verdict] += 1
         self.outcomes[self.outcome_of(result)] += 1
         self.warned += bool(result.warnings)
+        if self.model:
+            self.model.add(result)
 
     def outcome_of(self, result: Result) -> str:
         """As the exit code counts it."""

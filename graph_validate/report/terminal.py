@@ -7,7 +7,7 @@ from rich.text import Text
 
 from graph_validate.core.results import CaseResult, ErrorMaps, PassReport
 from graph_validate.core.text import printable
-from graph_validate.report.text import number, place, ran_line
+from graph_validate.report.text import number, operator_line, place, ran_line
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "unsupported": "yellow", "inconclusive": "yellow"}
 _INDENT = " " * 12
@@ -76,6 +76,8 @@ def _map(maps: ErrorMaps) -> Iterator[Text]:
 def case_lines(result: CaseResult) -> Iterator[Text]:
     yield title(result)
     yield labelled("layer", result.outline)
+    if result.place:
+        yield labelled("operator", printable(operator_line(result.place)))
     if note := result.case.get("note"):
         yield labelled("note", printable(note))
     yield labelled("ran", ran_line(result))

@@ -1,6 +1,6 @@
 """Wording and numbers that all the reports share."""
 
-from graph_validate.core.results import CaseResult
+from graph_validate.core.results import CaseResult, Place
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -13,6 +13,11 @@ def duration(seconds: float) -> str:
 
 def place(at: dict[str, int]) -> str:
     return " ".join(f"{axis}={index}" for axis, index in at.items())
+
+
+def operator_line(at: Place) -> str:
+    together = f"; judged together with the operators {at.group}" if at.group else ""
+    return f"{at.kind}: {', '.join(at.inputs) or 'constants'} -> {', '.join(at.outputs)}{together}"
 
 
 def ran_line(result: CaseResult) -> str:

@@ -8,7 +8,7 @@ from graph_validate.case.acl_spellings import our_name
 from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
 from graph_validate.core.params import Case
-from graph_validate.core.results import Finding, Ran
+from graph_validate.core.results import Finding, Place, Ran
 from graph_validate.files.locate import absolute_spec, split_spec
 from graph_validate.layers.table import BUILT_IN_SUITES, all_file_keys
 from graph_validate.report.result import Result
@@ -22,6 +22,8 @@ class Entry(NamedTuple):
     file: Path | None = None  # the suite that it comes from
     settled: Result | None = None  # for an entry that is only listed, such as an operator that is none of our layers
     reproduce: str | None = None  # a better command than the layer's own
+    place: Place | None = None  # in its model
+    if_wrong: tuple[Finding, ...] = ()  # what else is known of a failure
 
     @property
     def is_built_in(self) -> bool:

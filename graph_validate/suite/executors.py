@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError, TargetError
 from graph_validate.core.params import Case
+from graph_validate.core.results import Finding, Place
 from graph_validate.devices.child import Child, ChildEndedError, ending, python_command
 from graph_validate.graph import Graph
 from graph_validate.report.result import Result
+from graph_validate.suite.in_model import second_look
 from graph_validate.verify.passes import PassData
 
 if TYPE_CHECKING:
@@ -26,6 +28,8 @@ class Job(NamedTuple):
     case: Case
     keep_failure: bool  # send back the data of the failing run, for --save
     reproduce: str | None = None
+    place: Place | None = None  # in its model
+    if_wrong: tuple[Finding, ...] = ()
 
 
 class Done(NamedTuple):
@@ -46,6 +50,8 @@ def run_job(job: Job) -> Done:
     except InputError as error:  # on a worker of a farm, where a target's file may be missing
         return not_run(job, str(error))
     result, tally = graph.result(), graph.tally
+    if job.place and result.verdict == "inconclusive":
+        result = second_look(job.case, result)
     return Done(result, tally.failing_data, tally.failing_output) if job.keep_failure else Done(result)
 
 

@@ -15,12 +15,15 @@ from graph_validate.core.params import Case
 from graph_validate.core.results import Finding
 from graph_validate.core.text import printable
 from graph_validate.files.write import atomic_file
+from graph_validate.report.model import Subject
 from graph_validate.report.progress import Progress, group_of
+from graph_validate.report.result import Result
 from graph_validate.report.spool import INTERRUPTED, Spool, Stop
 from graph_validate.report.terminal import make_console, print_case, title
 from graph_validate.report.text import warning_lines
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes, not_run
+from graph_validate.suite.in_model import is_beyond_target, shrink_in_model
 from graph_validate.suite.outputs import Outputs, planned_record
 from graph_validate.suite.process import complaint, handle_signals, uninterrupted
 from graph_validate.targets import session
@@ -55,8 +58,26 @@ class Options:
         return {kind: path for kind in _REPORT_MODULES if (path := getattr(self, kind)) is not None}
 
 
+def _placed(result: Result, origin: Entry | Job) -> Result:
+    result.reproduce, result.place = origin.reproduce or result.reproduce, origin.place
+    result.findings += origin.if_wrong if result.verdict == "fail" else ()
+    return result
+
+
+def _is_undeclared(entry: Entry, case: Case) -> bool:
+    """The user did not choose these cases, so a function gets only the layers that it says it has."""
+    return is_beyond_target(case) if entry.place else entry.is_built_in and session.is_undeclared(case.params)
+
+
 class Run:
-    def __init__(self, command: str, entries: Sequence[Entry], options: Options, reads: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        command: str,
+        entries: Sequence[Entry],
+        options: Options,
+        reads: Sequence[str] = (),
+        model: Subject | None = None,
+    ) -> None:
         """`command` is layer, suite, built-in, sweep or model. `reads` are its inputs, in unselected cases too."""
         self._command, self._options = command, options
         self._entries = entries[options.shard[0] - 1 :: options.shard[1]]
@@ -72,7 +93,7 @@ class Run:
         self._check(reads)
         # Standard output holds one thing: a report that was asked for there, or Debug records, or this.
         self._console = make_console(stderr="-" in options.reports.values() or self._records_to_stdout)
-        self.results = Spool(len(self._entries), options.allow_unsupported, options.strict)
+        self.results = Spool(len(self._entries), options.allow_unsupported, options.strict, model)
 
     def _check(self, reads: Sequence[str]) -> None:
         options, outputs = self._options, self._outputs
@@ -114,12 +135,15 @@ class Run:
     def _jobs(self) -> Iterator[Job | Done]:
         for entry in self._entries:
             if entry.settled is not None:
-                yield Done(entry.settled)
+                yield Done(_placed(entry.settled, entry))
                 continue
-            job = Job(self._only_case or entry.load(), bool(self._options.save), entry.reproduce)
-            if entry.is_built_in and not self._options.export and session.is_undeclared(job.case.params):
+            job = Job(
+                self._only_case or entry.load(), bool(self._options.save), entry.reproduce, entry.place, entry.if_wrong
+            )
+            if not self._options.export and _is_undeclared(entry, job.case):
                 advice = f"To run this case, list {entry.layer!r} in the `layers` attribute of the function."
-                yield not_run(job, f"The target does not say that it has this layer. {advice}", "unsupported")
+                done = not_run(job, f"The target does not say that it has this layer. {advice}", "unsupported")
+                yield Done(_placed(done.result, job))
             else:
                 yield job
 
@@ -151,16 +175,17 @@ class Run:
         from graph_validate.suite.shrink import shrink
 
         result, group = done.result, group_of(done.result)
-        if job.case.files:
+        if model := self.results.model:
+            if model.guilty is None:  # a minute for each of a model's layers would say no more than the first
+                shrink_in_model(job.case, result, model.subject.run_keys)
+        elif job.case.files:
             result.findings.insert(0, Finding("not-shrunk", "Only a case with generated data can be shrunk."))
         elif self._command != "sweep" or group not in self._shrunk_groups:
             self._shrunk_groups.add(group)
             result.shrunk = shrink(job.case.params, result)
 
     def _record(self, job: Job | None, done: Done, progress: Progress | None) -> None:
-        result = done.result
-        if job and job.reproduce:
-            result.reproduce = job.reproduce
+        result = _placed(done.result, job) if job else done.result
         try:
             if job and self._options.shrink and result.verdict == "fail" and not self.results.stop:
                 self._shrink(job, done)
@@ -212,8 +237,10 @@ class Run:
 
     def run(self) -> int:
         total, options, results = len(self._entries), self._options, self.results
-        every_case = total <= EVERY_CASE_UP_TO or self._command == "model"
-        progress = None if self._command == "layer" else Progress(self._console, total, options.quiet, every_case)
+        every_case, of_model = total <= EVERY_CASE_UP_TO, self._command == "model"
+        progress = (
+            None if self._command == "layer" else Progress(self._console, total, options.quiet, every_case, of_model)
+        )
         self._attempt(partial(self._run_cases, progress))
         if progress:
             progress.stop()

@@ -83,6 +83,10 @@ class PythonBackend(Backend):
         declared = getattr(self._function, "layers", ASSUMED_LAYERS)
         return [declared] if isinstance(declared, str) else list(map(str, declared))
 
+    def lists_layers(self, target: str) -> bool:
+        self.find(target)
+        return hasattr(self._function, "layers")
+
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self.find(params.run.target)
         self._params, self._tensors = params, operands

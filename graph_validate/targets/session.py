@@ -62,3 +62,7 @@ def is_undeclared(params: ExampleParams) -> bool:
     if find_target(run.target) is not PYTHON:
         return False
     return params.layer.operator not in _python_backend(run).set_up("layers", run.target)
+
+
+def lists_layers(params: ExampleParams) -> bool:
+    return bool(_python_backend(params.run).set_up("lists_layers", params.run.target))

@@ -1,0 +1,132 @@
+"""Name the cases of a model, and keep their tensors where a case in a report can find them again."""
+
+import atexit
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from graph_validate.case.describe import shell_command
+from graph_validate.core.dtypes import FLOATS, Array, Shape
+from graph_validate.core.errors import InputError
+from graph_validate.core.keys import Keys
+from graph_validate.core.results import Finding, Place, Ran
+from graph_validate.core.tensors import TensorSpec
+from graph_validate.devices.cache import cache_folder, digest
+from graph_validate.devices.child import scratch_folder
+from graph_validate.files.write import check_writable, save_npy
+from graph_validate.model.group import Judged
+from graph_validate.model.network import Network, Node
+from graph_validate.model.tensors import Tensor, squeezed
+from graph_validate.report.result import Result
+from graph_validate.suite.entry import Entry
+from graph_validate.targets.base import refuse_if
+
+
+@cache
+def passing_folder() -> str:
+    """For files that end with the run."""
+    folder = scratch_folder()
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def lasting_folder() -> str:
+    folder = str(cache_folder() / "models")
+    try:
+        check_writable(os.path.join(folder, "probe"))
+    except InputError:
+        return passing_folder()
+    return folder
+
+
+def label_of(node: Node) -> str:
+    """For an operator that no single layer stands for."""
+    words = re.findall(r"[A-Z]+(?![a-z])\d*|\d+[A-Z]?(?![a-z])|[A-Z]?[a-z]+", node.kind)
+    return "-".join(words).lower() or "operator"
+
+
+def ranges(indices: Collection[int]) -> str:
+    """Such as 3-5,8."""
+    runs = [[index for _, index in run] for _, run in groupby(enumerate(sorted(indices)), lambda at: at[1] - at[0])]
+    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+
+
+def is_filed_for(tensor: Tensor, spec: TensorSpec) -> bool:
+    """Whether a case can read it from the dump itself."""
+    if tensor.filed is None:
+        return False
+    found: Shape | None = tensor.filed.shape
+    flattens = spec.axes == "nc" and spec.shape[0] == (found or (1,))[0] and tensor.is_view
+    return found is None or flattens or squeezed(found) == squeezed(spec.shape)
+
+
+class Cases:
+    """Those of one pass over the model."""
+
+    def __init__(self, network: Network, keys: Keys, words: Sequence[str], folder: str, number: int = 1) -> None:
+        """`keys` go into every case, and `words` repeat the command. `number` is the place of the dump."""
+        self._network, self._keys, self._words, self._folder, self._number = network, keys, words, folder, number
+        self._entries: list[Entry] = []
+        self._counts = Counter[str]()
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(sorted(self._entries, key=lambda entry: entry.place.operator if entry.place else 0))
+
+    def _stored(self, array: Array) -> str:
+        """Named by content, and each tensor apart, so that runs with other inputs share the weights."""
+        path = os.path.join(self._folder, f"{digest(str((array.shape, array.dtype)), array.tobytes())}.npy")
+        save_npy(path, array)
+        return path
+
+    def layer_keys(self, step: Tensor, actual: Tensor | None = None) -> dict[str, Any]:
+        """Raises UnsupportedError."""
+        assert step.step is not None
+        layer, keys = step.step.params.layer, dict(step.step.keys)
+        tensors = zip((*layer.inputs, "actual"), layer.specs.values(), (*step.inputs, actual), strict=True)
+        for role, spec, tensor in tensors:
+            if tensor and spec.type in FLOATS and tensor.dtype != spec.dtype:
+                largest = np.abs(tensor.value).max(initial=0, where=np.isfinite(tensor.value))
+                refuse_if(
+                    largest > FLOATS[spec.type].max, f"Its {role} holds {largest:g}, which overflows {spec.type}."
+                )
+            if tensor and tensor.filed and is_filed_for(tensor, spec):
+                keys[role] = tensor.filed.spec
+            elif tensor:
+                keys[role] = self._stored(tensor.value.reshape(spec.shape))
+        return keys | {**self._keys}
+
+    def _entry(self, node: Node, label: str, layer: str, keys: Keys, group: Collection[int] = ()) -> Entry:
+        self._counts[name := f"{node.index}:{label}"] += 1
+        name += f"/{self._counts[name]}" * (self._counts[name] > 1) + f"#{self._number}" * (self._number > 1)
+        inputs = [key for key in node.inputs if key in self._network.live]
+        names = self._network.names(inputs), self._network.names(node.outputs)
+        place = Place(node.index, node.kind, *names, ranges(group) if len(group) > 1 else None, self._number)
+        return Entry(name, layer, keys, reproduce=shell_command([*self._words, "--filter", name]), place=place)
+
+    def add_layer(self, node: Node, label: str, layer: str, keys: Keys, group: Collection[int] = ()) -> None:
+        self._entries.append(self._entry(node, label, layer, keys, group))
+
+    def add_listed(self, node: Node, label: str, verdict: str, reason: str) -> None:
+        self._entries.append(self._entry(node, label, label, {}).without_running(verdict, reason))
+
+    def add_judged(self, node: Node, label: str, judged: Judged, actual: Tensor, group: Collection[int] = ()) -> None:
+        entry, sizes = self._entry(node, label, label, {}, group), "x".join(map(str, actual.shape)) or "1"
+        case = {"layer": label, "name": entry.name, "actual": actual.filed.spec if actual.filed else "an empty tensor"}
+        findings: list[Finding] = list(judged.findings)
+        result = Result(
+            entry.name, judged.verdict, case, Ran("none", "the actual file"), entry.reproduce or "", findings
+        )
+        what = f"{len(group)} operators together" if len(group) > 1 else node.kind
+        result.passes, result.maps, result.outline = (
+            [judged.report],
+            judged.maps,
+            f"{what}, output {sizes} {actual.dtype}",
+        )
+        self._entries.append(entry._replace(settled=result))

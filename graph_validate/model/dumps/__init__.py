@@ -1,0 +1,1 @@
+"""Find which of a model's tensors a runtime's files hold."""

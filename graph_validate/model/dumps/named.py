@@ -1,0 +1,112 @@
+"""Archives and folders, whose tensors go by the model's own names."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graph_validate.core.errors import InputError
+from graph_validate.files.formats import archive_names, log_encoding, read_head, reading
+from graph_validate.files.libraries import is_tensor_proto, tensor_proto_name
+from graph_validate.model.dumps.armnn import read_logs
+from graph_validate.model.dumps.dump import Dump
+from graph_validate.model.network import Network
+
+_TEST_DATA = re.compile(r"(input|output)_(\d{1,9})")  # ONNX's files, which go by their place among the graph's
+
+
+class _Held(NamedTuple):
+    spec: str
+    names: tuple[str, ...]  # that it may go by, the surest first
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "_", name).lstrip("_")
+
+
+def _files_under(folder: str) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    found = []
+    with reading(folder):
+        for root, folders, names in os.walk(folder, onerror=refuse):
+            folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+            found += [os.path.join(root, name) for name in sorted(names) if not name.startswith(".")]
+    return [path for path in found if os.path.isfile(path)]
+
+
+def _held_in(network: Network, path: str, relative: str) -> list[_Held]:
+    stem = os.path.splitext(relative)[0]
+    names = relative, stem, os.path.basename(stem)
+    if not os.path.getsize(path):
+        return [_Held(path, names)]  # an error only if it is of a tensor
+    members = archive_names(path)
+    if members is not None:
+        return [_Held(f"{path}:{name}", (name, *names * (len(members) == 1))) for name in members]
+    if not path.endswith(".pb") or not is_tensor_proto(path, read_head(path)):
+        return [_Held(path, names)]
+    place, by_place = _TEST_DATA.fullmatch(names[2]), tuple[str, ...]()
+    if place:
+        keys = network.inputs if place[1] == "input" else network.outputs
+        by_place = network.names(keys[int(place[2]) :][:1])
+    return [_Held(path, (tensor_proto_name(path), *by_place, *names))]
+
+
+def _matched(network: Network, label: str, held: Sequence[_Held]) -> Dump:
+    exact, plain = defaultdict(list), defaultdict(list)
+    for key, declared in network.tensors.items():
+        exact[declared.name].append(key)
+        plain[_plain(declared.name)].append(key)
+    specs: dict[str, str] = {}
+
+    def claims(each: _Held, loosely: bool) -> bool:
+        for name in filter(None, each.names):
+            keys = [key for key in plain.get(_plain(name), ()) if key not in sure] if loosely else exact.get(name, [])
+            keys = keys or [name] * (name in network.tensors)
+            if len(keys) > 1 and loosely and len({network.tensors[key].name for key in keys}) > 1:
+                one, other, *_ = network.names(keys)
+                raise InputError(
+                    f"{each.spec} may be the tensor {one!r} or {other!r}. An .npz file can keep both names."
+                )
+            if len(keys) == 1:
+                if specs.setdefault(keys[0], each.spec) != each.spec:
+                    both = f"{specs[keys[0]]} and {each.spec}"
+                    raise InputError(f"{both} are both the tensor {network.names(keys)[0]!r}. Keep one in the dump.")
+                return True
+        return False
+
+    left = [each for each in held if not claims(each, loosely=False)]
+    sure = set(specs)
+    return Dump(label, specs, [each.names[0] or each.spec for each in left if not claims(each, loosely=True)])
+
+
+def read_dumps(network: Network, path: str) -> tuple[list[Dump], list[str]]:
+    """One for each inference that the path holds, and the files that they are in."""
+    is_folder = os.path.isdir(path)
+    files = _files_under(path) if is_folder else [path]
+    own = {os.path.realpath(each) for each in (network.path, *network.files)}
+    files = [each for each in files if not is_folder or os.path.realpath(each) not in own]
+    return list(_dumps_in(network, path, files, is_folder)), files
+
+
+def _is_log(path: str) -> str | None:
+    """Its encoding, if it is."""
+    head = read_head(path)
+    return None if head.startswith((b"\x93NUMPY", b"PK\x03\x04")) else log_encoding(path, head)
+
+
+def _dumps_in(network: Network, path: str, files: Sequence[str], is_folder: bool) -> Iterator[Dump]:
+    filled = [each for each in files if not is_folder or os.path.getsize(each)]
+    if logs := {each: encoding for each in filled if (encoding := _is_log(each))}:
+        yield from read_logs(network, path, logs)
+        return
+    sets = defaultdict(list)
+    for each in files:
+        first = os.path.relpath(each, path).partition(os.sep)[0]
+        sets[os.path.join(path, first) if first.startswith("test_data_set_") else path].append(each)
+    for folder in sorted(sets.keys() - {path}, key=lambda name: (len(name), name)) or [path]:
+        start = folder if is_folder else os.path.dirname(path)
+        held = [one for each in sets[folder] for one in _held_in(network, each, os.path.relpath(each, start))]
+        yield _matched(network, folder, held)

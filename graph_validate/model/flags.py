@@ -1,0 +1,40 @@
+"""The flags that only the `model` command has. Apart from its readers, so that other commands load none of those."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import click
+
+from graph_validate.core.dtypes import FLOAT_TYPES
+from graph_validate.core.keys import LIMIT_KEYS, Key, Keys
+from graph_validate.core.values import choice
+from graph_validate.layers.roles import ULPS
+from graph_validate.suite.flags import OVERRIDE_KEYS, key_options
+
+PRECISION_KEYS = (
+    Key("type", "f32", choice(*FLOAT_TYPES), "The type that the back end runs f32 layers in"),
+    Key("method", "default", choice("default", "gemm", "direct", "winograd"), "Which kernel runs the convolutions"),
+    ULPS,
+)
+
+
+class Request(NamedTuple):
+    file: str
+    inputs: Sequence[str]
+    input_shapes: Sequence[str]
+    dumps: Sequence[str]
+    whole: bool
+    keys: Keys
+
+
+def model_options() -> list[click.Option]:
+    def many(names: list[str], metavar: str, help_text: str) -> click.Option:
+        return click.Option(names, metavar=metavar, multiple=True, help=help_text)
+
+    return [
+        many(["--input", "inputs"], "[NAME=]FILE", "The model's first input, or a named one  [default: seeded data]"),
+        many(["--input-shape", "input_shapes"], "[NAME=]N,N...", "Sizes of an input that the model leaves open"),
+        many(["--dumps"], "PATH", "Judge another runtime's tensors, and run no target; repeatable"),
+        click.Option(["--whole"], is_flag=True, help="Run the whole model in LiteRT or ONNX Runtime, fusions and all"),
+        *key_options((*OVERRIDE_KEYS, *PRECISION_KEYS, *LIMIT_KEYS)),
+    ]

@@ -1,0 +1,168 @@
+"""Judge each tensor of a dump against the nearest dumped ones before it, so that a fault is blamed only once."""
+
+from collections.abc import Collection, Mapping
+from functools import partial
+
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.results import Finding
+from graph_validate.model.cases import Cases, is_filed_for, label_of
+from graph_validate.model.dumps.dump import Dump
+from graph_validate.model.group import Judged, judge_tensor
+from graph_validate.model.network import Network, Node
+from graph_validate.model.recipes import activated
+from graph_validate.model.spread import Spread
+from graph_validate.model.steps import Call, Precision
+from graph_validate.model.tensors import Tensor
+from graph_validate.model.values import dtype_in, read_tensor, shape_in
+from graph_validate.model.walk import Held, Unknown, Walk, layer_of
+
+DEEPEST = 24  # of hidden tensors that wait to be computed. Past it they are, so that they can be freed
+
+
+def _needed(network: Network, dump: Dump, judged: Collection[int] | None) -> set[int]:
+    """The operators that have a tensor in the dump, and those on the way to one."""
+    wanted, needed = set[str](), set[int]()
+    for node in reversed(network.nodes):
+        dumped = node.index in dump.unactivated or dump.specs.keys() & node.outputs
+        if (dumped and (judged is None or node.index in judged)) or wanted.intersection(node.outputs):
+            needed.add(node.index)
+            wanted.update(key for key in node.inputs if key and key not in dump.specs)
+    return needed
+
+
+class InDump(Walk):
+    def __init__(
+        self,
+        network: Network,
+        inputs: Mapping[str, Held],
+        precision: Precision,
+        cases: Cases,
+        dump: Dump,
+        only: Collection[int] | None = None,
+    ) -> None:
+        """With `only`, the outputs of other operators are taken as they are."""
+        super().__init__(network, inputs, precision, cases)
+        self._dump, self._spread, self._needed = dump, Spread(precision.float_type), _needed(network, dump, only)
+        self._only, self._verdicts = only, dict[int, set[str]]()
+        self._reasons: dict[int, str] = {}  # why an operator may get no verdict
+        self._blocked: set[int] = set()  # by another, which cannot be checked
+
+    def run(self) -> None:
+        super().run()
+        for index, node in self.network.computing.items():
+            if index in self._verdicts or self._only is not None:
+                continue
+            label, name = self.labels.get(index) or label_of(node), self.network.names(node.outputs)[0]
+            lack = f"The dump has neither its output, {name!r}, nor a later tensor that it could be judged by."
+            if index not in self._reasons and index not in self._blocked and self._dump.is_log:
+                self.cases.add_listed(node, label, "error", f"{lack} Is the log cut short, or of another model?")
+            else:
+                self.cases.add_listed(node, label, "unsupported", self._reasons.get(index, lack))
+
+    def _read(self, spec: str, key: str, ours: Tensor) -> Tensor:
+        name, float_type = self.network.names([key])[0], self.precision.float_type
+        return read_tensor(spec, name, ours.shape, ours.dtype, ours.quant, float_type, self._dump.is_log)
+
+    def _dumped(self, node: Node, slot: int, ours: Tensor) -> Tensor:
+        spec = self._dump.specs.get(key := node.outputs[slot])
+        return self._read(spec, key, ours) if spec else ours
+
+    def _taken(self, key: str, unknown: Unknown) -> Held:
+        """The output of an operator that is not judged."""
+        declared, spec = self.network.tensors[key], self._dump.specs.get(key)
+        if not spec or declared.foreign:
+            return unknown
+        found = shape_in(spec)
+        shape = declared.fixed_shape if found is None or (self.shapes_hold and declared.shape) else found
+        if shape is None or (found is None and declared.dtype is None):
+            return Unknown(f"{spec} has no shape, and we cannot work that out. Save it as .npy.")
+        dtype, float_type = declared.dtype or dtype_in(spec), self.precision.float_type
+        return read_tensor(spec, declared.name, shape, dtype, declared.quant, float_type, self._dump.is_log)
+
+    def visit(self, node: Node) -> None:
+        call = self.call_of(node, partial(self._dumped, node)) if node.index in self._needed else Unknown("")
+        outputs: list[Held] = self.lowered(call) if isinstance(call, Call) else [call] * len(node.outputs)
+        for slot, (key, ours) in enumerate(zip(node.outputs, outputs, strict=True)):
+            if key and isinstance(call, Call) and isinstance(ours, Tensor):
+                try:
+                    with self.fitting(call):
+                        self.held[key] = self._output(call, slot, ours)
+                    continue
+                except UnsupportedError as error:
+                    ours = Unknown(str(error))
+            if key and isinstance(ours, Unknown):
+                self.held[key] = self._taken(key, self._unchecked(node, call, ours))
+
+    def _unchecked(self, node: Node, call: Call | Unknown, unknown: Unknown) -> Unknown:
+        if not unknown.reason:
+            return unknown
+        self._reasons.setdefault(node.index, unknown.reason)
+        for key in node.inputs:
+            if isinstance(each := self.held.get(key), Tensor):
+                self._blocked |= each.members
+        if isinstance(call, Unknown):
+            return unknown
+        reason = (
+            f"It depends on an output of operator {node.index} ({node.kind}) that the dump lacks, and we cannot tell."
+        )
+        return Unknown(reason)
+
+    def _output(self, call: Call, slot: int, ours: Tensor) -> Tensor:
+        node, key = call.node, call.node.outputs[slot]
+        own, before = self.network.computing.keys() & {node.index}, self._dump.unactivated.get(node.index)
+        ours.members |= own
+        if before:
+            return self._in_two_records(call, ours, self._read(before, key, ours))
+        ours = activated(call, ours, node.activation)
+        if key not in self._dump.specs:
+            if ours.depth > DEEPEST:
+                self._spread.estimate(ours)
+            return ours
+        theirs = self._dumped(node, slot, ours)
+        self._judge(node, ours, theirs)
+        return theirs
+
+    def _in_two_records(self, call: Call, ours: Tensor, before: Tensor) -> Tensor:
+        """The record before the activation shows more, so it is judged unless the activation itself is wrong."""
+        node, after = call.node, activated(call, before, call.node.activation)
+        theirs = self._dumped(node, 0, after)
+        if theirs is after:
+            self._judge(node, ours, before)
+            after.members = frozenset({node.index})
+            del self._verdicts[node.index]
+            return after
+        judged = judge_tensor(after, theirs, self._spread, self.precision.keys)
+        if judged.verdict == "fail":
+            self._report(node, ours.members, _as_activation_fault(judged, node), theirs)
+        else:
+            self._judge(node, ours, before)
+        return theirs
+
+    def _judge(self, node: Node, ours: Tensor, theirs: Tensor) -> None:
+        core, members = ours.core, ours.members
+        if not (members and ours.size and core.step and _has_sure_operands(core, theirs)):
+            self._report(node, members, judge_tensor(ours, theirs, self._spread, self.precision.keys), theirs)
+            return
+        keys = self.cases.layer_keys(core, theirs)
+        for index in sorted(members):
+            self._verdicts.setdefault(index, set())
+            self.cases.add_layer(self.network.by_index[index], self.labels[index], layer_of(core), keys, members)
+
+    def _report(self, node: Node, members: Collection[int], judged: Judged, theirs: Tensor) -> None:
+        """An operator on constants or shapes, or one that relabels, is worth a line only if it is wrong."""
+        for index in sorted(members or [node.index] * (judged.verdict == "fail")):
+            if judged.verdict not in (verdicts := self._verdicts.setdefault(index, set())):
+                verdicts.add(judged.verdict)
+                self.cases.add_judged(self.network.by_index[index], self.labels[index], judged, theirs, members)
+
+
+def _as_activation_fault(judged: Judged, node: Node) -> Judged:
+    message = f"The record of its fused {node.activation} does not follow from the record before it."
+    return judged._replace(findings=[*judged.findings, Finding("activation-wrong", message)])
+
+
+def _has_sure_operands(step: Tensor, theirs: Tensor) -> bool:
+    """Then it is an ordinary case, with all its limits and its diagnosis. That knows how a file was rounded."""
+    assert step.step is not None
+    pairs = zip((*step.inputs, theirs), step.step.params.layer.specs.values(), strict=True)
+    return all(each.certain or is_filed_for(each, spec) for each, spec in pairs)

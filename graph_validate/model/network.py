@@ -1,0 +1,93 @@
+"""A model as a reader gives it, whatever its format."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError
+from graph_validate.model.tensors import DType, Scales
+
+
+class Declared(NamedTuple):
+    """What the file says of a tensor."""
+
+    name: str
+    dtype: "DType | None" = None
+    shape: tuple[int | str, ...] | None = None  # a text stands for a size that is left open, and may name it
+    quant: Scales | None = None
+    load: Callable[[], Array] | None = None  # of a constant
+    usual_shape: tuple[int, ...] | None = None  # where the file also gives sizes for those that are open
+    foreign: bool = False  # it is no tensor of numbers, but text or a sequence, say
+
+    @property
+    def fixed_shape(self) -> tuple[int, ...] | None:
+        sizes = tuple(size for size in self.shape or () if isinstance(size, int))
+        return sizes if sizes == self.shape else self.usual_shape
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator. It refers to tensors by their keys, and to one that is left out by an empty key."""
+
+    index: int
+    kind: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    name: str = ""
+    activation: str = "none"  # fused into it
+    relabels: bool = False  # it gives the same values another shape
+    measures: bool = False  # it reads only the shape of its input
+
+
+@dataclass(frozen=True)
+class Network:
+    path: str
+    format: str  # the package under `model` that reads, lowers and runs it
+    nodes: Sequence[Node]  # each after those that feed it
+    tensors: Mapping[str, Declared]  # by key: the name in ONNX, and the index in TFLite
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    files: Sequence[str] = ()  # that hold its weights
+
+    def names(self, keys: Sequence[str]) -> tuple[str, ...]:
+        return tuple(self.tensors[key].name or key for key in keys if key)
+
+    @cached_property
+    def by_index(self) -> dict[int, Node]:
+        return {node.index: node for node in self.nodes}
+
+    @cached_property
+    def live(self) -> frozenset[str]:
+        """The tensors that depend on the values of an input."""
+        live = set(self.inputs)
+        for node in self.nodes:
+            if not node.measures and live.intersection(node.inputs):
+                live.update(filter(None, node.outputs))
+        return frozenset(live)
+
+    @cached_property
+    def computing(self) -> dict[int, Node]:
+        """The operators that coverage counts."""
+        return {node.index: node for node in self.nodes if not node.relabels and self.live.intersection(node.outputs)}
+
+
+def check_order(network: Network, states: Sequence[str] = ()) -> None:
+    """Each tensor must come from somewhere before it is read. `states` are those that the runtime keeps."""
+    made = {"", *network.inputs, *states, *(key for key, each in network.tensors.items() if each.load or each.foreign)}
+
+    def check(reader: str, keys: Sequence[str], sources: Container[str]) -> None:
+        if lost := next((key for key in keys if key not in sources or key not in network.tensors), None):
+            name = network.tensors[lost].name if lost in network.tensors else lost
+            raise InputError(f"{network.path} is damaged: {reader} has the tensor {name!r}, which comes from nowhere.")
+
+    if not network.nodes:
+        raise InputError(f"{network.path} has no operators. Is it a model, and whole?")
+    check("the graph", network.inputs, network.tensors)
+    for node in network.nodes:
+        check(f"operator {node.index} ({node.kind})", node.inputs, made)
+        check(f"operator {node.index} ({node.kind})", node.outputs, network.tensors)
+        made.update(node.outputs)
+    check("the graph", network.outputs, made)

@@ -1,0 +1,1 @@
+"""The ONNX format, with the operators that ONNX Runtime adds to it."""

@@ -1,0 +1,210 @@
+"""Each of ONNX's operators as our layers."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from graph_validate.core.errors import InputError, UnsupportedError
+from graph_validate.core.keys import LARGEST_REAL
+from graph_validate.model import recipes
+from graph_validate.model.onnx import moves, norms, quantised, reference, windows
+from graph_validate.model.onnx.reader import dtype_of
+from graph_validate.model.recipes import activated, binary, unary
+from graph_validate.model.steps import Call, Like, Lowering, MisfitError
+from graph_validate.model.tensors import FLOAT_NAMES, Tensor, is_float, known
+from graph_validate.reference.bounds import RELU6_LIMIT
+from graph_validate.targets.base import refuse_if
+
+
+def _unary(layer: str, **usual: float) -> Lowering:
+    """`usual` are the attributes that it has as keys of the same name."""
+    return lambda call: unary(call, layer, call[0], {name: call.attr(name, value) for name, value in usual.items()})
+
+
+def _binary(layer: str, call: Call) -> Tensor:
+    a, b = call[0], call[1]
+    axis = call.attr("axis", 1 if layer == "prelu" and b.rank == 1 < a.rank else None)
+    if call.attr(".opset") < 7 and axis is not None:  # until then, an attribute lined the shapes up
+        b = b.reshaped(*b.shape, *[1] * (a.rank - axis % a.rank - b.rank))
+    if layer == "pow" and is_float(a.dtype) and b.dtype != a.dtype:
+        refuse_if((b.value.astype(a.dtype) != b.value).any(), "Its exponent does not fit the type of its base.")
+        b = b.cast(a.dtype)
+    return binary(call, layer, a, b)
+
+
+def _clip(call: Call) -> Tensor:
+    x, low, high = call[0], call.attr("min", -np.inf), call.attr("max", np.inf)
+    low, high = (float(call[at].value.flat[0]) if at in call.operands else usual for at, usual in ((1, low), (2, high)))
+    refuse_if(not is_float(x.dtype), "Our clip takes integers only as codes with a scale.")
+    if (low, high) == (0, RELU6_LIMIT):
+        return activated(call, x, "relu6")
+    if max(abs(low), abs(high)) <= LARGEST_REAL and low <= high:
+        return unary(call, "clip", x, {"min": low, "max": high})
+    raised = binary(call, "maximum", x, low) if low > -np.inf else x
+    return binary(call, "minimum", raised, high) if high < np.inf or raised is x else raised
+
+
+def _cast(call: Call) -> Tensor:
+    dtype = call[1].dtype if call.node.kind == "CastLike" else dtype_of(call.attr("to"))
+    refuse_if(
+        dtype is None or not {dtype.name, call[0].dtype.name} <= FLOAT_NAMES.keys(), "Our convert casts only floats."
+    )
+    assert dtype is not None
+    return recipes.converted(call, call[0], Like(dtype))
+
+
+def _gemm(call: Call) -> Tensor:
+    a, b, c, flips = call[0], call[1], call.operands.get(2), (call.attr("transA"), call.attr("transB"))
+    alpha, beta = call.attr("alpha", 1), call.attr("beta", 1)
+    c = c if beta else None
+    if alpha == 1 and not flips[0] and (c is None or (beta == 1 and c.size == (1, *c.shape)[-1])):
+        weights = b if flips[1] else b.transposed(1, 0)
+        if a.shape[1:] != weights.shape[1:]:
+            raise ValueError("their inner sizes differ")
+        return recipes.fully_connected(call, a, weights, c and c.reshaped(-1).spread_to(weights.shape[0]))
+    product = _scaled(call, recipes.matmul(call, a, b, flips), alpha)
+    return binary(call, "add", product, _scaled(call, c, beta)) if c else product
+
+
+def _scaled(call: Call, x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else binary(call, "mul", x, factor)
+
+
+def _reduce(layer: str, call: Call, before: str | None = None, after: str | None = None) -> Tensor:
+    x, axes = call[0], moves.listed(call, "axes", 1)
+    axes = axes or ([] if call.attr("noop_with_empty_axes") else list(range(x.rank)))
+    terms = binary(call, "mul", x, x) if before == "square" else unary(call, before, x) if before else x
+    total = recipes.reduced(call, layer, terms, axes, call.attr("keepdims", 1))
+    return unary(call, after, total) if after else total
+
+
+def _gelu(layer: str, call: Call) -> Tensor:
+    return unary(call, layer, binary(call, "add", call[0], call[1]) if 1 in call.operands else call[0])
+
+
+def _fused_matmul(call: Call) -> Tensor:
+    refuse_if(call.attr("transBatchA") or call.attr("transBatchB"), "It transposes its batch axes.")
+    product = recipes.matmul(call, call[0], call[1], (call.attr("transA"), call.attr("transB")))
+    return _scaled(call, product, call.attr("alpha", 1))
+
+
+def _conv(call: Call) -> Tensor:
+    return windows.conv(call, call[0], call[1], call.operands.get(2))
+
+
+def _fused_conv(call: Call) -> Tensor:
+    total = binary(call, "add", _conv(call), call[3]) if 3 in call.operands else _conv(call)
+    name, values = call.attr("activation"), call.attr("activation_params", ())
+    layers = {
+        "Clip": ("clip", "min", "max"),
+        "LeakyRelu": ("leaky-relu", "alpha"),
+        "HardSigmoid": ("hard-sigmoid", "alpha", "beta"),
+    }
+    if name not in layers:
+        refuse_if(name not in (None, "Relu", "Tanh", "Sigmoid"), f"Its activation is {name}.")
+        return activated(call, total, (name or "none").lower())
+    return unary(call, layers[name][0], total, dict(zip(layers[name][1:], values, strict=True)))
+
+
+def _variadic(layer: str, call: Call) -> Tensor:
+    total = recipes.chained(call, layer, list(call.operands.values()))
+    return binary(call, "div", total, len(call.operands)) if call.node.kind == "Mean" else total
+
+
+_SAME_NAME = "sigmoid", "tanh", "erf", "exp", "log", "sqrt", "abs", "neg"
+_OF_ONNX: dict[str, Lowering] = {
+    **moves.LOWERINGS,
+    **norms.LOWERINGS,
+    **quantised.LOWERINGS,
+    **{name.title(): _unary(name) for name in _SAME_NAME},
+    **{name: partial(_binary, name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Pow", "PRelu")},
+    **dict.fromkeys(reference.SMOOTH, reference.smooth),
+    "Relu": lambda call: activated(call, call[0], "relu"),
+    "Clip": _clip,
+    "LeakyRelu": _unary("leaky-relu", alpha=0.01),
+    "HardSigmoid": _unary("hard-sigmoid", alpha=0.2, beta=0.5),
+    "HardSwish": _unary("hard-swish"),
+    "Swish": _unary("swish", alpha=1),
+    "Gelu": lambda call: _gelu("gelu-tanh" if call.attr("approximate") == "tanh" else "gelu", call),
+    "Reciprocal": lambda call: binary(call, "div", known(1, call[0].dtype), call[0]),
+    "Sum": partial(_variadic, "add"),
+    "Mean": partial(_variadic, "add"),
+    "Min": partial(_variadic, "minimum"),
+    "Max": partial(_variadic, "maximum"),
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Conv": _conv,
+    "ConvTranspose": windows.conv_transpose,
+    "Gemm": _gemm,
+    "MatMul": lambda call: recipes.matmul(call, call[0], call[1]),
+    "MaxPool": lambda call: windows.pool("max-pool", call, call[0]),
+    "AveragePool": lambda call: windows.pool("average-pool", call, call[0]),
+    "GlobalMaxPool": lambda call: windows.global_pool("max-pool", call, call[0]),
+    "GlobalAveragePool": lambda call: windows.global_pool("average-pool", call, call[0]),
+    "Resize": windows.resize,
+    "Upsample": windows.resize,
+    "Softmax": lambda call: quantised.softmax("softmax", call, call[0], None, call.attr(".opset")),
+    "LogSoftmax": lambda call: quantised.softmax("log-softmax", call, call[0], None, call.attr(".opset")),
+    "ReduceMean": partial(_reduce, "mean"),
+    "ReduceSum": partial(_reduce, "sum"),
+    "ReduceMax": partial(_reduce, "reduce-max"),
+    "ReduceL1": partial(_reduce, "sum", before="abs"),
+    "ReduceL2": partial(_reduce, "sum", before="square", after="sqrt"),
+    "ReduceSumSquare": partial(_reduce, "sum", before="square"),
+    "ReduceLogSum": partial(_reduce, "sum", after="log"),
+}
+_OF_MICROSOFT: dict[str, Lowering] = {
+    **norms.MICROSOFT,
+    **quantised.MICROSOFT,
+    "Gelu": partial(_gelu, "gelu"),
+    "BiasGelu": partial(_gelu, "gelu"),
+    "FastGelu": partial(_gelu, "gelu-tanh"),
+    "QuickGelu": _unary("swish", alpha=1.702),
+    "FusedMatMul": _fused_matmul,
+    "FusedConv": _fused_conv,
+}
+LOWERINGS = {"": _OF_ONNX, "com.microsoft": _OF_MICROSOFT}
+
+
+def _folded(call: Call) -> bool:
+    """On constants, a result that is rounded once is the same everywhere."""
+    return not call.live and call.node.kind in (*reference.ROUNDED_ONCE, "Cast") and reference.is_exact(call)
+
+
+def lower(call: Call) -> Sequence[Tensor]:
+    lowering = LOWERINGS.get(call.attr(".domain"), {}).get(call.node.kind)
+    try:
+        if lowering is None or _folded(call):
+            raise UnsupportedError(f"No layer of ours stands for {call.node.kind}.")
+        result = lowering(call)
+    except UnsupportedError as error:
+        call.refusal = str(error)
+        if reference.is_exact(call):
+            return _exactly(call)
+        if isinstance(error, MisfitError) and call.node.kind in ("Add", "Sub", "Mul", "Div", "Pow", "MatMul", "Conv"):
+            _exactly(call)  # it fails too if the sizes are wrong, and not just beyond our limits
+        raise
+    return [result] if isinstance(result, Tensor) else result
+
+
+def _exactly(call: Call) -> list[Tensor]:
+    try:
+        return reference.outputs(call)
+    except (InputError, UnsupportedError, MemoryError):
+        raise
+    except Exception as error:  # its errors have no common base
+        cause = error.__cause__ or error
+        if isinstance(cause, ValueError):
+            raise ValueError(str(cause)[:200]) from None
+        raise UnsupportedError(f"onnx.reference cannot compute it: {str(cause)[:200]}") from None
+
+
+def unchecked(call: Call) -> list[Tensor]:
+    """The outputs of an operator that cannot be judged, for the operators after it."""
+    if call.node.kind in reference.RANDOM:  # the same seed must give the same cases
+        return []
+    try:
+        return _exactly(call)
+    except ValueError as error:
+        raise UnsupportedError(str(error)) from None

@@ -1,0 +1,214 @@
+"""ONNX's operators on codes. Their scales and offsets are inputs, and not traits of a tensor."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.model import recipes
+from graph_validate.model.onnx import windows
+from graph_validate.model.onnx.reader import dtype_of
+from graph_validate.model.recipes import binary, converted, unary
+from graph_validate.model.steps import Call, Like, Lowering
+from graph_validate.model.tensors import CODE_NAMES, UNSCALED, Scales, Tensor, computed, is_float, known
+from graph_validate.targets.base import refuse_if
+
+F32, SUMS = np.dtype(np.float32), Like(np.dtype(np.int32))
+INT8_INPUT = 4  # as an accuracy_level
+TOP_CODE = 255
+
+
+def _spread(values: Array, shape: tuple[int, ...], axis: int, block: int = 0) -> Array:
+    """So that it broadcasts to a tensor of this shape."""
+    if values.size == 1 or not np.ptp(values):
+        return np.asarray(values.flat[0])
+    if block:
+        return values.repeat(block, axis).take(range(shape[axis]), axis)
+    return values.reshape(-1, *[1] * (len(shape) - 1 - axis % len(shape))) if values.ndim == 1 else values
+
+
+def _scales(
+    scale: Tensor | None, offset: Tensor | None, shape: tuple[int, ...], axis: int = 0, block: int = 0
+) -> Scales:
+    refuse_if(offset and is_float(offset.dtype), "Its codes are small floats.")
+    parts = (
+        scale.value.astype(F32) if scale else UNSCALED.scale,
+        offset.value.astype(np.int64) if offset else UNSCALED.offset,
+    )
+    return Scales(_spread(parts[0], shape, axis, block), _spread(parts[1], shape, axis, block))
+
+
+def _coded(call: Call, place: int, axis: int = 0, block: int = 0) -> Tensor:
+    """An input, with the scale and the offset that follow it."""
+    x = call[place]
+    refuse_if(is_float(x.dtype), "Its codes are small floats.")
+    quant = _scales(call[place + 1], call.operands.get(place + 2), x.shape, axis, block)
+    if x.dtype.name in ("int4", "uint4"):
+        return x.cast(np.int8 if x.dtype.name == "int4" else np.uint8).coded(quant._replace(four_bit=True))
+    return x.coded(quant)
+
+
+def _like(call: Call, place: int, usual: Tensor) -> Like:
+    offset = call.operands.get(place + 1)
+    return Like((offset or usual).dtype, _scales(call[place], offset, ()))
+
+
+def _is_plain(quant: Scales) -> bool:
+    return quant.scale.size == quant.offset.size == 1 and bool(FLOATS["f32"].tiny < quant.scale)
+
+
+def _dequantise(call: Call) -> Tensor:
+    codes = _coded(call, 0, call.attr("axis", 1), call.attr("block_size", 0))
+    dtype, quant = dtype_of(call.attr("output_dtype", 0)) or call[1].dtype, codes.quant
+    assert quant is not None
+    if call.live and _is_plain(quant) and codes.dtype.name in CODE_NAMES:
+        real = converted(call, codes, Like(dtype))
+        real.codes = codes
+        return real
+    real = recipes.dequantised_constant(codes, dtype)
+    if not call.live:
+        return real
+    steps = Tensor(codes.shape, dtype, lambda values: values.astype(np.int64) - quant.offset, (codes,))
+    return binary(call, "mul", steps, known(quant.scale, dtype))
+
+
+def _quantise(call: Call) -> Tensor:
+    x, offset = call[0], call.operands.get(2)
+    dtype = offset.dtype if offset else dtype_of(call.attr("output_dtype", 0)) or np.dtype(np.uint8)
+    refuse_if(
+        dtype.name not in CODE_NAMES or not is_float(x.dtype), f"Our convert makes no {dtype.name} of {x.dtype.name}."
+    )
+    quant = _scales(call[1], offset, x.shape, call.attr("axis", 1), call.attr("block_size", 0))
+    if _is_plain(quant):
+        return recipes.quantised(call, x, Like(dtype, quant))
+    steps = binary(call, "div", x, known(quant.scale, x.dtype))
+    return converted(call, binary(call, "add", steps, known(quant.offset, x.dtype)), Like(dtype, UNSCALED))
+
+
+def _dynamic_quantise(call: Call) -> list[Tensor]:
+    """The codes are held to the scale and the offset that the runtime chose, and those to the input's range."""
+    x = call[0]
+    low, high = min(float(x.value.min()), 0), max(float(x.value.max()), 0)
+    refuse_if(not np.isfinite(high - low), "Its input holds inf or NaN.")
+    # Where the input is itself unsure, any scale near ours serves as well, and the codes' own noise stands for it.
+    step = (high - low) / TOP_CODE
+    scale = computed(lambda: np.float32(step or 1), slack=lambda unit, value: (4 * unit + (not step)) * value)
+    offset = computed(
+        lambda: np.uint8(round(-low / (step or 1))),
+        slack=lambda unit, value: np.asarray(float(abs(-low / (step or 1) % 1 - 0.5) < 1e-3)),
+    )
+    like = Like(np.dtype(np.uint8), _scales(call.dumped(1, scale), call.dumped(2, offset), ()))
+    return [converted(call, x, like), scale, offset]
+
+
+def _bare(call: Call, place: int, axis: int) -> Tensor:
+    return call[place].coded(_scales(None, call.operands.get(place + 2), call[place].shape, axis))
+
+
+def _gemm(call: Call) -> Tensor:
+    refuse_if(7 not in call.operands or call.attr("alpha", 1) != 1, "It has a float output, or an alpha.")
+    flipped = call.attr("transB")
+    x, weights = _coded(call, 0), _coded(call, 3, 0 if flipped else 1)
+    x, weights = x.transposed(1, 0) if call.attr("transA") else x, weights if flipped else weights.transposed(1, 0)
+    return recipes.fully_connected(call, x, weights, call.operands.get(6), _like(call, 7, x))
+
+
+def _matmul(call: Call) -> Tensor:
+    a, b, like = _coded(call, 0, -2), _coded(call, 3, -1), _like(call, 6, call[0])
+    if b.rank == 2 and b.quant and not _is_plain(b.quant):
+        return recipes.fully_connected(call, a, b.transposed(1, 0), None, like).reshaped(*a.shape[:-1], -1)
+    return recipes.matmul(call, a, b, like=like)
+
+
+def _unpacked(packed: Array, rows: int, count: int, bits: int) -> Array:
+    """The first of a byte's codes is in its low bits."""
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    return (packed.reshape(rows, -1, 1) >> shifts & np.uint8(2**bits - 1)).reshape(rows, -1)[:, :count]
+
+
+def _n_bits(call: Call) -> Tensor:
+    x, (depth, outputs, block), bits = call[0], map(call.attr, ("K", "N", "block_size")), call.attr("bits", 4)
+    offsets, blocks = call.operands.get(3), -(-depth // block)
+    refuse_if(bits not in (2, 4, 8) or 4 in call.operands, "Its weights are reordered, or have an odd number of bits.")
+    codes = Tensor(
+        (outputs, depth), np.dtype(np.uint8), partial(_unpacked, rows=outputs, count=depth, bits=bits), (call[1],)
+    )
+    scale = call[2].value.astype(F32).reshape(outputs, blocks)
+    keys = {"dynamic": True} if call.attr("accuracy_level") == INT8_INPUT else {}
+    if offsets and is_float(offsets.dtype):  # no codes, so the weights are taken as floats
+        refuse_if(keys, "It quantises its input, and has offsets that are no codes.")
+        quant = Scales(scale, offsets.value.astype(F32).reshape(outputs, blocks), block=block)
+        weights = recipes.dequantised_constant(codes.coded(quant), x.dtype)
+    else:
+        offset = _unpacked(offsets.value, outputs, blocks, bits) if offsets else np.full((1, 1), 2 ** (bits - 1))
+        weights = codes.coded(Scales(scale, offset, bits < 8, block))
+    return recipes.fully_connected(call, x, weights, call.operands.get(5), None, keys).reshaped(*x.shape[:-1], outputs)
+
+
+def _of_one(lower: Callable[[Call, Tensor, Like], Tensor]) -> Lowering:
+    return lambda call: lower(call, _coded(call, 0), _like(call, 3, call[0]))
+
+
+def _of_two(layer: str) -> Lowering:
+    return lambda call: binary(call, layer, _coded(call, 0), _coded(call, 3), _like(call, 6, call[0]))
+
+
+def softmax(layer: str, call: Call, x: Tensor, like: Like | None, opset: int) -> Tensor:
+    """Before opset 13, it sums over all later axes too."""
+    axis = call.attr("axis", -1 if opset >= 13 else 1) % max(x.rank, 1)
+    if opset < 13 and np.prod(x.shape[axis + 1 :]) > 1:
+        return call.step(layer, x.reshaped(*x.shape[:axis], -1), None, like).reshaped(*x.shape)
+    return call.step(layer, x, {"axis": axis}, like).reshaped(*x.shape)
+
+
+def _concat(call: Call) -> Tensor:
+    parts = [_coded(call, place) for place in range(2, max(call.operands), 3)]
+    return recipes.concat(call, parts, call.attr("axis"), _like(call, 0, parts[0]))
+
+
+def _conv(call: Call) -> Tensor:
+    refuse_if(call.attr("channels_last"), "It has its channels last.")
+    return windows.conv(call, _coded(call, 0), _coded(call, 3), call.operands.get(8), _like(call, 6, call[0]))
+
+
+def _dynamic_matmul(call: Call) -> Tensor:
+    x, weights = call[0], _coded(call, 1, -1)
+    refuse_if(weights.rank != 2, "Its weights are no matrix.")
+    rows = recipes.fully_connected(call, x, weights.transposed(1, 0), call.operands.get(4), None, {"dynamic": True})
+    return rows.reshaped(*x.shape[:-1], -1)
+
+
+def _matmul_to_float(call: Call) -> Tensor:
+    a, b = (call[at].coded(_scales(None, call.operands.get(at + 4), call[at].shape, at - 2)) for at in (0, 1))
+    sums = recipes.matmul(call, a, b, like=SUMS).cast(call[2].dtype)
+    real = binary(call, "mul", sums, binary(call, "mul", call[2], call[3]))
+    return binary(call, "add", real, call[6]) if 6 in call.operands else real
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "DequantizeLinear": _dequantise,
+    "QuantizeLinear": _quantise,
+    "DynamicQuantizeLinear": _dynamic_quantise,
+    "QLinearConv": _conv,
+    "QLinearMatMul": _matmul,
+    "MatMulInteger": lambda call: recipes.matmul(call, _bare(call, 0, -2), _bare(call, 1, -1), like=SUMS),
+    "ConvInteger": lambda call: windows.conv_by_patches(call, _bare(call, 0, 0), _bare(call, 1, 0), SUMS),
+}
+MICROSOFT: dict[str, Lowering] = {
+    **{name: LOWERINGS[name] for name in ("DequantizeLinear", "QuantizeLinear", "QLinearConv")},
+    "QGemm": _gemm,
+    "MatMulNBits": _n_bits,
+    "DynamicQuantizeMatMul": _dynamic_matmul,
+    "MatMulIntegerToFloat": _matmul_to_float,
+    "QLinearAdd": _of_two("add"),
+    "QLinearMul": _of_two("mul"),
+    "QLinearConcat": _concat,
+    "QLinearSigmoid": _of_one(lambda call, x, like: unary(call, "sigmoid", x, None, like)),
+    "QLinearLeakyRelu": _of_one(
+        lambda call, x, like: unary(call, "leaky-relu", x, {"alpha": call.attr("alpha", 0.01)}, like)
+    ),
+    "QLinearSoftmax": _of_one(lambda call, x, like: softmax("softmax", call, x, like, call.attr("opset", 13))),
+    "QLinearAveragePool": _of_one(partial(windows.pool, "average-pool")),
+    "QLinearGlobalAveragePool": _of_one(partial(windows.global_pool, "average-pool")),
+}

@@ -1,0 +1,165 @@
+"""Read an .onnx file. Weights in external files stay there until a layer needs them."""
+
+import math
+import os
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError
+from graph_validate.files.formats import reading
+from graph_validate.files.source import undamaged
+from graph_validate.model.network import Declared, Network, Node, check_order
+from graph_validate.model.tensors import DType
+from graph_validate.targets.library import require
+
+onnx = require("onnx", "onnx")
+
+RELABELS = "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Dropout"
+
+
+def dtype_of(element_type: int) -> "DType | None":
+    """None for what is no real number."""
+    if element_type not in onnx.helper.get_all_tensor_dtypes():
+        return None
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
+    return None if dtype.kind in "OSUc" else dtype
+
+
+def _text(name: str | bytes) -> str:
+    return name.decode(errors="replace") if isinstance(name, bytes) else name
+
+
+def _declared(value: Any) -> Declared:
+    if not value.type.WhichOneof("value"):
+        return Declared(_text(value.name))
+    tensor = value.type.tensor_type
+    if (dtype := dtype_of(tensor.elem_type)) is None:
+        return Declared(_text(value.name), foreign=bool(tensor.elem_type) or not value.type.HasField("tensor_type"))
+    sizes = tuple(
+        axis.dim_value if axis.HasField("dim_value") and axis.dim_value >= 0 else _text(axis.dim_param).strip("?")
+        for axis in tensor.shape.dim
+    )
+    return Declared(_text(value.name), dtype, sizes if tensor.HasField("shape") else None)
+
+
+def _captured(node: Any) -> Iterator[str]:
+    """The tensors that its subgraphs read from outside."""
+    for graph in (graph for attribute in node.attribute for graph in (attribute.g, *attribute.graphs)):
+        own = {each.name for each in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in (*inner.input, *_captured(inner))]
+        yield from (name for name in (*read, *(each.name for each in graph.output)) if name and name not in own)
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    """The format asks for it, but ONNX Runtime does not, and some tools do not keep it."""
+    waiting, ordered = {key for node in nodes for key in node.outputs if key}, []
+    while nodes:
+        later = []
+        for node in nodes:
+            if waiting.intersection(node.inputs):
+                later.append(node)
+            else:
+                ordered.append(node)
+                waiting.difference_update(node.outputs)
+        if len(later) == len(nodes):
+            break
+        nodes = later
+    return ordered + nodes
+
+
+class _Reader:
+    def __init__(self, path: str) -> None:
+        self._path, self._files = path, set[str]()
+        try:
+            with reading(path):
+                self._model = onnx.load(path, format="protobuf", load_external_data=False)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # protobuf's own has no stable name
+            raise InputError(f"{path} is no .tflite or .onnx model, or is damaged or cut short ({error}).") from None
+        self._opsets = {
+            each.domain.replace("ai.onnx", "", each.domain == "ai.onnx"): each.version
+            for each in self._model.opset_import
+        }
+        if not self._opsets and self._model.ir_version > 2:
+            raise InputError(f"{path} is damaged or cut short: it names no opset.")
+
+    def _external(self, tensor: Any, label: str) -> tuple[str, int, int]:
+        """Its file, and the place and the number of its bytes."""
+        with undamaged(label):
+            where = onnx.external_data_helper.ExternalDataInfo(tensor)
+            start, location = where.offset or 0, os.path.normpath(where.location)
+        if os.path.isabs(location) or location.startswith(os.pardir + os.sep):
+            raise InputError(f"{label} lies in {location}, which is outside the model's folder.")
+        self._files.add(path := os.path.join(os.path.dirname(self._path), location))
+        with reading(f"{label} lies in {path}, which"):
+            there = os.path.getsize(path) - start
+        if there < (where.length or 1):
+            raise InputError(f"{label} lies in {path}, which is cut short.")
+        return path, start, where.length or there
+
+    def _load(self, tensor: Any, label: str, external: tuple[str, int, int] | None) -> Array:
+        with undamaged(label):
+            if external:
+                tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type)
+                tensor.raw_data = np.fromfile(external[0], np.uint8, external[2], offset=external[1]).tobytes()
+            return np.asarray(onnx.numpy_helper.to_array(tensor))
+
+    def _constant(self, name: str, tensor: Any) -> Declared:
+        label, dtype, shape = f"The tensor {name!r} of {self._path}", dtype_of(tensor.data_type), tuple(tensor.dims)
+        if min(shape, default=0) < 0:
+            raise InputError(f"{label} is damaged: it has shape {shape}.")
+        external = self._external(tensor, label) if tensor.data_location == onnx.TensorProto.EXTERNAL else None
+        load = partial(self._load, tensor, label, external)
+        if dtype is not None and not external:
+            load()  # so that damage shows before any case runs
+        return Declared(name, dtype, shape, None, load, foreign=dtype is None)
+
+    def _sparse(self, sparse: Any) -> Declared:
+        values, places = (self._constant(_text(sparse.values.name), part) for part in (sparse.values, sparse.indices))
+
+        def load() -> Array:
+            at, kept = (part.load() for part in (places, values) if part.load)
+            dense = np.zeros(math.prod(sparse.dims), values.dtype)
+            dense[np.ravel_multi_index(tuple(at.T), sparse.dims) if at.ndim > 1 else at] = kept
+            return dense
+
+        return values._replace(shape=tuple(sparse.dims), load=load)
+
+    def _node(self, index: int, node: Any) -> Node:
+        with undamaged(f"Operator {index} of {self._path}"):
+            attrs = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        attrs = {name: _text(value) if isinstance(value, bytes) else value for name, value in attrs.items()}
+        domain, kind = "" if node.domain == "ai.onnx" else _text(node.domain), _text(node.op_type)
+        # No attribute's own name starts with a dot.
+        attrs |= {".node": node, ".model": self._model, ".domain": domain, ".opset": self._opsets.get(domain, 1)}
+        inputs = tuple(map(_text, (*node.input, *dict.fromkeys(_captured(node)))))
+        relabels, measures = not domain and kind in RELABELS, not domain and kind in ("Shape", "Size")
+        outputs = tuple(map(_text, node.output)) or ("",)
+        return Node(index, kind, inputs, outputs, attrs, _text(node.name), "none", relabels, measures)
+
+    def network(self) -> Network:
+        graph = self._model.graph
+        nodes = _in_order([self._node(index, node) for index, node in enumerate(graph.node)])
+        constants = [self._constant(_text(each.name), each) for each in graph.initializer]
+        constants += map(self._sparse, graph.sparse_initializer)
+        for node in (node for node in nodes if node.kind == "Constant" and "value" in node.attrs):
+            constants.append(self._constant(node.outputs[0], node.attrs["value"]))
+        tensors = {key: Declared(key) for node in nodes for key in ("", *node.outputs)}
+        tensors |= {
+            each.name: each for each in (*map(_declared, (*graph.value_info, *graph.output, *graph.input)), *constants)
+        }
+        inputs, outputs = ([_text(each.name) for each in values] for values in (graph.input, graph.output))
+        inputs = [key for key in inputs if tensors[key].load is None]
+        network = Network(self._path, "onnx", nodes, tensors, inputs, outputs, sorted(self._files))
+        check_order(network)
+        return network
+
+
+def read(path: str) -> Network:
+    return _Reader(path).network()

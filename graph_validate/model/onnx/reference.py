@@ -1,0 +1,93 @@
+"""Operators that no layer of ours takes, as `onnx.reference` computes them."""
+
+import warnings
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.model import recipes
+from graph_validate.model.onnx.reader import dtype_of, onnx
+from graph_validate.model.steps import Call
+from graph_validate.model.tensors import Tensor, computed, is_float
+
+_MOVING = """Concat Slice Split Transpose Gather GatherElements GatherND Expand Tile Pad Where Trilu Compress Identity
+    DepthToSpace SpaceToDepth ReverseSequence CenterCropPad ScatterND ScatterElements Scatter TensorScatter"""
+_PICKING = """Min Max ReduceMin ReduceMax GlobalMaxPool Abs Neg Relu Clip ThresholdedRelu Cast CastLike Constant
+    ConstantOfShape EyeLike OneHot"""
+_JUMPING = """Floor Ceil Round Sign Hardmax ArgMax ArgMin TopK NonZero Unique IsNaN IsInf Equal Greater Less
+    GreaterOrEqual LessOrEqual"""
+_LOGIC = "And Or Not Xor BitShift BitwiseAnd BitwiseOr BitwiseNot BitwiseXor"
+EXACT = frozenset(f"{_MOVING} {_PICKING} {_JUMPING} {_LOGIC}".split())
+JUMPING = frozenset((*_JUMPING.split(), "ThresholdedRelu"))
+_WHOLE = (
+    "Add Sub Mul Div Mod Pow Sum Range CumSum CumProd ReduceSum ReduceProd ReduceL1 MatMul MatMulInteger ConvInteger"
+)
+EXACT_IN_WHOLE_NUMBERS = frozenset(_WHOLE.split())
+ROUNDED_ONCE = frozenset(("Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"))  # as IEEE 754 has it, on every processor
+_SMOOTH = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Softplus Softsign Elu Selu Celu Mish"
+SMOOTH = frozenset(_SMOOTH.split())
+RANDOM = "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"
+
+
+def _evaluator(call: Call, dtypes: list[Any]) -> Callable[..., list[Any]]:
+    node, model, helper = call.attr(".node"), call.attr(".model"), onnx.helper
+    keys = [call.node.inputs[place] for place in call.operands]
+    types = dict(zip(keys, map(helper.np_dtype_to_tensor_dtype, map(np.dtype, dtypes)), strict=True))
+    feeds = [helper.make_tensor_value_info(key, kind, None) for key, kind in types.items()]
+    graph = helper.make_graph([node], "operator", feeds, [onnx.ValueInfoProto(name=key) for key in node.output if key])
+    opsets = {each.domain: each.version for each in model.opset_import} | {node.domain: call.attr(".opset")}
+    evaluator = import_module("onnx.reference").ReferenceEvaluator(graph, opsets, list(model.functions))
+
+    def run(*arrays: Array) -> list[Any]:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            results = iter(evaluator.run(None, dict(zip(keys, arrays, strict=True))))
+        return [next(results) if key else np.zeros(0) for key in node.output]
+
+    return run
+
+
+def outputs(call: Call) -> list[Tensor]:
+    """Raises UnsupportedError where it has no such operator, and whatever else where that does not take the tensors."""
+    operands = list(call.operands.values())
+    try:
+        run = _evaluator(call, [each.dtype for each in operands])
+    except Exception as error:  # its errors have no common base
+        raise UnsupportedError(f"onnx.reference has no {call.node.kind} of this opset: {str(error)[:100]}") from None
+    results = run(*(each.value for each in operands))
+    if not all(isinstance(each, np.ndarray | np.generic) and each.dtype.kind not in "OSUc" for each in results):
+        raise UnsupportedError("Its output is no tensor of numbers.")
+
+    def output(slot: int) -> Tensor:
+        jumps = call.node.kind in JUMPING
+        return computed(lambda *arrays: run(*arrays)[slot], *operands, jumps=jumps, result=results[slot])
+
+    return list(map(output, range(len(results))))
+
+
+def is_exact(call: Call) -> bool:
+    kind, dtypes = call.node.kind, [each.dtype for each in call.operands.values()]
+    floats = any(map(is_float, dtypes))
+    if call.attr(".domain") or (floats and call.attr("reduction") in ("add", "mul")):
+        return False
+    if kind in ("Cast", "CastLike"):  # runtimes round into the small floats in ways of their own
+        wanted = dtype_of(call.attr("to")) if kind == "Cast" else dtypes[1]
+        return wanted is not None and wanted.kind in "biuf" and (wanted.itemsize > 1 or not is_float(wanted))
+    return (
+        kind in EXACT
+        or (kind in ROUNDED_ONCE and not call.live)
+        or (kind in EXACT_IN_WHOLE_NUMBERS and not floats)
+        or (kind == "Range" and _is_whole(call))
+    )
+
+
+def _is_whole(call: Call) -> bool:
+    return all((each.value == np.rint(each.value)).all() for each in call.operands.values())
+
+
+def smooth(call: Call) -> Tensor:
+    run = _evaluator(call, [np.float64])
+    return recipes.approximate(lambda x: run(x)[0], call[0])

@@ -1,0 +1,32 @@
+"""Run a whole .onnx model in ONNX Runtime, as the host process does."""
+
+import os
+from collections.abc import Mapping, Sequence
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import TargetError
+from graph_validate.model.runner import Runner
+from graph_validate.targets.onnxruntime.backend import FATAL_ONLY, onnx, runtime
+
+
+class OnnxRunner(Runner):
+    def describe(self) -> str:
+        return f"CPU provider (ONNX Runtime {runtime.__version__})"
+
+    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
+        """An output is neither fused away nor overwritten, while all else is planned as it would be."""
+        model, options = onnx.load(self.path, format="protobuf", load_external_data=False), runtime.SessionOptions()
+        declared = {each.name for each in model.graph.output}
+        model.graph.output.extend(onnx.ValueInfoProto(name=key) for key in keys if key not in declared)
+        options.intra_op_num_threads, options.log_severity_level = self.threads or os.cpu_count(), FATAL_ONLY
+        folder = os.path.dirname(self.path)
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        try:
+            session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+            session.run(list(keys), feeds)  # it plans its memory from the first run, and reuses it from the second
+            return list(session.run(list(keys), feeds))
+        except Exception as error:  # its errors have no common base
+            raise TargetError(f"ONNX Runtime cannot run {self.path}: {error}") from None
+
+
+open_backend = OnnxRunner

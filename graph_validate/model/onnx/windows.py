@@ -1,0 +1,191 @@
+"""ONNX's convolutions, pools and resizes. An image is [batch, channels, ...]; one with one side gets a height."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.layers.window import PADS
+from graph_validate.model import recipes
+from graph_validate.model.steps import Call, Like
+from graph_validate.model.tensors import Tensor
+from graph_validate.targets.base import refuse_if
+
+COORDINATES = {"half_pixel": "half-pixel", "align_corners": "align-corners", "asymmetric": "asymmetric"}
+
+
+class Side(NamedTuple):
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+
+def sides_of(call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> list[Side]:
+    count, mode = len(kernel), call.attr("auto_pad", "NOTSET")
+    pads = (call.attr("pads") if mode != "VALID" else None) or [0] * 2 * count
+    steps = (call.attr(name) or [1] * count for name in ("strides", "dilations"))
+    sides = [Side(*each) for each in zip(kernel, *steps, pads[:count], pads[count:], strict=True)]
+    if not mode.startswith("SAME"):
+        return sides
+    totals = (
+        max((-(-size // side.stride) - 1) * side.stride + side.reach - size, 0)
+        for size, side in zip(sizes, sides, strict=True)
+    )
+    return [_shared_out(side, total, mode) for side, total in zip(sides, totals, strict=True)]
+
+
+def _shared_out(side: Side, total: int, mode: str) -> Side:
+    before = total // 2 if mode == "SAME_UPPER" else total - total // 2
+    return side._replace(before=before, after=total - before)
+
+
+def _keys(sides: Sequence[Side], dilated: bool = True) -> dict[str, Any]:
+    refuse_if(len(sides) > 2, "Our layers slide over one or two axes, not more.")
+    y, x = (Side(), *sides)[-2:]
+    pads = dict(zip(PADS, (y.before, y.after, x.before, x.after), strict=True))
+    keys = {"layout": "nchw", "stride-y": y.stride, "stride-x": x.stride, **(pads if any(pads.values()) else {})}
+    return keys | ({"dilation-y": y.dilation, "dilation-x": x.dilation} if dilated else {})
+
+
+def _as_image(x: Tensor) -> Tensor:
+    return x.reshaped(*x.shape[:2], 1, -1) if x.rank == 3 else x
+
+
+def _as_ranked(image: Tensor, rank: int) -> Tensor:
+    return image.reshaped(*image.shape[:2], -1) if rank == 3 else image
+
+
+def conv(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None, like: Like | None = None) -> Tensor:
+    groups, sides = call.attr("group", 1), sides_of(call, x.shape[2:], weights.shape[2:])
+    if x.shape[1] != weights.shape[1] * groups:
+        raise ValueError(f"the weights take {weights.shape[1] * groups} channels")
+    if len(sides) > 2 and like is None:
+        product = conv_by_patches(call, x, weights, None)
+        return recipes.binary(call, "add", product, bias.reshaped(-1, *[1] * len(sides))) if bias else product
+    depthwise = groups > 1 and weights.shape[1] == 1
+    keys = _keys(sides) | ({} if depthwise else {"groups": groups})
+    layer = "depthwise" if depthwise else "conv"
+    return _as_ranked(call.step(layer, _as_image(x), keys, like, weights=_as_image(weights), bias=bias), x.rank)
+
+
+def conv_by_patches(call: Call, x: Tensor, weights: Tensor, like: Like | None) -> Tensor:
+    """As a matrix product, for the convolutions that our layer does not take."""
+    groups, sides = call.attr("group", 1), sides_of(call, x.shape[2:], weights.shape[2:])
+    count, zero = len(sides), x.quant.offset.flat[0] if x.quant else 0
+    outputs = [
+        (size + side.before + side.after - side.reach) // side.stride + 1
+        for size, side in zip(x.shape[2:], sides, strict=True)
+    ]
+    shape = x.shape[0], groups, math.prod(outputs), weights.size // weights.shape[0]
+
+    def patches(values: Array) -> Array:
+        padded = np.pad(values, [(0, 0), (0, 0), *((side.before, side.after) for side in sides)], constant_values=zero)
+        every = np.lib.stride_tricks.sliding_window_view(
+            padded, [side.reach for side in sides], tuple(range(2, x.rank))
+        )
+        steps = *(side.stride for side in sides), *(side.dilation for side in sides)
+        picked = every[tuple(slice(None, None, step) for step in (1, 1, *steps))]
+        grouped = picked.reshape(len(values), groups, -1, *picked.shape[2:])
+        return np.moveaxis(grouped, 2, 2 + count).reshape(shape)
+
+    rows = Tensor(shape, x.dtype, patches, (x,), x.quant)
+    product = recipes.matmul(call, rows, weights.reshaped(groups, -1, shape[3]), (0, 1), like)
+    return product.transposed(0, 1, 3, 2).reshaped(x.shape[0], -1, *outputs)
+
+
+def conv_transpose(call: Call) -> Tensor:
+    x, weights, groups, mode = call[0], call[1], call.attr("group", 1), call.attr("auto_pad", "NOTSET")
+    sides = sides_of(call, x.shape[2:], weights.shape[2:])
+    more, wanted = list(call.attr("output_padding") or [0] * len(sides)), call.attr("output_shape")
+    if not wanted and mode.startswith("SAME"):
+        wanted = [size * side.stride for size, side in zip(x.shape[2:], sides, strict=True)]
+    for axis, size in enumerate(wanted[-len(sides) :] if wanted else ()):
+        crop = (x.shape[2 + axis] - 1) * sides[axis].stride + sides[axis].reach + more[axis] - size
+        refuse_if(crop < -1 and mode == "SAME_UPPER", "Runtimes differ on where the rest of its output lies.")
+        sides[axis], more[axis] = _shared_out(sides[axis], max(crop, 0), mode), more[axis] + max(-crop, 0)
+    keys = _keys(sides) | dict(zip(("output-padding-y", "output-padding-x"), [0, *more][-2:], strict=True))
+    inputs, outputs, *kernel = _as_image(weights).shape
+    by_group = weights.reshaped(groups, inputs // groups, outputs, *kernel).transposed(0, 2, 1, 3, 4)
+    oihw, bias = by_group.reshaped(groups * outputs, -1, *kernel), call.operands.get(2)
+    return _as_ranked(
+        call.step("transposed-conv", _as_image(x), keys | {"groups": groups}, weights=oihw, bias=bias), x.rank
+    )
+
+
+def pool(layer: str, call: Call, x: Tensor, like: Like | None = None) -> Tensor:
+    last = call.attr("channels_last")
+    sides = sides_of(call, x.shape[1:-1] if last else x.shape[2:], call.attr("kernel_shape"))
+    refuse_if(any(side.reach != side.kernel for side in sides), f"Our {layer} has no dilation.")
+    keys = _keys(sides, dilated=False) | dict(
+        zip(("pool-height", "pool-width"), [1, *call.attr("kernel_shape")][-2:], strict=True)
+    )
+    same = call.attr("auto_pad", "NOTSET").startswith("SAME")
+    keys |= {
+        "ceil-mode": bool(call.attr("ceil_mode")) and not same,
+        "count-padding": bool(call.attr("count_include_pad")),
+    }
+    if last:
+        refuse_if(x.rank != 4, "It has its channels last, and one side.")
+        return call.step(layer, x, keys | {"layout": "nhwc"}, like)
+    return _as_ranked(call.step(layer, _as_image(x), keys, like), x.rank)
+
+
+def global_pool(layer: str, call: Call, x: Tensor, like: Like | None = None) -> Tensor:
+    last = bool(call.attr("channels_last"))
+    axes = range(1, x.rank - 1) if last else range(2, x.rank)
+    if x.rank != 4:
+        return recipes.reduced(call, "mean" if layer == "average-pool" else "reduce-max", x, axes, True, like)
+    window = {"pool-height": x.shape[axes[0]], "pool-width": x.shape[axes[1]], "layout": "nhwc" if last else "nchw"}
+    return call.step(layer, x, window, like)
+
+
+def _resized_shape(call: Call) -> list[int]:
+    x, modern = call[0], call.node.kind == "Resize" and call.attr(".opset") > 10
+    axes, shape = call.attr("axes") or range(x.rank), list(x.shape)
+    if modern and 3 in call.operands and call[3].size:
+        refuse_if(call.attr("keep_aspect_ratio_policy", "stretch") != "stretch", "It keeps the aspect ratio.")
+        for axis, size in zip(axes, call[3].numbers, strict=True):
+            shape[axis] = size
+        return shape
+    scales = np.asarray(call.attr("scales") or call[2 if modern else 1].value, np.float32)
+    for axis, scale in zip(axes, scales, strict=True):
+        shape[axis] = int(np.float32(x.shape[axis]) * scale)
+        whole = math.isclose(shape[axis], x.shape[axis] * float(scale), rel_tol=2**-23)
+        refuse_if(not whole, f"Its scale, {scale:g}, is not the ratio of the sizes, as that of our resize is.")
+    return shape
+
+
+def resize(call: Call) -> Tensor:
+    x, mode, modern = call[0], call.attr("mode", "nearest"), call.node.kind == "Resize" and call.attr(".opset") > 10
+    refuse_if(
+        mode not in ("nearest", "linear", "bilinear") or call.attr("antialias"),
+        "Our resize is bilinear or by the nearest pixel, with no antialiasing.",
+    )
+    rule, shape = (
+        call.attr("coordinate_transformation_mode", "half_pixel" if modern else "asymmetric"),
+        _resized_shape(call),
+    )
+    changed = [axis for axis in range(x.rank) if shape[axis] != x.shape[axis]]
+    if rule == "half_pixel_symmetric" or (rule == "pytorch_half_pixel" and all(shape[axis] > 1 for axis in changed)):
+        rule = "half_pixel"
+    refuse_if(rule not in COORDINATES, f"Our resize has no coordinates {rule}.")
+    first = x.rank - 2 if min(changed, default=x.rank) >= x.rank - 2 else changed[0]
+    refuse_if(changed and changed[-1] > first + 1, "Our resize changes two neighbouring axes, not more.")
+    (*outer, height, width), inner = (1, 1, *x.shape[: first + 2]), math.prod(x.shape[first + 2 :])
+    keys: dict[str, Any] = dict(zip(("output-height", "output-width"), [1, *shape[: first + 2]][-2:], strict=True))
+    keys |= {"coordinates": COORDINATES[rule], "layout": "nhwc" if inner > 1 else "nchw"}
+    if mode == "nearest":
+        refuse_if(
+            not modern and any(shape[axis] < x.shape[axis] for axis in changed), "Runtimes differ on it, in this opset."
+        )
+        keys["nearest-mode"] = call.attr("nearest_mode", "round_prefer_floor" if modern else "floor").replace("_", "-")
+    image = x.reshaped(-1, height, width, inner) if inner > 1 else x.reshaped(-1, outer[-1], height, width)
+    return call.step("resize-nearest" if mode == "nearest" else "resize-bilinear", image, keys).reshaped(*shape)

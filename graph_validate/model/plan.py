@@ -1,0 +1,191 @@
+"""From the `model` command's flags to its cases."""
+
+import os
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from importlib import import_module
+from typing import NamedTuple
+
+from graph_validate.case.parse import parse_common_keys, parse_value, refuse_run_keys
+from graph_validate.case.resolve import resolve
+from graph_validate.core.errors import InputError
+from graph_validate.core.keys import KERNEL_KEYS, LIMIT_KEYS, Keys, names
+from graph_validate.core.text import printable
+from graph_validate.files.formats import read_head
+from graph_validate.files.locate import absolute_spec, split_spec
+from graph_validate.layers.table import find_operator
+from graph_validate.model.cases import Cases, lasting_folder
+from graph_validate.model.dumps.dump import Dump
+from graph_validate.model.dumps.named import read_dumps
+from graph_validate.model.dumps.parting import parting
+from graph_validate.model.flags import PRECISION_KEYS, Request
+from graph_validate.model.in_dump import InDump
+from graph_validate.model.inputs import Given, input_tensors, parse_given
+from graph_validate.model.network import Network
+from graph_validate.model.on_target import OnTarget
+from graph_validate.model.steps import Precision
+from graph_validate.model.tensors import Tensor
+from graph_validate.model.whole import LIBRARIES, Whole
+from graph_validate.report.model import Subject
+from graph_validate.suite.entry import Entry
+from graph_validate.targets.hosted import HostedBackend
+
+MOST_NAMED = 4
+
+
+class Plan(NamedTuple):
+    entries: list[Entry]
+    subject: Subject
+    reads: list[str]
+
+
+def read_network(path: str) -> Network:
+    is_tflite = read_head(path)[4:8] == b"TFL3"
+    if not is_tflite and path.lower().endswith(".tflite"):
+        raise InputError(f"{path} is not a .tflite model: it lacks the TFL3 mark.")
+    network: Network = import_module(f"graph_validate.model.{'tflite' if is_tflite else 'onnx'}.reader").read(path)
+    return network
+
+
+def _parsed(keys: Keys) -> tuple[dict[str, object], Precision]:
+    """The keys of the run, and those of the limits."""
+    own = {key.name: parse_value(key, keys[key.name]) for key in PRECISION_KEYS if key.name in keys}
+    own |= parse_common_keys({name: value for name, value in keys.items() if name not in own})
+    limits = {name: own.pop(name) for name in names((*PRECISION_KEYS, *LIMIT_KEYS)) if name in own}
+    if "ulps" in limits and limits.keys() & {"rel-tolerance", "abs-tolerance"}:
+        raise InputError("ulps is a part of the derived limits, which a fixed tolerance replaces. Drop one of them.")
+    usual = {"type": "f32", "method": "default", "tolerance": "auto"}
+    return own, Precision({name: value for name, value in limits.items() if value != usual.get(name)})
+
+
+class _Planner:
+    def __init__(self, request: Request) -> None:
+        self.keys, self._precision = _parsed(request.keys)
+        if request.dumps and request.whole:
+            raise InputError("--whole runs a library, and --dumps judges files in its place. Give one of them.")
+        if request.dumps:
+            refuse_run_keys(request.keys, "--dumps is judged")
+        self._request, self._folder = request, lasting_folder()
+        self.network = read_network(absolute_spec(request.file, None))
+        self._given = parse_given(self.network, request.inputs, request.input_shapes)
+        self.reads = [
+            self.network.path,
+            *self.network.files,
+            *(split_spec(each)[0] for each in self._given.files.values()),
+        ]
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def _words(self) -> Iterator[str]:
+        yield from ("model", self.network.path)
+        for key, spec in self._given.files.items():
+            first = key == self.network.inputs[0] and "=" not in spec
+            yield f"--input={spec}" if first else f"--input={self.network.tensors[key].name}={spec}"
+        yield from (f"--input-shape={text}" for text in self._request.input_shapes)
+        yield from (f"--dumps={absolute_spec(path, None)}" for path in self._request.dumps)
+        yield from ["--whole"] * self._request.whole
+        yield from (f"--{name}={value}" for name, value in {**self.keys, **self._precision.keys}.items())
+
+    def _inputs(self, given: Given, seeded: bool) -> dict[str, Tensor]:
+        seed = int(str(self.keys.get("seed", 0))) if seeded else None
+        inputs = input_tensors(self.network, given, self._precision.float_type, seed)
+        self._shapes = self._shapes or {self.network.names([key])[0]: each.shape for key, each in inputs.items()}
+        return inputs
+
+    def _subject(self, source: str, notes: Sequence[str] = ()) -> Subject:
+        kinds = {index: node.kind for index, node in self.network.computing.items()}
+        return Subject(self.network.path, source, self._shapes, kinds, list(notes), [], {})
+
+    def on_target(self) -> tuple[list[Entry], Subject]:
+        cases = Cases(self.network, self.keys, list(self._words()), self._folder)
+        OnTarget(self.network, self._inputs(self._given, seeded=True), self._precision, cases).run()
+        return list(cases), self._subject(
+            " ".join(
+                str(self.keys.get(name, usual)) for name, usual in (("target", "neon"), ("device", ""), ("kernel", ""))
+            ).strip()
+        )
+
+    def _judged(self, dump: Dump, folder: str, only: Collection[int] | None = None, number: int = 1) -> list[Entry]:
+        own = {key: dump.specs[key] for key in self.network.inputs if key in dump.specs}
+        inputs = self._inputs(self._given._replace(files={**self._given.files, **own}), seeded=False)
+        keys = {} if self._request.whole else self.keys
+        cases = Cases(self.network, keys, list(self._words()), folder, number)
+        InDump(self.network, inputs, self._precision, cases, dump, only).run()
+        return list(cases)
+
+    def _check_dump(self, dump: Dump) -> None:
+        network, strays = self.network, ", ".join(map(repr, dump.strays[:MOST_NAMED]))
+        holds = f" It holds {strays}{', ...' * (len(dump.strays) > MOST_NAMED)}." if strays else ""
+        made = [key for node in network.nodes for key in node.outputs if key in network.live] or network.outputs
+        if not (dump.unactivated or dump.specs.keys() & made) and not all(
+            network.tensors[key].foreign for key in made[-1:]
+        ):
+            how = "Run Arm NN with its Debug option on, or save the tensors under the model's names."
+            raise InputError(
+                f"{dump.label} holds no tensor that an operator of the model makes, such as "
+                f"{network.names(made)[0]!r}.{holds} Is it of another model? {how}"
+            )
+        for key in network.inputs:
+            name = network.names([key])[0]
+            if key in dump.specs and key in self._given.files:
+                raise InputError(f"--dumps holds the input {name!r}, so --input would be ignored. Drop one of them.")
+            read = any(key in node.inputs for node in network.nodes) and not network.tensors[key].foreign
+            if read and key not in (*dump.specs, *self._given.files) and not dump.is_log:
+                raise InputError(
+                    f"{dump.label} lacks the model's input, {name!r}.{holds} Is it of another model? "
+                    f"If not, add that tensor, or give it with --input {name}=FILE."
+                )
+
+    def in_dumps(self) -> tuple[list[Entry], Subject]:
+        dumps = list[Dump]()
+        for path in dict.fromkeys(absolute_spec(path, None) for path in self._request.dumps):
+            found, files = read_dumps(self.network, path)
+            dumps, self.reads = dumps + found, self.reads + files
+        for dump in dumps:
+            self._check_dump(dump)
+        entries = [
+            each for number, dump in enumerate(dumps, 1) for each in self._judged(dump, self._folder, None, number)
+        ]
+        notes = [
+            f"{dump.label}: {len(dump.strays)} of its names are of no tensor in the model, such as {dump.strays[0]!r}."
+            for dump in {dump.label: dump for dump in dumps if dump.strays}.values()
+        ]
+        labels, float_type = ", ".join(dict.fromkeys(dump.label for dump in dumps)), self._precision.float_type
+        partings = [parting(self.network, dumps[0], dump, at, float_type) for at, dump in enumerate(dumps[1:], 2)]
+        return entries, self._subject(f"none; judged {labels}", notes)._replace(partings=partings)
+
+    def whole(self) -> tuple[list[Entry], Subject]:
+        library = LIBRARIES[self.network.format]
+        if self.keys.setdefault("target", library) != library:
+            raise InputError(f"--whole runs a .{self.network.format} model in {library}, not in {self.keys['target']}.")
+        if unused := [name for name in ("iterations", "timeout", *names(KERNEL_KEYS)) if name in self.keys]:
+            raise InputError(f"--whole runs the library's own kernels, once, so {unused[0]} would be ignored.")
+        resolve(find_operator("relu"), self.keys)  # it checks the device
+        feeds = {key: each.value for key, each in self._inputs(self._given, seeded=True).items()}
+        module, threads = f"graph_validate.model.{self.network.format}.runner", self.keys.get("threads", 0)
+        with closing(HostedBackend(module, self.network.path, self.keys.get("device"), threads)) as host:
+            entries, story = Whole(self.network, host, feeds, self._judged, self._folder).search()
+            source = f"{library}, the whole model: {host.set_up('describe')}"
+        return entries, self._subject(source, [story])._replace(run_keys=self.keys)
+
+    def check_used(self) -> None:
+        reasons = {
+            "type": "no f32 layer",
+            "accumulator": "no f16 layer (add --type f16)",
+            "tolerance": "no layer in that table",
+        }
+        for name in (
+            self._precision.keys.keys() - self._precision.used - {"rel-tolerance", "abs-tolerance", "tolerance-num"}
+        ):
+            raise InputError(f"--{name} would be ignored: the model has {reasons.get(name, 'no layer that takes it')}.")
+
+
+def plan(request: Request) -> Plan:
+    planner = _Planner(request)
+    entries, subject = (
+        planner.whole() if request.whole else planner.in_dumps() if request.dumps else planner.on_target()
+    )
+    planner.check_used()
+    if not entries:
+        reason = "The model has no operator that computes anything from its inputs."
+        entries = [Entry(printable(os.path.basename(subject.path)), "model", {}).without_running("unsupported", reason)]
+    return Plan(entries, subject, planner.reads)

@@ -1,0 +1,203 @@
+"""Lowerings that the operators of every format share."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.keys import Keys
+from graph_validate.layers.moves.concat import FURTHER
+from graph_validate.layers.table import find_operator
+from graph_validate.model.steps import Call, Like, type_of, with_keys
+from graph_validate.model.tensors import FLOAT_NAMES, UNSCALED, DType, Tensor, computed, known
+from graph_validate.reference.bounds import F32_ULPS, NARROW_ULPS
+from graph_validate.targets.base import refuse_if
+
+FUSABLE = "relu", "relu6"
+
+
+def unary(call: Call, layer: str, x: Tensor, keys: Keys | None = None, like: Like | None = None) -> Tensor:
+    return call.step(layer, x if x.rank <= 6 else x.reshaped(-1), keys, like).reshaped(*x.shape)
+
+
+def binary(call: Call, layer: str, a: Tensor, b: Tensor | float, like: Like | None = None) -> Tensor:
+    other = b if isinstance(b, Tensor) else known(b, a.dtype)
+    return call.step(layer, a, None, like, other=other).reshaped(*np.broadcast_shapes(a.shape, other.shape))
+
+
+def converted(call: Call, x: Tensor, like: Like | None) -> Tensor:
+    return unary(call, "convert", x, {"output-type": type_of((like or x).dtype, "convert")}, like)
+
+
+def chained(call: Call, layer: str, operands: Sequence[Tensor]) -> Tensor:
+    if len(operands) == 1:
+        return converted(call, operands[0], None)
+    return reduce(lambda a, b: binary(call, layer, a, b), operands)
+
+
+def with_members_of(tensor: Tensor, *replaced: Tensor) -> Tensor:
+    """For a step that takes the place of others."""
+    view = tensor.reshaped(*replaced[0].shape)
+    view.members = view.members.union(*(each.members for each in replaced))
+    return view
+
+
+def activated(call: Call, x: Tensor, activation: str, like: Like | None = None) -> Tensor:
+    """As a part of the step before it, where that one's output is hidden and it can have one."""
+    if activation == "none":
+        return x
+    if activation == "relu-n1-to-1":
+        return unary(call, "clip", x, {"min": -1, "max": 1})
+    if activation == "sign-bit":
+        refuse_if(x.quant, "It has SIGN_BIT as its activation, under codes.")
+        return computed(lambda values: np.signbit(values).astype(values.dtype), x, jumps=True)
+    core, fused = x.core, {"activation": activation}
+    if (
+        activation in FUSABLE
+        and like is None
+        and core.step
+        and _can_fuse(core.step.params.layer.operator, core.step.asked)
+    ):
+        return with_members_of(with_keys(core, fused), x)
+    result = unary(call, activation, x, like=like)
+    if activation in FUSABLE and x.twin and _can_fuse(x.twin.layer, x.twin.asked):
+        result.twin = x.twin._replace(asked={**x.twin.asked, **fused})
+    return result
+
+
+def _can_fuse(layer: str, asked: Keys) -> bool:
+    return "activation" in find_operator(layer).all_keys and "activation" not in asked
+
+
+def quantised(call: Call, x: Tensor, like: Like) -> Tensor:
+    """Between a dequantisation and this, a runtime may never have had floats."""
+    plain = converted(call, x, like)
+    if x.twin and _bias_fits(x.twin.operands):
+        with suppress(UnsupportedError):
+            node, layer, operands, asked = x.twin
+            more = {role: each for role, each in operands.items() if role != "input"}
+            earlier = replace(call, node=replace(call.node, index=node))
+            on_codes = earlier.step(layer, operands["input"], asked, like, **more)
+            if x.members:
+                return with_members_of(on_codes, x)
+            call.besides.append(on_codes)
+    return plain
+
+
+def _bias_fits(operands: dict[str, Tensor]) -> bool:
+    """Our layers take its scale to be that of the products."""
+    if "bias" not in operands:
+        return True
+    x, weights, bias = (operands[role].quant or UNSCALED for role in ("input", "weights", "bias"))
+    if weights.scale.size > 1 and len(weights.scale) != operands["bias"].size:
+        return False
+    scales = weights.scale.reshape(len(weights.scale), -1)[:, 0] if weights.scale.size > 1 else weights.scale
+    products = x.scale.reshape(-1)[0] * scales.reshape(-1)
+    return not bias.offset.any() and np.allclose(bias.scale.reshape(-1), products, 4 * FLOATS["f32"].unit_roundoff, 0)
+
+
+def concat(call: Call, parts: Sequence[Tensor], axis: int, like: Like | None = None) -> Tensor:
+    """Our layer joins only so many at a time."""
+    parts, most = [part for part in parts if part.size] or parts, len(FURTHER) + 1
+    while len(parts) > most:
+        parts = [concat(call, parts[start : start + most], axis, like) for start in range(0, len(parts), most)]
+    if len(parts) == 1:
+        same = like is None or like.quant is None or parts[0].quant is None or like.quant[:2] == parts[0].quant[:2]
+        return sliced(call, parts[0], [slice(None)]) if same else converted(call, parts[0], like)
+    return call.step("concat", parts[0], {"axis": axis}, like, **dict(zip(FURTHER, parts[1:], strict=False)))
+
+
+def sliced(call: Call, x: Tensor, parts: Sequence[slice]) -> Tensor:
+    """`parts` are for the first axes."""
+    taken = [range(size)[part] for size, part in zip(x.shape, parts, strict=False)] or [range(1)]
+    refuse_if(not all(taken), "Its output is empty.")
+    ends = [part.stop if part.stop >= 0 else -x.shape[axis] - 1 for axis, part in enumerate(taken)]
+    keys = {"starts": [part.start for part in taken], "ends": ends, "steps": [part.step for part in taken]}
+    return call.step("slice", x, keys)
+
+
+def split(call: Call, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    ends, before = np.cumsum(sizes).tolist(), [slice(None)] * (axis % x.rank)
+    if ends[-1] != x.shape[axis]:
+        raise ValueError(f"the parts {list(sizes)} do not add up to {x.shape[axis]}")
+    return [sliced(call, x, [*before, slice(end - size, end)]) for size, end in zip(sizes, ends, strict=True)]
+
+
+def padded(call: Call, x: Tensor, pads: Sequence[Sequence[int]], mode: str = "constant", value: float = 0) -> Tensor:
+    """`pads` are a pair for each axis, and `value` is a real one."""
+    before, after = zip(*pads, strict=True)
+    keys = {"pad-before": before, "pad-after": after, "pad-mode": mode, "pad-value": value if mode == "constant" else 0}
+    return call.step("pad", x, keys)
+
+
+def gathered(call: Call, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis, places = axis % x.rank, indices.value
+    if outside := places[(places < -x.shape[axis]) | (places >= x.shape[axis])].tolist():
+        raise UnsupportedError(f"It gets the index {outside[0]}, for an axis of length {x.shape[axis]}.")
+    flat = indices.cast(np.int32) if indices.rank + x.rank <= 7 else indices.cast(np.int32).reshaped(-1)
+    result = call.step("gather", x, {"axis": axis}, indices=flat)
+    return result.reshaped(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+
+
+def reduced(call: Call, layer: str, x: Tensor, axes: Sequence[int], keep: bool, like: Like | None = None) -> Tensor:
+    """With no axis, it reduces one of length 1."""
+    axes = sorted({axis % max(x.rank, 1) for axis in axes})
+    shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes]
+    keys = {"axes": axes or [1], "keep-dims": bool(keep)}
+    return call.step(layer, x if axes else x.reshaped(-1, 1), keys, like).reshaped(*shape)
+
+
+def matmul(call: Call, a: Tensor, b: Tensor, flips: Sequence[object] = (0, 0), like: Like | None = None) -> Tensor:
+    """As in numpy, a vector is a matrix of one row or one column, which the output lacks."""
+    left, right = a.reshaped(1, -1) if a.rank == 1 else a, b.reshaped(-1, 1) if b.rank == 1 else b
+    keys = {"transpose-input": bool(flips[0]) and a.rank > 1, "transpose-other": bool(flips[1]) and b.rank > 1}
+    product = call.step("matmul", left, keys, like, other=right)
+    *leading, rows, columns = product.shape
+    return product.reshaped(*leading, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1))
+
+
+def fully_connected(
+    call: Call, x: Tensor, weights: Tensor, bias: Tensor | None, like: Like | None = None, keys: Keys | None = None
+) -> Tensor:
+    """Along the last axis, with weights as [output, input]."""
+    rows = x.reshaped(-1, weights.shape[1])
+    return call.step("fully-connected", rows, keys, like, weights=weights, bias=bias)
+
+
+def approximate(function: Any, *inputs: Tensor, floor: float = 1) -> Tensor:
+    """A function of one value that no layer of ours has. It is held to the limits of those that we do have."""
+    dtype = inputs[0].dtype
+    refuse_if(dtype.name not in FLOAT_NAMES, f"We have no limits for {dtype.name}.")
+
+    def wide(*arrays: Array) -> Array:
+        return np.asarray(function(*(array.astype(np.float64) for array in arrays)))
+
+    def slack(unit_roundoff: float, y: Array, x: Array, *others: Array) -> Array:
+        unit = unit_roundoff * (F32_ULPS if unit_roundoff == FLOATS["f32"].unit_roundoff else NARROW_ULPS)
+        moved = (np.abs(wide(x.astype(np.float64) * (1 + step), *others) - y) for step in (unit, -unit))
+        return np.asarray(unit * (np.abs(y) + floor) + np.fmax(np.fmax(*moved), 0))
+
+    return computed(lambda *arrays: wide(*arrays).astype(dtype), *inputs, slack=slack)
+
+
+def dequantised_constant(codes: Tensor, dtype: DType) -> Tensor:
+    """Every runtime rounds it once, or never computes it. It waits until a layer needs it."""
+    quant = codes.quant
+    if quant is None:
+        return codes.cast(dtype)
+
+    def real(values: Array) -> Array:
+        scale, offset = quant.scale, quant.offset
+        if quant.block:
+            scale, offset = (
+                np.broadcast_to(part, scale.shape).repeat(quant.block, axis=1)[:, : codes.shape[1]]
+                for part in (scale, offset)
+            )
+        return np.asarray((values.astype(np.float64) - offset).astype(np.float32) * scale.astype(np.float32))
+
+    return Tensor(codes.shape, dtype, real, (codes,), codes=codes)

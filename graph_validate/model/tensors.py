@@ -1,0 +1,191 @@
+"""A tensor of a model: known values, or how they follow from other tensors. Nothing is computed until it is needed."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array, Rounding, Shape
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.keys import Keys
+from graph_validate.core.limits import MAX_ELEMENTS
+from graph_validate.core.params import ExampleParams
+
+DType: TypeAlias = "np.dtype[Any]"
+FLOAT_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+CODE_NAMES = {"uint8": "qasymm8", "int8": "qasymm8_signed", "int16": "qsymm16"}
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def squeezed(shape: Sequence[int]) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+class Scales(NamedTuple):
+    """real = scale * (code - offset). Both broadcast to the tensor; with a `block`, they are [row, block]."""
+
+    scale: Array
+    offset: Array
+    four_bit: bool = False
+    block: int | None = None
+
+    def moved(self, shape: Shape, move: Callable[[Array], Array]) -> "Scales":
+        if self.block:
+            return self
+        scale, offset = (part if part.size == 1 else move(np.broadcast_to(part, shape)) for part in self[:2])
+        return self._replace(scale=scale, offset=offset)
+
+
+UNSCALED = Scales(np.ones((), np.float32), np.zeros((), np.int64))
+
+
+class Step(NamedTuple):
+    """One of our layers, as a part of an operator."""
+
+    node: int
+    keys: Keys  # all that its case needs, but the files
+    params: ExampleParams
+    asked: Keys  # those that do not follow from its tensors
+
+
+class Twin(NamedTuple):
+    """A float step whose operands were all dequantised. A runtime may compute it on their codes."""
+
+    node: int
+    layer: str
+    operands: "dict[str, Tensor]"
+    asked: Keys
+
+
+class Filed(NamedTuple):
+    """Where a dump holds a tensor's values."""
+
+    spec: str
+    shape: Shape | None
+    rounding: Rounding
+
+
+class Estimate(NamedTuple):
+    """What a correct runtime may hold for a tensor. model/spread.py makes it."""
+
+    centre: Array
+    radius: "Array | None"  # the worst case, for as long as that can be carried
+    samples: tuple[Array, ...] = ()  # with likely errors; none where the centre is certain
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: Shape
+    dtype: DType
+    compute: Callable[..., Array]  # from the values of the inputs
+    inputs: "tuple[Tensor, ...]" = ()
+    quant: Scales | None = None
+    step: Step | None = None
+    slack: Callable[..., Array] | None = None  # the limit of an inexact function, from its result and its inputs
+    is_view: bool = False
+    certain: bool = True  # every correct runtime holds these very values
+    jumps: bool = False  # on the way here, a small error can turn into a large one
+    members: frozenset[int] = frozenset()  # the operators on the way here that no dumped tensor has vouched for
+    depth: int = 0
+    filed: Filed | None = None
+    codes: "Tensor | None" = None  # which it was dequantised from
+    twin: Twin | None = None
+    estimate: Estimate | None = field(default=None, init=False)
+    _value: "Array | None" = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.size > MAX_ELEMENTS:
+            raise UnsupportedError(f"One of its tensors has shape {self.shape}; the limit is {MAX_ELEMENTS:,} values.")
+        for each in self.inputs:
+            self.certain, self.jumps = self.certain and each.certain, self.jumps or each.jumps
+            self.members, self.depth = self.members | each.members, max(self.depth, each.depth + 1)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def value(self) -> Array:
+        """As a runtime that rounds each step once would hold it."""
+        if self._value is None:
+            self._value = self.of(*(each.value for each in self.inputs))
+        return self._value
+
+    def of(self, *arrays: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.compute(*arrays)).astype(self.dtype, copy=False).reshape(self.shape)
+
+    @property
+    def numbers(self) -> list[int]:
+        """For a tensor of axes or sizes."""
+        return [int(number) for number in self.value.reshape(-1)]
+
+    @property
+    def core(self) -> "Tensor":
+        """The same values, before any change of shape."""
+        return self.inputs[0].core if self.is_view else self
+
+    def cut_loose(self, value: Array) -> None:
+        """Keep the value and forget how it came about, so that the tensors before it can be freed."""
+        self._value, self.inputs, self.step, self.is_view, self.depth = value, (), None, False, 0
+
+    def reshaped(self, *shape: int) -> "Tensor":
+        """One size may be -1."""
+        sizes = np.broadcast_to(0, self.shape).reshape(shape).shape
+        view = self.moved(lambda array: array.reshape(sizes), sizes)
+        view.is_view, view.filed, view.twin = True, self.filed, self.twin
+        if self.codes:
+            view.codes = self.codes.reshaped(*sizes)
+        return view
+
+    def coded(self, quant: Scales | None) -> "Tensor":
+        return replace(self.reshaped(*self.shape), quant=quant)
+
+    def moved(self, move: Callable[[Array], Array], shape: Shape) -> "Tensor":
+        """Its values in other places, which is no step: a runtime does so as it prepares or reads an operand."""
+        quant = self.quant and self.quant.moved(self.shape, move)
+        return Tensor(shape, self.dtype, move, (self,), quant, codes=self.codes and self.codes.moved(move, shape))
+
+    def transposed(self, *order: int) -> "Tensor":
+        return self.moved(partial(np.transpose, axes=order), tuple(self.shape[axis] for axis in order))
+
+    def spread_to(self, *shape: int) -> "Tensor":
+        if self.size == math.prod(shape):
+            return self.reshaped(*shape)
+        np.broadcast_to(np.broadcast_to(0, self.shape), shape)  # raises now, and not when the value is needed
+        return self.moved(partial(np.broadcast_to, shape=shape), shape)
+
+    def cast(self, dtype: "DType | type") -> "Tensor":
+        return self if self.dtype == dtype else Tensor(self.shape, np.dtype(dtype), np.asarray, (self,), self.quant)
+
+
+def known(values: Any, dtype: "DType | type | None" = None, quant: Scales | None = None) -> Tensor:
+    array = np.asarray(values, dtype)
+    return Tensor(array.shape, array.dtype, lambda: array, quant=quant)
+
+
+def computed(
+    function: Callable[..., Any],
+    *inputs: Tensor,
+    slack: Callable[..., Array] | None = None,
+    jumps: bool = False,
+    result: Any = None,
+) -> Tensor:
+    """By a function that is exact, or within `slack`. It runs at once, for the shape, unless the `result` is given."""
+    with np.errstate(all="ignore"):
+        array = np.asarray(function(*(each.value for each in inputs)) if result is None else result)
+    unsure = [each for each in inputs if not each.certain]
+    jumps = bool(unsure) and (jumps or (not is_float(array.dtype) and any(is_float(each.dtype) for each in unsure)))
+    tensor = Tensor(array.shape, array.dtype, function, inputs, slack=slack, certain=slack is None, jumps=jumps)
+    tensor._value = array
+    return tensor

@@ -1,0 +1,54 @@
+"""Run a whole .tflite model in LiteRT, as the host process does."""
+
+import os
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import TargetError
+from graph_validate.model.runner import Runner
+from graph_validate.targets.litert.model import flatbuffers, interpreter, schema
+
+
+class LiteRtRunner(Runner):
+    def describe(self) -> str:
+        return f"{(self.device or 'xnnpack').lower()} (LiteRT {version('ai-edge-litert')})"
+
+    def _with_outputs(self, keys: Sequence[str]) -> bytes:
+        """An output is neither fused away nor overwritten, while all else is planned as it would be."""
+        content = Path(self.path).read_bytes()
+        model = schema.ModelT.InitFromPackedBuf(content, 0)
+        if list(model.subgraphs[0].outputs) == list(map(int, keys)):
+            return content
+        for buffer in model.buffers:
+            if buffer.offset > 1:
+                buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
+                buffer.offset = buffer.size = 0
+        model.subgraphs[0].outputs, builder = list(map(int, keys)), flatbuffers.Builder()
+        builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+        return bytes(builder.Output())
+
+    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
+        resolvers, reference = interpreter.OpResolverType, (self.device or "").lower() == "reference"
+        try:
+            runtime = interpreter.Interpreter(
+                model_content=self._with_outputs(keys),
+                num_threads=self.threads or os.cpu_count(),
+                experimental_op_resolver_type=resolvers.BUILTIN_REF if reference else resolvers.BUILTIN,
+            )
+            for details in runtime.get_input_details():
+                if tuple(details["shape"]) != (shape := feeds[str(details["index"])].shape):
+                    runtime.resize_tensor_input(details["index"], shape)
+            runtime.allocate_tensors()
+            for key, values in feeds.items():
+                runtime.set_tensor(int(key), values)
+            runtime.invoke()
+            return [runtime.get_tensor(int(key)) for key in keys]
+        except (RuntimeError, ValueError) as error:
+            raise TargetError(f"LiteRT cannot run {self.path}: {' '.join(str(error).split())}") from None
+
+
+open_backend = LiteRtRunner

@@ -1,0 +1,76 @@
+"""LiteRT's convolutions and products."""
+
+from typing import Any
+
+import numpy as np
+
+from graph_validate.model import recipes
+from graph_validate.model.steps import Call, Lowering
+from graph_validate.model.tensors import Tensor, is_float
+from graph_validate.targets.base import refuse_if
+
+SAME = 0  # of the schema's Padding
+
+
+def padding_and_strides(call: Call) -> dict[str, Any]:
+    mode = "same" if call.attr("padding") == SAME else "valid"
+    return {"padding-mode": mode, "stride-y": call.attr("strideH"), "stride-x": call.attr("strideW")}
+
+
+def _weights(x: Tensor, weights: Tensor) -> tuple[Tensor, dict[str, Any]]:
+    """With the keys that they bring. Its hybrid kernels quantise their input on the way."""
+    if is_float(weights.dtype) or not is_float(x.dtype):
+        return weights.cast(x.dtype) if is_float(weights.dtype) and is_float(x.dtype) else weights, {}
+    if weights.dtype == np.uint8 and weights.quant and not weights.quant.offset.any():  # old converters mean int8
+        weights = weights.cast(np.int8)
+    return weights, {"dynamic": True}
+
+
+def _conv(layer: str, call: Call) -> Tensor:
+    x, (weights, keys) = call[0], _weights(call[0], call[1])
+    keys |= {"dilation-y": call.attr("dilationHFactor"), "dilation-x": call.attr("dilationWFactor")}
+    keys |= {"groups": x.shape[3] // weights.shape[3]} if layer == "conv" else {}
+    return call.step(layer, x, keys | padding_and_strides(call), call.like, weights=weights, bias=call.operands.get(2))
+
+
+def _fully_connected(call: Call) -> Tensor:
+    refuse_if(call.attr("weightsFormat"), "Its weights are shuffled.")
+    x, (weights, keys) = call[0], _weights(call[0], call[1])
+    rows = recipes.fully_connected(call, x, weights, call.operands.get(2), call.like, keys)
+    return rows.reshaped(*x.shape[:-1], -1) if call.attr("keepNumDims") else rows
+
+
+def _transposed_conv(call: Call) -> Tensor:
+    x, weights, keys = call[2], call[1], padding_and_strides(call)
+    refuse_if(
+        is_float(x.dtype) and not is_float(weights.dtype),
+        "Our transposed-conv takes no quantised weights under float input.",
+    )
+    same = keys.pop("padding-mode") == "same"
+    for axis, letter, (before, after) in ((1, "y", ("top", "bottom")), (2, "x", ("left", "right"))):
+        stride, size, reach = keys[f"stride-{letter}"], call[0].numbers[axis], weights.shape[axis]
+        # Its pads are those of a convolution that starts from the output.
+        crop = max((-(-size // stride) - 1) * stride + reach - size, 0) // 2 * same
+        rest = (x.shape[axis] - 1) * stride + reach - crop - size
+        keys |= {f"padding-{before}": crop, f"padding-{after}": max(rest, 0), f"output-padding-{letter}": max(-rest, 0)}
+    return call.step("transposed-conv", x, keys, call.like, weights=weights, bias=call.operands.get(3))
+
+
+def _batch_matmul(call: Call) -> Tensor:
+    x, other, flips = call[0], call[1], (call.attr("adjX"), call.attr("adjY"))
+    if not is_float(x.dtype) or is_float(other.dtype):
+        return recipes.matmul(call, x, other, flips, call.like)
+    refuse_if(np.prod(other.shape[:-2]) > 1 or flips[0], "It is hybrid, with a batch of weights or a transposed input.")
+    matrix = other.reshaped(*other.shape[-2:])
+    weights, keys = _weights(x, matrix if flips[1] else matrix.transposed(1, 0))
+    rows = recipes.fully_connected(call, x, weights, None, call.like, keys)
+    return rows.reshaped(*[1] * (other.rank - x.rank), *x.shape[:-1], -1)
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "CONV_2D": lambda call: _conv("conv", call),
+    "DEPTHWISE_CONV_2D": lambda call: _conv("depthwise", call),
+    "FULLY_CONNECTED": _fully_connected,
+    "TRANSPOSE_CONV": _transposed_conv,
+    "BATCH_MATMUL": _batch_matmul,
+}

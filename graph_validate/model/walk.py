@@ -1,0 +1,128 @@
+"""Go through a model's operators in order, holding each tensor only until its last use."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import NamedTuple, TypeAlias
+
+from graph_validate.core.errors import InputError, UnsupportedError
+from graph_validate.model.cases import Cases, label_of
+from graph_validate.model.network import Network, Node
+from graph_validate.model.steps import Call, Precision
+from graph_validate.model.tensors import Tensor, squeezed
+
+
+class Unknown(NamedTuple):
+    """A tensor whose right values we cannot tell."""
+
+    reason: str
+
+
+Held: TypeAlias = Tensor | Unknown
+
+
+def steps_of(node: Node, tensors: Sequence[Held]) -> list[Tensor]:
+    """The node's own, each after those that feed it."""
+    found: dict[Tensor, bool] = {}
+
+    def visit(tensor: Tensor) -> None:
+        if tensor not in found:
+            for each in tensor.inputs:
+                visit(each)
+            found[tensor] = tensor.step is not None and tensor.step.node == node.index
+
+    for tensor in tensors:
+        if isinstance(tensor, Tensor):
+            visit(tensor)
+    return [tensor for tensor, own in found.items() if own]
+
+
+def layer_of(step: Tensor) -> str:
+    assert step.step is not None
+    return step.step.params.layer.operator
+
+
+class Walk:
+    def __init__(self, network: Network, inputs: Mapping[str, Held], precision: Precision, cases: Cases) -> None:
+        self.network, self.precision, self.cases = network, precision, cases
+        self.held: dict[str, Held] = dict(inputs)
+        self.labels: dict[int, str] = {}
+        self.lowerings = import_module(f"graph_validate.model.{network.format}.lowerings")
+        self.guessed = False  # a shape was made up, so a later misfit says nothing of the model
+        # TFLite gives every shape, and they hold unless an input has other sizes.
+        self.shapes_hold = network.format == "tflite" and all(
+            each.shape == network.tensors[key].fixed_shape for key, each in inputs.items() if isinstance(each, Tensor)
+        )
+
+    def visit(self, node: Node) -> None:
+        raise NotImplementedError
+
+    def run(self) -> None:
+        last_uses = {key: node.index for node in self.network.nodes for key in (*node.outputs, *node.inputs)}
+        for node in self.network.nodes:
+            self.visit(node)
+            for key in (*node.inputs, *node.outputs):
+                if last_uses[key] == node.index:
+                    self.held.pop(key, None)
+
+    def _operand(self, key: str) -> Held:
+        name, dtype, _, quant, load, *_ = declared = self.network.tensors[key]
+        if key in self.held or load is None or dtype is None or declared.fixed_shape is None:
+            return self.held.get(key) or Unknown(f"It reads {name!r}, which is no tensor of numbers that we know.")
+        return Tensor(declared.fixed_shape, dtype, load, quant=quant)
+
+    def call_of(self, node: Node, dumped: Callable[[int, Tensor], Tensor] = lambda slot, ours: ours) -> Call | Unknown:
+        held = {place: self._operand(key) for place, key in enumerate(node.inputs) if key}
+        operands = {place: each for place, each in held.items() if isinstance(each, Tensor)}
+        outputs, live = (
+            [self.network.tensors[key] for key in node.outputs],
+            self.network.live.intersection(node.outputs),
+        )
+        unknown = next((each for each in held.values() if isinstance(each, Unknown)), None)
+        return unknown or Call(node, operands, outputs, self.precision, bool(live), dumped)
+
+    @contextmanager
+    def fitting(self, call: Call) -> Iterator[None]:
+        """Garbage in a file, or an input of the wrong size, makes a lowering raise whatever it leads to."""
+        try:
+            yield
+        except (InputError, UnsupportedError, MemoryError):
+            raise
+        except Exception as error:
+            if os.environ.get("GRAPH_VALIDATE_TRACEBACK") and not isinstance(error, ValueError):
+                raise
+            node, names = call.node, (self.network.tensors[call.node.inputs[at]].name for at in call.operands)
+            shapes = ", ".join(
+                f"{name!r} {each.shape}" for name, each in zip(names, call.operands.values(), strict=True)
+            )
+            problem = f"Operator {node.index} ({node.kind}) cannot take its tensors, {shapes}: {error}."
+            if self.guessed:
+                raise UnsupportedError(f"{problem} The shape of an earlier output had to be guessed.") from None
+            advice = "Is the model damaged, or an input of the wrong shape?"
+            raise InputError(f"{self.network.path}: {problem} {advice}") from None
+
+    def lowered(self, call: Call) -> list[Held]:
+        """One for each output, before any fused activation."""
+        node = call.node
+        try:
+            with self.fitting(call):
+                tensors: list[Tensor] = self.lowerings.lower(call)
+                outputs = [
+                    self._as_declared(call, slot, each) for slot, each in enumerate(tensors[: len(node.outputs)])
+                ]
+        except UnsupportedError as error:
+            self.labels[node.index] = label_of(node)
+            return [Unknown(str(error))] * len(node.outputs)
+        layers = set(map(layer_of, steps_of(node, outputs)))
+        self.labels[node.index] = layers.pop() if len(layers) == 1 else label_of(node)
+        further = Unknown(f"Only the first output of {node.kind} can be checked.")
+        return [*outputs, *[further] * (len(node.outputs) - len(outputs))]
+
+    def _as_declared(self, call: Call, slot: int, tensor: Tensor) -> Tensor:
+        declared = call.outputs[slot]
+        if self.shapes_hold and declared.shape and declared.shape == declared.fixed_shape:
+            assert declared.fixed_shape is not None
+            if squeezed(tensor.shape) != squeezed(declared.fixed_shape):
+                raise ValueError(f"they give {tensor.shape}, but {declared.name!r} has shape {declared.shape}")
+        return tensor.coded(declared.quant)

@@ -1,0 +1,128 @@
+"""Run the whole model in its own library, and expose more of its tensors until the guilty operators are found.
+
+Exposing a tensor undoes the fusions across it and keeps its buffer from being reused. So a fault that goes away with
+all tensors exposed is looked for by leaving ever fewer of them hidden.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.results import Finding
+from graph_validate.devices.cache import digest
+from graph_validate.model.cases import passing_folder
+from graph_validate.model.dumps.dump import Dump
+from graph_validate.model.network import Network, Node
+from graph_validate.suite.entry import Entry
+from graph_validate.suite.executors import Job, run_job
+from graph_validate.targets.hosted import HostedBackend
+
+PIECE = 12  # computing operators. Few enough for narrow limits, and more than a library fuses
+LIBRARIES = {"tflite": "litert", "onnx": "onnxruntime"}
+
+# The cases of a dump, with their tensors in a folder. It may be told to judge only some operators.
+Judge = Callable[[Dump, str, "Collection[int] | None"], list[Entry]]
+
+
+class Outcome(NamedTuple):
+    entries: list[Entry]
+    story: str  # what was run, and what came of it
+
+
+def _verdict(entry: Entry) -> str:
+    if entry.settled is not None:
+        weak = entry.settled.verdict == "pass" and entry.settled.warnings
+        return "inconclusive" if weak else entry.settled.verdict
+    return run_job(Job(entry.load(), False, place=entry.place)).result.verdict
+
+
+def _first_failure(entries: Iterable[Entry]) -> Entry | None:
+    return next((entry for entry in entries if _verdict(entry) == "fail"), None)
+
+
+class Whole:
+    def __init__(
+        self, network: Network, host: HostedBackend, feeds: Mapping[str, Array], judge: Judge, folder: str
+    ) -> None:
+        self._network, self._host, self._feeds, self._judge, self._folder = network, host, feeds, judge, folder
+        self._nodes = [node for node in network.nodes if network.live.intersection(node.outputs)]
+        self._inputs = digest(network.path, host.set_up("describe"), *(each.tobytes() for each in feeds.values()))
+
+    def _hidden(self, pieces: Iterable[Sequence[Node]]) -> set[str]:
+        """The tensors that are made and read only inside one piece."""
+        piece_of = {node.index: number for number, piece in enumerate(pieces) for node in piece}
+        made = {key: piece_of[node.index] for node in self._nodes if node.index in piece_of for key in node.outputs}
+        leaving = {key for node in self._nodes for key in node.inputs if piece_of.get(node.index) != made.get(key)}
+        return made.keys() - leaving - set(self._network.outputs)
+
+    def _cases(self, pieces: Sequence[Sequence[Node]], trial: bool = False) -> list[Entry]:
+        """A trial judges only its pieces, and keeps no file."""
+        hidden, tensors = self._hidden(pieces), self._network.tensors
+        exposed = [
+            key
+            for node in self._nodes
+            for key in node.outputs
+            if key and key not in hidden and not tensors[key].foreign
+        ]
+        keys, folder = (
+            list(dict.fromkeys((*self._network.outputs, *exposed))),
+            passing_folder() if trial else self._folder,
+        )
+        path = os.path.join(folder, "trial.npz" if trial else f"{digest(self._inputs, *keys)}.npz")
+        saved = self._host.set_up("dump", self._feeds, keys, path)
+        dump = Dump("the library's run", {key: f"{path}:arr_{place}" for place, key in enumerate(saved)})
+        return self._judge(dump, folder, {node.index for piece in pieces for node in piece} if trial else None)
+
+    def _narrowed(self, piece: Sequence[Node]) -> Sequence[Node]:
+        """The shortest stretch of it that still fails while it is hidden."""
+        for from_front in (True, False):
+            passing, failing = 0, len(piece)
+            while failing - passing > 1:
+                middle = (passing + failing) // 2
+                if _first_failure(self._cases([piece[:middle] if from_front else piece[-middle:]], trial=True)):
+                    failing = middle
+                else:
+                    passing = middle
+            piece = piece[:failing] if from_front else piece[-failing:]
+        return piece
+
+    def _pieces(self) -> list[list[Node]]:
+        """Each ends before a product or a window, which is where a library starts a fused kernel."""
+        pieces: list[list[Node]] = [[]]
+        for node in self._nodes:
+            count, kind = sum(each.index in self._network.computing for each in pieces[-1]), node.kind.upper()
+            starts = any(word in kind for word in ("CONV", "MATMUL", "GEMM", "FULLY")) and node.kind != "MatMulInteger"
+            if count >= (PIECE if starts else 2 * PIECE):
+                pieces.append([])
+            pieces[-1].append(node)
+        return pieces
+
+    def search(self) -> Outcome:
+        as_it_is, exposed = self._cases([self._nodes]), self._cases([])
+        verdicts = set(map(_verdict, as_it_is))
+        if verdicts <= {"pass"}:
+            return Outcome(exposed, "Its outputs are right. Each operator is judged too, with all tensors exposed.")
+        wrong = "Its outputs are wrong" if "fail" in verdicts else "Its outputs alone prove too little"
+        if _first_failure(exposed):
+            return Outcome(exposed, f"{wrong}. Each operator is judged with all tensors exposed.")
+        pieces = self._pieces()
+        in_pieces = self._cases(pieces)
+        if guilty := _first_failure(in_pieces):
+            piece = next(
+                each for each in pieces if guilty.place and guilty.place.operator in [node.index for node in each]
+            )
+        elif "fail" in verdicts:
+            piece = self._nodes
+        else:
+            return Outcome(exposed, f"{wrong}. It is right in {len(pieces)} pieces, and with all tensors exposed.")
+        narrowed = self._cases([self._narrowed(piece)])
+        # A fault of the memory plan may come and go as the plan changes.
+        entries = narrowed if _first_failure(narrowed) else in_pieces if guilty else as_it_is
+        story = f"{wrong}, and each operator is right with all tensors exposed. A group fails while its own are hidden."
+        return Outcome([_blaming_the_plan(entry) for entry in entries], story)
+
+
+def _blaming_the_plan(entry: Entry) -> Entry:
+    message = "Each of these operators is right once its output is exposed: suspect a fusion, or the reuse of a buffer."
+    return entry._replace(if_wrong=(Finding("only-when-fused", message),))

@@ -1,0 +1,149 @@
+"""What leads the report on a model: the coverage, the guilty operator, and the errors along the graph."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from graph_validate.core.keys import Keys
+from graph_validate.report.result import Result
+
+
+class Parting(NamedTuple):
+    """Where a dump first differs from the first one."""
+
+    dump: int
+    operator: int | None
+    tensor: str | None
+    message: str
+
+
+class Subject(NamedTuple):
+    """What is known before any case runs."""
+
+    path: str
+    target: str
+    inputs: Mapping[str, tuple[int, ...]]
+    computing: Mapping[int, str]  # the kind of each operator that coverage counts
+    notes: list[str]
+    partings: list[Parting]
+    run_keys: Keys  # of the library that made the outputs, on which a layer can be tried alone
+
+
+class Point(NamedTuple):
+    """One operator in the plot."""
+
+    operator: int
+    name: str
+    verdict: str
+    ratio: float  # its largest error over the limit
+
+
+def _point(result: Result) -> Point:
+    assert result.place is not None
+    ratios = (max(each.max_error_to_limit, each.rms_error_to_limit or 0) for each in result.passes)
+    ratio = max(ratios, default=0)
+    # A crash has no error, and neither has a zero of the wrong sign.
+    return Point(
+        result.place.operator,
+        result.name,
+        result.verdict,
+        math.inf if result.verdict == "fail" and ratio <= 1 else ratio,
+    )
+
+
+class Overview:
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.device: str | None = None
+        self.guilty: Result | None = None
+        self._points: dict[int, Point] = {}
+        self._judged: set[int] = set()
+        self._gaps: set[int] = set()
+        self._shown: set[object] = set()
+        self.echoes: set[str] = set()  # the cases that repeat the verdict of an earlier one of their group
+        self.reasons = Counter[tuple[str, str]]()  # for what is unsupported, with the kind
+
+    def add(self, result: Result) -> None:
+        if (place := result.place) is None:
+            return
+        self.device = self.device or (result.ran.device if result.ran.kernel else None)
+        if result.verdict == "fail" and self.guilty is None:
+            self.guilty = result
+        if result.verdict in ("pass", "fail"):
+            self._judged.add(place.operator)
+        elif result.verdict != "inconclusive":
+            self._gaps.add(place.operator)
+        if result.verdict == "unsupported":
+            self.reasons[place.kind, result.findings[-1].message.partition("\n")[0]] += 1
+        if (
+            place.group
+            and (group := (place.group, place.dump, result.verdict, result.case.get("actual"))) in self._shown
+        ):
+            self.echoes.add(result.name)
+        elif place.group:
+            self._shown.add(group)
+        point = _point(result)
+        self._points[place.operator] = max(
+            self._points.get(place.operator, point), point, key=lambda each: (each.verdict == "fail", each.ratio)
+        )
+
+    @property
+    def points(self) -> list[Point]:
+        return sorted(self._points.values())
+
+    @property
+    def unchecked(self) -> Counter[str]:
+        checked = self._judged - self._gaps
+        return Counter(kind for index, kind in self.subject.computing.items() if index not in checked)
+
+    @property
+    def coverage(self) -> str:
+        total, kinds = len(self.subject.computing), ", ".join(f"{n} {kind}" for kind, n in self.unchecked.most_common())
+        return f"{total - self.unchecked.total()} of {total} computing operators checked" + f"; not {kinds}" * bool(
+            kinds
+        )
+
+    @property
+    def model(self) -> str:
+        shapes = (f"{name} {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in self.subject.inputs.items())
+        return ", ".join((self.subject.path, *shapes))
+
+    @property
+    def target(self) -> str:
+        return self.subject.target + (f": {self.device}" if self.device else "")
+
+    @property
+    def answer(self) -> str:
+        if self.guilty is None or self.guilty.place is None:
+            return "none among those that were checked" if self.unchecked else "none"
+        place = self.guilty.place
+        if place.group:
+            return f"the group of operators {place.group}, from {self.guilty.name} ({place.kind}) on"
+        return f"{self.guilty.name}: {place.kind}, which writes {', '.join(place.outputs)}"
+
+    @property
+    def lines(self) -> Iterable[tuple[str, str]]:
+        """Each with its label."""
+        yield from (
+            ("model", self.model),
+            ("target", self.target),
+            ("coverage", self.coverage),
+            ("guilty", self.answer),
+        )
+        yield from (("dumps", each.message) for each in self.subject.partings)
+        yield from (("note", note) for note in self.subject.notes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The keys that it adds to the JSON report."""
+        total, subject = len(self.subject.computing), self.subject
+        model = {"path": subject.path, "target": self.target, "inputs": dict(subject.inputs), "notes": subject.notes}
+        return {
+            "guilty": self.guilty.name if self.guilty is not None else None,
+            "coverage": {
+                "computing": total,
+                "checked": total - self.unchecked.total(),
+                "unchecked": dict(self.unchecked),
+            },
+            "model": model | {"partings": [each._asdict() for each in subject.partings]},
+        }

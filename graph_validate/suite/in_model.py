@@ -1,0 +1,79 @@
+"""What is different for a case that is a layer of a model: the user chose neither its shape nor its data."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graph_validate.case.describe import command
+from graph_validate.case.load import load_case
+from graph_validate.core.errors import InputError
+from graph_validate.core.keys import Keys
+from graph_validate.core.params import Case
+from graph_validate.core.results import Finding
+from graph_validate.graph import Graph
+from graph_validate.layers.table import find_operator
+from graph_validate.report.result import Result
+from graph_validate.suite.shrink import shrink
+from graph_validate.targets import session
+from graph_validate.targets.layer_struct import is_hybrid
+from graph_validate.targets.table import PYTHON, find_target
+
+
+def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
+    """The same shape: first with scales of our choice, which keeps its command short, and then with the model's."""
+    operator, layer = find_operator(case.params.layer.operator), case.params.layer
+    keys = {name: value for name, value in case.params.keys.items() if name not in operator.file_keys} | dict(run_keys)
+    scales = {} if layer.output.type == "int32" else layer.scale_keys()
+    for left_out in (scales, {}) if scales else ({},):
+        try:
+            yield load_case(operator.name, {name: value for name, value in keys.items() if name not in left_out})
+        except InputError:
+            continue
+
+
+def second_look(case: Case, result: Result) -> Result:
+    """For a layer whose real data proves nothing, such as that of a mask or of a dead branch."""
+    reason = (
+        next(each.message for each in result.findings if each.code == "inconclusive").partition(" (")[0].rstrip(".")
+    )
+    others = [each for each in result.findings if each.code != "inconclusive"]
+    if "actual" in case.files:
+        if not all(each.compared for each in result.passes) or any(each.max_abs_error for each in result.passes):
+            return result
+        warning = Finding("weak-evidence", f"Warning: it is exactly right, but that says little. {reason}.")
+        return replace(result, verdict="pass", findings=[*others, warning])
+    for generated in with_generated_data(case, {}):
+        again = Graph(generated).run().result()
+        if again.verdict in ("pass", "fail"):
+            note = Finding(
+                "generated-data", f"With the model's data: {reason}. So this is its shape with generated data."
+            )
+            return replace(again, findings=[note, *again.findings])
+    return result
+
+
+def shrink_in_model(case: Case, result: Result, run_keys: Keys) -> None:
+    candidates = list(with_generated_data(case, run_keys))
+    if "actual" in case.files and not run_keys:
+        advice = (
+            f" To try this shape on one, or with --export elsewhere: {command(candidates[0].params)}"
+            if candidates
+            else ""
+        )
+        result.findings.insert(0, Finding("not-shrunk", f"A dump has no target to shrink on.{advice}"))
+        return
+    verdict = "cannot run"
+    for generated in candidates:
+        again = Graph(generated).run().result(diagnose=False)
+        if again.verdict == "fail":
+            result.shrunk = shrink(generated.params, again)
+            return
+        verdict = "passes, so the fault needs the model's values" if again.verdict == "pass" else f"is {again.verdict}"
+    result.findings.insert(0, Finding("not-shrunk", f"With generated data this shape {verdict}. Use --save."))
+
+
+def is_beyond_target(case: Case) -> bool:
+    """A function that does not list its layers was written for those of the first release, in their forms."""
+    params = case.params
+    if "actual" in case.files or find_target(params.run.target) is not PYTHON:
+        return False
+    return session.is_undeclared(params) or (is_hybrid(params.layer) and not session.lists_layers(params))
