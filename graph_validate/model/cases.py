@@ -48,7 +48,7 @@ def lasting_folder() -> str:
 
 def label_of(node: Node) -> str:
     """For an operator that no single layer stands for."""
-    words = re.findall(r"[A-Z]+(?![a-z])\d*|\d+[A-Z]?(?![a-z])|[A-Z]?[a-z]+", node.kind)
+    words = re.findall(r"[A-Za-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", node.kind))
     return "-".join(words).lower() or "operator"
 
 

@@ -72,7 +72,7 @@ def judge_tensor(ours: Tensor, theirs: Tensor, spread: Spread, limits: Keys) -> 
     """`limits` are the user's keys."""
     spec, float_type = _spec(ours), limits.get("type", "f32")
     estimate, report = spread.estimate(ours), PassReport("user", "actual")
-    if not estimate.samples and np.array_equal(estimate.centre, theirs.value):
+    if not (estimate.samples and ours.size) and np.array_equal(estimate.centre, theirs.value):
         report.compared = ours.size
         return Judged("pass", [], report)
     with np.errstate(all="ignore"):
@@ -137,7 +137,7 @@ def _as_a_whole(judged: Judged, real: Array, error: Array, deviation: Array, lim
     if not (np.abs(real) > limit).any() and _rms((real / deviation)[counted]) <= most:
         message = "Nothing was proved: an all-zero output would have passed. Dump more of the tensors in between."
         return Judged("inconclusive", [Finding("inconclusive", message)], report)
-    if width > WIDE_SHARE * size:
+    if (width := min(width, most * _rms(deviation[counted]))) > WIDE_SHARE * size:
         message = f"Warning: the limits are {width / size:.0%} of the outputs' size. More dumped tensors narrow them."
         return judged._replace(findings=[Finding("weak-evidence", message)])
     return judged

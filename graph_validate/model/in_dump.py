@@ -110,7 +110,7 @@ class InDump(Walk):
     def _output(self, call: Call, slot: int, ours: Tensor) -> Tensor:
         node, key = call.node, call.node.outputs[slot]
         own, before = self.network.computing.keys() & {node.index}, self._dump.unactivated.get(node.index)
-        ours.members |= own
+        ours.members = ours.members.union(own, *(each.members for each in call.operands.values() if not node.measures))
         if before:
             return self._in_two_records(call, ours, self._read(before, key, ours))
         ours = activated(call, ours, node.activation)
@@ -145,7 +145,7 @@ class InDump(Walk):
             return
         keys = self.cases.layer_keys(core, theirs)
         for index in sorted(members):
-            self._verdicts.setdefault(index, set())
+            self._verdicts.setdefault(index, set()).add("pass")  # another one would say no more
             self.cases.add_layer(self.network.by_index[index], self.labels[index], layer_of(core), keys, members)
 
     def _report(self, node: Node, members: Collection[int], judged: Judged, theirs: Tensor) -> None:

@@ -1,6 +1,7 @@
 """From the `model` command's flags to its cases."""
 
 import os
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from importlib import import_module
@@ -180,7 +181,7 @@ class _Planner:
 
 
 def plan(request: Request) -> Plan:
-    planner = _Planner(request)
+    start, planner = time.monotonic(), _Planner(request)
     entries, subject = (
         planner.whole() if request.whole else planner.in_dumps() if request.dumps else planner.on_target()
     )
@@ -188,4 +189,4 @@ def plan(request: Request) -> Plan:
     if not entries:
         reason = "The model has no operator that computes anything from its inputs."
         entries = [Entry(printable(os.path.basename(subject.path)), "model", {}).without_running("unsupported", reason)]
-    return Plan(entries, subject, planner.reads)
+    return Plan(entries, subject._replace(seconds=time.monotonic() - start), planner.reads)

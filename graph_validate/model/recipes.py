@@ -144,6 +144,15 @@ def gathered(call: Call, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     return result.reshaped(*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
 
 
+def repeated(call: Call, x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Each axis that grows goes through its values again and again."""
+    x = x.reshaped(*[1] * (len(shape) - x.rank), *x.shape)
+    refuse_if(not x.size, "Its input is empty.")
+    for axis in [axis for axis, size in enumerate(shape) if size != x.shape[axis]] or range(min(x.rank, 1)):
+        x = gathered(call, x, known(np.arange(shape[axis]) % x.shape[axis]), axis)
+    return x
+
+
 def reduced(call: Call, layer: str, x: Tensor, axes: Sequence[int], keep: bool, like: Like | None = None) -> Tensor:
     """With no axis, it reduces one of length 1."""
     axes = sorted({axis % max(x.rank, 1) for axis in axes})

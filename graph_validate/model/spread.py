@@ -22,6 +22,7 @@ from graph_validate.reference.expected import Standard
 SAMPLES = 8
 COMMON_SHARE = 0.5  # of an error, which all values of a channel have alike, so that an average does not remove it
 CODE_JITTER = 0.8  # of what a code's limit allows beyond rounding to nearest: the deviation before it is rounded
+SPARSE_ALLOWANCE = 1.5  # n errors add up to sqrt(n) of them, and after a relu, n is well below the count of terms
 REGROUPING_UNITS = 4  # a fused kernel may fold constants and change the order, so no value in it is what ours is
 # An output of these rises with some inputs and falls with others, so no corner of the inputs' box is its extreme.
 MIXING = (*FAMILIES["Convolutions and products"], *FAMILIES["Softmax and attention"], "layer-norm", "rms-norm")
@@ -55,6 +56,8 @@ def _step_outcome(params: ExampleParams, narrowed: bool, *arrays: Array) -> Outc
         bound[tile.rows, tile.columns] = (
             np.where(np.any(unknown, axis=0), np.nan, tile.bound) if unknown else tile.bound
         )
+    if not layer.quantised:  # flushing cannot move a zero, and a mask's may go on to be multiplied by 1e38
+        bound[(value == 0) & (bound <= 2 * FLOATS[layer.output.type].tiny)] = 0
     return layer.output.from_matrix(value), layer.output.from_matrix(bound)
 
 
@@ -73,7 +76,7 @@ class Spread:
     def _estimated(self, tensor: Tensor) -> Estimate:
         if tensor.certain:
             return Estimate(tensor.value, np.broadcast_to(0.0, tensor.shape))
-        if not tensor.inputs:
+        if tensor.filed and not tensor.inputs:
             return self._as_printed(tensor)
         inputs = [self.estimate(each) for each in tensor.inputs]
         outcome = self._outcome_of(tensor)
@@ -83,7 +86,7 @@ class Spread:
         for turn in range(SAMPLES):
             arrays = [each.samples[turn] if each.samples else each.centre for each in inputs]
             samples.append(self._disturbed(tensor, *(outcome(*arrays) if unsure else (value, bound))))
-        mixes = tensor.jumps or (tensor.step and tensor.step.params.layer.operator in MIXING)
+        mixes = tensor.jumps or tensor.mixes or (tensor.step and tensor.step.params.layer.operator in MIXING)
         if unsure and (mixes or any(each.radius is None for each in inputs)):
             return Estimate(centre, None, tuple(samples))
         radius = self._reach(tensor, centre, value, bound)
@@ -150,7 +153,7 @@ def _likely_error(params: ExampleParams, value: Array, bound: Array) -> Array:
     layer = params.layer
     terms = find_operator(layer.operator).terms(layer) + 1
     if layer.attrs.get("dynamic") or layer.attrs.get("method") == "winograd" or layer.operator == "attention":
-        return np.asarray(bound / math.sqrt(terms))
+        return np.asarray(SPARSE_ALLOWANCE * bound / math.sqrt(terms))
     unit = FLOATS[params.accumulator(ours=False)].unit_roundoff * math.sqrt(terms) / 2
     unit += FLOATS[layer.output.type].unit_roundoff / 2
     return np.asarray(bound / terms + np.nan_to_num(unit * np.abs(value), posinf=0))

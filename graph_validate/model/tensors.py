@@ -88,6 +88,7 @@ class Tensor:
     quant: Scales | None = None
     step: Step | None = None
     slack: Callable[..., Array] | None = None  # the limit of an inexact function, from its result and its inputs
+    mixes: bool = False  # an output of it may rise with some inputs and fall with others
     is_view: bool = False
     certain: bool = True  # every correct runtime holds these very values
     jumps: bool = False  # on the way here, a small error can turn into a large one

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from graph_validate.core.keys import Keys
 from graph_validate.report.result import Result
+from graph_validate.report.text import tensor_names
 
 
 class Parting(NamedTuple):
@@ -28,6 +29,7 @@ class Subject(NamedTuple):
     notes: list[str]
     partings: list[Parting]
     run_keys: Keys  # of the library that made the outputs, on which a layer can be tried alone
+    seconds: float = 0  # that it took to make the cases
 
 
 class Point(NamedTuple):
@@ -120,7 +122,7 @@ class Overview:
         place = self.guilty.place
         if place.group:
             return f"the group of operators {place.group}, from {self.guilty.name} ({place.kind}) on"
-        return f"{self.guilty.name}: {place.kind}, which writes {', '.join(place.outputs)}"
+        return f"{self.guilty.name}: {place.kind}, which writes {tensor_names(place.outputs)}"
 
     @property
     def lines(self) -> Iterable[tuple[str, str]]:

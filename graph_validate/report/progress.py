@@ -106,7 +106,8 @@ class Progress:
             for reason, count in self._refusals.most_common(LISTED // 2):
                 show(labelled(f"{count} x", f"unsupported: {reason[:300]}"))
         style = STYLES["pass" if results.exit_code == 0 else "fail"]
-        show(Text(f"{results.summary()} in {time.monotonic() - self._start:.1f} s", f"bold {style}"))
+        seconds = time.monotonic() - self._start + (results.model.subject.seconds if results.model else 0)
+        show(Text(f"{results.summary()} in {seconds:.1f} s", f"bold {style}"))
         if results.ending:
             show(Text(printable(results.ending), style))
         if not self._groups or results.model:

@@ -1,6 +1,10 @@
 """Wording and numbers that all the reports share."""
 
+from collections.abc import Sequence
+
 from graph_validate.core.results import CaseResult, Place
+
+LONGEST_NAME = 70
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -15,9 +19,16 @@ def place(at: dict[str, int]) -> str:
     return " ".join(f"{axis}={index}" for axis, index in at.items())
 
 
+def tensor_names(names: Sequence[str]) -> str:
+    """Converters join the names of all that they fuse. The JSON report has them whole."""
+    return ", ".join(
+        name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 23]}...{name[-20:]}" for name in names
+    )
+
+
 def operator_line(at: Place) -> str:
     together = f"; judged together with the operators {at.group}" if at.group else ""
-    return f"{at.kind}: {', '.join(at.inputs) or 'constants'} -> {', '.join(at.outputs)}{together}"
+    return f"{at.kind}: {tensor_names(at.inputs) or 'constants'} -> {tensor_names(at.outputs)}{together}"
 
 
 def ran_line(result: CaseResult) -> str:

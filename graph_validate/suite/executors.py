@@ -50,7 +50,7 @@ def run_job(job: Job) -> Done:
     except InputError as error:  # on a worker of a farm, where a target's file may be missing
         return not_run(job, str(error))
     result, tally = graph.result(), graph.tally
-    if job.place and result.verdict == "inconclusive":
+    if job.place:
         result = second_look(job.case, result)
     return Done(result, tally.failing_data, tally.failing_output) if job.keep_failure else Done(result)
 

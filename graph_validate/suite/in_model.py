@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from graph_validate.case.describe import command
 from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
@@ -16,6 +18,9 @@ from graph_validate.suite.shrink import shrink
 from graph_validate.targets import session
 from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.table import PYTHON, find_target
+
+PRINTED_DECIMALS = 3, 4, 5
+CHANCE_OF_DECIMALS = 0.01  # that a value which was not rounded has so few
 
 
 def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
@@ -31,6 +36,26 @@ def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
 
 
 def second_look(case: Case, result: Result) -> Result:
+    if result.verdict == "fail" and "actual" in case.files and (decimals := _decimals_that_explain(case, result)):
+        message = f"Nothing was proved: the dumped values were rounded to {decimals} decimals, and are off only in the last."
+        return replace(result, verdict="inconclusive", findings=[Finding("few-digits", f"{message} Dump all digits.")])
+    return _with_more_evidence(case, result) if result.verdict == "inconclusive" else result
+
+
+def _decimals_that_explain(case: Case, result: Result) -> int | None:
+    """No kernel rounds to decimals, so such a tensor was printed and read back, or typed in."""
+    actual = case.files["actual"]
+    if actual.dtype != np.float32 or case.params.limits.fixed or len(np.unique(actual)) < 2:
+        return None
+    for decimals in PRINTED_DECIMALS:
+        if (actual.astype(np.float64).round(decimals).astype(np.float32) == actual).all():
+            telling = np.spacing(np.abs(actual).max()) * 10**decimals < CHANCE_OF_DECIMALS
+            explained = all(each.max_abs_error <= 10**-decimals + each.abs_limit for each in result.passes)
+            return decimals if telling and explained else None
+    return None
+
+
+def _with_more_evidence(case: Case, result: Result) -> Result:
     """For a layer whose real data proves nothing, such as that of a mask or of a dead branch."""
     reason = (
         next(each.message for each in result.findings if each.code == "inconclusive").partition(" (")[0].rstrip(".")

@@ -7,6 +7,7 @@ from graph_validate.model.network import Network
 from graph_validate.model.spread import distance
 from graph_validate.model.values import dtype_in, read_tensor, shape_in
 from graph_validate.report.model import Parting
+from graph_validate.report.text import tensor_names
 
 CLEARLY = 1e-3  # of a tensor's largest value. Two correct f32 runtimes stay well within it
 
@@ -41,7 +42,7 @@ def parting(network: Network, first: Dump, other: Dump, number: int, float_type:
         if not difference or not difference[0]:
             continue
         (count, size, largest, scale), name = difference, network.names([key])[0]
-        where = f"operator {node.index} ({node.kind}), in {name!r}" if node else f"the input {name!r}"
+        where = f"operator {node.index} ({node.kind}), in {tensor_names([name])}" if node else f"the input {name!r}"
         how = f"{count} of {size} values differ, by up to {largest:.3g}"
         clearly = node is None or largest > CLEARLY * scale
         if found is None:

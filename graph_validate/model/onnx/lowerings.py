@@ -60,9 +60,11 @@ def _gemm(call: Call) -> Tensor:
     c = c if beta else None
     if alpha == 1 and not flips[0] and (c is None or (beta == 1 and c.size == (1, *c.shape)[-1])):
         weights = b if flips[1] else b.transposed(1, 0)
-        if a.shape[1:] != weights.shape[1:]:
+        if a.shape[-1:] != weights.shape[1:]:
             raise ValueError("their inner sizes differ")
-        return recipes.fully_connected(call, a, weights, c and c.reshaped(-1).spread_to(weights.shape[0]))
+        refuse_if(not a.size, "One of its tensors is empty.")
+        bias = c and c.reshaped(-1).spread_to(weights.shape[0])
+        return recipes.fully_connected(call, a, weights, bias).reshaped(*a.shape[:-1], -1)
     product = _scaled(call, recipes.matmul(call, a, b, flips), alpha)
     return binary(call, "add", product, _scaled(call, c, beta)) if c else product
 
@@ -71,9 +73,12 @@ def _scaled(call: Call, x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else binary(call, "mul", x, factor)
 
 
+def _axes(call: Call) -> list[int]:
+    return moves.listed(call, "axes", 1) or ([] if call.attr("noop_with_empty_axes") else list(range(call[0].rank)))
+
+
 def _reduce(layer: str, call: Call, before: str | None = None, after: str | None = None) -> Tensor:
-    x, axes = call[0], moves.listed(call, "axes", 1)
-    axes = axes or ([] if call.attr("noop_with_empty_axes") else list(range(x.rank)))
+    x, axes = call[0], _axes(call)
     terms = binary(call, "mul", x, x) if before == "square" else unary(call, before, x) if before else x
     total = recipes.reduced(call, layer, terms, axes, call.attr("keepdims", 1))
     return unary(call, after, total) if after else total
@@ -107,6 +112,25 @@ def _fused_conv(call: Call) -> Tensor:
     return unary(call, layers[name][0], total, dict(zip(layers[name][1:], values, strict=True)))
 
 
+def _resize(call: Call) -> Tensor:
+    try:
+        return windows.resize(call)
+    except UnsupportedError as error:
+        if call.attr("mode", "nearest") == "nearest" or not is_float(call[0].dtype):
+            raise
+        call.refusal = str(error)
+        return reference.interpolated(call)
+
+
+def _log_sum_exp(call: Call) -> Tensor:
+    x, axes = call[0], _axes(call)
+    top = recipes.reduced(call, "reduce-max", x, axes, True)
+    total = recipes.reduced(
+        call, "sum", unary(call, "exp", binary(call, "sub", x, top)), axes, call.attr("keepdims", 1)
+    )
+    return binary(call, "add", unary(call, "log", total), top.reshaped(*total.shape))
+
+
 def _variadic(layer: str, call: Call) -> Tensor:
     total = recipes.chained(call, layer, list(call.operands.values()))
     return binary(call, "div", total, len(call.operands)) if call.node.kind == "Mean" else total
@@ -120,6 +144,7 @@ _OF_ONNX: dict[str, Lowering] = {
     **{name.title(): _unary(name) for name in _SAME_NAME},
     **{name: partial(_binary, name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Pow", "PRelu")},
     **dict.fromkeys(reference.SMOOTH, reference.smooth),
+    **dict.fromkeys(reference.SUMMING, reference.summing),
     "Relu": lambda call: activated(call, call[0], "relu"),
     "Clip": _clip,
     "LeakyRelu": _unary("leaky-relu", alpha=0.01),
@@ -142,13 +167,15 @@ _OF_ONNX: dict[str, Lowering] = {
     "AveragePool": lambda call: windows.pool("average-pool", call, call[0]),
     "GlobalMaxPool": lambda call: windows.global_pool("max-pool", call, call[0]),
     "GlobalAveragePool": lambda call: windows.global_pool("average-pool", call, call[0]),
-    "Resize": windows.resize,
+    "Resize": _resize,
     "Upsample": windows.resize,
     "Softmax": lambda call: quantised.softmax("softmax", call, call[0], None, call.attr(".opset")),
     "LogSoftmax": lambda call: quantised.softmax("log-softmax", call, call[0], None, call.attr(".opset")),
     "ReduceMean": partial(_reduce, "mean"),
     "ReduceSum": partial(_reduce, "sum"),
     "ReduceMax": partial(_reduce, "reduce-max"),
+    "ReduceMin": partial(_reduce, "reduce-max", before="neg", after="neg"),
+    "ReduceLogSumExp": _log_sum_exp,
     "ReduceL1": partial(_reduce, "sum", before="abs"),
     "ReduceL2": partial(_reduce, "sum", before="square", after="sqrt"),
     "ReduceSumSquare": partial(_reduce, "sum", before="square"),

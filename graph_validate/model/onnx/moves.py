@@ -71,6 +71,12 @@ def _pad(call: Call) -> Tensor:
     return recipes.padded(call, x, np.maximum(pads, 0).tolist(), call.attr("mode", "constant"), value)
 
 
+def _tile(call: Call) -> Tensor:
+    return recipes.repeated(
+        call, call[0], [size * times for size, times in zip(call[0].shape, call[1].numbers, strict=True)]
+    )
+
+
 def _blocks(layer: str, call: Call) -> Tensor:
     keys, mode = {"layout": "nchw", "block-size": call.attr("blocksize")}, call.attr("mode", "DCR").lower()
     refuse_if(layer == "space-to-depth" and mode != "dcr", "Our space-to-depth has the order dcr.")
@@ -99,6 +105,8 @@ LOWERINGS: dict[str, Lowering] = {
     "Slice": _slice,
     "Split": _split,
     "Pad": _pad,
+    "Expand": lambda call: recipes.repeated(call, call[0], np.broadcast_shapes(call[0].shape, tuple(call[1].numbers))),
+    "Tile": _tile,
     "Gather": lambda call: recipes.gathered(call, call[0], call[1], call.attr("axis", 0)),
     "SpaceToDepth": lambda call: _blocks("space-to-depth", call),
     "DepthToSpace": lambda call: _blocks("depth-to-space", call),

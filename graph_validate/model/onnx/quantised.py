@@ -17,6 +17,9 @@ from graph_validate.targets.base import refuse_if
 F32, SUMS = np.dtype(np.float32), Like(np.dtype(np.int32))
 INT8_INPUT = 4  # as an accuracy_level
 TOP_CODE = 255
+SCALE_ROUNDINGS = 4  # a difference, a reciprocal and a product, with one to spare
+NEAR_TIE = 1e-3  # of a step
+ONE_STEP = 1.9  # as a limit on a code, it lets in the next and no more
 
 
 def _spread(values: Array, shape: tuple[int, ...], axis: int, block: int = 0) -> Array:
@@ -86,20 +89,36 @@ def _quantise(call: Call) -> Tensor:
     return converted(call, binary(call, "add", steps, known(quant.offset, x.dtype)), Like(dtype, UNSCALED))
 
 
+def _dynamic_scale(x: Array) -> float:
+    return (max(float(x.max()), 0) - min(float(x.min()), 0)) / TOP_CODE or 1
+
+
+def _dynamic_offset(x: Array) -> float:
+    return -min(float(x.min()), 0) / _dynamic_scale(x)
+
+
 def _dynamic_quantise(call: Call) -> list[Tensor]:
     """The codes are held to the scale and the offset that the runtime chose, and those to the input's range."""
     x = call[0]
-    low, high = min(float(x.value.min()), 0), max(float(x.value.max()), 0)
-    refuse_if(not np.isfinite(high - low), "Its input holds inf or NaN.")
-    # Where the input is itself unsure, any scale near ours serves as well, and the codes' own noise stands for it.
-    step = (high - low) / TOP_CODE
-    scale = computed(lambda: np.float32(step or 1), slack=lambda unit, value: (4 * unit + (not step)) * value)
+    refuse_if(not np.isfinite(x.value).all(), "Its input holds inf or NaN.")
+    tie, zeros = abs(_dynamic_offset(x.value) % 1 - 0.5) < NEAR_TIE, not x.value.any()  # for zeros, any scale will do
+
+    def scale_slack(unit: float, scale: Array, *_: Array) -> Array:
+        return np.asarray(scale * (SCALE_ROUNDINGS * unit + zeros))
+
+    scale = computed(lambda x: np.float32(_dynamic_scale(x)), x, slack=scale_slack, jumps=True)
     offset = computed(
-        lambda: np.uint8(round(-low / (step or 1))),
-        slack=lambda unit, value: np.asarray(float(abs(-low / (step or 1) % 1 - 0.5) < 1e-3)),
+        lambda x: np.uint8(round(_dynamic_offset(x))), x, slack=(lambda *_: np.asarray(ONE_STEP)) if tie else None
     )
-    like = Like(np.dtype(np.uint8), _scales(call.dumped(1, scale), call.dumped(2, offset), ()))
-    return [converted(call, x, like), scale, offset]
+    theirs = call.dumped(1, scale), call.dumped(2, offset)
+    codes = converted(call, x, Like(np.dtype(np.uint8), _scales(*theirs, ())))
+    # Hidden, they stay as they are while the input strays: they must suit the codes, whose noise stands for theirs.
+    steady = partial(np.asarray, scale.value)
+    return [
+        codes,
+        computed(steady, slack=scale_slack) if theirs[0] is scale else scale,
+        known(offset.value) if theirs[1] is offset else offset,
+    ]
 
 
 def _bare(call: Call, place: int, axis: int) -> Tensor:

@@ -12,7 +12,9 @@ from graph_validate.core.errors import UnsupportedError
 from graph_validate.model import recipes
 from graph_validate.model.onnx.reader import dtype_of, onnx
 from graph_validate.model.steps import Call
-from graph_validate.model.tensors import Tensor, computed, is_float
+from graph_validate.model.tensors import FLOAT_NAMES, Tensor, computed, is_float
+from graph_validate.reference.bounds import F32_ULPS
+from graph_validate.targets.base import refuse_if
 
 _MOVING = """Concat Slice Split Transpose Gather GatherElements GatherND Expand Tile Pad Where Trilu Compress Identity
     DepthToSpace SpaceToDepth ReverseSequence CenterCropPad ScatterND ScatterElements Scatter TensorScatter"""
@@ -22,14 +24,15 @@ _JUMPING = """Floor Ceil Round Sign Hardmax ArgMax ArgMin TopK NonZero Unique Is
     GreaterOrEqual LessOrEqual"""
 _LOGIC = "And Or Not Xor BitShift BitwiseAnd BitwiseOr BitwiseNot BitwiseXor"
 EXACT = frozenset(f"{_MOVING} {_PICKING} {_JUMPING} {_LOGIC}".split())
-JUMPING = frozenset((*_JUMPING.split(), "ThresholdedRelu"))
+JUMPING = frozenset((*_JUMPING.split(), "ThresholdedRelu", "Mod"))
 _WHOLE = (
     "Add Sub Mul Div Mod Pow Sum Range CumSum CumProd ReduceSum ReduceProd ReduceL1 MatMul MatMulInteger ConvInteger"
 )
 EXACT_IN_WHOLE_NUMBERS = frozenset(_WHOLE.split())
 ROUNDED_ONCE = frozenset(("Add", "Sub", "Mul", "Div", "Sqrt", "Reciprocal"))  # as IEEE 754 has it, on every processor
-_SMOOTH = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Softplus Softsign Elu Selu Celu Mish"
+_SMOOTH = "Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Softplus Softsign Elu Selu Celu Mish Log1p Expm1"
 SMOOTH = frozenset(_SMOOTH.split())
+SUMMING = "CumSum", "Einsum", "ScatterND", "ScatterElements", "Col2Im"
 RANDOM = "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"
 
 
@@ -78,6 +81,7 @@ def is_exact(call: Call) -> bool:
         return wanted is not None and wanted.kind in "biuf" and (wanted.itemsize > 1 or not is_float(wanted))
     return (
         kind in EXACT
+        or (kind == "Mod" and bool(call.attr("fmod")))
         or (kind in ROUNDED_ONCE and not call.live)
         or (kind in EXACT_IN_WHOLE_NUMBERS and not floats)
         or (kind == "Range" and _is_whole(call))
@@ -90,4 +94,41 @@ def _is_whole(call: Call) -> bool:
 
 def smooth(call: Call) -> Tensor:
     run = _evaluator(call, [np.float64])
-    return recipes.approximate(lambda x: run(x)[0], call[0])
+    return recipes.approximate(lambda x: run(x)[0], call[0], floor=call.node.kind not in ("Log1p", "Expm1"))
+
+
+def _in_float64(call: Call, limit: Callable[..., Array]) -> Tensor:
+    """`limit` is in units of rounding. It gets the operator as a function, and then the values of its inputs."""
+    operands, dtype = list(call.operands.values()), call[0].dtype
+    refuse_if(dtype.name not in FLOAT_NAMES, f"We have no limits for {dtype.name}.")
+    run = _evaluator(call, [np.float64 if each.dtype == dtype else each.dtype for each in operands])
+
+    def wide(*arrays: Array) -> Array:
+        return np.asarray(run(*(each.astype(np.float64) if each.dtype == dtype else each for each in arrays))[0])
+
+    def slack(unit: float, y: Array, *arrays: Array) -> Array:
+        return np.asarray(unit * (limit(wide, *arrays) + np.abs(y)))
+
+    result = computed(lambda *arrays: wide(*arrays).astype(dtype), *operands, slack=slack)
+    result.mixes = True
+    return result
+
+
+def summing(call: Call) -> Tensor:
+    """A sum of products, with the limit of any: its count of terms, times the sum of their sizes."""
+    refuse_if(is_exact(call) or call.attr("reduction") == "mul", f"No layer of ours stands for {call.node.kind}.")
+
+    def limit(function: Callable[..., Array], *arrays: Array) -> Array:
+        terms, sizes = (
+            function(*(change(x) if is_float(x.dtype) else x for x in arrays)) for change in (np.ones_like, np.abs)
+        )
+        return np.asarray((terms + len(arrays)) * sizes)
+
+    return _in_float64(call, limit)
+
+
+def interpolated(call: Call) -> Tensor:
+    """As for our bilinear resize, a rounded coordinate moves a result by up to the image's range."""
+    return _in_float64(
+        call, lambda function, x, *_: F32_ULPS * np.abs(x).max().astype(np.float64) * (1 + max(x.shape[-2:]))
+    )

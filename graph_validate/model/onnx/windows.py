@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from graph_validate.core.dtypes import Array
 from graph_validate.layers.window import PADS
 from graph_validate.model import recipes
 from graph_validate.model.steps import Call, Like
-from graph_validate.model.tensors import Tensor
+from graph_validate.model.tensors import Tensor, is_float, known
 from graph_validate.targets.base import refuse_if
 
 COORDINATES = {"half_pixel": "half-pixel", "align_corners": "align-corners", "asymmetric": "asymmetric"}
@@ -76,25 +77,28 @@ def conv(call: Call, x: Tensor, weights: Tensor, bias: Tensor | None, like: Like
     return _as_ranked(call.step(layer, _as_image(x), keys, like, weights=_as_image(weights), bias=bias), x.rank)
 
 
+def _outputs(sizes: Sequence[int], sides: Sequence[Side]) -> list[int]:
+    pairs = zip(sizes, sides, strict=True)
+    return [(size + side.before + side.after - side.reach) // side.stride + 1 for size, side in pairs]
+
+
+def _windows(sides: Sequence[Side], padding: float, x: Array) -> Array:
+    """[batch, channel, each side's outputs, each side's taps]."""
+    padded = np.pad(x, [(0, 0), (0, 0), *((side.before, side.after) for side in sides)], constant_values=padding)
+    every = np.lib.stride_tricks.sliding_window_view(padded, [side.reach for side in sides], tuple(range(2, x.ndim)))
+    steps = *(side.stride for side in sides), *(side.dilation for side in sides)
+    return every[tuple(slice(None, None, step) for step in (1, 1, *steps))]
+
+
 def conv_by_patches(call: Call, x: Tensor, weights: Tensor, like: Like | None) -> Tensor:
     """As a matrix product, for the convolutions that our layer does not take."""
     groups, sides = call.attr("group", 1), sides_of(call, x.shape[2:], weights.shape[2:])
-    count, zero = len(sides), x.quant.offset.flat[0] if x.quant else 0
-    outputs = [
-        (size + side.before + side.after - side.reach) // side.stride + 1
-        for size, side in zip(x.shape[2:], sides, strict=True)
-    ]
+    outputs, zero = _outputs(x.shape[2:], sides), x.quant.offset.flat[0] if x.quant else 0
     shape = x.shape[0], groups, math.prod(outputs), weights.size // weights.shape[0]
 
     def patches(values: Array) -> Array:
-        padded = np.pad(values, [(0, 0), (0, 0), *((side.before, side.after) for side in sides)], constant_values=zero)
-        every = np.lib.stride_tricks.sliding_window_view(
-            padded, [side.reach for side in sides], tuple(range(2, x.rank))
-        )
-        steps = *(side.stride for side in sides), *(side.dilation for side in sides)
-        picked = every[tuple(slice(None, None, step) for step in (1, 1, *steps))]
-        grouped = picked.reshape(len(values), groups, -1, *picked.shape[2:])
-        return np.moveaxis(grouped, 2, 2 + count).reshape(shape)
+        picked = _windows(sides, zero, values)
+        return np.moveaxis(picked.reshape(len(values), groups, -1, *picked.shape[2:]), 2, 2 + len(sides))
 
     rows = Tensor(shape, x.dtype, patches, (x,), x.quant)
     product = recipes.matmul(call, rows, weights.reshaped(groups, -1, shape[3]), (0, 1), like)
@@ -120,9 +124,31 @@ def conv_transpose(call: Call) -> Tensor:
     )
 
 
+def _pool_by_patches(layer: str, call: Call, x: Tensor, sides: Sequence[Side]) -> Tensor:
+    """As a reduction, for the pools that our layers do not take."""
+    sizes, count, whole = x.shape[2:], len(sides), []
+    for size, side in zip(sizes, sides, strict=True):
+        short = -(size + side.before + side.after - side.reach) % side.stride
+        hangs_over = call.attr("ceil_mode") and side.after + short < side.reach
+        whole.append(side._replace(after=side.after + short * bool(hangs_over)))
+    lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
+    shape = *x.shape[:2], *_outputs(sizes, whole), math.prod(side.kernel for side in sides)
+    patches = Tensor(shape, x.dtype, partial(_windows, whole, lowest if layer == "max-pool" else 0), (x,))
+    if layer == "max-pool":
+        return recipes.reduced(call, "reduce-max", patches, [-1], False)
+    refuse_if(call.attr("count_include_pad") and whole != sides, "Runtimes differ on whether its overhang counts.")
+    pads = [(0, 0), (0, 0), *((side.before, side.after) for side in sides)]
+    counted = np.pad(np.ones((1, 1, *sizes)), pads, constant_values=call.attr("count_include_pad", 0))
+    rest = [more._replace(before=0, after=more.after - side.after) for side, more in zip(sides, whole, strict=True)]
+    divisors = known(_windows(rest, 0, counted).sum(tuple(range(-count, 0))), x.dtype)
+    return recipes.binary(call, "div", recipes.reduced(call, "sum", patches, [-1], False), divisors)
+
+
 def pool(layer: str, call: Call, x: Tensor, like: Like | None = None) -> Tensor:
     last = call.attr("channels_last")
     sides = sides_of(call, x.shape[1:-1] if last else x.shape[2:], call.attr("kernel_shape"))
+    if like is None and (len(sides) > 2 or any(side.reach != side.kernel for side in sides)):
+        return _pool_by_patches(layer, call, x, sides)
     refuse_if(any(side.reach != side.kernel for side in sides), f"Our {layer} has no dilation.")
     keys = _keys(sides, dilated=False) | dict(
         zip(("pool-height", "pool-width"), [1, *call.attr("kernel_shape")][-2:], strict=True)

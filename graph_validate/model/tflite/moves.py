@@ -131,6 +131,8 @@ LOWERINGS: dict[str, Lowering] = {
     "SLICE": lambda call: recipes.sliced(call, call[0], slice_index(call)),
     "STRIDED_SLICE": _strided_slice,
     "PACK": _pack,
+    "TILE": lambda call: recipes.repeated(call, call[0], np.multiply(call[0].shape, call[1].numbers).tolist()),
+    "BROADCAST_TO": lambda call: recipes.repeated(call, call[0], call[1].numbers),
     "UNPACK": _unpack,
     "GATHER": _gather,
     "EMBEDDING_LOOKUP": _embedding_lookup,
