@@ -23,11 +23,11 @@ class Runner(Backend):
     def dump(self, feeds: Mapping[str, Array], keys: Sequence[str], path: str) -> list[str]:
         """Saves the feeds and those tensors, each under its place in the list of keys that it returns."""
         results = dict(zip(keys, self.compute(feeds, keys), strict=True))
-        tensors = {key: each for key, each in {**results, **feeds}.items() if _holds_numbers(each)}
+        tensors = {key: each for key, each in {**results, **feeds}.items() if holds_numbers(each)}
         with atomic_file(path) as file:
             np.savez(file, *tensors.values())
         return list(tensors)
 
 
-def _holds_numbers(value: object) -> bool:
+def holds_numbers(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"

@@ -18,6 +18,7 @@ from graph_validate.suite.shrink import shrink
 from graph_validate.targets import session
 from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.table import PYTHON, find_target
+from graph_validate.verify.judge import NOTHING_FINITE
 
 PRINTED_DECIMALS = 3, 4, 5
 CHANCE_OF_DECIMALS = 0.01  # that a value which was not rounded has so few
@@ -37,7 +38,9 @@ def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
 
 def second_look(case: Case, result: Result) -> Result:
     if result.verdict == "fail" and "actual" in case.files and (decimals := _decimals_that_explain(case, result)):
-        message = f"Nothing was proved: the dumped values were rounded to {decimals} decimals, and are off only in the last."
+        message = (
+            f"Nothing was proved: the dumped values were rounded to {decimals} decimals, and are off only in the last."
+        )
         return replace(result, verdict="inconclusive", findings=[Finding("few-digits", f"{message} Dump all digits.")])
     return _with_more_evidence(case, result) if result.verdict == "inconclusive" else result
 
@@ -55,23 +58,32 @@ def _decimals_that_explain(case: Case, result: Result) -> int | None:
     return None
 
 
+def _has_wide_limits(case: Case) -> bool:
+    """Under any others, zeros would pass only because the right values are next to nothing."""
+    params = case.params
+    coarse = not params.layer.quantised and params.arithmetic(ours=False) != "f32"
+    sums = find_operator(params.layer.operator).terms(params.layer) > 1
+    return (coarse and sums) or bool(params.keys.get("dynamic")) or params.keys.get("method") == "winograd"
+
+
 def _with_more_evidence(case: Case, result: Result) -> Result:
     """For a layer whose real data proves nothing, such as that of a mask or of a dead branch."""
-    reason = (
-        next(each.message for each in result.findings if each.code == "inconclusive").partition(" (")[0].rstrip(".")
-    )
+    message = next(each.message for each in result.findings if each.code == "inconclusive")
+    reason = message.removeprefix("Nothing was proved: ").partition(" (")[0].rstrip(".")
     others = [each for each in result.findings if each.code != "inconclusive"]
     if "actual" in case.files:
-        if not all(each.compared for each in result.passes) or any(each.max_abs_error for each in result.passes):
+        if (
+            NOTHING_FINITE in reason
+            or "overflow" in reason
+            or (_has_wide_limits(case) and any(each.max_abs_error for each in result.passes))
+        ):
             return result
-        warning = Finding("weak-evidence", f"Warning: it is exactly right, but that says little. {reason}.")
+        warning = Finding("weak-evidence", f"Warning: it is right, but with this data {reason}.")
         return replace(result, verdict="pass", findings=[*others, warning])
     for generated in with_generated_data(case, {}):
         again = Graph(generated).run().result()
         if again.verdict in ("pass", "fail"):
-            note = Finding(
-                "generated-data", f"With the model's data: {reason}. So this is its shape with generated data."
-            )
+            note = Finding("generated-data", f"This is its shape with generated data, since with the model's {reason}.")
             return replace(again, findings=[note, *again.findings])
     return result
 

@@ -233,5 +233,5 @@ def unchecked(call: Call) -> list[Tensor]:
         return []
     try:
         return _exactly(call)
-    except ValueError as error:
-        raise UnsupportedError(str(error)) from None
+    except (UnsupportedError, ValueError):
+        return reference.by_the_runtime(call)

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from graph_validate.core.dtypes import Array
-from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.errors import TargetError, UnsupportedError
+from graph_validate.devices.warm import warm
 from graph_validate.model import recipes
 from graph_validate.model.onnx.reader import dtype_of, onnx
 from graph_validate.model.steps import Call
-from graph_validate.model.tensors import FLOAT_NAMES, Tensor, computed, is_float
+from graph_validate.model.tensors import FLOAT_NAMES, Tensor, computed, is_float, known
 from graph_validate.reference.bounds import F32_ULPS
 from graph_validate.targets.base import refuse_if
+from graph_validate.targets.hosted import HostedBackend
 
 _MOVING = """Concat Slice Split Transpose Gather GatherElements GatherND Expand Tile Pad Where Trilu Compress Identity
     DepthToSpace SpaceToDepth ReverseSequence CenterCropPad ScatterND ScatterElements Scatter TensorScatter"""
@@ -36,12 +38,18 @@ SUMMING = "CumSum", "Einsum", "ScatterND", "ScatterElements", "Col2Im"
 RANDOM = "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"
 
 
-def _evaluator(call: Call, dtypes: list[Any]) -> Callable[..., list[Any]]:
-    node, model, helper = call.attr(".node"), call.attr(".model"), onnx.helper
+def _graph(call: Call, dtypes: list[Any]) -> Any:
+    """Of this operator alone."""
+    node, helper = call.attr(".node"), onnx.helper
     keys = [call.node.inputs[place] for place in call.operands]
     types = dict(zip(keys, map(helper.np_dtype_to_tensor_dtype, map(np.dtype, dtypes)), strict=True))
     feeds = [helper.make_tensor_value_info(key, kind, None) for key, kind in types.items()]
-    graph = helper.make_graph([node], "operator", feeds, [onnx.ValueInfoProto(name=key) for key in node.output if key])
+    return helper.make_graph([node], "operator", feeds, [onnx.ValueInfoProto(name=key) for key in node.output if key])
+
+
+def _evaluator(call: Call, dtypes: list[Any]) -> Callable[..., list[Any]]:
+    node, model, graph = call.attr(".node"), call.attr(".model"), _graph(call, dtypes)
+    keys = [call.node.inputs[place] for place in call.operands]
     opsets = {each.domain: each.version for each in model.opset_import} | {node.domain: call.attr(".opset")}
     evaluator = import_module("onnx.reference").ReferenceEvaluator(graph, opsets, list(model.functions))
 
@@ -69,6 +77,24 @@ def outputs(call: Call) -> list[Tensor]:
         return computed(lambda *arrays: run(*arrays)[slot], *operands, jumps=jumps, result=results[slot])
 
     return list(map(output, range(len(results))))
+
+
+def by_the_runtime(call: Call) -> list[Tensor]:
+    """For ONNX Runtime's own operators. It is what may be under test, so nothing is judged by these values."""
+    model, operands = call.attr(".model"), call.operands
+    graph, feeds = (
+        _graph(call, [each.dtype for each in operands.values()]),
+        {call.node.inputs[at]: operands[at].value for at in operands},
+    )
+    alone = onnx.helper.make_model(
+        graph, opset_imports=model.opset_import, ir_version=model.ir_version, functions=model.functions
+    )
+    try:
+        host = warm("operators of a model", lambda: HostedBackend("graph_validate.model.onnx.runner", "", None, 1))
+        results = iter(host.set_up("compute_alone", alone.SerializeToString(), feeds))
+    except TargetError as error:
+        raise UnsupportedError(str(error)) from None
+    return [known(next(results) if key else []) for key in call.node.outputs]
 
 
 def is_exact(call: Call) -> bool:

@@ -5,13 +5,21 @@ from collections.abc import Mapping, Sequence
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
-from graph_validate.model.runner import Runner
+from graph_validate.model.runner import Runner, holds_numbers
 from graph_validate.targets.onnxruntime.backend import FATAL_ONLY, onnx, runtime
 
 
 class OnnxRunner(Runner):
     def describe(self) -> str:
         return f"CPU provider (ONNX Runtime {runtime.__version__})"
+
+    def compute_alone(self, model: bytes, feeds: Mapping[str, Array]) -> list[Array]:
+        options = runtime.SessionOptions()
+        options.log_severity_level = FATAL_ONLY
+        results = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, feeds)
+        if not all(map(holds_numbers, results)):
+            raise TargetError("Its output is no tensor of numbers.")
+        return list(results)
 
     def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
         """An output is neither fused away nor overwritten, while all else is planned as it would be."""

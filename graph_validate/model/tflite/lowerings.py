@@ -55,6 +55,13 @@ def _reduce(layer: str, call: Call) -> Tensor:
     return reduced(call, layer, call[0], call[1].numbers, call.attr("keepDims"), call.like)
 
 
+def _reduce_min(call: Call) -> Tensor:
+    refuse_if(not is_float(call[0].dtype), "No layer of ours stands for REDUCE_MIN of integers.")
+    return unary(
+        call, "neg", reduced(call, "reduce-max", unary(call, "neg", call[0]), call[1].numbers, call.attr("keepDims"))
+    )
+
+
 def _l2_normalization(call: Call) -> Tensor:
     """Its quantised kernel takes the codes less their offset, which the quotient cannot tell from real values."""
     x = call[0] if is_float(call[0].dtype) else converted(call, call[0], Like(np.dtype(np.float32)))
@@ -109,6 +116,7 @@ LOWERINGS: dict[str, Lowering] = {
     "MEAN": partial(_reduce, "mean"),
     "SUM": partial(_reduce, "sum"),
     "REDUCE_MAX": partial(_reduce, "reduce-max"),
+    "REDUCE_MIN": _reduce_min,
     "L2_NORMALIZATION": _l2_normalization,
     "SIN": _smooth(np.sin),
     "COS": _smooth(np.cos),
