@@ -115,7 +115,7 @@ class Whole:
         elif "fail" in verdicts:
             piece = self._nodes
         else:
-            return Outcome(exposed, f"{wrong}. It is right in {len(pieces)} pieces, and with all tensors exposed.")
+            return Outcome(exposed, f"{wrong}. It is right in short pieces, and with all tensors exposed.")
         narrowed = self._cases([self._narrowed(piece)])
         # A fault of the memory plan may come and go as the plan changes.
         entries = narrowed if _first_failure(narrowed) else in_pieces if guilty else as_it_is

@@ -10,6 +10,8 @@ from graph_validate import __version__
 from graph_validate.core.results import HISTOGRAM_EDGES, VERDICTS
 from graph_validate.core.text import printable
 from graph_validate.report import text
+from graph_validate.report.model_plot import plot
+from graph_validate.report.result import Result
 from graph_validate.report.spool import Spool
 
 
@@ -25,6 +27,14 @@ def _as_text(value: object) -> object:
 
 
 def render(results: Spool) -> Iterator[str]:
+    model = results.model
+
+    def is_told(result: Result) -> bool:
+        """Whether it gets a card. A model has one table for all that is unsupported, and one card for a group."""
+        if model and result.place and (result.verdict == "unsupported" or result.name in model.echoes):
+            return False
+        return bool(result.warnings) or not result.verdict == result.outcome == "pass"
+
     environment = Environment(
         loader=PackageLoader("graph_validate.report", "."),
         autoescape=True,
@@ -34,10 +44,12 @@ def render(results: Spool) -> Iterator[str]:
         lstrip_blocks=True,
     )
     environment.filters |= {"shade": _shade, "number": text.number, "place": text.place, "duration": text.duration}
-    environment.filters |= {"ran": text.ran_line, "headline": text.headline}
+    environment.filters |= {"ran": text.ran_line, "headline": text.headline, "operator": text.operator_line}
+    environment.tests["told"] = is_told
     bins = [
         (f"\N{LESS-THAN OR EQUAL TO}{high:g}" if high < math.inf else f">{low:g}", min(high, 1e4))
         for low, high in pairwise(HISTOGRAM_EDGES)
     ]
     page = environment.get_template("page.html")
-    return page.generate(results=results, verdicts=VERDICTS, bins=bins, version=__version__)
+    along = plot(model.points) if model and model.points else None
+    return page.generate(results=results, model=model, plot=along, verdicts=VERDICTS, bins=bins, version=__version__)

@@ -90,6 +90,9 @@ class Overview:
             self._points.get(place.operator, point), point, key=lambda each: (each.verdict == "fail", each.ratio)
         )
 
+    def is_guilty(self, result: Result) -> bool:
+        return self.guilty is not None and self.guilty.name == result.name
+
     @property
     def points(self) -> list[Point]:
         return sorted(self._points.values())

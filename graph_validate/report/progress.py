@@ -18,6 +18,7 @@ SHORT_REPORTS = 30
 LISTED = 20
 LOG_LINES = 10
 LOG_SECONDS = 5
+SILENT_SECONDS = 120  # a model's answer should lead its log, unless that makes a CI job look hung
 _NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk", "weak-evidence", "nondeterministic", "not-tried")
 
 
@@ -90,6 +91,8 @@ class Progress:
         if self._bar:
             failed = self._groups.total()
             self._bar.update(self._task, completed=self._done, description=f"{failed} failed" if failed else "")
+        elif self._silent and now - self._start < SILENT_SECONDS:
+            return
         elif self._done * LOG_LINES >= self._next_line * self._total and now - self._last_line >= LOG_SECONDS:
             self._next_line, self._last_line = self._done * LOG_LINES // self._total + 1, now
             self._console.print(f"{self._done} of {self._total} cases done, {self._groups.total()} failed")
