@@ -47,6 +47,9 @@ MODULES = {name: module for row in _TABLE.values() for module, names in row.item
 LAYERS = tuple(MODULES)
 ALIASES = {"fc": "fully-connected"}
 BUILT_IN_SUITES = Path(__file__).with_name("suites")  # each layer has its cases in them
+# These pick values and round none, so long as all their tensors have the same scales.
+SELECTING = (*FAMILIES["Data movement"], "max-pool", "reduce-max", "minimum", "maximum", "relu")
+EXACT_IN_FLOATS = (*SELECTING, "relu6", "clip", "abs", "neg")
 
 
 def layer_name(word: object) -> str | None:

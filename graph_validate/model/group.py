@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.keys import Keys
 from graph_validate.core.results import ErrorMaps, Finding, PassReport
 from graph_validate.core.tensors import MAX_RANK, PLAIN_AXES, Layer, Quant, TensorSpec
@@ -90,7 +90,7 @@ def judge_tensor(ours: Tensor, theirs: Tensor, spread: Spread, limits: Keys) -> 
             actual = np.where((actual == centre) & (theirs.value != estimate.centre), np.nextafter(actual, 0), actual)
         judged = _compared(spec, centre, actual, limit, report, limits.get("tolerance-num", 0))
         if deviation is not None:
-            judged = _as_a_whole(judged, centre - spec.zero, distance(actual, centre), deviation, limit)
+            judged = _as_a_whole(judged, centre - spec.zero, distance(actual, centre), deviation, limit, spec)
     if (
         judged.verdict == "fail"
         and ours.jumps
@@ -121,7 +121,7 @@ def _compared(spec: TensorSpec, centre: Array, actual: Array, limit: Array, repo
     return Judged("pass", [], report)
 
 
-def _as_a_whole(judged: Judged, real: Array, error: Array, deviation: Array, limit: Array) -> Judged:
+def _as_a_whole(judged: Judged, real: Array, error: Array, deviation: Array, limit: Array, spec: TensorSpec) -> Judged:
     if judged.verdict != "pass":
         return judged
     counted = (deviation > 0) & np.isfinite(limit) & np.isfinite(real) & (error <= limit)
@@ -132,7 +132,8 @@ def _as_a_whole(judged: Judged, real: Array, error: Array, deviation: Array, lim
         message = f"Together the errors are {report.rms_error_to_limit:.3g} times what rounding can explain."
         return Judged("fail", [Finding("tensor-wide", f"Each value is within its limit. {message}")], report)
     size, width = _rms(real[np.isfinite(limit)]), _rms(np.where(np.isfinite(real), limit, np.nan))
-    if not size and not error.any():
+    pinned = spec.quant or np.median(limit) <= DEVIATIONS * FLOATS[spec.type].tiny  # as in a dead branch
+    if not size and not error.any() and pinned:
         return judged._replace(findings=[Finding("weak-evidence", "Warning: the right output is all zero here.")])
     if not (np.abs(real) > limit).any() and _rms((real / deviation)[counted]) <= most:
         message = "Nothing was proved: an all-zero output would have passed. Dump more of the tensors in between."

@@ -42,11 +42,11 @@ def distance(one: Array, other: Array) -> Array:
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, np.abs(a - b))
 
 
-def _step_outcome(params: ExampleParams, narrowed: bool, *arrays: Array) -> Outcome:
+def _step_outcome(params: ExampleParams, *arrays: Array) -> Outcome:
     layer, form = params.layer, FLOATS[params.arithmetic(ours=False)]
-    # A back end that narrows the model may still keep any operand as it was.
+    # A back end with 16-bit tensors may still keep any operand in f32.
     rounding = {
-        role: Rounding(form.unit_roundoff) for role, spec in layer.inputs.items() if narrowed and not spec.quant
+        role: Rounding(form.unit_roundoff) for role, spec in layer.inputs.items() if spec.type in ("f16", "bf16")
     }
     standard = Standard(params.arithmetic(ours=False), params.accumulator(ours=False), rounding=rounding)
     value, bound = np.empty(layer.output.matrix_shape), np.empty(layer.output.matrix_shape)
@@ -103,7 +103,7 @@ class Spread:
 
     def _outcome_of(self, tensor: Tensor) -> Callable[..., Outcome]:
         if tensor.step:
-            return partial(_step_outcome, tensor.step.params, self._float_type != "f32")
+            return partial(_step_outcome, tensor.step.params)
 
         def outcome(*arrays: Array) -> Outcome:
             value = tensor.of(*arrays)

@@ -16,7 +16,7 @@ from graph_validate.core.keys import Keys
 from graph_validate.core.tensors import Layer, role_key
 from graph_validate.files.source import Source
 from graph_validate.layers.operator import Operator
-from graph_validate.layers.table import FAMILIES, find_operator
+from graph_validate.layers.table import EXACT_IN_FLOATS, SELECTING, find_operator
 from graph_validate.model.network import Declared, Node
 from graph_validate.model.tensors import (
     CODE_NAMES,
@@ -32,10 +32,6 @@ from graph_validate.model.tensors import (
 from graph_validate.model.weights import weights_keys
 from graph_validate.reference.expected import rounded_output
 from graph_validate.targets.base import refuse_if
-
-# These pick values and round none, so long as all their tensors have the same scales.
-SELECTING = (*FAMILIES["Data movement"], "max-pool", "reduce-max", "minimum", "maximum", "relu")
-EXACT_IN_FLOATS = (*SELECTING, "relu6", "clip", "abs", "neg")
 
 
 class MisfitError(UnsupportedError):

@@ -7,12 +7,13 @@ import numpy as np
 
 from graph_validate.case.describe import command
 from graph_validate.case.load import load_case
+from graph_validate.core.dtypes import FLOATS, Rounding
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Keys
 from graph_validate.core.params import Case
 from graph_validate.core.results import Finding
 from graph_validate.graph import Graph
-from graph_validate.layers.table import find_operator
+from graph_validate.layers.table import EXACT_IN_FLOATS, find_operator
 from graph_validate.report.result import Result
 from graph_validate.suite.shrink import shrink
 from graph_validate.targets import session
@@ -37,12 +38,30 @@ def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
 
 
 def second_look(case: Case, result: Result) -> Result:
-    if result.verdict == "fail" and "actual" in case.files and (decimals := _decimals_that_explain(case, result)):
+    if result.verdict != "fail" or "actual" not in case.files:
+        return _with_more_evidence(case, result) if result.verdict == "inconclusive" else result
+    if decimals := _decimals_that_explain(case, result):
         message = (
             f"Nothing was proved: the dumped values were rounded to {decimals} decimals, and are off only in the last."
         )
         return replace(result, verdict="inconclusive", findings=[Finding("few-digits", f"{message} Dump all digits.")])
-    return _with_more_evidence(case, result) if result.verdict == "inconclusive" else result
+    return _with_wider_operands(case, result)
+
+
+def _with_wider_operands(case: Case, result: Result) -> Result:
+    """ONNX Runtime, for one, passes f32 between the operators of an f16 model, and rounds only what it dumps."""
+    layer = case.params.layer
+    narrow = {
+        role: Rounding(FLOATS[spec.type].unit_roundoff, FLOATS[spec.type].tiny * FLOATS[spec.type].unit_roundoff)
+        for role, spec in layer.inputs.items()
+        if spec.type in ("f16", "bf16") and role not in ("weights", "bias") and case.rounding[role].lossless
+    }
+    if not narrow or layer.operator in EXACT_IN_FLOATS or case.params.limits.fixed:
+        return result
+    again = Graph(case._replace(rounding={**case.rounding, **narrow})).run().result(diagnose=False)
+    message = "Warning: it is right only if the runtime had its operands with more digits than the dump shows."
+    again.findings.append(Finding("weak-evidence", message))
+    return again if again.verdict == "pass" else result
 
 
 def _decimals_that_explain(case: Case, result: Result) -> int | None:
