@@ -93,6 +93,18 @@ def report(*words, code=None, **environment):
     ]
 
 
+def in_a_browser(page):
+    """Its elements, after its scripts have run."""
+    browser = shutil.which("chromium") or shutil.which("chromium-browser")
+    need(browser, "chromium")
+    options = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+    options += " --disable-component-update --disable-sync" + " --no-sandbox" * (os.geteuid() == 0)
+    command = [browser, *options.split(), f"--user-data-dir={Path('profile').resolve()}"]
+    return subprocess.run(
+        [*command, "--dump-dom", Path(page).resolve().as_uri()], capture_output=True, text=True, timeout=120
+    ).stdout
+
+
 def verdicts(cases):
     return {case["name"]: case["verdict"] for case in cases}
 

@@ -1,13 +1,12 @@
 import os
 import re
-import shutil
 import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 import xmlschema
-from support import cli, need, python_target, write_suite
+from support import cli, in_a_browser, need, python_target, write_suite
 
 NASTY = "<img src=x onerror=\"document.title='run'\"> & [red]x[/] \x1b[2J\x00 '; $(touch pwned) `id`"
 SHOWN = NASTY.replace("\x1b", "\\x1b").replace("\x00", "\\x00")
@@ -45,24 +44,12 @@ def test_junit_validates_against_the_schema_of_jenkins(run):
 
 
 @pytest.mark.slow
-def test_the_page_in_a_real_browser(run, tmp_path):
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    need(browser, "chromium")
+def test_the_page_in_a_real_browser(run):
     page = Path("r.html").read_text()
     assert not re.search(r"""(src|href)=["']?(?!#|x |["'])|url\(|@import""", page)
     typing = "<script>words.value = 'RAISES'; words.dispatchEvent(new Event('input'))</script></body>"
     Path("typed.html").write_text(page.replace("</body>", typing))
-    options = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-    options += " --disable-component-update --disable-sync"
-    command = [
-        browser,
-        *options.split(),
-        f"--user-data-dir={tmp_path / 'profile'}",
-        *(["--no-sandbox"] if os.geteuid() == 0 else []),
-    ]
-    dom = subprocess.run(
-        [*command, "--dump-dom", (tmp_path / "typed.html").as_uri()], capture_output=True, text=True, timeout=120
-    ).stdout
+    dom = in_a_browser("typed.html")
     assert "<title>graph-validate: 5 cases" in dom
     assert "<img" not in dom
     assert ["hidden" in row for row in re.findall(r"<tr data-verdict[^>]*>", dom)] == [True, True, False, True, True]

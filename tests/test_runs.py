@@ -77,7 +77,7 @@ def test_strict(words, plain_code, strict_code):
         ("conv --type=f16 --example_args=--type=f32", "--type is given twice"),
         ("sweep conv --ofm=1 --ofm=2", "--ofm is given twice"),
         ("suite smoke --json=a --json=b", "--json is given twice"),
-        ("model m.tflite --dumps=a --dumps=b", "--dumps is given twice"),
+        ("model m.tflite --seed=1 --seed=2", "--seed is given twice"),
         ("model m.tflite --dumps=a --target=cl", "target would be ignored"),
         (
             "conv --input=input.npy --weights=weights.npy --actual=reference.npy --target=neon",

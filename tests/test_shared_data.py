@@ -1,28 +1,15 @@
-"""Goldens of other libraries, the zoo of faulty kernels, and real models. They are kept beside the clone."""
+"""Goldens of other libraries, and the zoo of faulty kernels. They are kept beside the clone."""
 
 import json
-import os
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
 
-import numpy as np
-import plain
 import pytest
-from support import CAUSE_CODES, SHARED, cli, flags, need_modules, report, shared, verdicts, write_suite
-
-from graph_validate.case.load import load_case
+from support import CAUSE_CODES, SHARED, flags, report, shared, verdicts, write_suite
 
 pytestmark = pytest.mark.slow
-MODELS = {
-    "pretrainedResnet": 10,
-    "pretrainedResnet_quant": 10,
-    "kws_ref_model": 10,
-    "kws_ref_model_float32": 5,
-    "vww_96_int8": 28,
-    "ad01_int8": 10,
-}
 
 
 def test_goldens(any_target):
@@ -133,71 +120,3 @@ def test_a_zoo_gets_its_verdicts_true_findings_and_no_false_cause(folder):
         )
         untrue += [] if codes & true and not codes & causes - true else [(case["name"], codes)]
     assert untrue == []
-
-
-def model(name):
-    need_modules("ai_edge_litert")
-    return shared(f"models/{name}.tflite")
-
-
-@pytest.mark.parametrize(("name", "layers"), MODELS.items())
-def test_every_layer_of_a_model_passes(target, name, layers):
-    found = list(verdicts(report("model", model(name), *flags(target), code=0)).values())
-    assert (found.count("pass"), set(found) - {"unsupported"}) == (layers, {"pass"})
-
-
-def judged(cases):
-    return {name: verdict for name, verdict in verdicts(cases).items() if verdict != "unsupported"}
-
-
-@pytest.mark.parametrize(
-    ("log", "guilty"),
-    [("pretrainedResnet.armnn", []), ("kws_ref_model.armnn", []), ("kws_ref_model.armnn-faulty", ["4:conv"])],
-)
-def test_only_the_guilty_layer_of_a_dump_fails(log, guilty):
-    found = judged(report("model", model(log.split(".")[0]), "--dumps", shared(f"models/{log}.log"), code=len(guilty)))
-    assert (len(found), [name for name in found if found[name] != "pass"]) == (10, guilty)
-
-
-def test_a_dump_as_a_folder_with_a_wrong_activation_and_a_missing_record():
-    os.mkdir("dumps")
-    for line in shared("models/kws_ref_model.armnn.log").read_text().splitlines():
-        name = line.split('"')[5]
-        if name != "FullyConnected:0:11":
-            wrong = name == "Conv2D:0:8:RELU"
-            Path(f"dumps/{name}.numpy").write_text(line.replace("[[[[-128", "[[[[-100") if wrong else line)
-    found = judged(report("model", model("kws_ref_model"), "--dumps=dumps", code=1))
-    assert {name: found[name] for name in found if found[name] != "pass"} == {
-        "8:conv": "fail",
-        "11:fully-connected": "error",
-    }
-
-
-def test_a_models_input_and_its_export():
-    x = np.arange(-128, 362).clip(None, 127).reshape(49, 10)
-    np.save("x.npy", x)
-    cli("model", model("kws_ref_model"), "--input=x.npy", "--export=out", code=0)
-    np.testing.assert_array_equal(np.load("out/0_conv/input.npy").squeeze(), x)
-    assert len(judged(report("suite", "out/suite.toml", code=0))) == 10
-    np.save("x.npy", x.T)
-    assert "(1, 49, 10, 1)" in cli("model", model("kws_ref_model"), "--input=x.npy", code=2).stderr
-
-
-@pytest.mark.parametrize("length", [4, 100, 20000])
-def test_a_model_that_is_cut_short_is_bad_input(length):
-    Path("cut.tflite").write_bytes(model("kws_ref_model").read_bytes()[:length])
-    assert "cut.tflite" in cli("model", "cut.tflite", code=2).stderr
-
-
-@pytest.mark.parametrize("first_release", [False, True])
-def test_the_outputs_beside_an_exported_model_are_judged(first_release):
-    cli("model", model("kws_ref_model"), "--export=out", code=0)
-    cases = tomllib.loads(Path("out/suite.toml").read_text())["case"]
-    outputs = [Path("out", case.pop("awaits") if first_release else case["awaits"]) for case in cases]
-    write_suite(*cases, path="out/suite.toml")
-    layers = [load_case(case.pop("layer"), case, folder=Path("out")) for case in cases]
-    np.save(outputs[0], plain.layer(layers[0].params.case_keys(), layers[0].files))
-    assert list(verdicts(report("suite", "out/suite.toml", code=4)).values()) == ["pass", *["inconclusive"] * 9]
-    for path, case in zip(outputs, layers, strict=True):
-        np.save(path, np.full(case.params.layer.output.shape, 123))
-    assert set(verdicts(report("suite", "out/suite.toml", code=1)).values()) == {"fail"}

@@ -1,0 +1,213 @@
+"""Published models, Arm NN's logs of some, and ONNX's own tests of its operators."""
+
+import json
+import os
+import subprocess
+import sys
+import tomllib
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import plain
+import pytest
+from models import checked, not_passed, results
+from support import cli, flags, need_modules, report, shared, verdicts, write_suite
+
+from graph_validate.case.load import load_case
+
+pytestmark = pytest.mark.slow
+OCR, OCR_SHAPE = "ch_ppocr_mobile_v2.0_cls_infer", "1,3,48,192"
+COMPUTING = {
+    "pretrainedResnet": 15,
+    "pretrainedResnet_quant": 15,
+    "kws_ref_model": 12,
+    "kws_ref_model_float32": 12,
+    "vww_96_int8": 30,
+    "ad01_int8": 10,
+    "model_ToyCar_quant": 10,
+    "face_detection_short_range": 86,
+    "hand_recrop": 63,
+    "selfie_segmentation": 136,
+    "mobilenet_v2_quantized_1x3x224x224": 83,
+    "person_detect": 30,
+    OCR: 232,
+}
+
+
+def model(name):
+    need_modules("ai_edge_litert", "onnx", "onnxruntime")
+    return shared(f"models/{name}.{'onnx' if name == OCR else 'tflite'}")
+
+
+def assert_all_pass(name, *words):
+    found = json.loads(cli("model", model(name), *words, "--json=-", code=0).stdout)
+    custom = {"CUSTOM Convolution2DTransposeBias": 1} if name == "selfie_segmentation" else {}
+    passed = COMPUTING[name] - len(custom)
+    assert found["coverage"] == {"computing": COMPUTING[name], "checked": passed, "unchecked": custom}
+    assert Counter(case["verdict"] for case in found["cases"]) == Counter({"pass": passed, "unsupported": len(custom)})
+
+
+@pytest.mark.parametrize("name", COMPUTING)
+def test_every_operator_passes_on_a_target(target, name):
+    assert_all_pass(name, *flags(target), *[f"--input-shape=x={OCR_SHAPE}"] * (name == OCR))
+
+
+def that_litert_runs(path):
+    """A copy with the same tensors, a builtin operator for the custom one, and no bias with a wrong axis."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+
+    whole = schema.ModelT.InitFromPackedBuf(path.read_bytes())
+    graph = whole.subgraphs[0]
+    for tensor in graph.tensors:
+        if len(tensor.shape) == 1 and tensor.quantization:
+            tensor.quantization.quantizedDimension = 0
+    for operator in graph.operators:
+        if (code := whole.operatorCodes[operator.opcodeIndex]).customCode:
+            sizes = np.int32(graph.tensors[operator.outputs[0]].shape)
+            graph.tensors.append(schema.TensorT([4], schema.TensorType.INT32, len(whole.buffers), "sizes"))
+            whole.buffers.append(schema.BufferT(data=sizes.view(np.uint8)))
+            x, weights, bias = operator.inputs
+            operator.inputs, operator.customOptions = [len(graph.tensors) - 1, weights, x, bias], None
+            operator.builtinOptionsType = schema.BuiltinOptions.TransposeConvOptions
+            operator.builtinOptions = schema.TransposeConvOptionsT(strideW=2, strideH=2)
+            code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.TRANSPOSE_CONV
+            code.customCode = None
+    builder = flatbuffers.Builder()
+    builder.Finish(whole.Pack(builder), file_identifier=b"TFL3")
+    Path("runnable.tflite").write_bytes(builder.Output())
+    return "runnable.tflite"
+
+
+def dump(path, *options):
+    """Writes dump.npz, and gives the kind of each computing operator."""
+    command = [sys.executable, "-B", shared("models/dump.py"), path, "dump.npz", *options]
+    kinds = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return {int(index): kind for index, kind in kinds.items()}
+
+
+def dump_of(name, *options):
+    path = that_litert_runs(model(name)) if name in ("person_detect", "selfie_segmentation") else model(name)
+    return dump(path, *options, *[f"--shape={OCR_SHAPE}"] * (name == OCR))
+
+
+@pytest.mark.parametrize("name", COMPUTING)
+def test_every_operator_passes_in_its_runtimes_dump(name):
+    dump_of(name)
+    assert_all_pass(name, "--dumps=dump.npz")
+
+
+@pytest.mark.parametrize(
+    ("name", "operator"), [("pretrainedResnet_quant", 7), ("hand_recrop", 8), ("hand_recrop", 13), (OCR, 229)]
+)
+def test_a_planted_fault_fails_its_operator_alone(name, operator):
+    dump_of(name, f"--fault={operator}")
+    assert not_passed(model(name), "dump.npz") == {operator: "fail"}
+
+
+@pytest.mark.parametrize(("fault", "group"), [([], []), (["--fault=227"], [226, 227, 228])])
+def test_in_a_fused_dump_a_fault_fails_its_group_alone(fault, group):
+    kinds = dump_of(OCR, "--fused", *fault)
+    found = {int(name.partition(":")[0]): verdict for name, verdict in checked(model(OCR), "dump.npz").items()}
+    assert found == dict.fromkeys(kinds, "pass") | dict.fromkeys(group, "fail")
+
+
+@pytest.mark.parametrize("name", ["hand_recrop", "kws_ref_model"])
+def test_the_whole_model_in_litert(name):
+    assert list(checked(model(name), whole=True).values()) == ["pass"] * COMPUTING[name]
+
+
+@pytest.mark.parametrize(
+    ("log", "guilty"),
+    [
+        ("pretrainedResnet.armnn", {}),
+        ("kws_ref_model.armnn", {}),
+        ("kws_ref_model.armnn-faulty", {4: "fail"}),
+        *((f"armnn-23.08/{name}", {}) for name in ("keep", "relu", "split")),
+    ],
+)
+def test_only_the_guilty_layer_of_an_arm_nn_log_fails(log, guilty):
+    assert not_passed(model(log.partition(".armnn")[0]), shared(f"models/{log}.log")) == guilty
+
+
+def test_a_log_as_a_folder_with_a_wrong_activation_and_a_missing_record():
+    os.mkdir("dumps")
+    for line in shared("models/kws_ref_model.armnn.log").read_text().splitlines():
+        name = line.split('"')[5]
+        if name != "Softmax:0:12":
+            wrong = name == "Conv2D:0:8:RELU"
+            Path(f"dumps/{name}.numpy").write_text(line.replace("[[[[-128", "[[[[-100") if wrong else line)
+    assert not_passed(model("kws_ref_model"), "dumps") == {8: "fail", 12: "error"}
+
+
+@pytest.mark.parametrize(("name", "whole"), [("model", False), ("model_quantized", False), ("model_quantized", True)])
+def test_a_transformer(name, whole):
+    need_modules("huggingface_hub", "onnx", "onnxruntime")
+    from huggingface_hub import hf_hub_download
+
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx")
+    kinds = dump(path, "--shape=1,8")
+    found = results(path, inputs=["dump.npz"], whole=True) if whole else results(path, "dump.npz")
+    assert {int(name.partition(":")[0]) for name in found} == kinds.keys()
+    saturated = {name for name, each in found.items() if "16-bit-saturation" in [one.code for one in each.findings]}
+    assert {name for name, each in found.items() if each.verdict != "pass"} == saturated
+
+
+def test_onnxs_own_tests_of_its_operators():
+    need_modules("onnx")
+    import onnx
+    from onnx.backend.test.case.node import collect_testcases
+
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    tally, wrong = Counter(), []
+    for case in cases:
+        values = dict(zip(("input", "output"), case.data_sets[0], strict=True))
+        if "_expanded" in case.name or not all(
+            isinstance(x, np.ndarray | np.generic | onnx.TensorProto) for xs in values.values() for x in xs
+        ):
+            continue
+        os.makedirs(folder := f"{case.name}/test_data_set_0", exist_ok=True)
+        onnx.save(case.model, f"{case.name}/model.onnx")
+        for side, tensors in values.items():
+            for at, x in enumerate(tensors):
+                proto = x if isinstance(x, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(x))
+                onnx.save_tensor(proto, f"{folder}/{side}_{at}.pb")
+        found = set(checked(f"{case.name}/model.onnx", case.name).values())
+        tally["checked" if found == {"pass"} else "not checked"] += 1
+        wrong += [case.name] * bool(found & {"fail", "error"})
+    print(tally, len(cases))
+    assert wrong == []
+    assert tally["checked"] >= 900
+
+
+def test_a_models_input_and_its_export():
+    x = np.arange(-128, 362).clip(None, 127).reshape(49, 10)
+    np.save("x.npy", x)
+    cli("model", model("kws_ref_model"), "--input=x.npy", "--export=out", code=0)
+    np.testing.assert_array_equal(np.load("out/0_conv/input.npy").squeeze(), x)
+    assert list(verdicts(report("suite", "out/suite.toml", code=0)).values()) == ["pass"] * 12
+    np.save("x.npy", x.T)
+    assert "(1, 49, 10, 1)" in cli("model", model("kws_ref_model"), "--input=x.npy", code=2).stderr
+
+
+@pytest.mark.parametrize("length", [4, 100, 20000])
+def test_a_model_that_is_cut_short_is_bad_input(length):
+    Path("cut.tflite").write_bytes(model("kws_ref_model").read_bytes()[:length])
+    assert "cut.tflite" in cli("model", "cut.tflite", code=2).stderr
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_the_outputs_beside_an_exported_model_are_judged(first_release):
+    cli("model", model("kws_ref_model"), "--export=out", code=0)
+    cases = tomllib.loads(Path("out/suite.toml").read_text())["case"]
+    outputs = [Path("out", case.pop("awaits") if first_release else case["awaits"]) for case in cases]
+    write_suite(*cases, path="out/suite.toml")
+    layers = [load_case(case.pop("layer"), case, folder=Path("out")) for case in cases]
+    np.save(outputs[0], plain.layer(layers[0].params.case_keys(), layers[0].files))
+    assert list(verdicts(report("suite", "out/suite.toml", code=4)).values()) == ["pass", *["inconclusive"] * 11]
+    for path, case in zip(outputs, layers, strict=True):
+        np.save(path, np.full(case.params.layer.output.shape, 123))
+    assert set(verdicts(report("suite", "out/suite.toml", code=1)).values()) == {"fail"}
