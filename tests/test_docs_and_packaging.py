@@ -8,7 +8,18 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CAUSE_CODES, ROOT, failure_codes, need, need_device, need_tools, passes, report, verdicts
+from support import (
+    CAUSE_CODES,
+    ROOT,
+    failure_codes,
+    need,
+    need_device,
+    need_modules,
+    need_tools,
+    passes,
+    report,
+    verdicts,
+)
 
 from graph_validate.layers.table import LAYERS, all_key_names
 from graph_validate.suite.catalogue import reference_page
@@ -24,8 +35,9 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/acl.md"])
 def test_the_commands_of_a_page(page):
     need_device("cl")
+    need_modules("onnx", "onnxruntime")
     shutil.copytree(ROOT / "examples", "examples")
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if line.startswith("graph-validate")]
+    lines = re.findall(r"^(?:graph-validate|python) .*", "".join(blocks(page, "sh")), re.MULTILINE)
     assert lines
     output = ""
     for line in lines:

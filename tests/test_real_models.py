@@ -155,32 +155,36 @@ def test_a_transformer(name, whole):
     assert {name for name, each in found.items() if each.verdict != "pass"} == saturated
 
 
+def save_as_onnx_does(case):
+    import onnx
+    from onnx import numpy_helper
+
+    os.makedirs(folder := f"{case.name}/test_data_set_0")
+    onnx.save(case.model, f"{case.name}/model.onnx")
+    graph = case.model.graph
+    for side, infos, values in zip(("input", "output"), (graph.input, graph.output), case.data_sets[0], strict=True):
+        for at, (info, x) in enumerate(zip(infos, values, strict=False)):
+            if info.type.HasField("sequence_type"):
+                x = numpy_helper.from_list(x)
+            elif info.type.HasField("optional_type"):
+                x = numpy_helper.from_optional(x)
+            elif not isinstance(x, onnx.TensorProto):
+                x = numpy_helper.from_array(np.asarray(x))
+            Path(f"{folder}/{side}_{at}.pb").write_bytes(x.SerializeToString())
+
+
 def test_onnxs_own_tests_of_its_operators():
     need_modules("onnx")
-    import onnx
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
-    tally, wrong = Counter(), []
-    for case in cases:
-        values = dict(zip(("input", "output"), case.data_sets[0], strict=True))
-        if "_expanded" in case.name or not all(
-            isinstance(x, np.ndarray | np.generic | onnx.TensorProto) for xs in values.values() for x in xs
-        ):
-            continue
-        os.makedirs(folder := f"{case.name}/test_data_set_0", exist_ok=True)
-        onnx.save(case.model, f"{case.name}/model.onnx")
-        for side, tensors in values.items():
-            for at, x in enumerate(tensors):
-                proto = x if isinstance(x, onnx.TensorProto) else onnx.numpy_helper.from_array(np.asarray(x))
-                onnx.save_tensor(proto, f"{folder}/{side}_{at}.pb")
-        found = set(checked(f"{case.name}/model.onnx", case.name).values())
-        tally["checked" if found == {"pass"} else "not checked"] += 1
-        wrong += [case.name] * bool(found & {"fail", "error"})
-    print(tally, len(cases))
-    assert wrong == []
-    assert tally["checked"] >= 900
+        cases = {case.name: case for case in collect_testcases(None)}
+    found = {}
+    for name, case in cases.items():
+        save_as_onnx_does(case)
+        found[name] = set(checked(f"{name}/model.onnx", name).values())
+    assert [name for name, each in found.items() if each & {"fail", "error"}] == []
+    assert list(found.values()).count({"pass"}) >= 1396  # as docs/models.md has it
 
 
 def test_a_models_input_and_its_export():
