@@ -38,6 +38,8 @@ FAULTY = {
         **dict.fromkeys(("log", "pow"), ("f32",)),
     },
 }
+# Of those, the ones that lose more than a rounding. The others may be off by two steps at most.
+GROSS = {"litert-reference": ("div",), "acl": ("log-softmax", "pad", "log", "pow")}
 # Those in which it lists one for values at the ends of a float type. Which of XNNPACK's show depends on the processor.
 FAULTY_AT_THE_ENDS = {
     "litert-reference": ("convert",),
@@ -63,7 +65,9 @@ def multiplier(scales):
 def is_a_known_fault(name, case):
     keys, failed = case["case"], [entry for entry in case["passes"] if entry["failed"]]
     if keys["type"] in FAULTY[name].get(keys["layer"], ()):
-        return True
+        tables = name == "litert-reference" and keys["type"] == "qsymm16" and keys["layer"] != "sqrt"
+        gross = tables or keys["layer"] in GROSS.get(name, ())
+        return gross or (bool(failed) and all(float(entry["max_abs_error"]) <= 2 for entry in failed))
     if keys["layer"] in FAULTY_AT_THE_ENDS.get(name, ()) and keys["type"] not in CODES:
         return "special-data" in {finding["code"] for finding in case["findings"]}
     if (name, keys["layer"]) == ("litert-reference", "softmax"):

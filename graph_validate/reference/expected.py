@@ -26,6 +26,10 @@ class Standard(NamedTuple):
     # For a file that was computed before the tensors were rounded on their way in: by role, and "output".
     rounding: Mapping[str, Rounding] = {}
 
+    @property
+    def users_data(self) -> bool:
+        return self.pass_name == "user"
+
 
 class Expected(NamedTuple):
     """A tile of the output, in real values or, for a quantised type, in unrounded codes."""

@@ -57,7 +57,7 @@ def _bound(
     if centred:
         bound += (unit * (sizes + _mean(sizes)) + _mean(moved)) / deviation
     # On data that the user chose, a variance that is lost to cancellation is a wrong result like any other.
-    cancelled = flushed + (standard.pass_name != "user") * 2 * unit * mean**2 / deviation**2
+    cancelled = flushed + (not standard.users_data) * 2 * unit * mean**2 / deviation**2
     return bound, ~(cancelled < MOST_CANCELLED) | ~(squares * x.shape[1] < accumulator.max)
 
 

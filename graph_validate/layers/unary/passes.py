@@ -72,7 +72,7 @@ def all_sizes(draw: Draw) -> Array:
     """Under each exponent of the type alike."""
     form, shape = FLOATS[draw.layer.type], draw.layer.input.shape
     exponents = draw.rng.integers(int(math.log2(form.tiny)), math.ceil(math.log2(form.max)), shape, np.int16)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore"):  # a mantissa of 1 under the top exponent; the clip brings it back
         sizes: Array = np.ldexp(draw.full_mantissas(shape, -1, 0).astype(np.float32), exponents + 1)
     return sizes.clip(-form.max, form.max)
 

@@ -1,0 +1,51 @@
+"""The peak memory of a verdict on a large layer of each kind, against 6 times its tensors' bytes plus 400 MB.
+
+python benchmarks/memory.py [--target cl] [LAYER...]
+"""
+
+import argparse
+import math
+from typing import Any
+
+from speed import COMMAND, run
+
+from graph_validate.case.load import load_case
+from graph_validate.core.errors import InputError
+
+IMAGE = {"height": 512, "width": 512, "channels": 64}
+TENSOR = {"shape": "16,1024,1024"}
+LARGE: dict[str, dict[str, Any]] = {
+    "conv": IMAGE | {"ofm": 64},
+    "depthwise": IMAGE,
+    "fully-connected": {"batch": 4, "width": 4096, "num-outputs": 4096},
+    "transposed-conv": {"height": 256, "width": 256, "channels": 32, "ofm": 32, "stride-x": 2, "stride-y": 2},
+    "matmul": {"shape": "16,1024,64", "other-shape": "16,64,1024"},
+    **dict.fromkeys(("max-pool", "average-pool"), IMAGE),
+    **dict.fromkeys(("resize-bilinear", "resize-nearest"), IMAGE | {"height": 256}),
+    **dict.fromkeys(("gelu", "convert", "add", "pow", "softmax", "mean", "reduce-max"), TENSOR),
+    **dict.fromkeys(("layer-norm", "batch-norm", "pad", "concat", "transpose", "slice", "gather"), TENSOR),
+    "attention": {"shape": "1,8,2048,64"},
+    "depth-to-space": IMAGE,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("layers", nargs="*", default=LARGE)
+    parser.add_argument("--target", default="neon")
+    options = parser.parse_args()
+    for name in options.layers:
+        for data_type in ("f32", "qasymm8"):
+            keys = LARGE[name] | {"type": data_type, "target": options.target}
+            try:
+                specs = load_case(name, keys).params.layer.specs.values()
+            except InputError:  # it is for floats only
+                continue
+            allowed = 6 * sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs) / 1e6 + 400
+            seconds, peak = run([*COMMAND, name, *(f"--{key}={value}" for key, value in keys.items())])
+            line = f"{name:17}{data_type:8}{seconds:6.1f} s {peak:6.0f} MB of {allowed:5.0f} = {peak / allowed:.2f}"
+            print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
