@@ -22,7 +22,8 @@ import simde_py
 from mutants import Mutant, mutants_of
 
 import graph_validate
-from graph_validate.devices.build import HOST_ARCHITECTURE, RUNNER_SOURCES
+from graph_validate.devices.build import RUNNER_SOURCES
+from graph_validate.devices.toolchain import HOST_ARCHITECTURE
 
 PACKAGE = Path(graph_validate.__file__).parent
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")

@@ -6,11 +6,10 @@ import subprocess
 import pytest
 from support import need_tools
 
-from graph_validate.core.dtypes import TYPES
 from graph_validate.targets import layer_struct
 from graph_validate.targets.plans import structs
 
-STRUCTS = {"gv_layer": layer_struct.LayerStruct} | structs.STRUCTS
+STRUCTS = {"gv_layer": layer_struct.LayerStruct, "gv_tensor": layer_struct.TensorStruct} | structs.STRUCTS
 
 
 def holds(*conditions):
@@ -35,13 +34,11 @@ def test_each_field_has_its_place_and_its_kind(name):
 @pytest.mark.parametrize(
     "words",
     [
-        TYPES,
-        layer_struct.LAYERS,
+        layer_struct.STORED_TYPES,
+        [f"{name}-layer" if name in layer_struct.ACTIVATIONS else name for name in layer_struct.LAYERS],
         layer_struct.ACTIVATIONS,
         layer_struct.METHODS,
-        structs.UNARY,
-        structs.BINARY,
-        structs.BORDERS,
+        *layer_struct.CHOICES.values(),
     ],
 )
 def test_each_enumeration_has_its_order(words):

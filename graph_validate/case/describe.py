@@ -30,6 +30,8 @@ def shell_command(words: Iterable[str]) -> str:
 
 
 def as_flag(name: str, value: object) -> list[str]:
+    if name == "kernel" and isinstance(value, tuple):
+        return [word for path in value for word in as_flag(name, path)]
     value = value.spec if isinstance(value, Listed) else value
     text = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
     return [f"--{name}"] if value is True else [f"--{name}={text}"] if text[:1] == "-" else [f"--{name}", text]

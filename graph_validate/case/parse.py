@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from graph_validate.case.acl_spellings import translate_keys
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import KERNEL_KEYS, LIMIT_KEYS, RUN_KEYS, TARGET_KEYS, Key, Keys
-from graph_validate.core.values import OFFSETS, PATH, SCALES, TENSOR, Listed
+from graph_validate.core.values import OFFSETS, PATH, PATHS, SCALES, TENSOR, Listed
 from graph_validate.files.locate import absolute_spec
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import all_operators
-from graph_validate.targets.table import target_name
+from graph_validate.targets.paths import located_options, locator
+from graph_validate.targets.table import function_name, target_name
 
 COMMON_KEYS = {key.name: key for key in (*RUN_KEYS, *KERNEL_KEYS, *LIMIT_KEYS)}
 MOST_OWNERS_SHOWN = 4
@@ -45,10 +47,16 @@ def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
     try:
         if key.kind in (SCALES, OFFSETS) and isinstance(value, str | Path) and re.search(_NAMES_A_FILE, str(value)):
             return _listed(key, absolute_spec(str(value), folder))
-        parsed = target_name(value, folder) if key.name == "target" else key.kind.parse(value)
+        located = {"target": target_name, "adapter": function_name}.get(key.name)
+        parsed = located(value, folder) if located else key.kind.parse(value)
+        if key.name == "build-options" and folder:
+            with suppress(ValueError):  # `resolve` reports it, and knows the working directory's paths
+                return located_options(parsed, locator(folder, unless_in=""))
     except ValueError as error:
         raise InputError(f"{key.name} {error}") from None
-    return absolute_spec(parsed, folder) if key.kind in (PATH, TENSOR) and isinstance(parsed, str) else parsed
+    if key.kind is PATHS and isinstance(parsed, tuple):
+        return key.kind.parse([absolute_spec(path, folder) for path in parsed])
+    return absolute_spec(parsed, folder) if key.kind in (PATH, PATHS, TENSOR) and isinstance(parsed, str) else parsed
 
 
 def parse_keys(operator: Operator, keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:

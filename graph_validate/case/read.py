@@ -48,9 +48,10 @@ def _fitted(operator: Operator, given: Keys, defaults: Keys, sources: Mapping[st
     if (
         "actual" in sources
         and params.limits.tolerance != "acl"
-        and (run.target != operator.defaults["target"] or run.kernel)
+        and (run.target != operator.defaults["target"] or run.kernel or run.adapter)
     ):
-        message = f"Warning: the actual file was judged, and {run.kernel or run.target} did not run."
+        code = run.adapter or ", ".join(run.kernels) or run.target
+        message = f"Warning: the actual file was judged, and {code} did not run."
         notes += (Finding("target-unused", message),)
     files = {name: array for name, (array, _) in tensors.items()}
     return Case(params, files, {name: rounding for name, (_, rounding) in tensors.items()}, notes)

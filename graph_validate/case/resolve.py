@@ -11,7 +11,8 @@ from graph_validate.core.keys import KERNEL_KEYS, LABEL_KEYS, LIMIT_KEYS, OUTPUT
 from graph_validate.core.params import ARRAY, ExampleParams, Labels, Limits, RunKeys
 from graph_validate.core.tensors import Layer
 from graph_validate.layers.operator import Operator
-from graph_validate.targets.table import check_target_keys, habits_of
+from graph_validate.targets.paths import located_options, locator
+from graph_validate.targets.table import check_target_keys, find_target, habits_of
 
 
 def _completed(operator: Operator, given: Keys) -> Keys:
@@ -27,9 +28,21 @@ def _completed(operator: Operator, given: Keys) -> Keys:
     return {name: value for name, value in keys.items() if value is not None}
 
 
+def _located_options(keys: Keys) -> str:
+    """An OpenCL build runs in the folder of the last kernel file, so its paths may start there."""
+    kernel = keys.get("kernel", "")
+    last, opencl = kernel if isinstance(kernel, str) else kernel[-1], find_target(keys["target"]).habits.opencl
+    try:
+        return located_options(keys["build-options"], locator("", os.path.dirname(last) if opencl and last else None))
+    except ValueError as error:
+        raise InputError(f"build-options cannot be split into words: {error}.") from None
+
+
 def resolve(operator: Operator, given: Keys) -> ExampleParams:
     """Fill in the defaults, and check that the keys fit together."""
     keys = _completed(operator, given)
+    if "build-options" in keys:
+        keys = {**keys, "build-options": _located_options(keys)}
     inputs = dict(operator.infer(keys))
     output, attrs = inputs.pop("output"), {name: keys[name] for name in operator.attr_names if name in keys}
     run = RunKeys._make(keys.get(key.name) for key in (*RUN_KEYS, *KERNEL_KEYS))
@@ -38,13 +51,17 @@ def resolve(operator: Operator, given: Keys) -> ExampleParams:
         Labels._make(keys.get(key.name) for key in LABEL_KEYS),
         run,
         Limits._make(keys.get(key.name) for key in LIMIT_KEYS),
-        Layer(operator.name, attrs, inputs, output),
-        habits_of(run.target, run.kernel is None and "actual" not in keys),
+        Layer(operator.name, attrs, inputs, output, tuple(role.name for role in operator.roles)),
+        habits_of(run.target, not (run.kernel or run.adapter or "actual" in keys)),
         shown | {name: ARRAY for name in operator.file_keys if isinstance(keys.get(name), np.ndarray)},
     )
     for check in (_check_size, _check_limits, _check_files, _check_ranges):
         check(operator, params)
     check_target_keys(params)
+    if run.kernel or run.adapter:
+        from graph_validate.targets.user.keys import check_kernel_keys
+
+        check_kernel_keys(params)
     return params
 
 

@@ -5,7 +5,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 from graph_validate.core.dtypes import TYPES
 from graph_validate.core.limits import MAX_ELEMENTS, MAX_STEP
-from graph_validate.core.values import ARGUMENT, OFFSET, PATH, SCALE, SIZES, TENSOR, TEXT, Kind, choice, real, whole
+from graph_validate.core.values import (
+    ARGUMENT,
+    ITEMS,
+    OFFSET,
+    PATHS,
+    SCALE,
+    SIZES,
+    SWITCH,
+    TENSOR,
+    TEXT,
+    Kind,
+    choice,
+    real,
+    whole,
+)
 
 Keys: TypeAlias = Mapping[str, Any]
 LARGEST_REAL = 3.4e38  # just under float32's largest
@@ -44,7 +58,7 @@ LABEL_KEYS = (
     Key("awaits", None, TEXT, "A file that is judged as `actual` once it is there"),
 )
 RUN_KEYS = (
-    Key("target", "neon", ARGUMENT, "neon, cl, acl, litert, onnxruntime, FILE.py:NAME or module:NAME"),
+    Key("target", "neon", ARGUMENT, "neon, cl, acl, litert, onnxruntime, exec:COMMAND, FILE.py:NAME or module:NAME"),
     Key("device", None, ARGUMENT, "Where the target runs; `graph-validate devices` lists them"),
     Key("threads", 0, whole(0, 256), "Threads of the kernel; 0 is all"),
     Key("seed", 0, whole(0, 2**63 - 1), "Seed of the generated data"),
@@ -52,8 +66,11 @@ RUN_KEYS = (
     Key("timeout", 60.0, real(0.001, 86400), "Seconds that one kernel run may take"),
 )
 KERNEL_KEYS = (
-    Key("kernel", None, PATH, "Your own .c (neon) or .cl (cl) file"),
+    Key("kernel", None, PATHS, "Your own .c (neon) or .cl (cl) file; also .cc, .S, .o, .a or .so; repeatable"),
     Key("kernel-name", None, ARGUMENT, "The function in that file  [default: layer]"),
+    Key("kernel-args", None, ITEMS, "Its arguments, such as input,weights@io,output,size:batch,scratch:4*channels"),
+    Key("adapter", None, Kind("FILE.py:NAME", ARGUMENT.parse), "Your function that makes the buffers and the calls"),
+    Key("sanitize", None, SWITCH, "Build C code with ASan and UBSan", implied=lambda keys: not keys.get("sanitize")),
     Key("build-options", None, ARGUMENT, "More options for the C or OpenCL compiler"),
     Key("global-size", None, SIZES, "Work-items of your OpenCL kernel  [default: one per output]"),
     Key("local-size", None, SIZES, "Work-group size of your OpenCL kernel"),
@@ -80,5 +97,6 @@ LIMIT_KEYS = (
         fits=lambda value, own, merged: value == "f32" or merged.get("type") == "f16",
     ),
 )
+FLAT_KEYS = "kernel-name", "kernel-args", "global-size", "local-size"  # of a kernel without an adapter
 TARGET_KEYS = ("device", *names(KERNEL_KEYS))  # these mean something only with their target
 OUTPUT_FILES = names(OUTPUT_FILE_KEYS)

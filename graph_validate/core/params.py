@@ -10,6 +10,8 @@ from graph_validate.core.tensors import Layer
 
 ARRAY = "<array>"  # stands in the keys for a tensor from Python, which has no path
 
+SANITIZING = "-g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
+
 # The fields of the next three are the keys of core/keys.py, in the same order.
 
 
@@ -29,11 +31,22 @@ class RunKeys(NamedTuple):
     seed: int
     iterations: int
     timeout: float
-    kernel: str | None
+    kernel: str | tuple[str, ...] | None
     kernel_name: str | None
+    kernel_args: str | None
+    adapter: str | None
+    sanitize: bool | None
     build_options: str | None
     global_size: str | None
     local_size: str | None
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        return (self.kernel,) if isinstance(self.kernel, str) else self.kernel or ()
+
+    @property
+    def compiler_options(self) -> str | None:
+        return f"{SANITIZING} {self.build_options or ''}" if self.sanitize else self.build_options
 
 
 class Limits(NamedTuple):

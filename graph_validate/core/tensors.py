@@ -141,6 +141,7 @@ class Layer(NamedTuple):
     attrs: Mapping[str, Any]  # the operator's own keys and the input's sizes, spelled as flags are
     inputs: Mapping[str, TensorSpec]  # by role; the first is "input"
     output: TensorSpec
+    roles: tuple[str, ...] = ()  # every operand that such a layer can have, in order
 
     @property
     def input(self) -> TensorSpec:

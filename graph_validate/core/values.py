@@ -138,8 +138,16 @@ def whole_list(item: Kind, most: int) -> Kind:
     return Kind("N[,N...]", parse)
 
 
-def _sizes(value: object) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else _argument(value)
+def _with_commas(value: object) -> str:
+    return _argument(",".join(map(str, value)) if isinstance(value, list | tuple) else value)
+
+
+def _paths(value: object) -> str | tuple[str, ...]:
+    """One stays text, as reports have always had it."""
+    paths = tuple(dict.fromkeys(map(_argument, value if isinstance(value, list | tuple) else [value])))
+    if not paths:
+        raise _refuse("one file or more", value)
+    return paths if len(paths) > 1 else paths[0]
 
 
 SWITCH = Kind("", _switch)
@@ -152,4 +160,6 @@ SCALE = real(*SCALE_RANGE)
 SCALES = Kind("X[,X...]", partial(_one_or_many, SCALE, "scale"))
 OFFSET = whole(-MAX_STEP, MAX_STEP)
 OFFSETS = Kind("N[,N...]", partial(_one_or_many, OFFSET, "offset"))
-SIZES = Kind("X[,Y[,Z]]", _sizes)
+SIZES = Kind("X[,Y[,Z]]", _with_commas)
+ITEMS = Kind("ITEM,...", _with_commas)
+PATHS = Kind("PATH", _paths)

@@ -3,53 +3,30 @@
 import os
 import platform
 import re
-import shlex
 import shutil
-import subprocess
-import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 from graph_validate.core.errors import TargetError
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.child import scratch_folder
 from graph_validate.devices.launch import Sources, Unit
+from graph_validate.devices.toolchain import Toolchain, run_tool
 from graph_validate.devices.warm import edition
 
 RUNNER_SOURCES = Path(__file__).with_name("src")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow")
-BUILD_SECONDS = 600
 LINK_OPTIONS = ("-pthread", "-lm", "-ldl", "-Wl,-t")  # the last lists each file that is linked
+COMMON_FILES = "wire.c", "crash.c", "guarded.c"
 
 
-def architecture_name(machine: str) -> str:
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(machine.lower(), machine.lower())
+def runner_units(*names: str, options: tuple[str, ...] = ()) -> list[Unit]:
+    return [Unit(str(RUNNER_SOURCES / name), options) for name in names]
 
 
-HOST_ARCHITECTURE = architecture_name(platform.machine())
-
-
-class Toolchain(NamedTuple):
-    compiler: tuple[str, ...]
-    architecture: str
-    for_this_machine: bool  # else the program is static, and assumes nothing of the processor
-
-
-def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> Toolchain:
-    variable, plain, gnu = ("CC", "cc", "gcc") if language == "c" else ("CXX", "c++", "g++")
-    if architecture == HOST_ARCHITECTURE and (for_this_machine or sys.platform == "linux"):
-        command, package = shlex.split(os.environ.get(variable) or plain), gnu
-    else:
-        command, package = [f"{architecture}-linux-gnu-{gnu}"], f"{gnu}-{architecture.replace('_', '-')}-linux-gnu"
-    path = shutil.which(command[0])
-    if path is None:
-        raise TargetError(
-            f"There is no {language.upper()} compiler for {architecture}: {command[0]} was not found. "
-            f"Install one (Debian: apt-get install {package})."
-        )
-    return Toolchain((path, *command[1:]), architecture, for_this_machine)
+def kernels_macro(names: Iterable[str]) -> str:
+    return "".join(map("X({})".format, names))
 
 
 @cache
@@ -63,20 +40,15 @@ def _processor() -> str:
 
 
 class Program:
-    """The runner, with the kernels of some sources."""
+    """The runner, with our own kernels."""
 
     def __init__(self, toolchain: Toolchain, sources: Sources) -> None:
-        self.toolchain, self._sources = toolchain, sources
+        self.toolchain, self.sources = toolchain, sources
         self._units = [unit for unit in sources.units if unit.only_on in (None, toolchain.architecture)]
         self.kernels = [kernel for unit in self._units for kernel in unit.kernels]
-        # A user's options are for their kernel, and might not suit the code around it.
-        options = (
-            *(sources.build_options if sources.ours else ()),
-            f"-DKERNELS={''.join(map('X({})'.format, self.kernels))}",
-        )
-        self._units += [Unit(str(path), options) for path in sorted(RUNNER_SOURCES.glob("*.c"))]
         self._header_folders = [RUNNER_SOURCES, *map(Path, sources.header_folders)]
         self.editions: dict[str, Hashable] = {}  # of the files that the binary was made from
+        self.shared: Mapping[str, str] = {}  # the paths of the libraries that it loads, by the names it asks for
 
     def _target_options(self) -> list[str]:
         if self.toolchain.architecture == "aarch64":
@@ -88,79 +60,73 @@ class Program:
         return [*simde, "-Wno-psabi", *(["-march=native"] if native else [])]
 
     def _compile_command(self, unit: Unit) -> list[str]:
-        language = ["-x", "c++", "-std=c++14"] if unit.path.endswith(".cpp") else ["-x", "c", "-std=gnu11"]
+        dialect = {"c": ["-std=gnu11"], "c++": ["-std=c++14" if unit.ours else "-std=gnu++17"]}.get(unit.language, [])
         # Integer sums may wrap on the way to a result that fits, as they do in NEON's registers.
         ours = ["-O3", "-fwrapv", *(f"-I{folder}" for folder in self._header_folders), *WARNINGS]
-        options = [*self._target_options(), *(ours if unit.ours else ["-O2"]), *unit.options]
-        return [*self.toolchain.compiler, *options, *language, "-c", unit.path]
+        options = [*self._target_options(), *dialect, *(ours if unit.ours else ["-O2", "-g"]), *unit.options]
+        return [*self.toolchain.compiler, *options, "-x", unit.language, "-c", unit.path]
 
     def _foreign_files(self) -> list[str]:
-        named = filter(os.path.isfile, self._sources.build_options)
-        return [self.toolchain.compiler[0], *self._sources.libraries, *named]
+        named = filter(os.path.isfile, self.sources.build_options)
+        return [self.toolchain.compiler[0], *self.sources.libraries, *named]
 
     def _watch(self, paths: Iterable[str]) -> None:
         self.editions = {path: edition(path) for path in map(os.path.abspath, paths)} | self.editions
 
-    def _cache_name(self, commands: Sequence[Sequence[str]]) -> str:
+    def _cache_name(self, units: Sequence[Unit]) -> str:
         headers = (path for folder in self._header_folders for path in folder.glob("*.h"))
-        files = sorted({*headers, *(Path(unit.path) for unit in self._units)})
+        files = sorted({*headers, *(Path(unit.path) for unit in units)})
         versions = str([edition(path) for path in self._foreign_files()])
-        recipe = str((commands, self._sources, self.toolchain))
+        recipe = str((list(map(self._compile_command, units)), self.sources, self.toolchain))
         return "runner-" + disk_cache.digest(recipe, versions, _processor(), *(path.read_bytes() for path in files))
 
     def binary(self) -> bytes:
-        commands = [self._compile_command(unit) for unit in self._units]
-        # A user's kernel may include files that we know nothing of, so it is built every time.
-        name = self._cache_name(commands) if self._sources.ours else None
-        self._watch([*(unit.path for unit in self._units), *self._foreign_files()])
-        content = disk_cache.load(name) if name else None
-        if content is None:
-            content = self._build(commands)
-            if name:
-                disk_cache.store(name, content)
+        options = *self.sources.build_options, f"-DKERNELS={kernels_macro(self.kernels)}"
+        units = [*self._units, *runner_units(*COMMON_FILES, "launch.c", "threads.c", options=options)]
+        self._watch([*(unit.path for unit in units), *self._foreign_files()])
+        if (content := disk_cache.load(name := self._cache_name(units))) is None:
+            folder = scratch_folder()
+            try:
+                objects = self._compiled(units, folder)
+                content = self._linked([*objects, *self.sources.libraries], folder, self._is_cpp)[0].read_bytes()
+            finally:
+                shutil.rmtree(folder, ignore_errors=True)
+            disk_cache.store(name, content)
         return content
 
-    def _build(self, commands: Sequence[Sequence[str]]) -> bytes:
+    @property
+    def _is_cpp(self) -> bool:
+        return any(unit.language == "c++" for unit in self._units)
+
+    def _compiled(self, units: Sequence[Unit], folder: str) -> list[str]:
+        """Each object has its make rule beside it."""
         from concurrent.futures import ThreadPoolExecutor
 
-        folder = scratch_folder()
-        objects = [os.path.join(folder, f"{index}.o") for index in range(len(commands))]
-        runner, static = os.path.join(folder, "runner"), [] if self.toolchain.for_this_machine else ["-static"]
-        try:
-            with ThreadPoolExecutor(os.cpu_count()) as pool:
-                steps = ([*command, "-MD", "-o", to] for command, to in zip(commands, objects, strict=True))
-                list(pool.map(_run_tool, steps))
-            inputs = *objects, *self._sources.libraries, *self._sources.build_options
-            linked = _run_tool([*self.toolchain.compiler, *inputs, *static, *LINK_OPTIONS, "-o", runner])
-            if not self._sources.ours:
-                rules = (
-                    Path(path).with_suffix(".d")
-                    for path, unit in zip(objects, self._units, strict=True)
-                    if not unit.ours
-                )
-                self._watch(path for rule in rules for path in _prerequisites(rule))
-                self._watch(path for path in re.findall(r"(?m)^\(?([^()\n]+)", linked) if not path.startswith(folder))
-            return Path(runner).read_bytes()
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        first = len(os.listdir(folder))
+        objects = [os.path.join(folder, f"{first + index}.o") for index in range(len(units))]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            steps = ([*self._compile_command(unit), "-MD", "-o", to] for unit, to in zip(units, objects, strict=True))
+            list(pool.map(_build_step, steps))
+        return objects
+
+    def _linked(self, inputs: Sequence[str], folder: str, is_cpp: bool) -> tuple[Path, str]:
+        """With the linker's list of the files that it read."""
+        runner, options = Path(folder, "runner"), [*self.sources.build_options, *["-lstdc++"] * is_cpp]
+        if self.sources.asks_for_asan:
+            # Older ones collide with a program that Linux places at random, and a board has no ASan of its own.
+            is_clang = "clang" in run_tool([*self.toolchain.compiler, "--version"]).stdout
+            options += ["-no-pie", *([] if is_clang else ["-static-libasan", "-static-libubsan"])]
+        elif not self.toolchain.for_this_machine and not self.shared:
+            options.append("-static")
+        return runner, _build_step([*self.toolchain.compiler, *inputs, *options, *LINK_OPTIONS, "-o", str(runner)])
 
 
-def _prerequisites(rule: Path) -> list[str]:
-    """The files in a make rule, as -MD writes one."""
-    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(rule.read_bytes()))
-    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words if not word.endswith(":")]
-
-
-def _run_tool(command: list[str]) -> str:
-    try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=BUILD_SECONDS
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise TargetError(f"The compiler {command[0]} could not be run: {error}") from None
+def _build_step(command: list[str]) -> str:
+    done = run_tool(command)
     if done.returncode or not os.path.exists(command[-1]):
         log = (done.stderr or done.stdout).strip()[:4000] or f"(nothing; its exit status was {done.returncode})"
-        raise TargetError(
-            f"The build failed. Fix the source or the options, or set CC to another compiler. {command[0]} said:\n{log}"
-        )
+        advice = "Fix the source or the options, or set CC to another compiler."
+        if re.search(r"error: .*(_Float16|__fp16|float16_t)", log):
+            advice = "For f16 values on x86-64, set CC to GCC 12 or Clang 15, or to a later one."
+        raise TargetError(f"The build failed. {advice} {command[0]} said:\n{log}")
     return done.stdout

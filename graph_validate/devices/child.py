@@ -20,9 +20,12 @@ SCRATCH_VARIABLE = "GRAPH_VALIDATE_SCRATCH"
 SETUP_SECONDS = 600  # imports and builds, which are no part of a kernel's time
 TRANSFER_SECONDS = 1.0
 TRANSFER_BYTES_PER_SECOND = 5e6  # far below any pipe, so that a busy machine is not taken for a hung kernel
+# The runner ends itself at the timeout. These are for one that cannot, and for a slow line to a board.
+LOCAL_GRACE_FACTOR, REMOTE_GRACE_FACTOR = 5, 60
 PIPE_BYTES = 2**20  # the most that Linux grants without privileges
 JOINED_BYTES = 2**16  # below this, one write of a copy is faster than a write for each part
 KEPT_OUTPUT_BYTES = 2**16
+LAST_WORDS_BYTES = 2000
 
 
 class ChildEndedError(Exception):
@@ -51,6 +54,11 @@ def ending(status: int) -> str:
     with suppress(ValueError):
         return f"was killed by {signal.Signals(-status).name} ({signal.strsignal(-status)})"
     return f"was killed by signal {-status}"
+
+
+def last_words(printed: str) -> str:
+    text = printed[-LAST_WORDS_BYTES:].strip()
+    return f" Its last output was:\n{text}" if text else ""
 
 
 class Child:
@@ -151,7 +159,7 @@ class Child:
         del request
         return pickle.loads(self.receive(int.from_bytes(self.receive(8, deadline)), deadline))
 
-    def new_output(self, most: int = 2000) -> str:
+    def new_output(self, most: int = LAST_WORDS_BYTES) -> str:
         """The end of what the child printed since the last call."""
         self._drain()
         printed, self._printed = self._printed[-most:], b""
@@ -163,8 +171,7 @@ class Child:
             sys.stderr.write(printable(text, keep="\n\t"))
 
     def last_words(self) -> str:
-        text = self.new_output().strip()
-        return f" Its last output was:\n{text}" if text else ""
+        return last_words(self.new_output())
 
     def status(self) -> int:
         """The exit status of a child that has closed its pipe."""

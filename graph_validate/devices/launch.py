@@ -7,6 +7,9 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
 
+NAN_FILL = 0xFF  # a NaN in every float type
+LANGUAGES = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "s": "assembler-with-cpp"}  # by a file's suffix
+
 
 class Unit(NamedTuple):
     """One source file. C compiles each with its own options; OpenCL joins them into one program."""
@@ -17,16 +20,24 @@ class Unit(NamedTuple):
     ours: bool = True
     only_on: str | None = None  # the architecture that it needs; on any other it is left out
 
+    @property
+    def language(self) -> str:
+        return LANGUAGES[self.path.rpartition(".")[2].lower()]
+
 
 class Sources(NamedTuple):
     units: tuple[Unit, ...]
     build_options: tuple[str, ...] = ()  # for the whole program: in C, the runner's own files and the linker
     header_folders: tuple[str, ...] = ()  # for our own C files
-    libraries: tuple[str, ...] = ()  # static ones, for C
+    libraries: tuple[str, ...] = ()  # for C: objects, archives and shared libraries
 
     @property
     def ours(self) -> bool:
         return all(unit.ours for unit in self.units)
+
+    @property
+    def asks_for_asan(self) -> bool:
+        return any(option.startswith("-fsanitize=") and "address" in option for option in self.build_options)
 
 
 class Buffer(NamedTuple):
@@ -53,10 +64,7 @@ def settings(name: str, content: bytes) -> Buffer:
 class Call(NamedTuple):
     kernel: str
     arguments: tuple[str | int, ...]  # names of buffers, and 32-bit integers
-    global_size: tuple[int, ...] = ()  # OpenCL's; a C kernel is called once
-    local_size: tuple[int, ...] | None = None
-    # The kernel skips work-items past the global size, so the device may round it up to work-groups that suit it.
-    any_groups: bool = False
+    items: int = 0  # OpenCL's work-items. The kernel skips those past them, so the device may round up to its groups
     timed: bool = True
 
 

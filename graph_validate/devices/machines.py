@@ -2,13 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 from graph_validate.core.errors import TargetError
-from graph_validate.devices.build import HOST_ARCHITECTURE, Toolchain, find_toolchain
 from graph_validate.devices.child import Child, scratch_folder
 from graph_validate.devices.launch import Sources
+from graph_validate.devices.toolchain import HOST_ARCHITECTURE, Toolchain, find_toolchain
 
 
 def how_neon_runs(architecture: str) -> str:
@@ -25,20 +25,25 @@ class Machine:
     alive = True
 
     def toolchain(self, sources: Sources) -> Toolchain:
-        language = "c++" if any(unit.path.endswith(".cpp") for unit in sources.units) else "c"
+        language = "c++" if any(unit.language == "c++" for unit in sources.units) else "c"
         return find_toolchain(language, self.architecture, self.native)
 
     def _launcher(self) -> list[str]:
         return []
 
     @contextmanager
-    def started(self, binary: bytes) -> Iterator[Child]:
-        """The runner's file lasts as long as the context, which must wait until the runner answers."""
+    def started(self, binary: bytes, libraries: Mapping[str, str]) -> Iterator[Child]:
+        """The runner's file lasts as long as the context, which must wait until the runner answers.
+
+        Each of `libraries` is put beside it, under its key.
+        """
         folder = scratch_folder()
         try:
             path = os.path.join(folder, "graph-validate-runner")
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700), "wb") as file:
                 file.write(binary)
+            for name, library in libraries.items():
+                os.symlink(library, os.path.join(folder, os.path.basename(name)))
             try:
                 child = Child([*self._launcher(), path])
             except OSError as error:
@@ -73,4 +78,6 @@ class Qemu(Machine):
         self._path = path
 
     def _launcher(self) -> list[str]:
-        return [self._path, "-cpu", self._cpu]
+        # Where Debian's cross compiler keeps the C library, for a program that is not static.
+        libraries = os.environ.get("QEMU_LD_PREFIX", f"/usr/{self.architecture}-linux-gnu")
+        return [self._path, "-cpu", self._cpu, "-L", libraries]

@@ -1,16 +1,19 @@
 """A board that is reached with the user's own ssh and its configuration."""
 
 import hashlib
+import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
 from graph_validate.core.errors import TargetError
-from graph_validate.devices.build import architecture_name
+from graph_validate.devices.cache import digest
 from graph_validate.devices.child import Child
 from graph_validate.devices.machines import Machine, how_neon_runs
+from graph_validate.devices.toolchain import architecture_name
 
 SSH_FAILED = 255
 COMMAND_SECONDS = 300
@@ -55,15 +58,23 @@ class Board(Machine):
             raise TargetError(f"{self._name} cannot be used: {said}\nCheck that ssh reaches it without a prompt.")
         return done.stdout.decode(errors="replace")
 
+    def _upload(self, name: str, content: bytes) -> None:
+        """Unless it is there already."""
+        path, checksum = shlex.quote(name), hashlib.sha256(content).hexdigest()
+        if checksum not in self._ask(f"{_FIND_FOLDER}sha256sum {path} 2>/dev/null; true"):
+            whole = f'[ "$(wc -c < part.$$)" -eq {len(content)} ]'
+            place = f"chmod 700 part.$$ && mkdir -p {shlex.quote(os.path.dirname(name) or '.')} && mv part.$$ {path}"
+            self._ask(f"{_FIND_FOLDER}cat > part.$$ && {whole} && {place}", content)
+
     @contextmanager
-    def started(self, binary: bytes) -> Iterator[Child]:
-        checksum = hashlib.sha256(binary).hexdigest()
-        name = f"runner-{checksum[:16]}"
-        if checksum not in self._ask(f"{_FIND_FOLDER}sha256sum {name} 2>/dev/null; true"):
-            whole = f'[ "$(wc -c < {name}.$$)" -eq {len(binary)} ]'
-            self._ask(f"{_FIND_FOLDER}cat > {name}.$$ && {whole} && chmod 700 {name}.$$ && mv {name}.$$ {name}", binary)
+    def started(self, binary: bytes, libraries: Mapping[str, str]) -> Iterator[Child]:
+        files = {os.path.basename(name): Path(path).read_bytes() for name, path in libraries.items()}
+        name = f"runner-{hashlib.sha256(binary).hexdigest()[:16]}"
+        folder = f"libraries-{digest(*files.values())[:16]}/" * bool(files)
+        for file, content in {**files, name: binary}.items():
+            self._upload(folder + file, content)
         # ssh keeps 255 for its own failures, and would also give it for a runner that a signal killed.
-        yield Child(self._command(f"{_FIND_FOLDER}./{name}; s=$?; [ $s = 255 ] && s=254; exit $s"))
+        yield Child(self._command(f"{_FIND_FOLDER}./{folder}{name}; s=$?; [ $s = 255 ] && s=254; exit $s"))
 
     def runner_status(self, status: int) -> int | None:
         if status == SSH_FAILED or status < 0:

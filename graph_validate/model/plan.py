@@ -7,6 +7,7 @@ from contextlib import closing
 from importlib import import_module
 from typing import NamedTuple
 
+from graph_validate.case.describe import as_flag
 from graph_validate.case.parse import parse_common_keys, parse_value, refuse_run_keys
 from graph_validate.case.resolve import resolve
 from graph_validate.core.errors import InputError
@@ -74,6 +75,8 @@ class _Planner:
             *self.network.files,
             *(split_spec(each)[0] for each in self._given.files.values()),
         ]
+        kernel = self.keys.get("kernel", ())
+        self._kernels = kernel if isinstance(kernel, tuple) else (kernel,)
         self._shapes: dict[str, tuple[int, ...]] = {}
 
     def _words(self) -> Iterator[str]:
@@ -84,7 +87,7 @@ class _Planner:
         yield from (f"--input-shape={text}" for text in self._request.input_shapes)
         yield from (f"--dumps={absolute_spec(path, None)}" for path in self._request.dumps)
         yield from ["--whole"] * self._request.whole
-        yield from (f"--{name}={value}" for name, value in {**self.keys, **self._precision.keys}.items())
+        yield from (word for each in {**self.keys, **self._precision.keys}.items() for word in as_flag(*each))
 
     def _inputs(self, given: Given, seeded: bool) -> dict[str, Tensor]:
         seed = int(str(self.keys.get("seed", 0))) if seeded else None
@@ -99,11 +102,8 @@ class _Planner:
     def on_target(self) -> tuple[list[Entry], Subject]:
         cases = Cases(self.network, self.keys, list(self._words()), self._folder)
         OnTarget(self.network, self._inputs(self._given, seeded=True), self._precision, cases).run()
-        return list(cases), self._subject(
-            " ".join(
-                str(self.keys.get(name, usual)) for name, usual in (("target", "neon"), ("device", ""), ("kernel", ""))
-            ).strip()
-        )
+        words = self.keys.get("target", "neon"), *map(self.keys.get, ("device", "adapter")), *self._kernels
+        return list(cases), self._subject(" ".join(map(str, filter(None, words))))
 
     def _judged(self, dump: Dump, folder: str, only: Collection[int] | None = None, number: int = 1) -> list[Entry]:
         own = {key: dump.specs[key] for key in self.network.inputs if key in dump.specs}

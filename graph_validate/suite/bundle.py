@@ -18,6 +18,7 @@ from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import find_operator
 from graph_validate.reference.expected import rounded_output
 from graph_validate.suite.exported import OUTPUT_NAME
+from graph_validate.targets.user.folder import PARAMETER_FILE, RAW_OUTPUT, header_files, parameter_file, raw_files
 from graph_validate.verify.judge import judge
 from graph_validate.verify.passes import PassData, all_runs, passes_for
 
@@ -28,10 +29,11 @@ _RUN_KEYS = ("target", *TARGET_KEYS)
 
 
 class Bundle:
-    def __init__(self, folder: str, refuse_inputs: Callable[[str], None]) -> None:
-        """`refuse_inputs` raises if a path is one of the run's inputs."""
+    def __init__(self, folder: str, refuse_inputs: Callable[[str], None], form: str = "npy") -> None:
+        """`refuse_inputs` raises if a path is one of the run's inputs. `form` is that of --export-format."""
         self.folder, self._refuse_inputs = folder, refuse_inputs
         self.suite_path = os.path.join(folder, SUITE_NAME)
+        self._form, self.output_name = form, OUTPUT_NAME if form == "npy" else RAW_OUTPUT
         self._tables: list[str] = []
         self._taken: set[str] = set()
 
@@ -80,6 +82,17 @@ class Bundle:
                 save_npy(self._path(table[name]), np.array(values))
         return table | {"pass": data.name}
 
+    def _write_for_a_program(self, data: PassData, folder: str) -> None:
+        writers = {"raw": raw_files, "c": header_files}
+        files = (
+            writers[self._form](data.params, data.tensors)
+            if self._form in writers
+            else [(PARAMETER_FILE, parameter_file(data.params))]
+        )
+        for name, content in files:
+            with atomic_file(self._path(f"{folder}/{name}")) as file:
+                file.write(content)
+
     def _add(self, table: dict[str, Any]) -> None:
         self._tables.append("[[case]]\n" + tomli_w.dumps(table))
 
@@ -91,7 +104,7 @@ class Bundle:
             save_npy(self._path(f"{folder}/{OUTPUT_NAME}"), data.params.layer.output.from_matrix(output))
 
     def export(self, case: Case) -> None:
-        """Every run of every pass, each awaiting the output.npy that the user computes elsewhere."""
+        """Every run of every pass, each awaiting the output that the user computes elsewhere."""
         name, operator = case.params.labels.name, find_operator(case.params.layer.operator)
         folder, tables, proof = self._subfolder(name), [], None
         without_output = case._replace(
@@ -102,7 +115,8 @@ class Bundle:
             for number, data in enumerate(all_runs(operator.passes, case, chosen), 1):
                 run = f"{chosen.name}-{number}"
                 table = self._table(without_output, data, f"{folder}/{run}")
-                table |= {"name": f"{name}/{run}", "actual": f"{folder}/{run}/{OUTPUT_NAME}"}
+                table |= {"name": f"{name}/{run}", "actual": f"{folder}/{run}/{self.output_name}"}
+                self._write_for_a_program(data, f"{folder}/{run}")
                 blind = not chosen.proves or _is_blind(operator, case, data)
                 proof = proof or (None if blind else table["name"])
                 tables.append((table, blind))
@@ -116,7 +130,8 @@ class Bundle:
         folder = self._subfolder(case.params.labels.name)
         table = self._table(case, data, folder)
         del table["pass"]
-        self._add(table if "actual" in table else table | {"awaits": f"{folder}/{OUTPUT_NAME}"})
+        self._write_for_a_program(data, folder)
+        self._add(table if "actual" in table else table | {"awaits": f"{folder}/{self.output_name}"})
 
     def finish(self) -> None:
         with atomic_file(self._path(SUITE_NAME)) as file:

@@ -44,8 +44,9 @@ class Entry(NamedTuple):
         """The files that it reads, found without reading them."""
         if self.file is None:
             return []
-        tables, keys = (self.defaults or {}, self.keys), (*all_file_keys(), "kernel", "target")
-        specs = [value for table in tables for name, value in table.items() if our_name(name) in keys]
+        tables, keys = (self.defaults or {}, self.keys), (*all_file_keys(), "kernel", "adapter", "target")
+        values = [value for table in tables for name, value in table.items() if our_name(name) in keys]
+        specs = [spec for value in values for spec in (value if isinstance(value, list | tuple) else [value])]
         return [str(self.file), *(split_spec(absolute_spec(str(spec), self.file.parent))[0] for spec in specs)]
 
     def without_running(self, verdict: str, reason: str) -> "Entry":

@@ -8,13 +8,15 @@ from typing import Any
 
 import click
 
+from graph_validate.case.parse import parse_value
 from graph_validate.core.errors import InputError, excerpt
 from graph_validate.core.keys import KERNEL_KEYS, LABEL_KEYS, RUN_KEYS, Key, names
-from graph_validate.core.values import SWITCH, whole
+from graph_validate.core.values import PATHS, SWITCH, choice, whole
 from graph_validate.layers.operator import Operator
 from graph_validate.suite.run import Options
 
 OVERRIDE_KEYS = (*RUN_KEYS, *KERNEL_KEYS)
+EXPORT_FORMATS = "npy", "raw", "c"
 
 
 class Once(click.Option):
@@ -42,6 +44,8 @@ def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]
         flag = [f"--{key.name}"]
         if key.kind is SWITCH:
             options.append(click.Option(flag, is_flag=True, default=None, help=key.help, hidden=hidden))
+        elif key.kind is PATHS:
+            options.append(click.Option(flag, metavar=key.kind.metavar, multiple=True, help=key.help, hidden=hidden))
         else:
             options.append(Once(flag, metavar=key.kind.metavar, help=key_help(key), hidden=hidden))
     return options
@@ -61,6 +65,9 @@ def run_options(many: bool) -> list[click.Option]:
         Once(["--html"], metavar="FILE", help="Write the HTML report"),
         Once(["--save"], metavar="DIR", help="Write each failing pass's tensors, and a suite that replays them"),
         Once(["--export"], metavar="DIR", help="Run nothing: write the tensors, and a suite that awaits the outputs"),
+        Once(
+            ["--export-format"], metavar="|".join(EXPORT_FORMATS), help="Also raw files, or a C header  [default: npy]"
+        ),
         option(["--shrink"], is_flag=True, help="Reduce a failing case to the smallest that still fails"),
         option(["--allow-unsupported"], is_flag=True, help="Only list unsupported cases, unless none passed"),
         option(["--strict"], is_flag=True, help="Exit 3 if a case is unsupported, and 4 on weak evidence or no case"),
@@ -88,7 +95,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 def split_flags(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
     """The keys that were given, and the options of the run."""
-    given = {name: value for name, value in flags.items() if value is not None and value is not False}
+    given = {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
     run = {item.name: given.pop(item.name) for item in fields(Options) if item.name in given}
     for name, value in run.items():
         if value == "" or str(value).startswith("--"):
@@ -103,6 +110,12 @@ def split_flags(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
         other := next((name for name in ("json", "junit", "html", "save", "shrink", "strict") if name in run), None)
     ):
         raise InputError(f"--export runs nothing, so --{other} would have no results. Use it on the exported suite.")
+    if "export_format" in run:
+        if "export" not in run:
+            raise InputError("--export-format is for the files of --export DIR. Give that too.")
+        run["export_format"] = parse_value(
+            Key("--export-format", None, choice(*EXPORT_FORMATS), ""), run["export_format"]
+        )
     if "strict" in run and "allow_unsupported" in run:
         raise InputError("--strict forbids what --allow-unsupported allows. Give one of them.")
     if "scheduler" in run and "jobs" in run:

@@ -16,9 +16,6 @@ from graph_validate.graph import Graph
 from graph_validate.layers.table import EXACT_IN_FLOATS, find_operator
 from graph_validate.report.result import Result
 from graph_validate.suite.shrink import shrink
-from graph_validate.targets import session
-from graph_validate.targets.layer_struct import is_hybrid
-from graph_validate.targets.table import PYTHON, find_target
 from graph_validate.verify.judge import NOTHING_FINITE
 
 PRINTED_DECIMALS = 3, 4, 5
@@ -125,11 +122,3 @@ def shrink_in_model(case: Case, result: Result, run_keys: Keys) -> None:
             return
         verdict = "passes, so the fault needs the model's values" if again.verdict == "pass" else f"is {again.verdict}"
     result.findings.insert(0, Finding("not-shrunk", f"With generated data this shape {verdict}. Use --save."))
-
-
-def is_beyond_target(case: Case) -> bool:
-    """A function that does not list its layers was written for those of the first release, in their forms."""
-    params = case.params
-    if "actual" in case.files or find_target(params.run.target) is not PYTHON:
-        return False
-    return session.is_undeclared(params) or (is_hybrid(params.layer) and not session.lists_layers(params))

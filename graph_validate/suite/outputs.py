@@ -1,6 +1,7 @@
 """Make sure before a run that everything it will write can be written, and is none of its inputs."""
 
 import os
+import shlex
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from graph_validate.files.debug_record import DebugRecord, record_path
 from graph_validate.files.locate import split_spec
 from graph_validate.files.write import check_writable, identity
 from graph_validate.layers.table import all_file_keys, find_operator
-from graph_validate.targets.table import PYTHON, find_target
+from graph_validate.targets.table import EXEC, PROGRAM, PYTHON, find_target
 
 
 def planned_record(params: ExampleParams) -> DebugRecord | None:
@@ -33,7 +34,14 @@ class Outputs:
             raise InputError(f"{other} and {what} would both write {path}. Give each its own file.")
 
     def add_case(self, params: ExampleParams) -> None:
-        code = ("kernel", "target") if find_target(params.run.target) is PYTHON else ("kernel",)
+        target, code = find_target(params.run.target), ["adapter"]
+        for path in (
+            *params.run.kernels,
+            *(shlex.split(params.run.target.removeprefix(EXEC)) if target is PROGRAM else ()),
+        ):
+            if os.path.isabs(path):
+                self.reads(path)
+        code += ["target"] * (target is PYTHON)
         for name in (*find_operator(params.layer.operator).file_keys, *code):
             if name in params.keys:
                 self.reads(split_spec(params.keys[name])[0])

@@ -23,7 +23,7 @@ from graph_validate.report.terminal import make_console, print_case, title
 from graph_validate.report.text import warning_lines
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import Cluster, Done, Executor, Job, Processes, not_run
-from graph_validate.suite.in_model import is_beyond_target, shrink_in_model
+from graph_validate.suite.in_model import shrink_in_model
 from graph_validate.suite.outputs import Outputs, planned_record
 from graph_validate.suite.process import complaint, handle_signals, uninterrupted
 from graph_validate.targets import session
@@ -44,6 +44,7 @@ class Options:
     html: str | None = None
     save: str | None = None
     export: str | None = None
+    export_format: str = "npy"
     shrink: bool = False
     jobs: int = 1
     shard: tuple[int, int] = (1, 1)
@@ -64,9 +65,10 @@ def _placed(result: Result, origin: Entry | Job) -> Result:
     return result
 
 
-def _is_undeclared(entry: Entry, case: Case) -> bool:
-    """The user did not choose these cases, so a function gets only the layers that it says it has."""
-    return is_beyond_target(case) if entry.place else entry.is_built_in and session.is_undeclared(case.params)
+def _why_undeclared(entry: Entry, case: Case) -> str | None:
+    """The user did not choose these cases, so their code gets only the layers that it says it has."""
+    chosen_by_us = (entry.place or entry.is_built_in) and "actual" not in case.files
+    return session.why_undeclared(case.params) if chosen_by_us else None
 
 
 class Run:
@@ -114,7 +116,7 @@ class Run:
         if folder := options.export or options.save:
             from graph_validate.suite.bundle import Bundle
 
-            self._bundle = Bundle(folder, outputs.refuse_input)
+            self._bundle = Bundle(folder, outputs.refuse_input, options.export_format)
             outputs.fills(folder)
             outputs.writes(self._bundle.suite_path, "--export" if options.export else "--save")
         outputs.check()
@@ -140,10 +142,8 @@ class Run:
             job = Job(
                 self._only_case or entry.load(), bool(self._options.save), entry.reproduce, entry.place, entry.if_wrong
             )
-            if not self._options.export and _is_undeclared(entry, job.case):
-                advice = f"To run this case, list {entry.layer!r} in the `layers` attribute of the function."
-                done = not_run(job, f"The target does not say that it has this layer. {advice}", "unsupported")
-                yield Done(_placed(done.result, job))
+            if not self._options.export and (reason := _why_undeclared(entry, job.case)):
+                yield Done(_placed(not_run(job, reason, "unsupported").result, job))
             else:
                 yield job
 
@@ -159,7 +159,7 @@ class Run:
         if not self._options.quiet:
             from graph_validate.case.describe import shell_command
 
-            step = " Compute each one's output, save it as output.npy beside its input."
+            step = f" Compute each one's output, save it as {bundle.output_name} beside its input."
             step += " With no such file, the suite runs a target." * (self._command == "model")
             self._console.print(Text(printable(f"Wrote {len(bundle)} cases to {bundle.suite_path}.{step} Then run:")))
             self._console.print(Text(shell_command(["suite", bundle.suite_path])))

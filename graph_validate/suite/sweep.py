@@ -21,7 +21,7 @@ MOST_COST = 2_000_000  # a few milliseconds natively, and seconds under an emula
 
 def draw_keys(operator: Operator, fixed: Keys, seed: int, index: int) -> Keys:
     """Case `index` depends on nothing but these arguments, so a longer sweep starts with a shorter one."""
-    ours = habits_of(fixed.get("target", operator.defaults["target"]), "kernel" not in fixed).ours
+    ours = habits_of(fixed.get("target", operator.defaults["target"]), not fixed.keys() & {"kernel", "adapter"}).ours
     best: tuple[int, Keys] | None = None
     for attempt in range(ATTEMPTS):
         dice = Dice(f"{operator.name}/{seed}/{index}/{attempt}", fixed, ours, (index + 1) % STRETCHED_EVERY == 0)

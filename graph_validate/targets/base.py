@@ -6,7 +6,7 @@ from typing import TypeVar
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.core.tensors import Tensors, TensorSpec
+from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.devices.launch import Poison, Run
 
 T = TypeVar("T")
@@ -46,6 +46,12 @@ def lowering(table: Mapping[str, T], params: ExampleParams) -> T:
     name = params.layer.operator
     refuse_if(name not in table, f"Target {params.run.target} has no {name}. `graph-validate layers` shows which have.")
     return table[name]
+
+
+def null_hint(layer: Layer) -> str:
+    """For a user's kernel that crashed."""
+    absent = [role for role in layer.roles if role not in layer.inputs]
+    return f" The layer has no {' and no '.join(absent)}, for which the kernel got a null pointer." if absent else ""
 
 
 def as_tensor(run: Run, output: TensorSpec) -> Run:

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from graph_validate.core.errors import KernelError, TargetError
+from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Tensors
-from graph_validate.devices.child import SETUP_SECONDS, ChildEndedError, ending, transfer_allowance
+from graph_validate.devices.child import REMOTE_GRACE_FACTOR, SETUP_SECONDS, ChildEndedError, ending, transfer_allowance
 from graph_validate.devices.launch import Poison, Run
-from graph_validate.targets.base import Backend
+from graph_validate.targets.base import Backend, null_hint
 from graph_validate.targets.cl.early_start import start_host
-from graph_validate.targets.table import PYTHON, find_target
+from graph_validate.targets.table import PROGRAM, TARGETS, find_target
 
 
 class HostedBackend(Backend):
@@ -19,7 +19,7 @@ class HostedBackend(Backend):
         self, module: str, *arguments: object, environment: Mapping[str, str] | None = None, advice: str = ""
     ) -> None:
         """`module.open_backend(*arguments)` makes the backend. `advice` is the fix for a crash during set-up."""
-        self._child, self._advice = start_host(module, environment), advice
+        self._child, self._advice = start_host((module, *arguments), environment), advice
         try:
             self.poisons = self.set_up("open", module, *arguments)
         except BaseException:
@@ -55,17 +55,27 @@ class HostedBackend(Backend):
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         keys, size = self._params.run, sum(spec.nbytes for spec in self._params.layer.specs.values())
-        seconds, self._compiling = keys.timeout + transfer_allowance(size) + self._compiling, 0
+        # The runner behind an adapter keeps the time itself, and may be at the end of a slow line.
+        grace = REMOTE_GRACE_FACTOR if keys.adapter and not self._params.habits.opencl else 1
+        seconds, self._compiling = keys.timeout + grace * transfer_allowance(size) + self._compiling, 0
         try:
             run: Run = self._call("run", (feed, poison), seconds)
         except ChildEndedError as error:
-            raise KernelError("crash", f"The kernel crashed: its process {error}") from None
+            hint = null_hint(self._params.layer) if keys.kernel else ""
+            raise KernelError("crash", f"The kernel crashed: its process {error}{hint}") from None
+        except (KernelError, UnsupportedError) as error:
+            if find_target(keys.target) is not PROGRAM:
+                raise
+            said = self._child.last_words()
+            if isinstance(error, KernelError):
+                raise KernelError(error.code, error.message + said) from None
+            raise UnsupportedError(f"{error}{said}") from None
         except TimeoutError:
             raise KernelError(
                 "timeout", f"The kernel was still running at the timeout of {keys.timeout:g} s."
             ) from None
         finally:
-            if (keys.kernel or find_target(keys.target) is PYTHON) and self.alive:
+            if (keys.kernel or keys.adapter or keys.target not in TARGETS) and self.alive:
                 self._child.echo()  # what the user's code printed
         return run
 

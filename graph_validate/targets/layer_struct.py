@@ -3,20 +3,47 @@
 import ctypes
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, TYPES, Array, bias_type
+from graph_validate.core.dtypes import CODE_RANGES, TYPES, Array
 from graph_validate.core.params import ExampleParams
-from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.core.tensors import MAX_RANK, Layer, Tensors, TensorSpec
 from graph_validate.devices.launch import Buffer, constant, settings
-from graph_validate.targets.base import refuse_if
 
 LAYER_HEADER = Path(__file__).with_name("layer.h")
-# The enumerations of layer.h, in its order. That of the types is TYPES.
-LAYERS = ("conv", "depthwise", "fully-connected", "space-to-depth", "debug")
+FIRST_LAYERS = "conv", "depthwise", "fully-connected", "space-to-depth", "debug"  # all that the first release had
+UNARY = (
+    *("relu", "relu6", "clip", "leaky-relu", "hard-sigmoid", "hard-swish", "sigmoid", "tanh", "swish", "gelu"),
+    *("gelu-tanh", "erf", "exp", "log", "sqrt", "rsqrt", "abs", "neg"),
+)
+BINARY = "add", "sub", "mul", "div", "pow", "minimum", "maximum", "squared-difference", "prelu"
+# The enumerations of layer.h, in its order. Users' kernels have these numbers, so a new word goes at the end.
+LAYERS = (
+    *(*FIRST_LAYERS, "transposed-conv", "matmul", "max-pool", "average-pool", "resize-bilinear", "resize-nearest"),
+    *(*UNARY, "convert", *BINARY, "softmax", "log-softmax", "attention", "mean", "sum", "reduce-max"),
+    *("layer-norm", "rms-norm", "batch-norm", "pad", "concat", "transpose", "slice", "gather", "depth-to-space"),
+)
+STORED_TYPES = *TYPES, "int32", "int64", "int4", "uint4"
 ACTIVATIONS = ("none", "relu", "relu6")
 METHODS = ("default", "gemm", "direct", "winograd", "gemv", "optimized3x3")
+CHOICES = {
+    "pad_mode": ("constant", "reflect", "symmetric", "edge"),
+    "coordinates": ("half-pixel", "align-corners", "asymmetric"),
+    "nearest_mode": ("floor", "ceil", "round-prefer-floor", "round-prefer-ceil"),
+    "block_order": ("dcr", "crd"),
+}
+# The names of its later fields.
+ROLES = (
+    *("input", "weights", "bias", "other", "third", "fourth", "key", "value", "mask", "mean", "variance", "indices"),
+    "output",
+)
+BY_AXIS = "reduced", "starts", "steps", "pad_before", "pad_after", "perm"
+WHOLE_KEYS = """pool_height pool_width ceil_mode count_padding output_padding_y output_padding_x block_size
+    transpose_input transpose_other causal dynamic"""
+REAL_KEYS = "alpha beta min max epsilon score_scale"
+IMAGE_SIZES = "batch", "height", "width", "channels"
 ARGUMENTS = ("layer", "input", "weights", "bias", "weights-scale", "output")
 
 
@@ -24,17 +51,30 @@ def fields(ints: str = "", floats: str = "") -> list[tuple[str, type]]:
     return [(name, ctypes.c_int32) for name in ints.split()] + [(name, ctypes.c_float) for name in floats.split()]
 
 
+PER_AXIS = ctypes.c_int32 * MAX_RANK
+
+
+class TensorStruct(ctypes.Structure):
+    _fields_ = (*fields("type rank size"), ("shape", PER_AXIS), *fields("offset", "scale"))
+
+
 class LayerStruct(ctypes.Structure):
-    _fields_ = fields(
-        """layer method type weights_type nchw threads
-        batch height width channels
-        out_height out_width out_channels
-        weights_height weights_width groups
-        stride_y stride_x dilation_y dilation_x
-        padding_top padding_bottom padding_left padding_right
-        has_bias weights_as_inputs activation
-        offset weights_offset output_offset""",
-        "scale output_scale output_min output_max",
+    _fields_ = (
+        *fields(
+            """layer method type weights_type nchw threads
+            batch height width channels
+            out_height out_width out_channels
+            weights_height weights_width groups
+            stride_y stride_x dilation_y dilation_x
+            padding_top padding_bottom padding_left padding_right
+            has_bias weights_as_inputs activation
+            offset weights_offset output_offset""",
+            "scale output_scale output_min output_max",
+        ),
+        *((role, TensorStruct) for role in ROLES),
+        *fields("axis outer axis_size inner"),
+        *((name, PER_AXIS) for name in BY_AXIS),
+        *fields(f"{' '.join(CHOICES)} {WHOLE_KEYS} weights_block weights_blocks", f"{REAL_KEYS} pad_value"),
     )
 
 
@@ -45,7 +85,7 @@ def is_hybrid(layer: Layer) -> bool:
 
 def stored_type(name: str) -> int:
     """As in layer.h. An int4 code has a byte of its own."""
-    return TYPES.index("qasymm8_signed" if name == "int4" else name)
+    return TYPES.index({"int4": "qasymm8_signed", "uint4": "qasymm8"}.get(name, name))
 
 
 def output_limits(layer: Layer) -> tuple[float, float]:
@@ -59,48 +99,62 @@ def output_limits(layer: Layer) -> tuple[float, float]:
 
 
 def image_sizes(layer: Layer) -> dict[str, int]:
-    """A tensor without channels, as a Debug layer may get, has the sizes that its keys give it."""
     sizes = {}
     for prefix, spec in (("", layer.input), ("out_", layer.output)):
-        for axis, name in zip("nhwc", ("batch", "height", "width", "channels"), strict=True):
-            sizes[prefix + name] = spec.length(axis) if "c" in spec.axes else layer.attrs.get(name, 1)
+        last = (1, 1, *spec.shape)[-3:]
+        for axis, name, length in zip("nhwc", IMAGE_SIZES, (spec.size // math.prod(last), *last), strict=True):
+            # A Debug layer's tensor without channels has the sizes that its keys give it.
+            sizes[prefix + name] = spec.length(axis) if "c" in spec.axes else layer.attrs.get(name, length)
     del sizes["out_batch"]
     return sizes
 
 
-def layer_struct(params: ExampleParams, method: str | None = None) -> LayerStruct:
+def filters_of(layer: Layer) -> TensorSpec | None:
+    """The weights, unless they are a norm's."""
+    weights = layer.inputs.get("weights")
+    return weights if weights and "o" in weights.axes else None
+
+
+def first_of(value: Any, otherwise: Any) -> Any:
+    """Of a tensor's scales, or of its offsets."""
+    return value[0] if isinstance(value, tuple) else value or otherwise
+
+
+def first_fields(params: ExampleParams, method: str | None = None) -> dict[str, Any]:
+    """Those up to output_max."""
     layer, attrs = params.layer, params.layer.attrs
-    refuse_if(
-        layer.operator not in LAYERS, f"--kernel takes a kernel for {', '.join(LAYERS)}; not for {layer.operator}."
-    )
-    x, y, weights, block = layer.input, layer.output, layer.inputs.get("weights"), attrs.get("block-size", 1)
-    refuse_if(is_hybrid(layer), "--kernel takes no quantised weights under float input.")
+    x, y, weights = layer.input, layer.output, filters_of(layer)
+    block = attrs["block-size"] if layer.operator == "space-to-depth" else 1
     method, (low, high) = method or attrs.get("method"), output_limits(layer)
-    return LayerStruct(
+    return dict(
         layer=LAYERS.index(layer.operator),
         method=METHODS.index(method) if method in METHODS else 0,
         type=TYPES.index(x.type),
         weights_type=stored_type((weights or x).type),
-        nchw=x.axes == "nchw",
+        nchw=int(x.axes == "nchw"),
         threads=params.run.threads,
         **image_sizes(layer),
-        weights_height=weights.length("h") if weights else block,
-        weights_width=weights.length("w") if weights else block,
+        weights_height=weights.length("h") if weights else attrs.get("pool-height", block),
+        weights_width=weights.length("w") if weights else attrs.get("pool-width", block),
         groups=x.length("c") // weights.length("i") if weights else 1,
         **{f"stride_{axis}": attrs.get(f"stride-{axis}", block) for axis in "yx"},
         **{f"dilation_{axis}": attrs.get(f"dilation-{axis}", 1) for axis in "yx"},
         **{f"padding_{side}": attrs.get(f"padding-{side}", 0) for side in ("top", "bottom", "left", "right")},
-        has_bias="bias" in layer.inputs,
-        weights_as_inputs=weights is not None and not weights.constant,
+        has_bias=int("bias" in layer.inputs),
+        weights_as_inputs=int(weights is not None and not weights.constant),
         activation=ACTIVATIONS.index(layer.activation),
         offset=x.zero,
-        weights_offset=weights.zero if weights else 0,
+        weights_offset=first_of(weights.offset, 0) if weights else 0,
         output_offset=y.zero,
         scale=x.scale or 1,
         output_scale=y.scale or 1,
         output_min=low,
         output_max=high,
     )
+
+
+def layer_struct(params: ExampleParams, method: str | None = None) -> LayerStruct:
+    return LayerStruct(**first_fields(params, method))
 
 
 def weights_scales(layer: Layer) -> Array:
@@ -123,10 +177,3 @@ def layer_buffers(layer: Layer, struct: LayerStruct, operands: Tensors) -> tuple
     own = settings("layer", bytes(struct)), constant("weights-scale", weights_scales(layer))
     buffers = {buffer.name: buffer for buffer in (*own, *tensor_buffers(layer, operands))}
     return tuple(buffers.get(name) or constant(name, None) for name in ARGUMENTS)
-
-
-def element_types(layer: Layer, spellings: dict[str, str]) -> list[str]:
-    """The compiler options that give a user's kernel the types of its arguments."""
-    weights = layer.inputs.get("weights", layer.input)
-    types = {"gv_value": layer.type, "gv_weight": TYPES[stored_type(weights.type)], "gv_bias": bias_type(layer.type)}
-    return [f"-D{macro}={spellings[name]}" for macro, name in types.items()]

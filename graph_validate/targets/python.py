@@ -12,23 +12,25 @@ from typing import Any
 
 import numpy as np
 
+from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError, KernelError, UnsupportedError, did_you_mean
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.core.tensors import Tensors
+from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend
 from graph_validate.targets.python_files import LoadedFiles
 from graph_validate.targets.table import IMPORTING_VARIABLE
 
-# A function that names no layers may have been written when these were all, and would take any other for one of them.
-ASSUMED_LAYERS = "conv", "depthwise", "fully-connected", "space-to-depth", "debug"
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 LONGEST_MESSAGE = 2000  # of an exception, which may quote a whole tensor
 
 
 def _described(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
-    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames and frames[-1].filename != __file__ else ""
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(("<", _OURS))
+    ]
+    place = f" (at {frames[-1].filename}:{frames[-1].lineno})" if frames else ""
     return f"{type(error).__name__}: {str(error)[:LONGEST_MESSAGE]}{place}"
 
 
@@ -57,35 +59,65 @@ def target_case(params: ExampleParams) -> dict[str, Any]:
     return case if layer.quantised else case | {"accumulator": params.accumulator(ours=False)}
 
 
-class PythonBackend(Backend):
-    def __init__(self, source: str) -> None:
-        self.outdated = LoadedFiles().outdated
+class Function:
+    """One of a user's, in a process of its own. `key` is the one that names it."""
+
+    def __init__(self, key: str, source: str) -> None:
+        self._key, self.outdated = key, LoadedFiles().outdated
         importing = os.environ.get(IMPORTING_VARIABLE, "")
         os.environ[IMPORTING_VARIABLE] = f"{importing}\n{source}"
         try:
             self._module = _load(source)
         except (Exception, SystemExit) as error:
-            raise InputError(f"target {source} cannot be imported: {_described(error)}") from None
+            raise InputError(f"{key} {source} cannot be imported: {_described(error)}") from None
         os.environ[IMPORTING_VARIABLE] = importing
+        self.path = self._module.__file__ or os.devnull
 
-    def find(self, target: str) -> None:
-        source, _, name = target.rpartition(":")
+    def find(self, spec: str) -> None:
+        source, _, name = spec.rpartition(":")
         try:
             self._function: Any = reduce(getattr, name.split("."), self._module)
         except AttributeError:
-            raise InputError(f"target {source} has no {name}.{did_you_mean(name, dir(self._module))}") from None
+            raise InputError(f"{self._key} {source} has no {name}.{did_you_mean(name, dir(self._module))}") from None
         if not callable(self._function):
-            raise InputError(f"target {target} is {type(self._function).__name__}, not a function of (case, tensors).")
+            takes = "case, tensors" + ", device" * (self._key == "adapter")
+            raise InputError(f"{self._key} {spec} is {type(self._function).__name__}, not a function of ({takes}).")
 
-    def layers(self, target: str) -> list[str]:
-        """Those that the built-in suites may give to the function."""
-        self.find(target)
-        declared = getattr(self._function, "layers", ASSUMED_LAYERS)
-        return [declared] if isinstance(declared, str) else list(map(str, declared))
+    def layers(self, spec: str) -> list[str] | None:
+        """Those that it says that the built-in suites may give to it."""
+        self.find(spec)
+        declared = getattr(self._function, "layers", None)
+        return None if declared is None else [declared] if isinstance(declared, str) else list(map(str, declared))
 
-    def lists_layers(self, target: str) -> bool:
-        self.find(target)
-        return hasattr(self._function, "layers")
+    def __call__(self, *arguments: object) -> object:
+        who = "adapter" if self._key == "adapter" else "kernel"
+        try:
+            return self._function(*arguments)
+        except NotImplementedError as error:
+            raise UnsupportedError(str(error) or f"The {self._key} raised NotImplementedError.") from None
+        except SystemExit as error:
+            raise KernelError("crash", f"The {who} exited with status {error.code or 0}.") from None
+        except BaseException as error:
+            raise KernelError("exception", f"The {who} raised {_described(error)}") from None
+
+
+def checked_output(output: object, layer: Layer, who: str) -> Array:
+    shape, dtype = layer.output.shape, layer.output.dtype
+    if shape == (1,) and isinstance(output, np.ndarray | np.generic) and not output.ndim:  # no axis is left
+        output = np.reshape(output, shape)
+    if not isinstance(output, np.ndarray):
+        raise KernelError("wrong-type", f"The {who} returned {type(output).__name__}, not a numpy array.")
+    if output.shape != shape:
+        raise KernelError("wrong-shape", f"The {who} returned shape {output.shape}; the output has shape {shape}.")
+    if output.dtype != dtype:
+        raise KernelError("wrong-type", f"The {who} returned dtype {output.dtype}; {layer.output.type} needs {dtype}.")
+    return np.array(output, order="C")
+
+
+class PythonBackend(Backend):
+    def __init__(self, source: str) -> None:
+        self._function = function = Function("target", source)
+        self.find, self.layers, self.outdated = function.find, function.layers, function.outdated
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self.find(params.run.target)
@@ -99,27 +131,9 @@ class PythonBackend(Backend):
         # Copies, so that a function which works in place gets the same data each time.
         case, tensors = target_case(params), {role: self._tensors[role].copy() for role in params.layer.inputs}
         start = time.perf_counter()
-        try:
-            output = self._function(case, tensors)
-        except NotImplementedError as error:
-            raise UnsupportedError(str(error) or "The target raised NotImplementedError.") from None
-        except SystemExit as error:
-            raise KernelError("crash", f"The kernel exited with status {error.code or 0}.") from None
-        except BaseException as error:
-            raise KernelError("exception", f"The kernel raised {_described(error)}") from None
+        output = self._function(case, tensors)
         seconds = time.perf_counter() - start
-        shape, dtype = params.layer.output.shape, params.layer.output.dtype
-        if shape == (1,) and isinstance(output, np.ndarray | np.generic) and not output.ndim:  # no axis is left
-            output = np.reshape(output, shape)
-        if not isinstance(output, np.ndarray):
-            raise KernelError("wrong-type", f"The kernel returned {type(output).__name__}, not a numpy array.")
-        if output.shape != shape:
-            raise KernelError("wrong-shape", f"The kernel returned shape {output.shape}; the output has shape {shape}.")
-        if output.dtype != dtype:
-            raise KernelError(
-                "wrong-type", f"The kernel returned dtype {output.dtype}; {params.layer.output.type} needs {dtype}."
-            )
-        return Run(np.array(output, order="C"), seconds)
+        return Run(checked_output(output, params.layer, "kernel"), seconds)
 
 
 open_backend = PythonBackend

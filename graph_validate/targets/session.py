@@ -3,13 +3,17 @@
 import os
 import sys
 from importlib import import_module
+from typing import Any
 
 from graph_validate.core.errors import InputError, TargetError
 from graph_validate.core.params import ExampleParams, RunKeys
 from graph_validate.devices.warm import recheck, warm
 from graph_validate.targets.base import Backend
 from graph_validate.targets.hosted import HostedBackend
-from graph_validate.targets.table import IMPORTING_VARIABLE, PYTHON, find_target
+from graph_validate.targets.layer_struct import FIRST_LAYERS, is_hybrid
+from graph_validate.targets.table import IMPORTING_VARIABLE, PROGRAM, PYTHON, check_runnable, find_target
+
+USERS_MODULE = "graph_validate.targets.user.backend"
 
 
 class _PythonHost(HostedBackend):
@@ -21,48 +25,72 @@ class _PythonHost(HostedBackend):
 
 
 def _python_backend(run: RunKeys) -> HostedBackend:
-    source = run.target.rpartition(":")[0]
+    """Of a Python target, or of an adapter."""
+    source, target = (run.adapter or run.target).rpartition(":")[0], find_target(run.target)
     if source in os.environ.get(IMPORTING_VARIABLE, "").split("\n"):
         raise InputError(
             "It validates its own function while it is being imported, and would start itself without end. "
             'Put that call under `if __name__ == "__main__":`.'
         )
     # Which module a name stands for depends on where we are.
-    place = None if os.path.isabs(source) else (os.getcwd(), *sys.path)
-    return warm((source, place), lambda: _PythonHost(PYTHON.module, source), remember_failure=False)
+    place, environment = None if os.path.isabs(source) else (os.getcwd(), *sys.path), target.environment(run)
+    opening: tuple[Any, ...] = (
+        (USERS_MODULE, target.module, run.device, source) if run.adapter else (target.module, source)
+    )
+    compilers = map(os.environ.get, ("CC", "CXX") if run.adapter else ())
+    return warm(
+        (*opening, place, *compilers, *environment.items()),
+        lambda: _PythonHost(*opening, environment=environment),
+        remember_failure=False,
+    )
+
+
+def _function_of(run: RunKeys) -> str | None:
+    return run.adapter or (run.target if find_target(run.target) is PYTHON else None)
 
 
 def backend_for(run: RunKeys) -> Backend:
     target = find_target(run.target)
-    if target is PYTHON:
+    if _function_of(run):
         return _python_backend(run)
+    module, *arguments = (USERS_MODULE, target.module, run.device, None) if run.kernel else (target.module, run.device)
     if not target.hosted:
-        backend: Backend = import_module(target.module).open_backend(run.device)
+        backend: Backend = import_module(module).open_backend(*arguments)
         return backend
     environment = target.environment(run)
     return warm(
-        (run.target, run.device, *environment.items()),
-        lambda: HostedBackend(target.module, run.device, environment=environment, advice=target.advice),
+        (module, *arguments, *environment.items()),
+        lambda: HostedBackend(module, *arguments, environment=environment, advice=target.advice),
     )
 
 
 def check_importable(params: ExampleParams) -> None:
-    """A Python target that cannot be imported is bad input, to be found before anything runs."""
-    if find_target(params.run.target) is PYTHON and "actual" not in params.keys:
+    """A function that cannot be imported is bad input, to be found before anything runs. So is a missing program."""
+    run = params.run
+    if "actual" in params.keys:
+        return
+    if find_target(run.target) is PROGRAM:
+        check_runnable(run.target)
+    elif function := _function_of(run):
         recheck()
         try:
-            _python_backend(params.run).set_up("find", params.run.target)
+            _python_backend(run).set_up("find", function)
         except TargetError as error:
-            raise InputError(f"target {params.run.target} cannot be imported. {error}") from None
+            raise InputError(
+                f"{'adapter' if run.adapter else 'target'} {function} cannot be imported. {error}"
+            ) from None
 
 
-def is_undeclared(params: ExampleParams) -> bool:
-    """Whether the target is a Python function that does not say that it knows this layer."""
-    run = params.run
-    if find_target(run.target) is not PYTHON:
-        return False
-    return params.layer.operator not in _python_backend(run).set_up("layers", run.target)
-
-
-def lists_layers(params: ExampleParams) -> bool:
-    return bool(_python_backend(params.run).set_up("lists_layers", params.run.target))
+def why_undeclared(params: ExampleParams) -> str | None:
+    """For a case that the user did not choose. Code that names no layers may be from when there were only five, and
+    would take any other for one of them."""
+    run, layer = params.run, params.layer
+    is_new, function = layer.operator not in FIRST_LAYERS or is_hybrid(layer), _function_of(run)
+    if function:
+        listed = _python_backend(run).set_up("layers", function)
+        if (is_new and not run.adapter) if listed is None else layer.operator not in listed:
+            advice = f"To run this case, list {layer.operator!r} in the `layers` attribute of the function."
+            return f"The target does not say that it has this layer. {advice}"
+    elif run.kernel and not run.kernel_args and is_new:
+        return "The kernel does not say that it has this layer. To run this case, give --kernel-args."
+    return None

@@ -1,18 +1,19 @@
 """The targets: what computes the layer under test. docs/development.md shows how to add one."""
 
 import os
-import re
 import shlex
+import shutil
 from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
+from graph_validate.core.keys import FLAT_KEYS
 from graph_validate.core.params import ExampleParams, Habits, RunKeys
 from graph_validate.devices.addresses import MACHINES, is_machine
 from graph_validate.files.locate import absolute_spec
-from graph_validate.targets.launch_sizes import launch_sizes
+from graph_validate.targets.paths import located_command, locator
 
 
 class Target(NamedTuple):
@@ -23,7 +24,7 @@ class Target(NamedTuple):
     probes: tuple[str | None, ...] | None = (None,)  # for `graph-validate devices`; with None, the backend lists them
     habits: Habits = Habits()
     compiles: bool = False
-    kernel_suffix: str | None = None  # of a user's kernel, if it takes one
+    takes_kernels: bool = False  # its backend has `users_device`
     environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
     first_run_seconds: float = 0  # beyond the timeout
     advice: str = ""  # for a crash before any kernel ran
@@ -38,14 +39,14 @@ TARGETS = {
         probes=("native", "qemu"),
         habits=Habits(ours=True),
         compiles=True,
-        kernel_suffix=".c",
+        takes_kernels=True,
     ),
     "cl": Target(
         "graph_validate.targets.cl.backend",
         probes=None,
         habits=Habits(ours=True, opencl=True),
         compiles=True,
-        kernel_suffix=".cl",
+        takes_kernels=True,
         environment=lambda run: {"POCL_MAX_PTHREAD_COUNT": str(run.threads)} if run.threads else {},
         first_run_seconds=5,  # a driver may compile when a kernel is first launched
         advice="If this is the PoCL that came with the package, it may not know this processor: "
@@ -68,6 +69,7 @@ TARGETS = {
     "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", devices=("cpu",)),
 }
 PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function
+EXEC, PROGRAM = "exec:", Target("graph_validate.targets.user.program")
 IMPORTING_VARIABLE = "GRAPH_VALIDATE_IMPORTING"  # the Python targets whose import has led to this process, one a line
 
 
@@ -78,7 +80,7 @@ def layers_of(name: str) -> Collection[str]:
 
 
 def find_target(name: str) -> Target:
-    return TARGETS.get(name, PYTHON)
+    return TARGETS.get(name, PROGRAM if name.startswith(EXEC) else PYTHON)
 
 
 def habits_of(name: str, runs_its_own_kernels: bool) -> Habits:
@@ -86,23 +88,42 @@ def habits_of(name: str, runs_its_own_kernels: bool) -> Habits:
     return habits if runs_its_own_kernels else habits._replace(ours=False)
 
 
-def target_name(value: object, folder: Path | None) -> str:
-    """A built-in name in lower case, module:NAME, or FILE.py:NAME with an absolute path. Raises ValueError."""
+def function_name(value: object, folder: Path | None, otherwise: str = "") -> str:
+    """module:NAME, or FILE.py:NAME with an absolute path. Raises ValueError."""
     if callable(value):
         return _spec_of(value)
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str) or "\0" in text:
         raise ValueError(f"must be text, not {excerpt(value)}.")
-    if text.lower() in TARGETS:
-        return text.lower()
     source, _, name = text.rpartition(":")
     if source and all(part.isidentifier() for part in name.split(".")):
         if source.lower().endswith(".py"):
             return f"{absolute_spec(source, folder)}:{name}"
         if all(part.isidentifier() for part in source.split(".")):
             return text
-    advice = did_you_mean(text.lower().replace("opencl", "cl"), TARGETS)
-    raise ValueError(f"must be one of {', '.join(TARGETS)}, FILE.py:NAME or module:NAME, not {excerpt(text)}.{advice}")
+    advice = did_you_mean(text.lower().replace("opencl", "cl"), TARGETS) if otherwise else ""
+    raise ValueError(f"must be {otherwise}FILE.py:NAME or module:NAME, not {excerpt(text)}.{advice}")
+
+
+def target_name(value: object, folder: Path | None) -> str:
+    """A built-in name in lower case, a command with absolute paths, or a function. Raises ValueError."""
+    if isinstance(value, str) and value.lower() in TARGETS:
+        return value.lower()
+    if not isinstance(value, str) or not value.startswith(EXEC) or "\0" in value:
+        return function_name(value, folder, f"one of {', '.join(TARGETS)}, {EXEC}COMMAND, ")
+    try:
+        return EXEC + located_command(value.removeprefix(EXEC), locator(folder or ""))
+    except ValueError as error:
+        raise ValueError(f"cannot be split into words: {error}.") from None
+
+
+def check_runnable(target: str) -> None:
+    """For a program."""
+    if not shutil.which(program := shlex.split(target.removeprefix(EXEC))[0]):
+        advice = (
+            f" For the file in this folder, write {EXEC}./{program}" * os.path.isfile(program) * ("/" not in program)
+        )
+        raise InputError(f"target {target}: {excerpt(program, 200)} is no program that can be run.{advice}")
 
 
 def _spec_of(function: object) -> str:
@@ -117,17 +138,13 @@ def check_target_keys(params: ExampleParams) -> None:
     run, target = params.run, find_target(params.run.target)
     if run.device is not None and target.devices:
         _check_device(run.target, target, run.device)
-    if run.build_options is not None:
-        if not target.compiles:
-            *first, last = (name for name, other in TARGETS.items() if other.compiles)
-            raise InputError(f"build-options is for the targets {', '.join(first)} and {last}, not {run.target}.")
-        try:
-            shlex.split(run.build_options)
-        except ValueError as error:
-            raise InputError(f"build-options cannot be split into words: {error}.") from None
-    if run.kernel is not None:
-        _check_kernel(params, target, run.kernel)
-    elif name := next((key for key in ("kernel-name", "global-size", "local-size") if key in params.keys), None):
+    if (run.build_options is not None or run.sanitize) and not target.compiles:
+        *first, last = (name for name, other in TARGETS.items() if other.compiles)
+        key = "build-options" if run.build_options is not None else "sanitize"
+        raise InputError(f"{key} is for the targets {', '.join(first)} and {last}, not {run.target}.")
+    if run.sanitize and target.habits.opencl:
+        raise InputError("sanitize is for C code. To check each access of an OpenCL kernel, run it under oclgrind.")
+    if not (run.kernel or run.adapter) and (name := next((key for key in FLAT_KEYS if key in params.keys), None)):
         raise InputError(f"{name} describes a kernel of your own: give its file with --kernel.")
 
 
@@ -135,20 +152,3 @@ def _check_device(name: str, target: Target, device: str) -> None:
     if not (target.is_device(device) if target.is_device else device.lower() in target.devices):
         advice = did_you_mean(device, target.devices)
         raise InputError(f"device for {name} must be {' or '.join(target.devices)}, not {excerpt(device)}.{advice}")
-
-
-def _check_kernel(params: ExampleParams, target: Target, path: str) -> None:
-    run = params.run
-    if target.kernel_suffix is None or not path.lower().endswith(target.kernel_suffix):
-        ways = (
-            f"a {row.kernel_suffix} file with --target {name}" for name, row in TARGETS.items() if row.kernel_suffix
-        )
-        raise InputError(f"kernel takes {' or '.join(ways)}; got {path} for {run.target}.")
-    if not os.path.isfile(path) or not os.access(path, os.R_OK):
-        raise InputError(f"kernel {path} is not a file that can be read. Check the path.")
-    if run.kernel_name is not None and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", run.kernel_name):
-        raise InputError(f"kernel-name must be a C identifier, not {excerpt(run.kernel_name)}.")
-    if target.habits.opencl:
-        launch_sizes(params)
-    elif run.global_size or run.local_size:
-        raise InputError("global-size and local-size are for OpenCL kernels; a C kernel is called once.")

@@ -6,14 +6,13 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
-from graph_validate.devices.launch import Buffer, out_of_bounds
+from graph_validate.devices.launch import NAN_FILL, Buffer, out_of_bounds
 from graph_validate.devices.opencl.drivers import cl
 
 GUARD_BYTES = 4096
 # A command costs more than copying this much, so buffers up to this size share one block that is read back whole.
 SMALL_BYTES = 2**17
 PIECE_BYTES = 2**23  # a large buffer is filled and checked in pieces, so that the host holds no second copy
-NAN_FILL = 0xFF
 
 
 class Block:
@@ -61,6 +60,10 @@ class Block:
             start = self._starts[name] - self._guard + done
             cl.enqueue_copy(self._queue, self._whole, piece[: total - done], dst_offset=start)
 
+    def unseal(self, name: str) -> None:
+        """The kernel may change what was written to it."""
+        self._contents.pop(name, None)
+
     def _fetch(self, start: int, size: int) -> Array:
         if self._copy is not None:
             return self._copy[start : start + size]
@@ -74,7 +77,9 @@ class Block:
         self._copy = self._fetch(0, self._size) if self._small else None
         return [fault for name in self._buffers for fault in self._violations(name)]
 
-    def read(self, name: str) -> Array:
+    def read(self, name: str, fresh: bool = False) -> Array:
+        """With `fresh`, a kernel may have run since `faults`."""
+        self._copy = None if fresh else self._copy
         return self._fetch(self._starts[name], self._buffers[name].size)
 
     def _violations(self, name: str) -> Iterator[Finding]:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from graph_validate.core.dtypes import Array
-from graph_validate.core.errors import TargetError, did_you_mean
 from graph_validate.devices.launch import Call, Launch, Poison, Run, as_bytes
 from graph_validate.devices.opencl.buffers import allocate
 from graph_validate.devices.opencl.drivers import cl
@@ -21,8 +20,6 @@ class Player:
     def __init__(self, queue: cl.CommandQueue, launch: Launch) -> None:
         self._queue, self._launch = queue, launch
         self._kernels = built_kernels(queue.context, launch.sources)
-        for call in (*launch.prepare, *launch.run):
-            self._check(call)
         present = [buffer for buffer in launch.buffers if buffer.size]
         self._blocks = allocate(queue, [buffer for buffer in present if buffer.kind != "settings"])
         self._block_of = {name: block for block in self._blocks for name in block.views}
@@ -39,36 +36,13 @@ class Player:
         self._in_use = [block for block in self._blocks if not taken.isdisjoint(block.views)]
         self._unchecked = [block for block in self._blocks if block not in self._in_use]
 
-    def _check(self, call: Call) -> None:
-        if call.kernel not in self._kernels:
-            raise TargetError(
-                f"{self._launch.sources.units[-1].path} has no kernel {call.kernel}; it has "
-                f"{', '.join(self._kernels) or 'none'}. Set --kernel-name.{did_you_mean(call.kernel, self._kernels)}"
-            )
-        if (count := self._kernels[call.kernel].num_args) != len(call.arguments):
-            raise TargetError(
-                f"Kernel {call.kernel} takes {count} arguments; "
-                f"it must take {len(call.arguments)}: {', '.join(map(str, call.arguments))}."
-            )
-
     def _enqueue(self, call: Call) -> cl.Event:
         kernel, device = self._kernels[call.kernel], self._queue.device
-        total, local = call.global_size, call.local_size
-        if call.any_groups:
-            group = CPU_GROUP if device.type & cl.device_type.CPU else GPU_GROUP
-            group = min(group, kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device))
-            total, local = (total[0] + -total[0] % group,), (group,)
-        try:
-            for index, argument in enumerate(call.arguments):
-                kernel.set_arg(index, self._views[argument] if isinstance(argument, str) else np.int32(argument))
-            return cl.enqueue_nd_range_kernel(self._queue, kernel, total, local)
-        except cl.Error as error:
-            if self._launch.sources.ours:
-                raise
-            raise TargetError(
-                f"The device refused to launch {self._launch.name} with global size {total} and local size "
-                f"{local}: {error}. Check the sizes, and the kernel's signature."
-            ) from None
+        group = CPU_GROUP if device.type & cl.device_type.CPU else GPU_GROUP
+        group = min(group, kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device))
+        for index, argument in enumerate(call.arguments):
+            kernel.set_arg(index, self._views[argument] if isinstance(argument, str) else np.int32(argument))
+        return cl.enqueue_nd_range_kernel(self._queue, kernel, (call.items + -call.items % group,), (group,))
 
     def play(self, inputs: Mapping[str, Array] | None, poison: Poison) -> Run:
         """`inputs` has the content of every input buffer; None keeps those of the last run."""

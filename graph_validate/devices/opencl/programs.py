@@ -12,9 +12,11 @@ from graph_validate.core.errors import TargetError
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.launch import Sources
 from graph_validate.devices.opencl.drivers import cl, describe
+from graph_validate.devices.signature import Parameter
 from graph_validate.devices.warm import edition
 
 _NAME = re.compile(r'["<]([^"<>\n\0]+)[">]')
+_NUMBER_BYTES = {"char": 1, "short": 2, "int": 4, "long": 8, "half": 2, "float": 4, "double": 8}
 
 
 def _joined(sources: Sources) -> str:
@@ -98,7 +100,33 @@ def _user_kernels(context: cl.Context, path: str, source: str, options: tuple[st
 def built_kernels(context: cl.Context, sources: Sources) -> dict[str, cl.Kernel]:
     if sources.ours:
         return _our_kernels(context, sources)
+    paths = [Path(unit.path) for unit in sources.units if not unit.ours]
+    # The build runs from the last file's folder.
+    beside = (os.path.relpath(path.parent, paths[-1].parent) for path in paths)
+    folders = [f"-I{folder}" for folder in dict.fromkeys(beside) if folder != "." and len(folder.split()) == 1]
+    options = *sources.build_options, *folders, "-cl-kernel-arg-info"
     # As an option it also reaches the caches of drivers, some of which look at no included file.
-    path = sources.units[-1].path
-    stamp = disk_cache.digest(str(sorted(_included(Path(path), sources.build_options).items())))
-    return _user_kernels(context, path, _joined(sources), (*sources.build_options, f"-DGV_EDITION_{stamp}"))
+    included = _included(paths[-1], (*options, *map(str, paths[:-1])))
+    stamp = disk_cache.digest(str(sorted(included.items())))
+    return _user_kernels(context, str(paths[-1]), _joined(sources), (*options, f"-DGV_EDITION_{stamp}"))
+
+
+def _parameter(kernel: cl.Kernel, place: int) -> Parameter:
+    info, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
+    name, spelled = (str(kernel.get_arg_info(place, each)) for each in (info.NAME, info.TYPE_NAME))
+    space = kernel.get_arg_info(place, info.ADDRESS_QUALIFIER)
+    if special := re.fullmatch(r"(image|sampler)\w*_t", spelled):
+        return Parameter(name, special[1], spelled=spelled)
+    if space != spaces.PRIVATE:
+        is_local = space == spaces.LOCAL
+        return Parameter(name, "local" if is_local else "pointer", spelled="__local " * is_local + spelled)
+    number = re.fullmatch(rf"(u|unsigned )?({'|'.join(_NUMBER_BYTES)})(\d*)", spelled)
+    if number is None:  # a typedef, or a struct
+        return Parameter(name, "unknown", spelled=spelled)
+    kind = "real" if number[2] in ("half", "float", "double") else "whole"
+    return Parameter(name, kind, _NUMBER_BYTES[number[2]], spelled, int(number[3] or 1), signed=not number[1])
+
+
+@cache
+def parameters_of(kernel: cl.Kernel) -> tuple[Parameter, ...]:
+    return tuple(_parameter(kernel, place) for place in range(kernel.num_args))

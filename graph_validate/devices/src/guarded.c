@@ -1,6 +1,5 @@
 #include "guarded.h"
 
-#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,12 +7,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "kernel.h"
-
 #define GUARD ((size_t)1 << 20) /* a multiple of every page size */
 #define CANARY ((size_t)4096)
 #define GRAIN ((size_t)1 << 16) /* the largest page size */
-#define OUT_OF_MEMORY 71        /* the exit status that runner.py knows */
+#define OUT_OF_MEMORY 71        /* the exit status that connection.py knows */
+#define LONGEST_LINE 80
 
 typedef struct {
     char name[NAME_SIZE];        /* empty where the slot is not in use */
@@ -25,31 +23,23 @@ typedef struct {
 } buffer;
 
 static buffer buffers[SLOTS];
+static int slots_used;
 
 static unsigned char *guard_of(const buffer *b, int back) { return back ? b->start + b->capacity : b->start - GUARD; }
 
 /* Opens the guard, full of the fill, and lets the access happen. A write then leaves a trace, and a read none. */
-static void on_fault(int signal_number, siginfo_t *info, void *context) {
-    (void)context;
-    for (buffer *b = buffers; b < buffers + SLOTS; b++)
+int gv_guard_takes(void *place) {
+    for (buffer *b = buffers; b < buffers + slots_used; b++)
         for (int back = 0; b->start && back < 2; back++) {
-            unsigned char *guard = guard_of(b, back), *address = info->si_addr, *none = NULL;
+            unsigned char *guard = guard_of(b, back), *address = place, *none = NULL;
             if (address < guard || address >= guard + GUARD) continue;
             if (__atomic_compare_exchange_n(&b->touched[back], &none, address, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
                 mprotect(guard, GUARD, PROT_READ | PROT_WRITE);
                 memset(guard, b->fill, GUARD);
             }
-            return;
+            return 1;
         }
-    signal(signal_number, SIG_DFL);
-    raise(signal_number);
-}
-
-void guarded_install(void) {
-    struct sigaction action = {.sa_flags = SA_SIGINFO};
-    action.sa_sigaction = on_fault;
-    sigaction(SIGSEGV, &action, NULL);
-    sigaction(SIGBUS, &action, NULL);
+    return 0;
 }
 
 /* The bytes between one end of the data and its guard, as far as they are watched. */
@@ -63,7 +53,10 @@ static void lay_canaries(buffer *b) {
     memset(b->data + b->size, b->fill, canary_size(b, 1));
 }
 
-void *guarded_buffer(int slot, const char *name, size_t size, int fill, int at_front) {
+void *gv_guarded_buffer(int slot, const char *name, size_t size, size_t alignment, int fill, int at_front) {
+    if (slot >= SLOTS || size > SIZE_MAX / 2) _exit(OUT_OF_MEMORY);
+    for (int used = slots_used; used <= slot;) /* a kernel may ask for memory on several threads */
+        if (__atomic_compare_exchange_n(&slots_used, &used, slot + 1, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) break;
     buffer *b = &buffers[slot];
     size_t capacity = (size + CANARY + GRAIN - 1) / GRAIN * GRAIN;
     snprintf(b->name, sizeof b->name, "%s", name);
@@ -74,23 +67,16 @@ void *guarded_buffer(int slot, const char *name, size_t size, int fill, int at_f
         b->start = pages + GUARD;
         b->capacity = capacity;
     }
-    b->data = at_front ? b->start : b->start + capacity - size;
+    b->data = at_front ? b->start : b->start + (capacity - size) / alignment * alignment;
     b->size = size;
     b->fill = fill;
     b->sealed = 0;
     lay_canaries(b);
-    return size ? b->data : NULL;
+    return b->data;
 }
 
-void *scratch(const char *name, size_t size) {
-    int slot = LAUNCH_SLOTS;
-    while (buffers[slot].name[0] && strcmp(buffers[slot].name, name))
-        if (++slot == SLOTS) _exit(OUT_OF_MEMORY);
-    return memset(guarded_buffer(slot, name, size, NAN_FILL, 0), NAN_FILL, size);
-}
-
-void guarded_forget(void) {
-    for (buffer *b = buffers; b < buffers + SLOTS; b++) b->name[0] = '\0';
+void gv_guarded_forget(void) {
+    for (buffer *b = buffers; b < buffers + slots_used; b++) b->name[0] = '\0';
 }
 
 static uint64_t checksum(const buffer *b) {
@@ -104,7 +90,7 @@ static uint64_t checksum(const buffer *b) {
     return sum ^ (sum_of_sums << 1);
 }
 
-void guarded_seal(int slot) {
+void gv_guarded_seal(int slot) {
     buffers[slot].checksum = checksum(&buffers[slot]);
     buffers[slot].sealed = 1;
 }
@@ -117,7 +103,8 @@ static const unsigned char *first_change(const unsigned char *bytes, size_t size
 
 static void append(char *text, size_t capacity, const char *verb, const buffer *b, const char *side, size_t distance) {
     size_t used = strlen(text);
-    snprintf(text + used, capacity - used, "%s %s %s %zu\n", verb, b->name, side, distance);
+    if (used + LONGEST_LINE >= capacity) return;
+    snprintf(text + used, LONGEST_LINE, "%s %.*s %s %zu\n", verb, NAME_SIZE, b->name, side, distance);
 }
 
 static void report_side(buffer *b, int back, char *text, size_t capacity) {
@@ -135,9 +122,9 @@ static void report_side(buffer *b, int back, char *text, size_t capacity) {
     append(text, capacity, written ? "wrote" : "read", b, back ? "after" : "before", distance);
 }
 
-void guarded_report(char *text, size_t capacity) {
+void gv_guarded_report(char *text, size_t capacity) {
     text[0] = '\0';
-    for (buffer *b = buffers; b < buffers + SLOTS; b++) {
+    for (buffer *b = buffers; b < buffers + slots_used; b++) {
         if (!b->name[0]) continue;
         size_t before = strlen(text);
         report_side(b, 0, text, capacity);

@@ -5,23 +5,23 @@
 #include <stddef.h>
 
 #define NAME_SIZE 32
-#define LAUNCH_SLOTS 16 /* the buffers of a launch; those that kernels ask for follow them */
-#define SLOTS 32
+#define SLOTS 8192    /* each takes three mappings, of which Linux allows 65,530 */
 #define NAN_FILL 0xFF /* a NaN in every float type */
 
-void guarded_install(void);
-
-/* The slot's buffer, whose old content is lost. It touches the guard at its front or at its back; the bytes beside
-   its other end hold `fill`. A size of 0 gives NULL. */
-void *guarded_buffer(int slot, const char *name, size_t size, int fill, int at_front);
+/* The slot's buffer, whose old content is lost. It touches the guard at its front or, as nearly as its alignment lets
+   it, at its back. The bytes beside it hold `fill`. */
+void *gv_guarded_buffer(int slot, const char *name, size_t size, size_t alignment, int fill, int at_front);
 
 /* From now on, the buffer's content must stay as it is. */
-void guarded_seal(int slot);
+void gv_guarded_seal(int slot);
 
-/* Stops watching every buffer. Their pages are kept for the next launch. */
-void guarded_forget(void);
+/* Stops watching every buffer. Their pages are kept for the next ones. */
+void gv_guarded_forget(void);
+
+/* For a signal handler: whether the address that faulted lies in a guard, which then lets the access happen. */
+int gv_guard_takes(void *address);
 
 /* Writes a line "VERB BUFFER SIDE DISTANCE" for each violation since the last call. */
-void guarded_report(char *text, size_t capacity);
+void gv_guarded_report(char *text, size_t capacity);
 
 #endif

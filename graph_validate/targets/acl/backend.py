@@ -54,7 +54,7 @@ class AclBackend(RunnerBackend):
         layer = params.layer
         lowering(LOWERINGS, params)
         sources = _sources(
-            "backend.cpp" if layer.operator in WITH_GV_LAYER else "operators.cpp", params.run.build_options
+            "backend.cpp" if layer.operator in WITH_GV_LAYER else "operators.cpp", params.run.compiler_options
         )
         if (architecture := self.machine.architecture) != "aarch64":
             raise TargetError(

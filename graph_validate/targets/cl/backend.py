@@ -1,5 +1,9 @@
 """The OpenCL backend, as the host process runs it."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from graph_validate.core.errors import KernelError, TargetError
@@ -11,11 +15,14 @@ from graph_validate.devices.opencl.drivers import all_devices, cl, describe, pic
 from graph_validate.devices.opencl.player import Player
 from graph_validate.devices.opencl.programs import built_kernels
 from graph_validate.targets.base import Backend, as_tensor, lowering
-from graph_validate.targets.cl import planned, user
+from graph_validate.targets.cl import planned
 from graph_validate.targets.cl.lowerings import LOWERINGS
 from graph_validate.targets.cl.programs import our_sources
 from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.table import TARGETS
+
+if TYPE_CHECKING:
+    from graph_validate.targets.user.device import Device
 
 
 class OpenClBackend(Backend):
@@ -48,23 +55,32 @@ class OpenClBackend(Backend):
         self._player: Player | None = None  # frees the last layer's buffers first
         self._params = params
         ours = planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params)
-        launch = (user.lower if params.run.kernel else ours)(params, operands)
+        launch = ours(params, operands)
         try:
             self._player = Player(self._working_queue(), launch)
         except cl.Error as error:
             raise TargetError(f"{self._description} could not prepare the layer: {error}") from None
         return Ran("cl", self._description, launch.name)
 
-    def run(self, feed: Tensors | None, poison: Poison) -> Run:
-        assert self._player is not None
+    def users_device(self, params: ExampleParams, names: Collection[str], only: bool) -> "Device":
+        from graph_validate.targets.user.cl_device import ClDevice
+
+        return ClDevice(params, self._working_queue(), self._running)
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
         try:
-            run = self._player.play(feed, poison)
+            yield
         except cl.Error as error:
             self._queue = None  # on a GPU, a fault takes the whole context with it
             if error.code in (cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE, cl.status_code.INVALID_BUFFER_SIZE):
                 raise TargetError(f"{self._description} has too little memory for this layer: {error}") from None
             raise KernelError("crash", f"The kernel crashed on the device: {error}") from None
-        return as_tensor(run, self._params.layer.output)
+
+    def run(self, feed: Tensors | None, poison: Poison) -> Run:
+        assert self._player is not None
+        with self._running():
+            return as_tensor(self._player.play(feed, poison), self._params.layer.output)
 
 
 open_backend = OpenClBackend

@@ -19,7 +19,8 @@ def anticipate(arguments: Sequence[str]) -> None:
             atexit.register(_waiting[0].close)
 
 
-def start_host(module: str, environment: Mapping[str, str] | None) -> Child:
-    if _waiting and module.endswith(".cl.backend") and not environment:
+def start_host(opening: Sequence[object], environment: Mapping[str, str] | None) -> Child:
+    """`opening` is the backend's module and its arguments."""
+    if _waiting and "graph_validate.targets.cl.backend" in opening and not environment:
         return _waiting.pop()
     return Child(python_command(_HOST), environment)

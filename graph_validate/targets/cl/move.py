@@ -13,7 +13,7 @@ def lower(kernel: str, params: ExampleParams, operands: Tensors) -> Launch:
     stored = f"-Dstored={_INTEGERS[params.layer.input.dtype.itemsize]}"
     return Launch(
         f"{kernel}_{params.layer.type}",
-        our_sources(("move.cl",), (stored,), params.run.build_options),
+        our_sources(("move.cl",), (stored,), params.run.compiler_options),
         layer_buffers(params.layer, layer_struct(params), operands),
         prepare=(),
         run=(over(params.layer.input.size, kernel, "layer", "input", "output"),),

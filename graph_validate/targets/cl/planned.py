@@ -14,4 +14,6 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
     plan, name, buffers = planned(params, operands)
     steps = *filter(None, [plan.first]), (plan.kernel, plan.items)
     calls = tuple(over(items, kernel, *(buffer.name for buffer in buffers)) for kernel, items in steps)
-    return Launch(name, our_sources((*_SHARED, f"{plan.kernel}.cl"), (), params.run.build_options), buffers, (), calls)
+    return Launch(
+        name, our_sources((*_SHARED, f"{plan.kernel}.cl"), (), params.run.compiler_options), buffers, (), calls
+    )

@@ -19,7 +19,7 @@ def our_sources(files: tuple[str, ...], defines: tuple[str, ...], build_options:
 
 def over(items: int, kernel: str, *buffers: str) -> Call:
     """A call of one of our kernels, whose last argument is the number of work-items that have work."""
-    return Call(kernel, (*buffers, items), (items,), any_groups=True)
+    return Call(kernel, (*buffers, items), items)
 
 
 def covering(count: int, size: int) -> int:

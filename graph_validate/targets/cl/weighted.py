@@ -102,7 +102,7 @@ def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> 
         "panels" if method == "winograd" else "packed-weights", "scratch", vectors * plan.pack_lanes * operand_size
     )
     arguments = "layer", "plan", "weights", "bias", packed.name, "packed-bias"
-    pack = Call("pack", arguments, (max(vectors, sizes.out_channels + LANES - 1),), any_groups=True)
+    pack = Call("pack", arguments, max(vectors, sizes.out_channels + LANES - 1))
     if method != "winograd":
         return [packed], [pack]
     transformed = Buffer("packed-weights", "scratch", packed.size // 9 * 16)  # 3x3 taps become a tile of 4x4
@@ -139,7 +139,7 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
     files = "common.cl", "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
     return Launch(
         f"{method}_{params.layer.type}{'_wide' if wide and params.layer.type != 'qsymm16' else ''}",
-        our_sources(files, defines, params.run.build_options),
+        our_sources(files, defines, params.run.compiler_options),
         tuple(buffers),
         prepare=() if sizes.weights_as_inputs else tuple(packing),
         run=tuple(run),

@@ -2,7 +2,9 @@
 #ifndef GV_PLANS_H
 #define GV_PLANS_H
 
-#define GV_RANK 6
+#ifndef GV_LAYER_H /* OpenCL gets the files joined */
+#include "layer.h"
+#endif
 
 /* The kernels load a code less its offset, and round to a code when they store. */
 typedef struct {
@@ -16,16 +18,11 @@ typedef struct {
     int sizes[GV_RANK], first_steps[GV_RANK], second_steps[GV_RANK];
 } gv_walk;
 
-enum { GV_IDENTITY, GV_CLIP, GV_LEAKY_RELU, GV_HARD_SIGMOID, GV_HARD_SWISH, GV_SIGMOID, GV_TANH, GV_SWISH, GV_GELU,
-       GV_GELU_TANH, GV_ERF, GV_EXP, GV_LOG, GV_SQRT, GV_RSQRT, GV_ABS, GV_NEG };
-
 typedef struct {
     gv_values input, output;
-    int threads, function, count;
+    int threads, function, count; /* the function is a layer of layer.h */
     float alpha, beta; /* or clip's two limits */
 } gv_unary;
-
-enum { GV_ADD, GV_SUB, GV_MUL, GV_DIV, GV_POW, GV_MINIMUM, GV_MAXIMUM, GV_SQUARED_DIFFERENCE, GV_PRELU };
 
 typedef struct {
     gv_values input, other, output;
@@ -123,7 +120,6 @@ typedef struct {
     float scale;
 } gv_attention;
 
-enum { GV_CONSTANT, GV_REFLECT, GV_SYMMETRIC, GV_EDGE };
 #define GV_SOURCES 4
 
 /* Along each axis, output i takes index start + i * stride of the source, or of its border where that lies outside.

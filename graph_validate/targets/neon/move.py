@@ -9,6 +9,6 @@ from graph_validate.targets.neon.programs import our_sources
 
 
 def lower(kernel: str, params: ExampleParams, operands: Tensors, machine: Machine) -> Launch:
-    sources = our_sources([Unit("move.c", kernels=("copy", "space_to_depth"))], params.run.build_options)
+    sources = our_sources([Unit("move.c", kernels=("copy", "space_to_depth"))], params.run.compiler_options)
     buffers = layer_buffers(params.layer, layer_struct(params), operands)
     return Launch(f"{kernel}_{params.layer.type}", sources, buffers, (), (Call(kernel, ARGUMENTS),))

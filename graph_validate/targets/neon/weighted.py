@@ -41,7 +41,7 @@ def _sources(build_options: str | None) -> Sources:
 
 
 def _arithmetic(params: ExampleParams, method: str, operands: Tensors, machine: Machine) -> str:
-    features = runner_for(machine, _sources(params.run.build_options)).features
+    features = runner_for(machine, _sources(params.run.compiler_options)).features
     if params.limits.accumulator == "f16":
         if "f16" not in features:
             raise UnsupportedError(
@@ -62,7 +62,7 @@ def lower(params: ExampleParams, operands: Tensors, machine: Machine) -> Launch:
     suffix = "" if params.layer.type == "qsymm16" else ARITHMETICS[arithmetic].suffix
     return Launch(
         f"{method}_{params.layer.type}{suffix}",
-        _sources(params.run.build_options),
+        _sources(params.run.compiler_options),
         layer_buffers(params.layer, layer_struct(params, method), operands),
         prepare=(Call(f"prepare_{arithmetic}", ARGUMENTS),),
         run=(Call(f"run_{arithmetic}", ARGUMENTS),),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.targets.layer_struct import LAYERS
 from graph_validate.targets.plans import structs
 from graph_validate.targets.plans.parts import Plan, in_steps, scale_of, steps_of, values, vectors, walk
 
@@ -17,17 +18,17 @@ def _all_values(layer: Layer) -> dict[str, object]:
 def unary(layer: Layer, operands: Tensors) -> Plan:
     name, attrs = ("clip", _AS_CLIP[layer.operator]) if layer.operator in _AS_CLIP else (layer.operator, layer.attrs)
     numbers = {"alpha": attrs.get("alpha", attrs.get("min", 0)), "beta": attrs.get("beta", attrs.get("max", 0))}
-    struct = structs.Unary(**_all_values(layer), function=structs.UNARY.index(name), count=layer.input.size, **numbers)
+    struct = structs.Unary(**_all_values(layer), function=LAYERS.index(name), count=layer.input.size, **numbers)
     return Plan("unary", struct, vectors(layer.input.size))
 
 
 def convert(layer: Layer, operands: Tensors) -> Plan:
-    struct = structs.Unary(**in_steps(layer), function=structs.UNARY.index("identity"), count=layer.input.size)
+    struct = structs.Unary(**in_steps(layer), function=LAYERS.index("convert"), count=layer.input.size)
     return Plan("unary", struct, vectors(layer.input.size))
 
 
 def binary(layer: Layer, operands: Tensors) -> Plan:
-    shape, function = layer.output.shape, structs.BINARY.index(layer.operator)
+    shape, function = layer.output.shape, LAYERS.index(layer.operator)
     loops = walk(shape, *(steps_of(spec.shape, shape) for spec in layer.inputs.values()))
     struct = structs.Binary(**_all_values(layer), walk=loops, function=function, count=layer.output.size)
     return Plan("binary", struct, layer.output.size // loops.sizes[-1] * vectors(loops.sizes[-1]), ("input", "other"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from graph_validate.core.tensors import MAX_RANK, Layer, Tensors
+from graph_validate.targets.layer_struct import CHOICES
 from graph_validate.targets.library import pad_value, slices_of
 from graph_validate.targets.plans import structs
 from graph_validate.targets.plans.parts import Plan, scale_of, steps_of, values
@@ -57,7 +58,7 @@ def pad(layer: Layer, operands: Tensors) -> Plan:
         for axis, size, before in zip(axes, layer.output.shape, attrs["pad-before"], strict=True)
     ]
     filling = float(pad_value(layer)) - layer.input.zero
-    return _plan(layer, padded, border=structs.BORDERS.index(attrs["pad-mode"]), filling=filling)
+    return _plan(layer, padded, border=CHOICES["pad_mode"].index(attrs["pad-mode"]), filling=filling)
 
 
 def _around(layer: Layer, size: int) -> list[Axis]:

@@ -3,17 +3,9 @@
 import ctypes
 from typing import Any
 
-from graph_validate.core.tensors import MAX_RANK
-from graph_validate.targets.layer_struct import LAYER_HEADER, fields
+from graph_validate.targets.layer_struct import LAYER_HEADER, PER_AXIS, fields
 
 PLANS_HEADER = LAYER_HEADER.with_name("include") / "plans.h"
-# Its enumerations, in its order.
-UNARY = (
-    *("identity", "clip", "leaky-relu", "hard-sigmoid", "hard-swish", "sigmoid", "tanh", "swish", "gelu", "gelu-tanh"),
-    *("erf", "exp", "log", "sqrt", "rsqrt", "abs", "neg"),
-)
-BINARY = "add", "sub", "mul", "div", "pow", "minimum", "maximum", "squared-difference", "prelu"
-BORDERS = "constant", "reflect", "symmetric", "edge"
 PANEL, SOURCES = 8, 4
 STRUCTS: dict[str, Any] = {}
 
@@ -26,9 +18,8 @@ def _struct(name: str, *parts: tuple[str, Any], ints: str = "", floats: str = ""
     )
 
 
-_PER_AXIS = ctypes.c_int32 * MAX_RANK
 Values = _struct("values", ints="type offset", floats="low high factor")
-Walk = _struct("walk", ("sizes first_steps second_steps", _PER_AXIS))
+Walk = _struct("walk", ("sizes first_steps second_steps", PER_AXIS))
 Image = _struct("image", ints="height width channels image_step row_step pixel_step channel_step")
 Side = _struct("side", ints="size stride dilation before after")
 Fraction = _struct("fraction", ints="times plus over")
@@ -69,7 +60,7 @@ Attention = _struct(
 )
 Rearrange = _struct(
     "rearrange",
-    *(("sources", Values * SOURCES), ("output", Values), ("sizes starts strides lengths steps", _PER_AXIS)),
+    *(("sources", Values * SOURCES), ("output", Values), ("sizes starts strides lengths steps", PER_AXIS)),
     ("joined", ctypes.c_int32 * SOURCES),
     ints="threads count border chosen gathers rescales",
     floats="filling",

@@ -6,8 +6,8 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.devices.launch import Buffer, constant, settings
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import is_hybrid, tensor_buffers
-from graph_validate.targets.plans import elements, images, moves, products, structs
+from graph_validate.targets.layer_struct import BINARY, UNARY, is_hybrid, tensor_buffers
+from graph_validate.targets.plans import elements, images, moves, products
 from graph_validate.targets.plans.parts import Plan
 
 FLOAT_BYTES = 4
@@ -17,9 +17,9 @@ PLANS: dict[str, Callable[[Layer, Tensors], Plan]] = {
     "attention": products.attention,
     **dict.fromkeys(("max-pool", "average-pool"), images.pool),
     **dict.fromkeys(("resize-bilinear", "resize-nearest"), images.resize),
-    **dict.fromkeys(("relu", "relu6", *structs.UNARY[1:]), elements.unary),
+    **dict.fromkeys(UNARY, elements.unary),
     "convert": elements.convert,
-    **dict.fromkeys(structs.BINARY, elements.binary),
+    **dict.fromkeys(BINARY, elements.binary),
     **dict.fromkeys(("softmax", "log-softmax"), elements.softmax),
     **dict.fromkeys(("mean", "sum", "reduce-max"), elements.reduce),
     **dict.fromkeys(("layer-norm", "rms-norm"), elements.norm),

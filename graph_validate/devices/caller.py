@@ -1,0 +1,92 @@
+"""Make guarded buffers in the C runner, and call a user's functions there. src/calls.c is the other side."""
+
+import struct
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.results import Finding
+from graph_validate.devices.abi import ABIS, OTHER_ABI, placed
+from graph_validate.devices.connection import Connection
+from graph_validate.devices.launch import Sources
+from graph_validate.devices.machines import Machine
+from graph_validate.devices.runner import build_identity
+from graph_validate.devices.users_program import UsersProgram
+from graph_validate.devices.warm import warm
+
+_REQUEST = struct.Struct("<6i2Qd")
+_OUTCOME = struct.Struct("<2Q")
+_BEGIN, _ALLOCATE, _CALL, _READ = range(4)
+_POISONED, _SEALED, _WRITABLE = range(3)
+
+
+class Outcome(NamedTuple):
+    returned: int  # the bits of the register
+    seconds: float
+    faults: list[Finding]
+    status: int  # of connection.py, as gv_fail or gv_decline set it
+    reason: str
+
+
+class Caller(Connection):
+    def __init__(self, machine: Machine, program: UsersProgram) -> None:
+        super().__init__(machine, program)
+        self.program, self.abi = program, ABIS.get(machine.architecture, OTHER_ABI)
+        self._names: list[str] = []
+        self._unsent: list[bytes] = []
+        self._size = 0  # of all buffers, which the guards read after each call
+
+    def _buffer_name(self, name: str) -> str:
+        return self._names[int(name)] if name.isdigit() else f"{name} scratch"
+
+    def _ask(self, request: bytes, more: "bytes | Array", deadline: float) -> None:
+        self._child.send([*self._unsent, request, more], deadline)
+        self._unsent = []
+
+    def begin(self, scratch_fill: int, guard_front: bool) -> None:
+        """The buffers of the last run are gone."""
+        self._names, self._size = [], 0
+        self._unsent = [_REQUEST.pack(_BEGIN, scratch_fill, guard_front, 0, 0, 0, 0, 0, 0)]
+
+    def allocate(self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, alignment: int) -> int:
+        """Its address."""
+        kind, deadline = _POISONED if content is None else _SEALED if sealed else _WRITABLE, self._deadline(0, size)
+        request = _REQUEST.pack(_ALLOCATE, fill, 0, alignment, kind, len(self._names), 0, size, 0)
+        self._names.append(name)
+        self._size += size
+        with self._exchange(None):
+            self._ask(request, b"" if content is None else content, deadline)
+            self._answer(deadline)
+            return int.from_bytes(self._child.receive(8, deadline), "little")
+
+    def read(self, address: int, size: int) -> Array:
+        deadline = self._deadline(0, size)
+        with self._exchange(None):
+            self._ask(_REQUEST.pack(_READ, 0, 0, 0, 0, 0, address, size, 0), b"", deadline)
+            self._answer(deadline)
+            return np.frombuffer(self._child.receive(size, deadline), np.uint8)
+
+    def call(self, symbol: str, arguments: Sequence[np.generic], timeout: float) -> Outcome:
+        request = _REQUEST.pack(_CALL, 0, 0, 0, 0, self.program.kernels.index(symbol), 0, 0, timeout)
+        content, deadline = placed(self.abi, arguments), self._deadline(timeout, self._size)
+        with self._exchange(timeout):
+            self._ask(request, content, deadline)
+            guards, own = self._answer(deadline), self._answer(deadline)
+            returned, changed = _OUTCOME.unpack(self._child.receive(_OUTCOME.size, deadline))
+        self._child.echo()
+        faults = self._faults(guards.text)
+        if registers := [name for place, name in enumerate(self.abi.saved) if changed >> place & 1]:
+            message = f"The kernel changed {', '.join(registers)}, which a function must preserve for its caller."
+            faults.append(Finding("registers-changed", message))
+        return Outcome(returned, guards.seconds, faults, own.status, own.text)
+
+
+def caller_for(machine: Machine, sources: Sources, names: Collection[str], only: bool) -> Caller:
+    """`names` and `only` are as for a UsersProgram. A failed build is tried again: a header may be mended."""
+
+    def start() -> Caller:
+        return Caller(machine, UsersProgram(machine.toolchain(sources), sources, names, only))
+
+    return warm((*build_identity(machine, sources), names), start, remember_failure=False)

@@ -1,0 +1,117 @@
+"""A running runner, and what it means when it stops. src/wire.c is the other side."""
+
+import signal
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from graph_validate.core.errors import KernelError, TargetError
+from graph_validate.core.results import Finding
+from graph_validate.devices.build import Program
+from graph_validate.devices.child import (
+    KEPT_OUTPUT_BYTES,
+    LOCAL_GRACE_FACTOR,
+    REMOTE_GRACE_FACTOR,
+    SETUP_SECONDS,
+    ChildEndedError,
+    ending,
+    last_words,
+    transfer_allowance,
+)
+from graph_validate.devices.launch import out_of_bounds
+from graph_validate.devices.machines import Machine
+from graph_validate.devices.warm import any_edited
+
+DONE, UNSUPPORTED, FAILED, CRASHED = range(4)
+_GREETING = b"graph-validate runner\n"
+_REPLY = struct.Struct("<2id")
+_OUT_OF_MEMORY = 71  # the exit status that guarded.c gives it
+
+
+class Answer(NamedTuple):
+    status: int
+    text: str
+    seconds: float
+
+
+class Connection:
+    def __init__(self, machine: Machine, program: Program) -> None:
+        self.machine, self._program, self._binary = machine, program, program.binary()
+        with ExitStack() as files:
+            self._child = files.enter_context(machine.started(self._binary, program.shared))
+            self._files = ExitStack()
+            with self._exchange(None):
+                deadline, heard = time.monotonic() + SETUP_SECONDS, b""
+                while heard != _GREETING:  # a board's login script may print first
+                    heard = (heard + self._child.receive(1, deadline))[-len(_GREETING) :]
+                self.features = self._answer(deadline).text.split()
+            if program.sources.asks_for_asan:  # it reads the program's file for its report
+                self._files = files.pop_all()
+
+    @contextmanager
+    def _exchange(self, timeout: float | None) -> Iterator[None]:
+        """`timeout` is None until the kernel itself has the turn."""
+        try:
+            yield
+        except BaseException as error:
+            try:
+                if isinstance(error, ChildEndedError | TimeoutError):
+                    raise self._why_it_stopped(timeout, silent=isinstance(error, TimeoutError)) from None
+                raise
+            finally:
+                self.close()
+
+    def _why_it_stopped(self, timeout: float | None, silent: bool) -> Exception:
+        from graph_validate.devices.crashes import sanitizer_report
+
+        place = self.machine.description
+        if silent and (self.machine.remote or timeout is None):
+            return TargetError(f"{place} stopped answering.")
+        status = -signal.SIGALRM if silent else self.machine.runner_status(self._child.status())
+        printed = self._child.new_output(KEPT_OUTPUT_BYTES)
+        if status is None:
+            return TargetError(f"The connection to {place} was lost.{last_words(printed)}")
+        if status == _OUT_OF_MEMORY:
+            return TargetError(f"The runner on {place} ran out of memory, or of guarded buffers. Use smaller sizes.")
+        if timeout is None:
+            return TargetError(f"Before any kernel ran, the runner on {place} {ending(status)}.{last_words(printed)}")
+        if status == -signal.SIGALRM:
+            return KernelError("timeout", f"The kernel was still running at the timeout of {timeout:g} s.")
+        crash = KernelError("crash", f"The kernel crashed: its process {ending(status)}.{last_words(printed)}")
+        return sanitizer_report(printed) or crash
+
+    def _deadline(self, timeout: float, size: int) -> float:
+        """For a kernel's run, with this many bytes to move."""
+        factor = REMOTE_GRACE_FACTOR if self.machine.remote else LOCAL_GRACE_FACTOR
+        return time.monotonic() + timeout + factor * transfer_allowance(size)
+
+    def _answer(self, deadline: float) -> Answer:
+        status, size, seconds = _REPLY.unpack(self._child.receive(_REPLY.size, deadline))
+        text = bytes(self._child.receive(size, deadline)).decode(errors="replace") if size else ""
+        if status == CRASHED:
+            from graph_validate.devices.crashes import crash
+
+            self._child.status()  # by then all that it printed has come
+            seen = [fault.message for fault in self._faults(text)]
+            raise crash(self._program, self._binary, text, seen, self._child.last_words())
+        return Answer(status, text, seconds)
+
+    def _buffer_name(self, name: str) -> str:
+        return name
+
+    def _faults(self, report: str) -> list[Finding]:
+        lines = (line.split() for line in report.splitlines() if line.startswith(("wrote ", "read ")))
+        return [out_of_bounds(verb, self._buffer_name(name), side, int(far)) for verb, name, side, far in lines]
+
+    @property
+    def alive(self) -> bool:
+        return self._child.alive
+
+    def outdated(self) -> bool:
+        return any_edited(self._program.editions)
+
+    def close(self) -> None:
+        self._child.close()
+        self._files.close()

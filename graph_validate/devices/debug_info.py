@@ -1,0 +1,77 @@
+"""Read a C or C++ function's signature, and a shared library's name, from an ELF file."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from elftools.common.exceptions import DWARFError, ELFError
+from elftools.elf.elffile import ELFFile
+
+from graph_validate.devices.signature import Parameter, Signature
+
+_FLOAT, _UNSIGNED = 4, (2, 7, 8)  # DW_ATE_float; DW_ATE_boolean, _unsigned and _unsigned_char
+_ALIASES = "DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"
+_POINTERS = "DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type"
+_ASSEMBLY = 0x8001  # DW_LANG_Mips_Assembler, which every assembler writes
+
+
+def soname(path: str) -> str | None:
+    with open(path, "rb") as file, suppress(ELFError):
+        sections = ELFFile(file).iter_sections("SHT_DYNAMIC")
+        return next((str(tag.soname) for section in sections for tag in section.iter_tags("DT_SONAME")), None)  # type: ignore[attr-defined]
+    return None
+
+
+def _value(entry: Any, attribute: str) -> Any:
+    found = entry.attributes.get(f"DW_AT_{attribute}")
+    return found and (found.value.decode(errors="replace") if isinstance(found.value, bytes) else found.value)
+
+
+def _type_of(entry: Any) -> Any:
+    return entry.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in entry.attributes else None
+
+
+def _described(entry: Any) -> Parameter:
+    name, kind, spelled = _value(entry, "name") or "", _type_of(entry), ""
+    while kind and kind.tag in _ALIASES:
+        spelled, kind = spelled or _value(kind, "name") or "", _type_of(kind)
+    if kind is None:
+        return Parameter(name, "void")
+    if kind.tag in _POINTERS:
+        return Parameter(name, "pointer", spelled=spelled or f"{_described(kind).spelled or 'void'} *")
+    size, encoding, spelled = _value(kind, "byte_size"), _value(kind, "encoding"), spelled or _value(kind, "name") or ""
+    if kind.tag not in ("DW_TAG_base_type", "DW_TAG_enumeration_type") or not size or size > 8:
+        return Parameter(name, "struct", spelled=spelled or "struct")
+    return Parameter(name, "real" if encoding == _FLOAT else "whole", size, spelled, signed=encoding not in _UNSIGNED)
+
+
+def _functions(scope: Any) -> Iterator[Any]:
+    for entry in scope.iter_children():
+        if entry.tag == "DW_TAG_namespace":
+            yield from _functions(entry)
+        elif entry.tag == "DW_TAG_subprogram":
+            yield entry
+
+
+def _signature(function: Any) -> Signature:
+    tags = {entry: entry.tag for entry in function.iter_children()}
+    parameters = tuple(_described(entry) for entry, tag in tags.items() if tag == "DW_TAG_formal_parameter")
+    return Signature(None if "DW_TAG_unspecified_parameters" in tags.values() else parameters, _described(function))
+
+
+def signatures_in(path: str) -> dict[str, Signature]:
+    """By the linker's name. A file that was built with -g1 names its functions, and tells nothing of their types."""
+    found = {}
+    with open(path, "rb") as file, suppress(ELFError, DWARFError):
+        elf = ELFFile(file)
+        for unit in elf.get_dwarf_info().iter_CUs() if elf.has_dwarf_info(strict=True) else ():
+            top = unit.get_top_DIE()
+            if _value(top, "language") == _ASSEMBLY or not any(
+                "_type" in str(each.tag) for each in top.iter_children()
+            ):
+                continue
+            for function in (each for each in _functions(top) if _value(each, "external")):
+                name = _value(function, "linkage_name") or _value(function, "name")
+                if name not in found or not _value(function, "declaration"):
+                    found[name] = _signature(function)
+    return found

@@ -1,0 +1,17 @@
+"""What a function or an OpenCL kernel says that it takes."""
+
+from typing import NamedTuple
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: str  # pointer, whole, real or struct; in OpenCL also local, image and sampler; or unknown
+    size: int = 0  # in bytes, of a number
+    spelled: str = ""  # its type
+    lanes: int = 1  # of an OpenCL vector
+    signed: bool = True
+
+
+class Signature(NamedTuple):
+    parameters: tuple[Parameter, ...] | None = None  # None if they are not known
+    returns: Parameter | None = None  # the same; its kind may also be void

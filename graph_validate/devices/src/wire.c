@@ -1,0 +1,93 @@
+#include "wire.h"
+
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/time.h>
+#include <time.h>
+#include <unistd.h>
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+/* Followed by the text. */
+typedef struct {
+    int32_t status, text_size;
+    double seconds;
+} reply;
+
+static int requests, replies;
+static volatile pid_t kernels_process; /* 0 between kernels. A process that a kernel forks must not answer */
+static double started;
+
+void gv_receive(void *data, size_t size) {
+    for (ssize_t count; size; data = (char *)data + count, size -= (size_t)count)
+        if ((count = read(requests, data, size)) <= 0) _exit(0);
+}
+
+void gv_transmit(const void *data, size_t size) {
+    for (ssize_t count; size; data = (const char *)data + count, size -= (size_t)count)
+        if ((count = write(replies, data, size)) <= 0) _exit(0);
+}
+
+void gv_answer(int status, const char *text, double seconds) {
+    reply header = {status, (int32_t)strlen(text), seconds};
+    gv_transmit(&header, sizeof header);
+    gv_transmit(text, strlen(text));
+}
+
+/* SIGALRM ends the process. The runner keeps its own time, so that a hung kernel cannot stay behind on a board. */
+static void set_alarm(double seconds) {
+    struct itimerval timer = {.it_value = {(time_t)seconds, (suseconds_t)((seconds - (double)(time_t)seconds) * 1e6)}};
+    setitimer(ITIMER_REAL, &timer, NULL);
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+void gv_kernel_starts(double timeout) {
+    kernels_process = getpid();
+    set_alarm(timeout);
+    started = now();
+}
+
+double gv_kernel_ends(void) {
+    double seconds = now() - started;
+    set_alarm(0);
+    kernels_process = 0;
+    return seconds;
+}
+
+int gv_kernel_is_running(void) { return kernels_process == getpid(); }
+
+static const char *features(void) {
+#if defined(__aarch64__) && defined(__linux__)
+    static const char *const both[] = {"", "f16", "dot", "f16 dot"};
+    unsigned long capabilities = getauxval(AT_HWCAP);
+    return both[(capabilities >> 10 & 1) | (capabilities >> 20 & 1) << 1]; /* HWCAP_ASIMDHP, HWCAP_ASIMDDP */
+#elif defined(__aarch64__) && defined(__APPLE__)
+    return "f16 dot";
+#else
+    return "";
+#endif
+}
+
+int main(void) {
+    static const char greeting[] = "graph-validate runner\n";
+    /* Whatever a kernel prints must not touch the pipe, nor be lost in a crash. */
+    requests = dup(0);
+    replies = dup(1);
+    dup2(2, 1);
+    setvbuf(stdout, NULL, _IONBF, 0);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    signal(SIGALRM, SIG_DFL);
+    gv_watch_for_crashes();
+    gv_transmit(greeting, strlen(greeting));
+    gv_answer(GV_DONE, features(), 0);
+    for (;;) gv_serve();
+}

@@ -1,0 +1,57 @@
+"""What compiled files tell of their functions: their names, and the source line at an address."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graph_validate.core.errors import TargetError
+from graph_validate.devices.toolchain import Toolchain, companion, run_tool
+
+_ENTRY = re.compile(r"(?m)^[\da-f ]{8,16} (\w) (.+)$")
+
+
+class Symbol(NamedTuple):
+    name: str  # for the linker
+    shown: str  # as in the source; in C++, with its namespace and its parameters
+    kind: str  # nm's letter
+    path: str
+
+    @property
+    def is_function(self) -> bool:
+        return self.kind in "TWi"
+
+    @property
+    def spellings(self) -> set[str]:
+        """In C++, also without the parameters, and without the namespace."""
+        whole = self.shown.partition("(")[0].rpartition(" ")[2]
+        return {self.name, whole, whole.rpartition("::")[2]}
+
+
+def is_shared(path: str) -> bool:
+    return bool(re.search(r"\.so(\.\d+)*$", path))
+
+
+def symbols_in(toolchain: Toolchain, path: str) -> list[Symbol]:
+    command = [companion(toolchain, "nm"), "-p", *["-D"] * is_shared(path), path]
+    if (done := run_tool(command)).returncode:
+        raise TargetError(f"{path} is no object file or library: {done.stderr.strip()[:1000]}")
+    entries = _ENTRY.findall(done.stdout)
+    demangled = _ENTRY.findall(run_tool([*command, "-C"]).stdout) if " _Z" in done.stdout else entries
+    return [
+        Symbol(name.partition("@")[0], shown.partition("@")[0], kind, path)
+        for (kind, name), (_, shown) in zip(entries, demangled, strict=True)
+    ]
+
+
+def frames_at(toolchain: Toolchain, path: str, offset: str) -> Sequence[tuple[str, str]]:
+    """The function and its FILE:LINE, and then each that it was inlined into. What is not known is empty."""
+    try:
+        lines = run_tool([companion(toolchain, "addr2line"), "-fiCe", path, offset]).stdout.splitlines()
+    except TargetError:
+        return []
+    places = (re.match(r".*:[1-9]\d*", line) for line in lines[1::2])
+    return [
+        (function.partition("(")[0].strip("?"), os.path.basename(place[0]) if place else "")
+        for function, place in zip(lines[::2], places, strict=False)
+    ]

@@ -1,0 +1,1 @@
+"""Users' kernels as they are: flat ones, those behind an adapter, and programs. docs/kernels.md is their contract."""

@@ -1,0 +1,124 @@
+"""Run a user's kernel: flat, with one call, or through their adapter."""
+
+import os
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError, KernelError, TargetError, UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
+from graph_validate.core.tensors import Tensors
+from graph_validate.devices.launch import Poison, Run, as_bytes
+from graph_validate.devices.warm import recheck
+from graph_validate.targets.base import Backend, refuse_if
+from graph_validate.targets.python import Function, checked_output, target_case
+from graph_validate.targets.user.device import Device
+from graph_validate.targets.user.expressions import Numbers, launch_sizes
+from graph_validate.targets.user.flat import Items
+from graph_validate.targets.user.values import Memory
+
+
+class UsersBackend(Backend):
+    poisons = True
+    _device: Device
+
+    def __init__(self, module: str, device: str | None) -> None:
+        """`module` is that of the target whose device runs the kernel."""
+        self._module, self._device_name = module, device
+        self._target: Any = None
+
+    def _open(self, params: ExampleParams, operands: Tensors, names: frozenset[str], only: bool) -> str:
+        self._params, self._tensors = params, operands
+        if self._target is None or not self._target.alive:
+            self._target = import_module(self._module).open_backend(self._device_name)
+        self._device = self._target.users_device(params, names, only)
+        return "+".join(map(os.path.basename, params.run.kernels[:1])) + "+..." * (len(params.run.kernels) > 1)
+
+    def _compute(self, tensors: Tensors, poison: Poison) -> Array:
+        raise NotImplementedError
+
+    def run(self, feed: Tensors | None, poison: Poison) -> Run:
+        self._tensors, device = {**self._tensors, **(feed or {})}, self._device
+        try:
+            output = self._compute(self._tensors, poison)
+            device.finish()
+        except UnsupportedError:
+            if device.faults:  # declining does not undo them
+                raise KernelError(*device.faults[0]) from None
+            raise
+        return Run(output, device.seconds or 0, tuple(device.faults))
+
+
+class FlatBackend(UsersBackend):
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+        self._function, self._sizes = params.run.kernel_name or "layer", dict[str, Any]()
+        try:  # this pass's scales may be what an expression fails on
+            self._items = Items(params, numbers := Numbers(params))
+            if params.habits.opencl:
+                self._sizes["global_size"], self._sizes["local_size"] = launch_sizes(params, numbers)
+        except InputError as error:
+            raise TargetError(str(error)) from None
+        files = self._open(params, operands, frozenset({self._function}), only=True)
+        return Ran(params.run.target, self._device.description, f"{files}:{self._function}")
+
+    def _compute(self, tensors: Tensors, poison: Poison) -> Array:
+        device, items = self._device, self._items
+        device.begin(tensors, poison)
+        values, labels = [item.make(device) for item in items.items], [item.text for item in items.items]
+        device.check(self._function, values, labels)
+        for role in (role for role in tensors if role not in items.roles):
+            advice = "Add it, or give --no-bias." if role == "bias" else "Add it."
+            raise UnsupportedError(f"The layer has a {role} tensor, which kernel-args does not pass. {advice}")
+        returned = device.invoke(self._function, values, labels, **self._sizes)
+        is_status = items.returns == "int" or (items.returns is None and device.says_what_it_returns(self._function))
+        refuse_if(
+            returned and is_status,
+            f"The kernel returned {returned}, which declines the case. If that is an error, "
+            'return gv_fail("why"), or give --strict so that no case may be declined.',
+        )
+        output = items.read_output()
+        if returned and items.returns is None and not device.faults and np.all(as_bytes(output) == poison.fill):
+            raise TargetError(
+                f"The kernel wrote no output, and returned {returned} if it returns an int, which its file does not "
+                "say. Build it with -g, or add returns:int or returns:void to --kernel-args."
+            )
+        return output
+
+
+class AdapterBackend(UsersBackend):
+    def __init__(self, module: str, device: str | None, source: str) -> None:
+        super().__init__(module, device)
+        self._function = Function("adapter", source)
+        self.find, self.layers = self._function.find, self._function.layers
+
+    def outdated(self) -> bool:
+        recheck()  # this is asked once for each case
+        return self._function.outdated()
+
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+        self.find(adapter := str(params.run.adapter))
+        words = frozenset(re.findall(r"[A-Za-z_]\w*", Path(self._function.path).read_text(errors="replace")))
+        files = self._open(params, operands, words, only=False)
+        return Ran(
+            params.run.target, self._device.description, " on ".join(filter(None, (os.path.basename(adapter), files)))
+        )
+
+    def _compute(self, tensors: Tensors, poison: Poison) -> Array:
+        device, copies = self._device, {role: tensors[role].copy() for role in self._params.layer.inputs}
+        device.begin(copies, poison)
+        try:
+            output = self._function(target_case(self._params), copies, device)
+        except (KernelError, UnsupportedError) as error:
+            raise device.stopped or error from None
+        if device.stopped:
+            raise device.stopped
+        return checked_output(output.read() if isinstance(output, Memory) else output, self._params.layer, "adapter")
+
+
+def open_backend(module: str, device: str | None, adapter_source: str | None) -> UsersBackend:
+    return AdapterBackend(module, device, adapter_source) if adapter_source else FlatBackend(module, device)

@@ -1,0 +1,96 @@
+"""All that a user's kernel can be told of its layer: the whole gv_layer, and the arrays that go with it."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Layer, TensorSpec
+from graph_validate.targets import layer_struct as declared
+from graph_validate.targets.layer_struct import LayerStruct, TensorStruct, filters_of, first_of
+from graph_validate.targets.library import pad_value, slices_of
+
+ARRAYS = "multiplier", "shift", "weights_scale", "weights_offsets"
+
+
+def _tensor(spec: TensorSpec | None) -> dict[str, Any]:
+    if spec is None:
+        return {"type": 0, "rank": 0, "size": 0, "shape": (), "offset": 0, "scale": 0.0}
+    sizes = {"rank": len(spec.shape), "size": spec.size, "shape": spec.shape}
+    quant = {"offset": first_of(spec.offset, 0), "scale": float(np.float32(first_of(spec.scale, 1)))}
+    return {"type": declared.STORED_TYPES.index(spec.type), **sizes, **quant}
+
+
+def _by_axis(layer: Layer) -> dict[str, Any]:
+    attrs, shape = layer.attrs, layer.input.shape
+    axis, axes = attrs.get("axis", -1) % len(shape), range(len(shape))
+    taken = slices_of(layer) if "starts" in attrs else [range(size) for size in shape]
+    reduced = [each % len(shape) for each in attrs.get("axes", ()) if "starts" not in attrs]
+    return {
+        "axis": axis,
+        "outer": math.prod(shape[:axis]),
+        "axis_size": shape[axis],
+        "inner": math.prod(shape[axis + 1 :]),
+        "reduced": tuple(int(each in reduced) for each in axes),
+        "starts": tuple(part.start for part in taken),
+        "steps": tuple(part.step for part in taken),
+        "pad_before": attrs.get("pad-before", (0,) * len(shape)),
+        "pad_after": attrs.get("pad-after", (0,) * len(shape)),
+        "perm": tuple(each % len(shape) for each in attrs.get("perm", axes)),
+    }
+
+
+def layer_fields(params: ExampleParams) -> dict[str, Any]:
+    """In the struct's order. A float field has a float, but for the limits of a quantised output, which are codes."""
+    layer, first = params.layer, declared.first_fields(params)
+    keys = {name.replace("-", "_"): value for name, value in layer.attrs.items()}
+    floats = {
+        name: first[name] for name in ("scale", "output_scale", *("output_min", "output_max") * (not layer.quantised))
+    }
+    floats |= {name: keys.get(name, 0) for name in declared.REAL_KEYS.split()}
+    weights, filling = filters_of(layer), pad_value(layer).item() if "pad_value" in keys else 0
+    found = {
+        **first,
+        **{role: _tensor(layer.specs.get(role)) for role in declared.ROLES},
+        **_by_axis(layer),
+        **{name: words.index(keys.get(name, words[0])) for name, words in declared.CHOICES.items()},
+        **{name: int(keys.get(name, 0)) for name in declared.WHOLE_KEYS.split()},
+        **{name: float(np.float32(value)) for name, value in floats.items()},
+        "weights_block": keys.get("weights_block", weights.size // weights.length("o") if weights else 0),
+        "weights_blocks": weights.blocks if weights else 0,
+        "pad_value": filling if layer.input.quant else float(filling),
+    }
+    return {name: found[name] for name, *_ in LayerStruct._fields_}
+
+
+def as_struct(fields: Mapping[str, Any]) -> LayerStruct:
+    return LayerStruct(
+        **{name: TensorStruct(**each) if isinstance(each, dict) else each for name, each in fields.items()}
+    )
+
+
+def q31(real: "float | Array") -> tuple[Array, Array]:
+    """As LiteRT's QuantizeMultiplier: real = multiplier * 2 ** (shift - 31). One under 2 ** -32 becomes 0."""
+    fraction, shift = np.frexp(np.asarray(real, np.float64))
+    multiplier = np.floor(fraction * 2**31 + 0.5)
+    carried = multiplier == 2**31
+    multiplier, shift = multiplier / (1 + carried), shift + carried
+    kept = shift >= -31
+    return np.asarray(multiplier * kept).astype(np.int32), np.asarray(shift * kept).astype(np.int32)
+
+
+def array_of(layer: Layer, name: str) -> Array:
+    """One of ARRAYS."""
+    weights = filters_of(layer)
+    if name in ("multiplier", "shift"):
+        second = layer.inputs["other"].scale if layer.operator in ("mul", "matmul") else None
+        factors = array_of(layer, "weights_scale") if weights else np.full(1, second or 1, np.float32)
+        scale, output_scale = (float(np.float32(spec.scale or 1)) for spec in (layer.input, layer.output))
+        return q31(scale * factors.astype(np.float64) / output_scale)[name == "shift"]
+    field, usual, dtype = ("scale", 1, np.float32) if name == "weights_scale" else ("offset", 0, np.int32)
+    shape = declared.image_sizes(layer)["out_channels"], weights.blocks if weights else 1
+    values = np.array((weights and getattr(weights, field)) or usual, dtype)
+    return np.broadcast_to(values.reshape(shape[0], -1) if values.size > 1 else values, shape).reshape(-1).copy()

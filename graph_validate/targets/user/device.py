@@ -1,0 +1,128 @@
+"""What an adapter works with: guarded memory, and calls of the user's kernels. docs/kernels.md has each method."""
+
+import ctypes
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Finding
+from graph_validate.core.tensors import Tensors
+from graph_validate.devices.launch import NAN_FILL, Poison, as_bytes
+from graph_validate.devices.signature import Parameter
+from graph_validate.targets.user import described
+from graph_validate.targets.user.orders import Order
+from graph_validate.targets.user.values import Memory
+
+# NaN hides in a maximum, and as an integer it is a harmless -1. So every other time, scratch holds huge numbers.
+SCRATCH_FILLS = NAN_FILL, 0x7F
+SCRATCH_ALIGNMENT = 16  # as from malloc
+
+
+class Device:
+    description: str
+    q31 = staticmethod(described.q31)
+
+    def __init__(self, params: ExampleParams) -> None:
+        self._params, self.layer = params, described.as_struct(described.layer_fields(params))
+
+    def __getattr__(self, name: str) -> Array:
+        if name not in described.ARRAYS:
+            raise AttributeError(f"This device has no {name}.")
+        return described.array_of(self._params.layer, name)
+
+    def begin(self, tensors: Tensors, poison: Poison) -> None:
+        """Of a run. The memory of the last one is gone."""
+        self._tensors, self._poison, self._scratch_fill = tensors, poison, SCRATCH_FILLS[poison.guard_front]
+        self._roles = {id(tensor): role for role, tensor in tensors.items()}
+        self._kept: list[Array] = []  # so that no id is used again
+        self.seconds: float | None = None  # of the calls, if there were any
+        self.faults: list[Finding] = []
+        self.stopped: Exception | None = None  # which an adapter cannot undo by catching it
+
+    def finish(self) -> None:
+        """After the last call of a run."""
+        if self.seconds is None:
+            raise TargetError("The adapter called no kernel. For a function that computes, use --target FILE.py:NAME.")
+
+    @contextmanager
+    def _stopping(self) -> Iterator[None]:
+        if self.stopped:
+            raise self.stopped
+        try:
+            yield
+        except (KernelError, TargetError, UnsupportedError) as error:
+            self.stopped = error
+            raise
+
+    def _allocate(
+        self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, align: int
+    ) -> tuple[Callable[[], Array], Any]:
+        """What reads its bytes, and its handle."""
+        raise NotImplementedError
+
+    def _memory(self, name: str, shape: Any, dtype: Any, fill: int, align: int) -> Memory:
+        shape = tuple(map(int, np.atleast_1d(shape)))
+        if min(shape, default=0) < 0:
+            raise ValueError(f"{name} cannot have the size {shape}.")
+        with self._stopping():
+            size = math.prod(shape) * np.dtype(dtype).itemsize
+            return Memory(name, shape, dtype, *self._allocate(name, size, None, fill, False, align))
+
+    def buffer(self, content: Any, name: str = "", writable: bool = False, extra: int = 0, align: int = 1) -> Memory:
+        array = np.frombuffer(bytes(content), np.uint8) if isinstance(content, bytes | ctypes.Structure) else content
+        name, array = name or self._roles.get(id(content), "adapter's"), np.asarray(array)
+        data = np.concatenate([as_bytes(array), np.full(extra, NAN_FILL, np.uint8)]) if extra else as_bytes(array)
+        align = max(align, ctypes.alignment(content) if isinstance(content, ctypes.Structure) else array.itemsize)
+        with self._stopping():
+            return Memory(
+                name, array.shape, array.dtype, *self._allocate(name, data.size, data, NAN_FILL, not writable, align)
+            )
+
+    def scratch(
+        self, shape: int | Shape, dtype: Any = np.uint8, name: str = "scratch", align: int = SCRATCH_ALIGNMENT
+    ) -> Memory:
+        return self._memory(name, shape, dtype, self._scratch_fill, align)
+
+    def output(
+        self, shape: int | Shape | None = None, dtype: Any = None, name: str = "output", align: int = 1
+    ) -> Memory:
+        spec = self._params.layer.output
+        dtype = spec.dtype if dtype is None else dtype
+        return self._memory(name, spec.shape if shape is None else shape, dtype, self._poison.fill, align)
+
+    def arranged(self, role: str, order: str) -> Array:
+        array = Order(self._params.layer.inputs[role], order).arranged(self._tensors[role])
+        self._roles[id(array)] = role
+        self._kept.append(array)
+        return array
+
+    def restored(self, output: "Memory | Array", order: str) -> Array:
+        return Order(self._params.layer.output, order).restored(output.read() if isinstance(output, Memory) else output)
+
+    def _label(self, value: Any) -> str:
+        named = value.name if isinstance(value, Memory) else self._roles.get(id(value))
+        return named or (str(value) if isinstance(value, int | float | np.generic | None) else type(value).__name__)
+
+    def _as_memory(self, value: Any, name: str) -> Memory:
+        """An array's buffer is named for its tensor, or else for the parameter."""
+        return value if isinstance(value, Memory) else self.buffer(value, self._roles.get(id(value), name))
+
+    def check(self, function: str, values: Sequence[Any], labels: Sequence[str]) -> Sequence[Parameter]:
+        """Its parameters. Raises TargetError if the values, which `labels` name, do not fit them."""
+        raise NotImplementedError
+
+    def says_what_it_returns(self, function: str) -> bool:
+        return True
+
+    def invoke(self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any) -> int | None:
+        raise NotImplementedError
+
+    def call(self, function: str, *arguments: Any, **settings: Any) -> int | None:
+        with self._stopping():
+            return self.invoke(function, arguments, list(map(self._label, arguments)), **settings)

@@ -1,0 +1,127 @@
+"""A kernel that needs no adapter: the items of kernel-args, and what each passes."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import InputError, excerpt
+from graph_validate.core.limits import MAX_MEMORY_BYTES
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.tensors import Layer
+from graph_validate.targets.layer_struct import FIRST_LAYERS, ROLES, filters_of
+from graph_validate.targets.user.described import ARRAYS
+from graph_validate.targets.user.expressions import Numbers
+from graph_validate.targets.user.orders import Order
+from graph_validate.targets.user.values import Local, Size
+
+PREFIXES = "scratch", "local", "size", "float"
+RETURNS = "returns:int", "returns:void"
+DEEPEST = 8  # of braces
+_SPACE_BETWEEN_ITEMS = re.compile(r"(?<=[\w)\]}])\s+(?=[\w({]|-[\w(])")
+
+
+class Item(NamedTuple):
+    text: str
+    make: Callable[[Any], Any]  # its value, on a Device
+
+
+def usual_items(layer: Layer) -> str:
+    """The signature of a kernel without kernel-args."""
+    has_scales = layer.operator in FIRST_LAYERS or filters_of(layer)
+    return ",".join(
+        ("layer", *(("input", "weights", "bias", "weights_scale") if has_scales else layer.roles), "output")
+    )
+
+
+def _split(text: str) -> Iterator[str]:
+    """At the commas outside braces."""
+    depth = start = 0
+    for at, character in enumerate(f"{text},"):
+        depth += (character == "{") - (character == "}")
+        if character == "," and not depth:
+            yield text[start:at].strip()
+            start = at + 1
+        elif not 0 <= depth <= DEEPEST:
+            break
+    if depth:
+        raise InputError(f"kernel-args has braces that do not match, or lie over {DEEPEST} deep: {excerpt(text)}.")
+
+
+class Items:
+    """Raises InputError."""
+
+    def __init__(self, params: ExampleParams, numbers: Numbers) -> None:
+        self._layer, self._numbers, self._opencl = params.layer, numbers, params.habits.opencl
+        self.roles: set[str] = set()  # of the operands that are passed
+        self._output: tuple[Any, Order] | None = None
+        self._outputs = 0
+        text = params.run.kernel_args or usual_items(params.layer)
+        words = list(_split(text if "," in text else _SPACE_BETWEEN_ITEMS.sub(",", text)))
+        stated = {word.partition(":")[2] for word in words if word in RETURNS and not self._opencl}
+        if len(stated) > 1:
+            raise InputError(f"kernel-args has both {' and '.join(RETURNS)}. Give one.")
+        self.returns = next(iter(stated), None if params.run.kernel_args else "int")
+        self.items = [self._item(word) for word in words if word not in RETURNS or self._opencl]
+        if self._outputs != 1:
+            raise InputError(f"kernel-args must pass output once, not {self._outputs} times: {excerpt(text, 200)}.")
+
+    def _item(self, text: str) -> Item:
+        if text[:1] + text[-1:] == "{}":
+            members = list(map(self._item, _split(text[1:-1])))
+            return Item(text, lambda device: tuple(each.make(device) for each in members))
+        try:
+            return Item(text, self._maker(text))
+        except ValueError as error:
+            items = *self._layer.roles, "output", "ROLE@ORDER", "layer", *ARRAYS, "null"
+            prefixes = [f"{each}:EXPR" for each in PREFIXES if self._opencl or each != "local"]
+            choices = f" The items are {', '.join((*items, *prefixes))}, EXPR and {{ITEM,...}}."
+            more = f"{choices} An EXPR may use {self._numbers.choices}." if "@" not in text else ""
+            raise InputError(f"kernel-args has the item {excerpt(text)}, but {error}{more}") from None
+
+    def _maker(self, text: str) -> Callable[[Any], Any]:
+        name, has_order, order = text.partition("@")
+        if name in ROLES:
+            return self._tensor(name, order if order or not has_order else "@")
+        if has_order:
+            raise ValueError(f"only a tensor has an order: {', '.join(self._layer.specs)}.")
+        if text in ("null", "NULL", "layer"):
+            return lambda device: device.layer if text == "layer" else None
+        if (name := text.replace("-", "_")) in ARRAYS:
+            return lambda device: device.buffer(getattr(device, name), name.replace("_", "-"))
+        prefix, _, expression = text.rpartition(":")
+        if prefix and (prefix not in PREFIXES or (prefix == "local" and not self._opencl)):
+            raise ValueError(f"{prefix}: is no prefix for this kind of kernel.")
+        value = self._numbers.value(expression, real=prefix == "float")
+        if prefix == "float":
+            return lambda device: float(value)
+        if isinstance(value, float):
+            raise ValueError(f"that is no whole number. A float is float:{expression}.")
+        if prefix in ("scratch", "local") and not 0 <= value <= MAX_MEMORY_BYTES:
+            raise ValueError(f"that is {excerpt(value)} bytes; it must be from 0 to {MAX_MEMORY_BYTES:,}.")
+        if prefix == "scratch":
+            return lambda device: device.scratch(value)
+        return lambda device: {"local": Local, "size": Size, "": int}[prefix](value)
+
+    def _tensor(self, role: str, text: str) -> Callable[[Any], Any]:
+        layer = self._layer
+        if role not in layer.specs:
+            if role not in layer.roles and not (layer.operator in FIRST_LAYERS and role in ("weights", "bias")):
+                raise ValueError(f"{layer.operator} has no {role}.")
+            return lambda device: None
+        order = Order(layer.spec(role), text)
+        if role != "output":
+            self.roles.add(role)
+            return lambda device: device.buffer(device.arranged(role, text), role)
+        self._outputs += 1
+
+        def output(device: Any) -> Any:
+            self._output = device.output(order.shape), order
+            return self._output[0]
+
+        return output
+
+    def read_output(self) -> Array:
+        assert self._output is not None
+        memory, order = self._output
+        return order.restored(memory.read())

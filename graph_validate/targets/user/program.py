@@ -1,0 +1,70 @@
+"""A program as the target, such as a simulator. It works on a folder of raw files."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import KernelError, TargetError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
+from graph_validate.core.tensors import Tensors
+from graph_validate.devices.child import ending, scratch_folder
+from graph_validate.devices.launch import Poison, Run
+from graph_validate.targets.base import Backend, refuse_if
+from graph_validate.targets.table import EXEC
+from graph_validate.targets.user.folder import RAW_OUTPUT, raw_files
+
+DECLINES = 77  # the exit status by which automake and Meson skip a test
+PLACEHOLDER = "{}"
+
+
+class ProgramBackend(Backend):
+    def __init__(self, device: str | None) -> None:
+        self._device = device  # the program finds it in the parameter file
+
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+        self._params, self._tensors = params, operands
+        self._words = shlex.split(params.run.target.removeprefix(EXEC))
+        return Ran(params.run.target, self._device or "a program", " ".join(map(os.path.basename, self._words)))
+
+    def run(self, feed: Tensors | None, poison: Poison) -> Run:
+        self._tensors, folder = {**self._tensors, **(feed or {})}, Path(scratch_folder())
+        try:
+            for name, content in raw_files(self._params, self._tensors):
+                (folder / name).write_bytes(content)
+            seconds = self._execute(folder)
+            return Run(self._output(folder / RAW_OUTPUT), seconds)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _execute(self, folder: Path) -> float:
+        words = self._words if any(PLACEHOLDER in word for word in self._words) else [*self._words, PLACEHOLDER]
+        start = time.perf_counter()
+        try:
+            status = subprocess.call([word.replace(PLACEHOLDER, str(folder)) for word in words], cwd=folder)
+        except OSError as error:
+            raise TargetError(f"{words[0]} cannot be run: {error.strerror}.") from None
+        refuse_if(status == DECLINES, f"The program exited with status {DECLINES}, which declines the case.")
+        if status:
+            raise KernelError("crash" if status < 0 else "kernel-error", f"The program {ending(status)}.")
+        return time.perf_counter() - start
+
+    def _output(self, path: Path) -> Array:
+        spec = self._params.layer.output
+        if not path.is_file():
+            raise KernelError("never-written", f"The program wrote no {RAW_OUTPUT} in its folder.")
+        if (size := path.stat().st_size) != spec.nbytes:
+            raise KernelError(
+                "wrong-shape",
+                f"{RAW_OUTPUT} has {size:,} bytes; shape {spec.shape} in {spec.type} needs {spec.nbytes:,}.",
+            )
+        return np.fromfile(path, np.uint8).view(spec.dtype).reshape(spec.shape)
+
+
+open_backend = ProgramBackend
