@@ -65,6 +65,12 @@ def need_device(name):
         need(_has_opencl(), "an OpenCL driver")
 
 
+def saturates():
+    """Whether ONNX Runtime adds pairs of 8-bit products in 16 bits on this processor."""
+    processor = Path("/proc/cpuinfo").read_text()
+    return "avx2" in processor and "vnni" not in processor
+
+
 def shared(relative):
     need((SHARED / relative).exists(), f"shared/{relative} beside the clone")
     return SHARED / relative

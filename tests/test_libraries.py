@@ -1,11 +1,9 @@
 """The real libraries. docs/library-faults.md lists the failures that are theirs."""
 
-import platform
 import re
-from pathlib import Path
 
 import pytest
-from support import ROOT, cli, failure_codes, need, need_modules, need_tools, passes
+from support import ROOT, cli, failure_codes, need, need_modules, need_tools, passes, saturates
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
@@ -160,8 +158,7 @@ def test_what_a_library_cannot_express_is_unsupported(name, keys):
 @pytest.mark.slow
 def test_the_default_passes_find_onnx_runtimes_saturation():
     keys = {"type": "qasymm8", "weights_type": "qasymm8_signed", **library("onnxruntime")}
-    processor = Path("/proc/cpuinfo").read_text()
-    if platform.machine() == "x86_64" and "avx2" in processor and "vnni" not in processor:
+    if saturates():
         assert "16-bit-saturation" in failure_codes("conv", **keys)
         assert "16-bit-saturation" in failure_codes("fc", width=2, num_outputs=1, no_bias=True, **keys)
     else:

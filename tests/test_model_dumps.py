@@ -12,6 +12,8 @@ from models import Lite, checked, floats, node, not_passed, onnx_model, onnx_run
 from support import cli
 
 from graph_validate.core.errors import InputError
+from graph_validate.model.flags import Request
+from graph_validate.model.plan import plan
 
 RELU = 1
 
@@ -221,3 +223,49 @@ def test_values_that_were_printed_with_few_decimals_are_no_false_alarm(tensors):
         "7:fully-connected"
     ]
     assert (found.verdict, [each.code for each in found.findings]) == ("inconclusive", ["few-digits"])
+
+
+@pytest.mark.parametrize("shown", [12, 2])
+@pytest.mark.parametrize(("dtype", "hidden"), [("f4", -3.4e38), ("f4", -1e9), ("f2", -1e4)])
+def test_a_masks_huge_values_hide_no_fault_in_a_group(dtype, hidden, shown):
+    feeds = {"x": floats(16, 32).astype(dtype), "mask": np.where(np.arange(16) < shown, 0, hidden).astype(dtype)}
+    nodes = [node("MatMul", "x w", "q"), node("Gemm", "q q", "scores", transB=1), node("Add", "scores mask", "y")]
+    y = onnx_run(onnx_model(nodes, feeds, {"w": (floats(32, 32) / 4).astype(dtype)}), feeds)["y"]
+    assert not_passed("net.onnx", save(feeds | {"y": y})) == {}
+    y[:, :shown] *= 1.2
+    assert not_passed("net.onnx", save(feeds | {"y": y})) == dict.fromkeys(range(3), "fail")
+
+
+def test_a_hidden_reshape_shares_the_blame(tensors):
+    tensors["flat"] = tensors["pool"].transpose(0, 2, 3, 1).reshape(1, -1)
+    for hidden, group in ((("pool", "logits", "y"), "5-6"), (("flat",), "6-7")):
+        found = results("net.onnx", save(without(tensors | {"logits": spoiled(tensors["logits"])}, *hidden)))
+        entries = plan(Request("net.onnx", (), (), ["dump.npz"], False, {})).entries
+        assert next(entry.place.group for entry in entries if found[entry.name].verdict == "fail") == group
+
+
+def test_an_operator_that_cannot_be_judged_is_still_watched():
+    feeds = {"x": floats(4, 8)}
+    nodes = [node("ReduceProd", "x", "product", axes=[1]), node("Tanh", "product", "y")]
+    tensors = onnx_run(onnx_model(nodes, feeds), feeds)
+    assert not_passed("net.onnx", save(tensors)) == {0: "unsupported"}
+    tensors["product"][0] = tensors["y"][0] = np.nan
+    assert "'product' holds NaN" in str(results("net.onnx", save(tensors))["0:reduce-prod"])
+    assert not_passed("net.onnx", "dump.npz") == {0: "inconclusive"}
+    with pytest.raises(InputError, match=r"'product' has shape \(4, 1\)"):
+        checked("net.onnx", save(tensors | {"product": floats(7, 7)}))
+
+
+def test_an_output_under_a_near_name_is_no_pass(tensors):
+    assert not_passed("net.onnx", save(without(tensors, "y"))) == {8: "unsupported"}
+    assert not_passed("net.onnx", save(without(tensors, "y") | {"y:0": tensors["y"]})) == {8: "inconclusive"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["GlobalAveragePool", "InstanceNormalization"])
+def test_an_error_that_only_a_long_sum_excuses_is_warned_of(kind):
+    feeds, constants = {"x": floats(1, 2, 512, 512, low=0)}, {"gain": np.ones(2, "f4"), "shift": np.zeros(2, "f4")}
+    y = onnx_run(onnx_model([node(kind, "x" + " gain shift" * ("Norm" in kind), "y")], feeds, constants), feeds)["y"]
+    for factor, warnings in ((1, 0), (1.005, 1)):
+        (found,) = results("net.onnx", save(feeds | {"y": y * np.float32(factor)})).values()
+        assert (found.verdict, len(found.warnings)) == ("pass", warnings)

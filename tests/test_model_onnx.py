@@ -144,3 +144,73 @@ def test_a_cut_model_is_bad_input(share):
 def test_weights_of_the_wrong_size_are_named():
     onnx_model([node("MatMul", "x w", "y")], {"x": X}, {"w": floats(8, 3)})
     assert "'w' (8, 3)" in cli("model", "net.onnx", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("operator", "constants"),
+    [
+        (("MaxPool", "x", "y indices", {"kernel_shape": [3], "strides": [2], "pads": [1, 1], "ceil_mode": 1}), {}),
+        (("LayerNormalization", "x gain", "y mean inverse", {}), {"gain": floats(9)}),
+        (("QuantizeLinear", "x scale offset", "y", {}), {"scale": np.float32(1e-3), "offset": np.uint16(40000)}),
+    ],
+)
+def test_every_output_is_judged(operator, constants):
+    *words, attrs = operator
+    feeds = {"x": np.maximum(X, 0)}  # so that some maxima are ties
+    tensors = onnx_run(onnx_model([node(*words, **attrs)], feeds, constants, opset=21), feeds)
+    assert not_passed("net.onnx", save(tensors)) == {}
+    for name in words[2].split():
+        assert not_passed("net.onnx", save(tensors | {name: spoiled(tensors[name])})) == {0: "fail"}
+
+
+def test_an_output_that_is_not_judged_is_listed():
+    pool = node("MaxPool", "x", "y indices", kernel_shape=[2], storage_order=1)
+    tensors = onnx_run(onnx_model([pool], {"x": X}), {"x": X})
+    assert list(checked("net.onnx", save(tensors)).values()) == ["pass", "unsupported"]
+
+
+def test_a_local_response_norm():
+    feeds = {"x": 3 * floats(1, 7, 4, 5)}
+    tensors = onnx_run(onnx_model([node("LRN", "x", "y", size=3, alpha=0.4)], feeds), feeds)
+    assert not_passed("net.onnx") == not_passed("net.onnx", save(tensors)) == {}
+    assert not_passed("net.onnx", save(tensors | {"y": spoiled(tensors["y"])})) == {0: "fail"}
+
+
+@pytest.mark.parametrize(
+    ("operator", "constants"),
+    [
+        (("TopK", "x k", "y at", {"sorted": 0}), {"k": np.int64([5])}),
+        (("Conv", "x w", "y", {"strides": [5], "auto_pad": "SAME_UPPER"}), {"w": floats(3, 4, 1)}),
+        (("ConvTranspose", "x w", "y", {"strides": [2], "auto_pad": "SAME_UPPER"}), {"w": floats(4, 3, 1)}),
+    ],
+)
+def test_what_the_format_leaves_open_is_not_failed(operator, constants):
+    onnx_model([node(*operator[:3], **operator[3])], {"x": X}, constants)
+    assert list(checked("net.onnx", whole=True).values()) == ["unsupported"]
+
+
+@pytest.mark.parametrize("scale", [0, -0.01, np.nan])
+def test_a_dynamic_scale_that_is_none_fails(scale):
+    tensors = onnx_run(onnx_model([node("DynamicQuantizeLinear", "x", "y scale offset")], {"x": X}), {"x": X})
+    assert not_passed("net.onnx", save(tensors | {"scale": np.float32(scale)})) == {0: "fail"}
+
+
+def test_an_input_takes_the_place_of_its_stored_value():
+    feeds = {"x": X, "w": floats(9, 3)}
+    tensors = onnx_run(onnx_model([node("MatMul", "x w", "y")], feeds, {"w": floats(9, 3, seed=1)}), feeds)
+    assert not_passed("net.onnx", save(tensors)) == {}
+    assert not_passed("net.onnx", save({"x": X, "y": tensors["y"]})) == {0: "fail"}
+
+
+@pytest.mark.slow
+def test_the_whole_model_with_its_weights_behind_a_link():
+    import onnx
+
+    small_onnx()
+    os.mkdir("snapshot")
+    onnx.save(
+        onnx.load("net.onnx"), "snapshot/net.onnx", save_as_external_data=True, location="weights", size_threshold=0
+    )
+    os.rename("snapshot/weights", "blob")
+    os.symlink("../blob", "snapshot/weights")
+    assert list(checked("snapshot/net.onnx", whole=True).values()) == ["pass"] * 8

@@ -22,7 +22,7 @@ from models import (
     small_onnx,
     spoiled,
 )
-from support import KERNELS, cli, in_a_browser, python_target, report, verdicts
+from support import KERNELS, cli, in_a_browser, python_target, report, saturates, verdicts
 
 from graph_validate.core.errors import InputError
 from graph_validate.model import plan
@@ -141,3 +141,18 @@ def test_sums_that_saturate_in_16_bits_are_named():
     pairs = (a[:, :, None].astype(np.int32) * b).reshape(8, 32, 2, 16).sum(2)
     found = results("net.onnx", save({"a": a, "y": pairs.clip(-(2**15), 2**15 - 1).sum(1, np.int32)}))["0:matmul"]
     assert (found.verdict, found.findings[-1].code) == ("fail", "16-bit-saturation")
+
+
+@pytest.mark.slow
+def test_saturation_in_a_fused_product_is_named():
+    nodes = [
+        node("QuantizeLinear", "x step zero", "codes"),
+        node("DequantizeLinear", "codes step zero", "real"),
+        node("DequantizeLinear", "w step", "weights"),
+        node("MatMul", "real weights", "product"),
+        node("QuantizeLinear", "product coarse zero", "y"),
+    ]
+    constants = {"step": np.float32(1 / 128), "coarse": np.float32(0.1), "zero": np.uint8(128), "w": codes(64, 32)}
+    cases = report("model", onnx_model(nodes, {"x": floats(16, 64)}, constants), "--whole")
+    causes = {case["findings"][-1]["code"] for case in cases if case["verdict"] != "pass"}
+    assert causes == ({"16-bit-saturation"} if saturates() else set())

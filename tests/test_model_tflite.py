@@ -119,6 +119,25 @@ WITH_A_LAYER = [
         newAxisMask=2,
     ),
     row("PACK", [floats(3, 4), floats(3, 4, seed=1)], [(3, 2, 4)], "Pack", valuesCount=2, axis=1),
+    row("L2_POOL_2D", [X], [(1, 3, 8, 4)], "Pool2D", **POOL, fusedActivationFunction=RELU6),
+    row(
+        "LOCAL_RESPONSE_NORMALIZATION",
+        [X],
+        [IMAGE],
+        "LocalResponseNormalization",
+        radius=1,
+        bias=2,
+        alpha=0.3,
+        beta=0.7,
+    ),
+    row(
+        "TRANSPOSE_CONV",
+        [[1, 12, 8, 3], (codes(3, 3, 2, 4), [0.01, 0.02, 0.03]), X, (floats(3),)],
+        [(1, 12, 8, 3)],
+        "TransposeConv",
+        strideH=2,
+        strideW=1,
+    ),
     row("TILE", [X, [2, 1, 1, 3]], [(2, 6, 8, 12)]),
     row("BROADCAST_TO", [floats(3, 1), [2, 3, 5]], [(2, 3, 5)]),
     row("GATHER", [X, [[5, 0], [2, 2]]], [(1, 6, 2, 2, 4)], "Gather", axis=2),
@@ -157,7 +176,9 @@ ONLY_IN_A_DUMP = [
     row("GATHER_ND", [X, [[0, 2], [0, 5]]], [(2, 8, 4)]),
     row("GATHER", [floats(2, 5), [[4, 0], [1, 1]]], [(2, 2)], "Gather", axis=1, batchDims=1),
     row("FLOOR_DIV", [codes(9, dtype=np.int32), [4]], [(9,), np.int32]),
-    row("ADD", [codes(9, dtype=np.int32), [4]], [(9,), np.int32], "Add"),
+    row("ADD", [codes(9, dtype=np.int32), [4]], [(9,), np.int32], "Add", fusedActivationFunction=RELU),
+    row("CUMSUM", [X, [2]], [IMAGE], "Cumsum", exclusive=True, reverse=True),
+    row("DYNAMIC_UPDATE_SLICE", [X, floats(1, 2, 3, 4), [0, 5, 1, 0]], [IMAGE]),
 ]
 
 
@@ -203,6 +224,16 @@ def test_each_output_of_an_operator_is_judged(kind, shapes, options, attrs):
     tensors, last = lite.run(), f"t{outputs[-1]}"
     assert not_passed("net.tflite", save(tensors)) == not_passed("net.tflite") == {}
     assert not_passed("net.tflite", save(tensors | {last: spoiled(tensors[last])})) == {0: "fail"}
+
+
+def test_both_outputs_of_a_top_k():
+    lite = Lite()
+    outputs = [lite.tensor((1, 6, 8, 2)), lite.tensor((1, 6, 8, 2), np.int32)]
+    lite.op("TOPK_V2", [lite.input(X.round()), lite.constant(2)], outputs)
+    tensors = lite.run()
+    assert not_passed("net.tflite", save(tensors)) == {}
+    for name in (f"t{index}" for index in outputs):
+        assert not_passed("net.tflite", save(tensors | {name: spoiled(tensors[name])})) == {0: "fail"}
 
 
 def test_a_fused_tanh_which_only_other_runtimes_have():

@@ -66,7 +66,7 @@ def test_the_help(command):
     shown = cli(command, "--help", code=0, COLUMNS="120").stdout
     recorded = snapshot(f"help-{command}.txt", shown).splitlines()
     # A flag may come to take more values, or a list.
-    shown = re.sub(r"\|int4\|uint4|(?<=offset N)\[,N\.\.\.\]", "", " ".join(shown.split()))
+    shown = re.sub(r"\|int4\|uint4|(?<=offset N)\[,N\.\.\.\]| exec:COMMAND,", "", " ".join(shown.split()))
     assert [line for line in recorded if " ".join(line.split()) not in shown] == []
 
 
@@ -86,7 +86,7 @@ def test_the_json_report():
 def test_the_exported_tensors():
     cli("suite", write_suite(*CASES), "--export=out", code=0)
     lines = [
-        f"{run.relative_to('out')} {digest(b''.join(map(Path.read_bytes, sorted(run.iterdir()))))}"
+        f"{run.relative_to('out')} {digest(b''.join(map(Path.read_bytes, sorted(run.glob('*.npy')))))}"
         for run in sorted(Path("out").glob("*/*"))
     ]
     assert set(snapshot("exported.txt", "\n".join(lines) + "\n").splitlines()) - set(lines) == set()

@@ -73,7 +73,7 @@ def test_strict(words, plain_code, strict_code):
     ("words", "message"),
     [
         ("conv --input=a.npy --input=b.npy", "--input is given twice"),
-        ("conv --kernel=a.c --kernel=b.c", "--kernel is given twice"),
+        ("conv --kernel-name=a --kernel-name=b", "--kernel-name is given twice"),
         ("conv --type=f16 --example_args=--type=f32", "--type is given twice"),
         ("sweep conv --ofm=1 --ofm=2", "--ofm is given twice"),
         ("suite smoke --json=a --json=b", "--json is given twice"),

@@ -143,7 +143,7 @@ def test_codes_in_any_whole_form(content):
         ('{"shape": [2, 3], "data": [1, 2, 3, 4, 5, 6]}', {}, "JSON with named fields"),
         (safetensors.numpy.save({"x": VALUES})[:-3], {}, "damaged"),
         (safetensors.numpy.save({"x": VALUES, "y": VALUES}), {}, "FILE:NAME: x, y"),
-        (safetensors.numpy.save({"x": VALUES > 0}), {}, "BOOL"),
+        (safetensors.numpy.save({"x": VALUES > 0}), {}, "bool values"),
         ("1 2 3\n", {"type": "qasymm8"}, "If it is a raw dump"),
         ("1 2 3\n4 5", {}, "5 numbers"),
         ("1,(2),3\n4,5,6", {}, "negative"),

@@ -13,12 +13,14 @@ from graph_validate.core.tensors import MAX_RANK, PLAIN_AXES, Layer, Quant, Tens
 from graph_validate.model.spread import Spread, distance, float_format
 from graph_validate.model.tensors import CODE_NAMES, FLOAT_NAMES, Estimate, Tensor, is_float
 from graph_validate.reference.expected import Expected, plain_tiles
+from graph_validate.suite.in_model import long_sum_warning
 from graph_validate.verify.compare import compare
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.where import locate
 
 DEVIATIONS = 8  # each is estimated from a few samples, and is itself off by a quarter
 POOLED_SHARE = 0.5  # of the tensor's usual deviation, which a value gets even where its own samples happen to agree
+PEER_RATIO, FEWEST_PEERS = 32, 32
 LEAST_CODE_DEVIATION = 0.25
 RMS_DEVIATIONS, RMS_SIGMAS = 2.5, 6  # on all errors together: so many deviations, and this many over sqrt(n) more
 WIDE_SHARE = 0.1  # of the outputs' usual size. Limits past it let gross faults through
@@ -48,6 +50,19 @@ def _rms(values: Array) -> float:
     return math.sqrt(np.square(finite).mean()) if finite.size else 0.0
 
 
+def _among_its_peers(own: Array, centre: Array) -> "Array | float":
+    """The usual deviation of the values that are not far larger. That of a mask's -1e9 would hide every fault."""
+    sizes = np.abs(centre.astype(np.float64))
+    counted = (sizes > 0) & np.isfinite(sizes) & np.isfinite(own)
+    if not counted.any():
+        return np.inf
+    order = np.argsort(sizes[counted])
+    ranked, totals = sizes[counted][order], np.cumsum(np.square(own[counted][order]))
+    smallest = ranked[min(FEWEST_PEERS, ranked.size // (2 * FEWEST_PEERS))]
+    peers = np.searchsorted(ranked, PEER_RATIO * np.fmax(sizes, smallest), "right")
+    return np.asarray(np.sqrt(totals[peers - 1] / peers))
+
+
 def _deviation(tensor: Tensor, estimate: Estimate, float_type: str) -> Array:
     """NaN where the data leaves a value to the runtime."""
     own = np.sqrt(sum(distance(sample, estimate.centre) ** 2 for sample in estimate.samples) / len(estimate.samples))
@@ -56,7 +71,9 @@ def _deviation(tensor: Tensor, estimate: Estimate, float_type: str) -> Array:
         least = form.unit_roundoff * np.nan_to_num(np.abs(estimate.centre.astype(np.float64)), posinf=0) + form.tiny
     else:
         least = LEAST_CODE_DEVIATION if tensor.quant else 0
-    return np.asarray(np.maximum(np.maximum(own, POOLED_SHARE * _rms(np.asarray(own))), least))
+    own = np.asarray(own)
+    usual = np.minimum(_rms(own), _among_its_peers(own, estimate.centre)) if is_float(tensor.dtype) else _rms(own)
+    return np.asarray(np.maximum(np.maximum(own, POOLED_SHARE * usual), least))
 
 
 def _stored_slack(ours: Tensor, theirs: Tensor, size: Array, float_type: str) -> "Array | float":
@@ -91,6 +108,8 @@ def judge_tensor(ours: Tensor, theirs: Tensor, spread: Spread, limits: Keys) -> 
         judged = _compared(spec, centre, actual, limit, report, limits.get("tolerance-num", 0))
         if deviation is not None:
             judged = _as_a_whole(judged, centre - spec.zero, distance(actual, centre), deviation, limit, spec)
+        if judged.verdict == "pass" and ours.long_sum and deviation is not None:
+            judged.findings.extend(long_sum_warning(report.max_abs_error, centre))
     if (
         judged.verdict == "fail"
         and ours.jumps

@@ -1,7 +1,10 @@
 """Judge each tensor of a dump against the nearest dumped ones before it, so that a fault is blamed only once."""
 
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
 from functools import partial
+
+import numpy as np
 
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.results import Finding
@@ -12,7 +15,7 @@ from graph_validate.model.network import Network, Node
 from graph_validate.model.recipes import activated
 from graph_validate.model.spread import Spread
 from graph_validate.model.steps import Call, Precision
-from graph_validate.model.tensors import Tensor
+from graph_validate.model.tensors import Tensor, is_float
 from graph_validate.model.values import dtype_in, read_tensor, shape_in
 from graph_validate.model.walk import Held, Unknown, Walk, layer_of
 
@@ -43,21 +46,46 @@ class InDump(Walk):
         """With `only`, the outputs of other operators are taken as they are."""
         super().__init__(network, inputs, precision, cases)
         self._dump, self._spread, self._needed = dump, Spread(precision.float_type), _needed(network, dump, only)
+        for key in (key for key in network.defaults if key in dump.specs):
+            if isinstance(stored := self._operand(key), Tensor):
+                self.held[key] = self._read(dump.specs[key], key, stored)
         self._only, self._verdicts = only, dict[int, set[str]]()
         self._reasons: dict[int, str] = {}  # why an operator may get no verdict
+        self._skipped: dict[int, str] = {}  # why a dumped output of an operator was not judged
+        self._suspects: dict[int, str] = {}  # operators that cannot be judged, and whose output looks wrong
+        self._reshapes: dict[str, frozenset[int]] = {}  # by hidden tensor: those on the way to it that only relabel
+        self._between = frozenset[int]()  # the same, for the tensor that is being judged. A fault may be theirs too
         self._blocked: set[int] = set()  # by another, which cannot be checked
 
     def run(self) -> None:
         super().run()
         for index, node in self.network.computing.items():
-            if index in self._verdicts or self._only is not None:
+            if (index in self._verdicts and index not in self._skipped) or self._only is not None:
                 continue
             label, name = self.labels.get(index) or label_of(node), self.network.names(node.outputs)[0]
             lack = f"The dump has neither its output, {name!r}, nor a later tensor that it could be judged by."
-            if index not in self._reasons and index not in self._blocked and self._dump.is_log:
+            misnamed = self._stray_like(node)
+            if index in self._suspects:
+                self.cases.add_listed(node, label, "inconclusive", f"{self._suspects[index]} {self._reasons[index]}")
+            elif misnamed:
+                self.cases.add_listed(
+                    node, label, "inconclusive", f"{lack} That is the model's output. Is {misnamed!r} it?"
+                )
+            elif index not in self._reasons and index not in self._blocked and self._dump.is_log:
                 self.cases.add_listed(node, label, "error", f"{lack} Is the log cut short, or of another model?")
             else:
-                self.cases.add_listed(node, label, "unsupported", self._reasons.get(index, lack))
+                self.cases.add_listed(
+                    node, label, "unsupported", self._skipped.get(index) or self._reasons.get(index, lack)
+                )
+
+    def _stray_like(self, node: Node) -> str | None:
+        """A name in the dump that is near that of a missing output of the model."""
+        missing = [key for key in node.outputs if key in self.network.outputs and key not in self._dump.specs]
+        for name in self.network.names(missing):
+            suffixed = [each for each in self._dump.strays if each.startswith((f"{name}:", f"{name}_"))]
+            if near := suffixed or get_close_matches(name, self._dump.strays, 1, 0.8):
+                return near[0]
+        return None
 
     def _read(self, spec: str, key: str, ours: Tensor) -> Tensor:
         name, float_type = self.network.names([key])[0], self.precision.float_type
@@ -67,13 +95,21 @@ class InDump(Walk):
         spec = self._dump.specs.get(key := node.outputs[slot])
         return self._read(spec, key, ours) if spec else ours
 
-    def _taken(self, key: str, unknown: Unknown) -> Held:
+    def _has_declared_inputs(self, node: Node) -> bool:
+        """Else the file's shapes may be those of another input size. A library's own run gets no shape wrong."""
+        pairs = [
+            (self.held.get(key), self.network.tensors[key].shape) for key in node.inputs if key in self.network.live
+        ]
+        known = [isinstance(each, Tensor) and each.shape == shape for each, shape in pairs]
+        return bool(known) and all(known) and not self._dump.of_library
+
+    def _taken(self, node: Node, key: str, unknown: Unknown) -> Held:
         """The output of an operator that is not judged."""
         declared, spec = self.network.tensors[key], self._dump.specs.get(key)
         if not spec or declared.foreign:
             return unknown
-        found = shape_in(spec)
-        shape = declared.fixed_shape if found is None or (self.shapes_hold and declared.shape) else found
+        found, holds = shape_in(spec), self.shapes_hold or self._has_declared_inputs(node)
+        shape = declared.fixed_shape if found is None or (holds and declared.shape and declared.fixed_shape) else found
         if shape is None or (found is None and declared.dtype is None):
             return Unknown(f"{spec} has no shape, and we cannot work that out. Save it as .npy.")
         dtype, float_type = declared.dtype or dtype_in(spec), self.precision.float_type
@@ -91,7 +127,16 @@ class InDump(Walk):
                 except UnsupportedError as error:
                     ours = Unknown(str(error))
             if key and isinstance(ours, Unknown):
-                self.held[key] = self._taken(key, self._unchecked(node, call, ours))
+                self.held[key] = taken = self._taken(node, key, self._unchecked(node, call, ours))
+                if isinstance(taken, Tensor) and isinstance(call, Call):
+                    self._passed_over(call, key, taken, ours.reason)
+
+    def _passed_over(self, call: Call, key: str, theirs: Tensor, reason: str) -> None:
+        name, index = self.network.names([key])[0], call.node.index
+        if key != call.node.outputs[0]:
+            self._skipped.setdefault(index, f"Its output {name!r} is not judged. {reason}")
+        if _has_nan(theirs) and not any(map(_has_nan, call.operands.values())):
+            self._suspects.setdefault(index, f"Its output {name!r} holds NaN, though none of its inputs does.")
 
     def _unchecked(self, node: Node, call: Call | Unknown, unknown: Unknown) -> Unknown:
         if not unknown.reason:
@@ -111,6 +156,10 @@ class InDump(Walk):
         node, key = call.node, call.node.outputs[slot]
         own, before = self.network.computing.keys() & {node.index}, self._dump.unactivated.get(node.index)
         ours.members = ours.members.union(own, *(each.members for each in call.operands.values() if not node.measures))
+        earlier = (self._reshapes.get(each, ()) for each in node.inputs if not node.measures)
+        self._between = frozenset([node.index] * (node.relabels and call.live)).union(*earlier)
+        if key not in self._dump.specs:
+            self._reshapes[key] = self._between
         if before:
             return self._in_two_records(call, ours, self._read(before, key, ours))
         ours = activated(call, ours, node.activation)
@@ -146,14 +195,22 @@ class InDump(Walk):
         keys = self.cases.layer_keys(core, theirs)
         for index in sorted(members):
             self._verdicts.setdefault(index, set()).add("pass")  # another one would say no more
-            self.cases.add_layer(self.network.by_index[index], self.labels[index], layer_of(core), keys, members)
+            self.cases.add_layer(
+                self.network.by_index[index], self.labels[index], layer_of(core), keys, members | self._between
+            )
 
     def _report(self, node: Node, members: Collection[int], judged: Judged, theirs: Tensor) -> None:
         """An operator on constants or shapes, or one that relabels, is worth a line only if it is wrong."""
         for index in sorted(members or [node.index] * (judged.verdict == "fail")):
             if judged.verdict not in (verdicts := self._verdicts.setdefault(index, set())):
                 verdicts.add(judged.verdict)
-                self.cases.add_judged(self.network.by_index[index], self.labels[index], judged, theirs, members)
+                self.cases.add_judged(
+                    self.network.by_index[index], self.labels[index], judged, theirs, {*members, *self._between}
+                )
+
+
+def _has_nan(tensor: Tensor) -> bool:
+    return is_float(tensor.dtype) and bool(np.isnan(tensor.value).any())
 
 
 def _as_activation_fault(judged: Judged, node: Node) -> Judged:

@@ -51,6 +51,7 @@ class Network:
     inputs: Sequence[str]
     outputs: Sequence[str]
     files: Sequence[str] = ()  # that hold its weights
+    defaults: Sequence[str] = ()  # inputs that have a stored value, for when none is fed
 
     def names(self, keys: Sequence[str]) -> tuple[str, ...]:
         return tuple(self.tensors[key].name or key for key in keys if key)

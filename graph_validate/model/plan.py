@@ -120,7 +120,8 @@ class _Planner:
         if not (dump.unactivated or dump.specs.keys() & made) and not all(
             network.tensors[key].foreign for key in made[-1:]
         ):
-            how = "Run Arm NN with its Debug option on, or save the tensors under the model's names."
+            how = "Save each under its name in the model, as np.savez(path, **tensors) does."
+            how += " Arm NN writes them with its Debug option on." * (network.format == "tflite")
             raise InputError(
                 f"{dump.label} holds no tensor that an operator of the model makes, such as "
                 f"{network.names(made)[0]!r}.{holds} Is it of another model? {how}"

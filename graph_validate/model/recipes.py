@@ -1,6 +1,6 @@
 """Lowerings that the operators of every format share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -19,6 +19,7 @@ from graph_validate.reference.bounds import F32_ULPS, NARROW_ULPS
 from graph_validate.targets.base import refuse_if
 
 FUSABLE = "relu", "relu6"
+WHOLE_LIMITS = {"relu": (0, None), "relu6": (0, 6), "relu-n1-to-1": (-1, 1)}
 
 
 def unary(call: Call, layer: str, x: Tensor, keys: Keys | None = None, like: Like | None = None) -> Tensor:
@@ -51,6 +52,8 @@ def activated(call: Call, x: Tensor, activation: str, like: Like | None = None) 
     """As a part of the step before it, where that one's output is hidden and it can have one."""
     if activation == "none":
         return x
+    if not x.quant and x.dtype.name in ("int32", "int64") and activation in WHOLE_LIMITS:
+        return computed(lambda values: values.clip(*WHOLE_LIMITS[activation]), x)
     if activation == "relu-n1-to-1":
         return unary(call, "clip", x, {"min": -1, "max": 1})
     if activation == "sign-bit":
@@ -161,6 +164,22 @@ def reduced(call: Call, layer: str, x: Tensor, axes: Sequence[int], keep: bool, 
     return call.step(layer, x if axes else x.reshaped(-1, 1), keys, like).reshaped(*shape)
 
 
+def local_response(
+    call: Call, x: Tensor, axis: int, reach: tuple[int, int], bias: float, alpha: float, beta: float
+) -> Tensor:
+    """x / (bias + alpha * the sum of its neighbours' squares) ** beta."""
+    pads, size = [reach if each == axis else (0, 0) for each in range(x.rank)], sum(reach) + 1
+
+    def neighbours(values: Array) -> Array:
+        return np.lib.stride_tricks.sliding_window_view(np.pad(values, pads), size, axis)
+
+    total = reduced(
+        call, "sum", Tensor((*x.shape, size), x.dtype, neighbours, (binary(call, "mul", x, x),)), [-1], False
+    )
+    base = binary(call, "add", binary(call, "mul", total, alpha), bias)
+    return binary(call, "div", x, binary(call, "pow", base, beta))
+
+
 def matmul(call: Call, a: Tensor, b: Tensor, flips: Sequence[object] = (0, 0), like: Like | None = None) -> Tensor:
     """As in numpy, a vector is a matrix of one row or one column, which the output lacks."""
     left, right = a.reshaped(1, -1) if a.rank == 1 else a, b.reshaped(-1, 1) if b.rank == 1 else b
@@ -192,6 +211,15 @@ def approximate(function: Any, *inputs: Tensor, floor: float = 1) -> Tensor:
         return np.asarray(unit * (np.abs(y) + floor) + np.fmax(np.fmax(*moved), 0))
 
     return computed(lambda *arrays: wide(*arrays).astype(dtype), *inputs, slack=slack)
+
+
+def summed(function: Callable[[Array], Array], x: Tensor) -> Tensor:
+    """By a function that only adds up values of x. It has the limit of any sum."""
+
+    def slack(unit: float, y: Array, values: Array) -> Array:
+        return np.asarray(unit * (function(np.ones(values.shape)) + 1) * function(np.abs(values.astype(np.float64))))
+
+    return computed(lambda values: function(values.astype(np.float64)).astype(x.dtype), x, slack=slack)
 
 
 def dequantised_constant(codes: Tensor, dtype: DType) -> Tensor:

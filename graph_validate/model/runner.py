@@ -16,6 +16,10 @@ class Runner(Backend):
     def describe(self) -> str:
         raise NotImplementedError
 
+    def avoid_saturation(self, wanted: bool) -> bool:
+        """Whether the library has such a setting, for 8-bit products."""
+        return False
+
     def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
         """The tensors with these keys, which take the place of the model's outputs."""
         raise NotImplementedError

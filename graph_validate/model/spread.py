@@ -58,6 +58,8 @@ def _step_outcome(params: ExampleParams, *arrays: Array) -> Outcome:
         )
     if not layer.quantised:  # flushing cannot move a zero, and a mask's may go on to be multiplied by 1e38
         bound[(value == 0) & (bound <= 2 * FLOATS[layer.output.type].tiny)] = 0
+        # A runtime that never stores this tensor may hold it in a wider type, where it does not overflow.
+        bound[np.isfinite(value) & (np.abs(value) > FLOATS[layer.output.type].max) & (layer.type == "f16")] = np.nan
     return layer.output.from_matrix(value), layer.output.from_matrix(bound)
 
 

@@ -92,6 +92,7 @@ class Tensor:
     is_view: bool = False
     certain: bool = True  # every correct runtime holds these very values
     jumps: bool = False  # on the way here, a small error can turn into a large one
+    long_sum: bool = False  # on the way here, f32 values were summed under wide limits
     members: frozenset[int] = frozenset()  # the operators on the way here that no dumped tensor has vouched for
     depth: int = 0
     filed: Filed | None = None
@@ -105,6 +106,7 @@ class Tensor:
             raise UnsupportedError(f"One of its tensors has shape {self.shape}; the limit is {MAX_ELEMENTS:,} values.")
         for each in self.inputs:
             self.certain, self.jumps = self.certain and each.certain, self.jumps or each.jumps
+            self.long_sum |= each.long_sum
             self.members, self.depth = self.members | each.members, max(self.depth, each.depth + 1)
 
     @property

@@ -11,7 +11,17 @@ from graph_validate.core.errors import InputError
 from graph_validate.files.convert import read_values
 from graph_validate.files.formats import open_tensor, reading
 from graph_validate.files.source import EmptyTensorError, Source
-from graph_validate.model.tensors import CODE_NAMES, FLOAT_NAMES, DType, Filed, Scales, Tensor, known, squeezed
+from graph_validate.model.tensors import (
+    CODE_NAMES,
+    FLOAT_NAMES,
+    DType,
+    Filed,
+    Scales,
+    Tensor,
+    is_float,
+    known,
+    squeezed,
+)
 
 
 def shape_in(spec: str) -> Shape | None:
@@ -43,6 +53,8 @@ def misshapen(label: str, found: Shape, wanted: object, name: str) -> InputError
     advice = "Is it of another model, or of another input size?"
     if isinstance(wanted, tuple) and len(found) <= 5 and wanted in permutations(found):
         advice = "Its axes seem to be in another order. Save it in the model's."
+    elif isinstance(wanted, tuple) and found == (math.prod(wanted),):
+        advice = "It is flat. If its values are in the model's order, give it that shape."
     return InputError(f"{label} has shape {found}; the model's tensor {name!r} has shape {wanted}. {advice}")
 
 
@@ -71,6 +83,10 @@ def read_tensor(
     data_type, role = (FLOAT_NAMES | CODE_NAMES).get(dtype.name), "actual"
     if data_type == "f32" and float_type != "f32":  # the file may have either type, unless only its length can tell
         data_type, role = "f32" if source.shape is not None else float_type, "input"
+    if source.shape is not None and is_float(dtype) and (found := dtype_in(spec)).kind in "iu" and found.itemsize < 4:
+        raise source.error(
+            f"holds {found.name} values; the model's tensor {name!r} is {dtype.name}. Is it of a quantised model?"
+        )
     with reading(source.label):
         if data_type:
             values, rounding = read_values(source, shape, data_type, role)

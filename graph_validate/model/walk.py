@@ -116,7 +116,7 @@ class Walk:
             return [Unknown(str(error))] * len(node.outputs)
         layers = set(map(layer_of, steps_of(node, outputs)))
         self.labels[node.index] = layers.pop() if len(layers) == 1 else label_of(node)
-        further = Unknown(f"Only the first output of {node.kind} can be checked.")
+        further = Unknown(f"No layer of ours gives that output of {node.kind}.")
         return [*outputs, *[further] * (len(node.outputs) - len(outputs))]
 
     def _as_declared(self, call: Call, slot: int, tensor: Tensor) -> Tensor:

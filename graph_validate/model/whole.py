@@ -20,6 +20,14 @@ from graph_validate.targets.hosted import HostedBackend
 
 PIECE = 12  # computing operators. Few enough for narrow limits, and more than a library fuses
 LIBRARIES = {"tflite": "litert", "onnx": "onnxruntime"}
+ONLY_WHEN_FUSED = Finding(
+    "only-when-fused",
+    "Each of these operators is right once its output is exposed: suspect a fusion, or the reuse of a buffer.",
+)
+SATURATION = Finding(
+    "16-bit-saturation",
+    "It is right with the library's session.x64quantprecision, so pairs of 8-bit products saturate in 16 bits.",
+)
 
 # The cases of a dump, with their tensors in a folder. It may be told to judge only some operators.
 Judge = Callable[[Dump, str, "Collection[int] | None"], list[Entry]]
@@ -71,7 +79,9 @@ class Whole:
         )
         path = os.path.join(folder, "trial.npz" if trial else f"{digest(self._inputs, *keys)}.npz")
         saved = self._host.set_up("dump", self._feeds, keys, path)
-        dump = Dump("the library's run", {key: f"{path}:arr_{place}" for place, key in enumerate(saved)})
+        dump = Dump(
+            "the library's run", {key: f"{path}:arr_{place}" for place, key in enumerate(saved)}, of_library=True
+        )
         return self._judge(dump, folder, {node.index for piece in pieces for node in piece} if trial else None)
 
     def _narrowed(self, piece: Sequence[Node]) -> Sequence[Node]:
@@ -116,13 +126,16 @@ class Whole:
             piece = self._nodes
         else:
             return Outcome(exposed, f"{wrong}. It is right in short pieces, and with all tensors exposed.")
-        narrowed = self._cases([self._narrowed(piece)])
+        narrowed = self._cases([stretch := self._narrowed(piece)])
         # A fault of the memory plan may come and go as the plan changes.
         entries = narrowed if _first_failure(narrowed) else in_pieces if guilty else as_it_is
         story = f"{wrong}, and each operator is right with all tensors exposed. A group fails while its own are hidden."
-        return Outcome([_blaming_the_plan(entry) for entry in entries], story)
+        findings = ONLY_WHEN_FUSED, *[SATURATION] * self._is_right_without_saturation(stretch)
+        return Outcome([entry._replace(if_wrong=findings) for entry in entries], story)
 
-
-def _blaming_the_plan(entry: Entry) -> Entry:
-    message = "Each of these operators is right once its output is exposed: suspect a fusion, or the reuse of a buffer."
-    return entry._replace(if_wrong=(Finding("only-when-fused", message),))
+    def _is_right_without_saturation(self, stretch: Sequence[Node]) -> bool:
+        if not _first_failure(self._cases([stretch], trial=True)) or not self._host.set_up("avoid_saturation", True):
+            return False
+        right = not _first_failure(self._cases([stretch], trial=True))
+        self._host.set_up("avoid_saturation", False)
+        return right

@@ -7,10 +7,10 @@ import numpy as np
 
 from graph_validate.case.describe import command
 from graph_validate.case.load import load_case
-from graph_validate.core.dtypes import FLOATS, Rounding
+from graph_validate.core.dtypes import FLOATS, Array, Rounding
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Keys
-from graph_validate.core.params import Case
+from graph_validate.core.params import Case, ExampleParams
 from graph_validate.core.results import Finding
 from graph_validate.graph import Graph
 from graph_validate.layers.table import EXACT_IN_FLOATS, find_operator
@@ -18,6 +18,7 @@ from graph_validate.report.result import Result
 from graph_validate.suite.shrink import shrink
 from graph_validate.verify.judge import NOTHING_FINITE
 
+NOTICEABLE = 1e-3  # of a value, in f32
 PRINTED_DECIMALS = 3, 4, 5
 CHANCE_OF_DECIMALS = 0.01  # that a value which was not rounded has so few
 
@@ -34,7 +35,25 @@ def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
             continue
 
 
+def is_a_long_sum(params: ExampleParams) -> bool:
+    layer = params.layer
+    is_norm = layer.operator in ("layer-norm", "rms-norm")
+    terms = layer.inputs["weights"].size if is_norm else find_operator(layer.operator).terms(layer)
+    return layer.output.type == "f32" and terms * FLOATS["f32"].unit_roundoff > NOTICEABLE
+
+
+def long_sum_warning(error: float, values: Array) -> list[Finding]:
+    """A kernel that adds one term after another may lose this much, but few do."""
+    largest = np.abs(values).max(initial=0, where=np.isfinite(values))
+    if not error > NOTICEABLE * largest > 0:
+        return []
+    message = f"Warning: it is off by {error / largest:.1%} of its largest value, which only so long a sum can excuse."
+    return [Finding("weak-evidence", message)]
+
+
 def second_look(case: Case, result: Result) -> Result:
+    if result.verdict == "pass" and "actual" in case.files and is_a_long_sum(case.params):
+        result.findings += long_sum_warning(result.passes[0].max_abs_error, case.files["actual"])
     if result.verdict != "fail" or "actual" not in case.files:
         return _with_more_evidence(case, result) if result.verdict == "inconclusive" else result
     if decimals := _decimals_that_explain(case, result):

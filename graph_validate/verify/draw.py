@@ -1,6 +1,7 @@
 """One draw of data for one run, and the kinds of values that the passes of any layer are made of."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,6 +19,9 @@ def sample(array: Array) -> Array:
     """Enough finite values to estimate a mean and a variance. The odd step meets every channel."""
     values = array.reshape(-1)[:: array.size // SAMPLE_VALUES | 1].astype(np.float64)
     return np.nan_to_num(values, nan=0, posinf=0, neginf=0) if array.dtype.kind not in "iu" else values
+
+
+PIECE = 2**20  # of values
 
 
 class Draw(NamedTuple):
@@ -115,3 +119,11 @@ class Draw(NamedTuple):
 
     def with_quant(self, role: str, **changes: Any) -> "Draw":
         return self._replace(layer=self.layer.with_quant(role, **changes))
+
+
+def in_pieces(convert: Callable[[Array], Array], values: Array, dtype: Any) -> Array:
+    """For a step from floats to codes, whose float64 copies of a whole tensor would be many times its size."""
+    flat, result = values.reshape(-1), np.empty(values.size, dtype)
+    for start in range(0, values.size, PIECE):
+        result[start : start + PIECE] = convert(flat[start : start + PIECE])
+    return result.reshape(values.shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from graph_validate.core.dtypes import CODE_TYPES, FLOAT_TYPES, FLOATS, Array
 from graph_validate.core.tensors import Layer
-from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.draw import Draw, Drawn, in_pieces
 from graph_validate.verify.edges import all_after_relu, edge_codes
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import with_offsets, with_scale
@@ -45,8 +45,9 @@ def _scaled(draw: Draw, span: float) -> Draw:
 
 def _as_codes(draw: Draw, logits: Array, zero_code: int) -> Drawn:
     spec = draw.layer.input
-    codes = logits / np.float64(spec.scale * draw.layer.attrs["beta"]) + zero_code
-    return draw.layer, {"input": spec.from_matrix(np.rint(codes).clip(*draw.code_range("input")).astype(spec.dtype))}
+    step, ends = np.float64(spec.scale * draw.layer.attrs["beta"]), draw.code_range("input")
+    codes = in_pieces(lambda part: np.rint(part / step + zero_code).clip(*ends), logits, spec.dtype)
+    return draw.layer, {"input": spec.from_matrix(codes)}
 
 
 def _random_floats(draw: Draw) -> Drawn:

@@ -11,7 +11,7 @@ from graph_validate.core.tensors import Layer
 from graph_validate.layers.sharing import with_shared_scale
 from graph_validate.layers.totals.lines import Lines
 from graph_validate.reference.bounds import clamp_limits
-from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.draw import Draw, Drawn, in_pieces
 from graph_validate.verify.edges import EDGE_PLACES, all_after_relu, edge_codes
 from graph_validate.verify.passes import Pass
 
@@ -33,9 +33,13 @@ def _unclamped_inputs(draw: Draw) -> tuple[float, float]:
 
 def _spread(lines: Lines, draw: Draw, shares: Array, low: float, high: float) -> Drawn:
     """`shares` are the lines, as values from 0 to 1."""
-    spec, values = draw.layer.input, low + shares * np.float32(high - low)
-    values = np.rint(values).clip(*draw.code_range("input")) if spec.quant else values
-    return draw.layer, {"input": lines.to_tensor(draw.layer, values.astype(spec.dtype))}
+    spec = draw.layer.input
+
+    def spread(part: Array) -> Array:
+        values: Array = low + part * np.float32(high - low)
+        return np.rint(values).clip(*draw.code_range("input")) if spec.quant else values
+
+    return draw.layer, {"input": lines.to_tensor(draw.layer, in_pieces(spread, shares, spec.dtype))}
 
 
 def _rarely_large(lines: Lines, draw: Draw) -> Array:

@@ -163,7 +163,7 @@ _OF_ONNX: dict[str, Lowering] = {
     "ConvTranspose": windows.conv_transpose,
     "Gemm": _gemm,
     "MatMul": lambda call: recipes.matmul(call, call[0], call[1]),
-    "MaxPool": lambda call: windows.pool("max-pool", call, call[0]),
+    "MaxPool": windows.max_pool,
     "AveragePool": lambda call: windows.pool("average-pool", call, call[0]),
     "GlobalMaxPool": lambda call: windows.global_pool("max-pool", call, call[0]),
     "GlobalAveragePool": lambda call: windows.global_pool("average-pool", call, call[0]),

@@ -7,9 +7,11 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.model import recipes
+from graph_validate.model.onnx.reader import dtype_of
 from graph_validate.model.recipes import binary
 from graph_validate.model.steps import Call, Lowering
 from graph_validate.model.tensors import Tensor, computed, known
+from graph_validate.reference.bounds import F32_ULPS
 from graph_validate.targets.base import refuse_if
 
 
@@ -27,8 +29,38 @@ def _rows(
     return binary(call, "add", scaled, bias) if bias else scaled
 
 
-def _layer_norm(layer: str, call: Call) -> Tensor:
-    return _rows(layer, call, call[0], call.attr("axis", -1), call[1], call.operands.get(2))
+def _statistics(call: Call, x: Tensor, axis: int, centred: bool) -> list[Tensor]:
+    """The further outputs of a norm: any mean, and 1 / sqrt(variance + epsilon). They have the limits of sums."""
+    axes, epsilon = tuple(range(axis % x.rank, x.rank)), call.attr("epsilon", 1e-5)
+    terms, dtype = math.prod(x.shape[axis:]) + F32_ULPS, dtype_of(call.attr("stash_type", 1))
+
+    def mean(values: Array) -> Array:
+        return np.asarray(values.astype(np.float64).mean(axes, keepdims=True))
+
+    def inverse(values: Array) -> Array:
+        return np.asarray((mean(np.square(values - centred * mean(values))) + epsilon) ** -0.5)
+
+    def inverse_slack(unit: float, y: Array, values: Array) -> Array:
+        return np.asarray(unit * terms * y * (1 + mean(np.square(values, dtype=np.float64)) * y**2))
+
+    inverted = computed(lambda values: inverse(values).astype(dtype), x, slack=inverse_slack)
+    inverted.mixes = True
+    means = computed(
+        lambda values: mean(values).astype(dtype), x, slack=lambda unit, y, values: unit * terms * mean(np.abs(values))
+    )
+    return [means, inverted] if centred else [inverted]
+
+
+def _layer_norm(layer: str, call: Call) -> list[Tensor]:
+    x, axis = call[0], call.attr("axis", -1)
+    normal = _rows(layer, call, x, axis, call[1], call.operands.get(2))
+    return [normal, *(_statistics(call, x, axis, layer == "layer-norm") if any(call.node.outputs[1:]) else ())]
+
+
+def _local_response(call: Call) -> Tensor:
+    size = call.attr("size")
+    factors = call.attr("bias", 1), call.attr("alpha", 1e-4) / size, call.attr("beta", 0.75)
+    return recipes.local_response(call, call[0], 1, ((size - 1) // 2, size // 2), *factors)
 
 
 def _group_norm(call: Call) -> Tensor:
@@ -106,6 +138,7 @@ LOWERINGS: dict[str, Lowering] = {
     "SimplifiedLayerNormalization": partial(_layer_norm, "rms-norm"),
     "InstanceNormalization": _group_norm,
     "GroupNormalization": _group_norm,
+    "LRN": _local_response,
     "LpNormalization": _lp_norm,
     "Attention": _attention,
 }

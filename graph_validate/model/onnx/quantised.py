@@ -11,7 +11,7 @@ from graph_validate.model.onnx import windows
 from graph_validate.model.onnx.reader import dtype_of
 from graph_validate.model.recipes import binary, converted, unary
 from graph_validate.model.steps import Call, Like, Lowering
-from graph_validate.model.tensors import CODE_NAMES, UNSCALED, Scales, Tensor, computed, is_float, known
+from graph_validate.model.tensors import CODE_NAMES, UNSCALED, DType, Scales, Tensor, computed, is_float, known
 from graph_validate.targets.base import refuse_if
 
 F32, SUMS = np.dtype(np.float32), Like(np.dtype(np.int32))
@@ -79,10 +79,17 @@ def _dequantise(call: Call) -> Tensor:
 def _quantise(call: Call) -> Tensor:
     x, offset = call[0], call.operands.get(2)
     dtype = offset.dtype if offset else dtype_of(call.attr("output_dtype", 0)) or np.dtype(np.uint8)
+    quant = _scales(call[1], offset, x.shape, call.attr("axis", 1), call.attr("block_size", 0))
+    if dtype == np.uint16:  # as int16 codes, with an offset that is lower by half the range
+        signed = _as_codes(call, x, np.dtype(np.int16), quant._replace(offset=quant.offset - 2**15))
+        return Tensor(x.shape, dtype, lambda codes: codes.astype(np.int32) + 2**15, (signed,), UNSCALED)
+    return _as_codes(call, x, dtype, quant)
+
+
+def _as_codes(call: Call, x: Tensor, dtype: DType, quant: Scales) -> Tensor:
     refuse_if(
         dtype.name not in CODE_NAMES or not is_float(x.dtype), f"Our convert makes no {dtype.name} of {x.dtype.name}."
     )
-    quant = _scales(call[1], offset, x.shape, call.attr("axis", 1), call.attr("block_size", 0))
     if _is_plain(quant):
         return recipes.quantised(call, x, Like(dtype, quant))
     steps = binary(call, "div", x, known(quant.scale, x.dtype))
@@ -111,7 +118,9 @@ def _dynamic_quantise(call: Call) -> list[Tensor]:
         lambda x: np.uint8(round(_dynamic_offset(x))), x, slack=(lambda *_: np.asarray(ONE_STEP)) if tie else None
     )
     theirs = call.dumped(1, scale), call.dumped(2, offset)
-    codes = converted(call, x, Like(np.dtype(np.uint8), _scales(*theirs, ())))
+    chosen = _scales(*theirs, ())
+    usable = _is_plain(chosen) and np.isfinite(chosen.scale)  # any other fails, and must not keep it from being judged
+    codes = converted(call, x, Like(np.dtype(np.uint8), chosen if usable else _scales(scale, offset, ())))
     # Hidden, they stay as they are while the input strays: they must suit the codes, whose noise stands for theirs.
     steady = partial(np.asarray, scale.value)
     return [

@@ -155,8 +155,10 @@ class _Reader:
             each.name: each for each in (*map(_declared, (*graph.value_info, *graph.output, *graph.input)), *constants)
         }
         inputs, outputs = ([_text(each.name) for each in values] for values in (graph.input, graph.output))
+        # Before version 4, every constant had to be listed as an input.
+        defaults = [key for key in inputs if tensors[key].load and self._model.ir_version >= 4]
         inputs = [key for key in inputs if tensors[key].load is None]
-        network = Network(self._path, "onnx", nodes, tensors, inputs, outputs, sorted(self._files))
+        network = Network(self._path, "onnx", nodes, tensors, inputs, outputs, sorted(self._files), defaults)
         check_order(network)
         return network
 

@@ -102,6 +102,8 @@ def is_exact(call: Call) -> bool:
     floats = any(map(is_float, dtypes))
     if call.attr(".domain") or (floats and call.attr("reduction") in ("add", "mul")):
         return False
+    if kind == "TopK" and not call.attr("sorted", 1):  # the order is the runtime's own
+        return False
     if kind in ("Cast", "CastLike"):  # runtimes round into the small floats in ways of their own
         wanted = dtype_of(call.attr("to")) if kind == "Cast" else dtypes[1]
         return wanted is not None and wanted.kind in "biuf" and (wanted.itemsize > 1 or not is_float(wanted))

@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
@@ -10,6 +13,23 @@ from graph_validate.targets.onnxruntime.backend import FATAL_ONLY, onnx, runtime
 
 
 class OnnxRunner(Runner):
+    _precise = False
+
+    def avoid_saturation(self, wanted: bool) -> bool:
+        self._precise = wanted
+        return True
+
+    def _lend_linked_files(self, model: Any, options: Any) -> list[Array]:
+        """It follows no link out of the model's folder, where Hugging Face's cache keeps every file."""
+        tensors, folder = onnx.external_data_helper._get_all_tensors(model), os.path.dirname(self.path)
+        names = sorted({part.value for tensor in tensors for part in tensor.external_data if part.key == "location"})
+        if not any(os.path.islink(os.path.join(folder, name)) for name in names):
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+            return []
+        files: list[Array] = [np.memmap(os.path.join(folder, name), np.uint8, "r") for name in names]
+        options.add_external_initializers_from_files_in_memory(names, files, [each.size for each in files])
+        return files
+
     def describe(self) -> str:
         return f"CPU provider (ONNX Runtime {runtime.__version__})"
 
@@ -27,9 +47,10 @@ class OnnxRunner(Runner):
         declared = {each.name for each in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=key) for key in keys if key not in declared)
         options.intra_op_num_threads, options.log_severity_level = self.threads or os.cpu_count(), FATAL_ONLY
-        folder = os.path.dirname(self.path)
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", folder)
+        if self._precise:
+            options.add_session_config_entry("session.x64quantprecision", "1")
         try:
+            self._lent = self._lend_linked_files(model, options)  # they must outlast the session
             session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
             session.run(list(keys), feeds)  # it plans its memory from the first run, and reuses it from the second
             return list(session.run(list(keys), feeds))

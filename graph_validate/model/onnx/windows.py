@@ -11,7 +11,7 @@ from graph_validate.core.dtypes import Array
 from graph_validate.layers.window import PADS
 from graph_validate.model import recipes
 from graph_validate.model.steps import Call, Like
-from graph_validate.model.tensors import Tensor, is_float, known
+from graph_validate.model.tensors import Tensor, computed, is_float, known
 from graph_validate.targets.base import refuse_if
 
 COORDINATES = {"half_pixel": "half-pixel", "align_corners": "align-corners", "asymmetric": "asymmetric"}
@@ -36,11 +36,12 @@ def sides_of(call: Call, sizes: Sequence[int], kernel: Sequence[int]) -> list[Si
     sides = [Side(*each) for each in zip(kernel, *steps, pads[:count], pads[count:], strict=True)]
     if not mode.startswith("SAME"):
         return sides
-    totals = (
-        max((-(-size // side.stride) - 1) * side.stride + side.reach - size, 0)
-        for size, side in zip(sizes, sides, strict=True)
-    )
-    return [_shared_out(side, total, mode) for side, total in zip(sides, totals, strict=True)]
+    totals = [
+        (-(-size // side.stride) - 1) * side.stride + side.reach - size for size, side in zip(sizes, sides, strict=True)
+    ]
+    skips = min(totals) < -1 and call.node.kind != "ConvTranspose"
+    refuse_if(skips, "Its SAME padding would be negative, and runtimes differ on whether the input is then cropped.")
+    return [_shared_out(side, max(total, 0), mode) for side, total in zip(sides, totals, strict=True)]
 
 
 def _shared_out(side: Side, total: int, mode: str) -> Side:
@@ -113,7 +114,8 @@ def conv_transpose(call: Call) -> Tensor:
         wanted = [size * side.stride for size, side in zip(x.shape[2:], sides, strict=True)]
     for axis, size in enumerate(wanted[-len(sides) :] if wanted else ()):
         crop = (x.shape[2 + axis] - 1) * sides[axis].stride + sides[axis].reach + more[axis] - size
-        refuse_if(crop < -1 and mode == "SAME_UPPER", "Runtimes differ on where the rest of its output lies.")
+        unsettled = crop < (-1 if call.attr("output_shape") else 0)
+        refuse_if(unsettled and mode.startswith("SAME"), "Runtimes differ on where the rest of its output lies.")
         sides[axis], more[axis] = _shared_out(sides[axis], max(crop, 0), mode), more[axis] + max(-crop, 0)
     keys = _keys(sides) | dict(zip(("output-padding-y", "output-padding-x"), [0, *more][-2:], strict=True))
     inputs, outputs, *kernel = _as_image(weights).shape
@@ -124,13 +126,35 @@ def conv_transpose(call: Call) -> Tensor:
     )
 
 
-def _pool_by_patches(layer: str, call: Call, x: Tensor, sides: Sequence[Side]) -> Tensor:
-    """As a reduction, for the pools that our layers do not take."""
-    sizes, count, whole = x.shape[2:], len(sides), []
+def _with_overhang(call: Call, sizes: Sequence[int], sides: Sequence[Side]) -> list[Side]:
+    whole = []
     for size, side in zip(sizes, sides, strict=True):
         short = -(size + side.before + side.after - side.reach) % side.stride
         hangs_over = call.attr("ceil_mode") and side.after + short < side.reach
         whole.append(side._replace(after=side.after + short * bool(hangs_over)))
+    return whole
+
+
+def max_pool(call: Call) -> list[Tensor]:
+    """Of equal maxima in a window, the runtime's index may be of any."""
+    x, largest = call[0], pool("max-pool", call, call[0])
+    if not any(call.node.outputs[1:]) or call.attr("storage_order"):
+        return [largest]
+    sides = _with_overhang(call, x.shape[2:], sides_of(call, x.shape[2:], call.attr("kernel_shape")))
+    places = _windows(sides, -1, np.arange(x.size).reshape(x.shape)).reshape(*largest.shape, -1)
+    theirs = call.dumped(1, known(places[..., 0])).value[..., None]
+
+    def indices(values: Array) -> Array:
+        taps = np.where(places < 0, -np.inf, values.reshape(-1)[places])
+        wins = (taps == taps.max(-1, keepdims=True)) & (places >= 0)
+        return np.take_along_axis(places, (wins * (1 + (places == theirs))).argmax(-1)[..., None], -1)[..., 0]
+
+    return [largest, computed(indices, x)]
+
+
+def _pool_by_patches(layer: str, call: Call, x: Tensor, sides: Sequence[Side]) -> Tensor:
+    """As a reduction, for the pools that our layers do not take."""
+    sizes, count, whole = x.shape[2:], len(sides), _with_overhang(call, x.shape[2:], sides)
     lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
     shape = *x.shape[:2], *_outputs(sizes, whole), math.prod(side.kernel for side in sides)
     patches = Tensor(shape, x.dtype, partial(_windows, whole, lowest if layer == "max-pool" else 0), (x,))

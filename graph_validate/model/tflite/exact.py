@@ -37,6 +37,26 @@ def _scatter(call: Call, indices: Array, updates: Array, shape: Array) -> Array:
     return result
 
 
+def _updated(call: Call, x: Array, update: Array, starts: Array) -> Array:
+    result, starts = x.copy(), starts.clip(0, np.subtract(x.shape, update.shape))
+    result[tuple(map(slice, starts, starts + update.shape))] = update
+    return result
+
+
+def _top(slot: int, x: Array, count: Array) -> Array:
+    """Of equal values, the first comes first."""
+    places = np.argsort(-x.astype(np.float64), kind="stable")[..., : count.item()]
+    return places if slot else np.take_along_axis(x, places, -1)
+
+
+def running_sum(call: Call, x: Array, axis: Array) -> Array:
+    turned = np.flip(x, axis.item()) if call.attr("reverse") else x
+    sums = np.cumsum(turned, axis.item())
+    if call.attr("exclusive"):
+        sums = np.insert(np.delete(sums, -1, axis.item()), 0, 0, axis.item())
+    return np.flip(sums, axis.item()) if call.attr("reverse") else sums
+
+
 def _one_hot(call: Call, indices: Array, depth: Array, on: Array, off: Array) -> Array:
     return np.moveaxis(np.where(indices[..., None] == np.arange(depth.item()), on, off), -1, call.attr("axis", -1))
 
@@ -49,6 +69,7 @@ MOVING: dict[str, Function] = {
     "STRIDED_SLICE": lambda call, x, *_: x[moves.strided_index(call)],
     "GATHER": _gather,
     "GATHER_ND": lambda call, x, indices: x[tuple(np.moveaxis(indices, -1, 0))],
+    "DYNAMIC_UPDATE_SLICE": _updated,
     "TILE": _plain(np.tile),
     "BROADCAST_TO": _plain(np.broadcast_to),
     "REVERSE_V2": lambda call, x, axes: np.flip(x, tuple(axes.flat)),
@@ -91,6 +112,7 @@ ON_WHOLE_NUMBERS: dict[str, Function] = {
     "REDUCE_PROD": _reducing(np.prod),
     "RANGE": _plain(lambda *ends: np.arange(*(end.item() for end in ends))),
     "SCATTER_ND": _scatter,
+    "CUMSUM": running_sum,
 }
 JUMPING = "FLOOR", "CEIL", "ROUND", "SIGN"
 
@@ -103,7 +125,7 @@ def _function(call: Call) -> Function | None:
         return _plain(np.asarray)
     if scales:
         return MOVING.get(kind) if len(scales) == 1 and call.node.activation == "none" else None
-    whole = not any(is_float(each.dtype) for each in operands) and call.node.activation == "none"
+    whole = not any(is_float(each.dtype) for each in operands)
     return (MOVING | ON_PLAIN_NUMBERS | (ON_WHOLE_NUMBERS if whole else {})).get(kind)
 
 
@@ -114,6 +136,11 @@ def result(call: Call) -> Tensor | list[Tensor] | None:
         x, axis, sizes = moves.split_parts(call)
         places = np.split(np.arange(x.shape[axis]), np.cumsum(sizes)[:-1])
         return [computed(partial(np.take, indices=at[0] if kind == "UNPACK" else at, axis=axis), x) for at in places]
+    if kind == "TOPK_V2":
+        return [
+            computed(partial(_top, slot), call[0], call[1]).cast(call.outputs[slot].dtype or np.int32)
+            for slot in (0, 1)
+        ]
     if (function := _function(call)) is None or dtype is None:
         return None
     return computed(

@@ -38,9 +38,9 @@ def _dequantise(call: Call) -> Tensor:
     return recipes.dequantised_constant(call[0], np.dtype(np.float32))
 
 
-def _pool(layer: str, call: Call) -> Tensor:
+def _pool(layer: str, call: Call, x: Tensor | None = None) -> Tensor:
     window = {"pool-height": call.attr("filterHeight"), "pool-width": call.attr("filterWidth")}
-    return call.step(layer, call[0], window | weighted.padding_and_strides(call), call.like)
+    return call.step(layer, x or call[0], window | weighted.padding_and_strides(call), call.like)
 
 
 def _resize(layer: str, call: Call) -> Tensor:
@@ -68,6 +68,16 @@ def _l2_normalization(call: Call) -> Tensor:
     norm = unary(call, "sqrt", reduced(call, "sum", binary(call, "mul", x, x), [-1], True))
     quotient = binary(call, "div", x, binary(call, "maximum", norm, L2_FLOOR))
     return quotient if x is call[0] else converted(call, quotient, call.like)
+
+
+def _running_sum(call: Call) -> Tensor:
+    refuse_if(not is_float(call[0].dtype), "No layer of ours stands for CUMSUM.")
+    return recipes.summed(lambda x: exact.running_sum(call, x, call[1].value), call[0])
+
+
+def _local_response(call: Call) -> Tensor:
+    factors = (call.attr(name, 0) for name in ("bias", "alpha", "beta"))
+    return recipes.local_response(call, call[0], 3, (call.attr("radius", 0),) * 2, *factors)
 
 
 def _smooth(function: Callable[..., object]) -> Lowering:
@@ -118,6 +128,9 @@ LOWERINGS: dict[str, Lowering] = {
     "REDUCE_MAX": partial(_reduce, "reduce-max"),
     "REDUCE_MIN": _reduce_min,
     "L2_NORMALIZATION": _l2_normalization,
+    "LOCAL_RESPONSE_NORMALIZATION": _local_response,
+    "L2_POOL_2D": lambda call: unary(call, "sqrt", _pool("average-pool", call, binary(call, "mul", call[0], call[0]))),
+    "CUMSUM": _running_sum,
     "SIN": _smooth(np.sin),
     "COS": _smooth(np.cos),
     "ATAN2": _smooth(np.arctan2),

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from graph_validate.core.dtypes import Array
 from graph_validate.model import recipes
 from graph_validate.model.steps import Call, Lowering
 from graph_validate.model.tensors import Tensor, is_float
@@ -40,12 +41,26 @@ def _fully_connected(call: Call) -> Tensor:
     return rows.reshaped(*x.shape[:-1], -1) if call.attr("keepNumDims") else rows
 
 
+def _hybrid_transposed_conv(call: Call, x: Tensor, weights: Tensor, keys: dict[str, Any]) -> Tensor:
+    """As a 1x1 conv with an output for each tap, and then the sums of the taps that overlap."""
+    (outputs, *taps, depth), (batch, *image, _) = weights.shape, x.shape
+    strides, starts = (keys["stride-y"], keys["stride-x"]), (keys["padding-top"], keys["padding-left"])
+    sizes, (filters, more) = call[0].numbers[1:3], _weights(x, weights.reshaped(-1, 1, 1, depth))
+
+    def overlapped(products: Array) -> Array:
+        room = np.multiply(image, strides) + taps + np.array(sizes)
+        whole, by_tap = np.zeros((batch, *room, outputs)), products.reshape(batch, *image, outputs, *taps)
+        for tap in np.ndindex(*taps):
+            places = (slice(at, at + size * step, step) for at, size, step in zip(tap, image, strides, strict=True))
+            whole[:, *places] += by_tap[..., *tap]
+        return whole[:, *(slice(start, start + size) for start, size in zip(starts, sizes, strict=True))]
+
+    total = recipes.summed(overlapped, call.step("conv", x, more, weights=filters))
+    return recipes.binary(call, "add", total, call[3]) if 3 in call.operands else total
+
+
 def _transposed_conv(call: Call) -> Tensor:
     x, weights, keys = call[2], call[1], padding_and_strides(call)
-    refuse_if(
-        is_float(x.dtype) and not is_float(weights.dtype),
-        "Our transposed-conv takes no quantised weights under float input.",
-    )
     same = keys.pop("padding-mode") == "same"
     for axis, letter, (before, after) in ((1, "y", ("top", "bottom")), (2, "x", ("left", "right"))):
         stride, size, reach = keys[f"stride-{letter}"], call[0].numbers[axis], weights.shape[axis]
@@ -53,6 +68,8 @@ def _transposed_conv(call: Call) -> Tensor:
         crop = max((-(-size // stride) - 1) * stride + reach - size, 0) // 2 * same
         rest = (x.shape[axis] - 1) * stride + reach - crop - size
         keys |= {f"padding-{before}": crop, f"padding-{after}": max(rest, 0), f"output-padding-{letter}": max(-rest, 0)}
+    if is_float(x.dtype) and not is_float(weights.dtype):
+        return _hybrid_transposed_conv(call, x, weights, keys)
     return call.step("transposed-conv", x, keys, call.like, weights=weights, bias=call.operands.get(3))
 
 
