@@ -269,3 +269,12 @@ def test_an_error_that_only_a_long_sum_excuses_is_warned_of(kind):
     for factor, warnings in ((1, 0), (1.005, 1)):
         (found,) = results("net.onnx", save(feeds | {"y": y * np.float32(factor)})).values()
         assert (found.verdict, len(found.warnings)) == ("pass", warnings)
+
+
+def test_the_code_of_a_nan_may_be_any():
+    feeds, nodes = {"x": floats(6, 9)}, [node("QuantizeLinear", "x scale", "codes"), node("Transpose", "codes", "y")]
+    feeds["x"][2, 3] = np.nan
+    y = onnx_run(onnx_model(nodes, feeds, {"scale": np.float32(0.004)}), feeds)["y"]
+    for y[3, 2] in (0, 255):
+        assert not_passed("net.onnx", save(feeds | {"y": y})) == {}
+    assert not_passed("net.onnx", save(feeds | {"y": spoiled(y * (y < 255))})) == {0: "fail", 1: "fail"}

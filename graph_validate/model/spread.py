@@ -134,7 +134,8 @@ class Spread:
         if is_float(tensor.dtype):
             unit = REGROUPING_UNITS * float_format(tensor, self._float_type).unit_roundoff
             return np.asarray(distance(value, centre) + bound + np.nan_to_num(unit * np.abs(value), posinf=0))
-        return np.asarray(np.maximum(np.floor(value + bound) - centre, centre - np.ceil(value - bound)).clip(0))
+        reach = np.maximum(np.floor(value + bound) - centre, centre - np.ceil(value - bound)).clip(0)
+        return np.asarray(np.nan_to_num(reach, nan=256.0**tensor.dtype.itemsize))
 
     def _disturbed(self, tensor: Tensor, value: Array, bound: Array) -> Array:
         if not self._rounds(tensor):
@@ -147,7 +148,10 @@ class Spread:
         by_channel = [size if axis == output.column_axis else 1 for axis, size in enumerate(output.shape)]
         noise += COMMON_SHARE * self._rng.standard_normal(by_channel, np.float32)
         sigma = CODE_JITTER * (bound - 0.5).clip(0) if layer.quantised else _likely_error(params, value, bound)
-        return self._stored(tensor, (value + noise * sigma).clip(*clamp_limits(layer)))
+        moved = (value + noise * sigma).clip(*clamp_limits(layer))
+        if layer.quantised and np.isnan(moved).any():  # the code of a NaN may be any
+            moved = np.where(np.isnan(moved), self._rng.uniform(*clamp_limits(layer), tensor.shape), moved)
+        return self._stored(tensor, moved)
 
 
 def _likely_error(params: ExampleParams, value: Array, bound: Array) -> Array:
