@@ -24,7 +24,16 @@ from graph_validate.model.flags import Request, model_options
 from graph_validate.report.model import Subject
 from graph_validate.report.spool import INTERRUPTED
 from graph_validate.suite.entry import Entry
-from graph_validate.suite.flags import OVERRIDE_KEYS, Once, flag_keys, key_options, run_options, split_flags, whole_flag
+from graph_validate.suite.flags import (
+    OVERRIDE_KEYS,
+    Once,
+    flag_keys,
+    key_options,
+    run_options,
+    split_flags,
+    switches_off,
+    whole_flag,
+)
 from graph_validate.suite.process import complaint, handle_signals, outlive_readers
 from graph_validate.suite.run import Options, Run
 
@@ -72,6 +81,10 @@ class _SweepCommand(click.Command):
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:
         return [*super().get_params(ctx), *self._layer_options]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        args, ctx.meta["off"] = switches_off(args, self._layer_options)
+        return super().parse_args(ctx, args)
 
 
 class _Commands(click.Group):
@@ -179,11 +192,13 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
     """Validate drawn cases of one layer.
 
     Any flag of that layer's command, other than a tensor file, stays fixed. --seed also seeds the draw.
+
+    --SWITCH=false keeps a switch off, such as --per-channel=false.
     """
     from graph_validate.suite.sweep import Sweep
 
     operator, (keys, options) = find_operator(layer_word), split_flags(flags)
-    fixed = parse_keys(operator, keys)
+    fixed = parse_keys(operator, keys | click.get_current_context().meta["off"])
     entries = Sweep(operator, fixed, fixed.get("seed", 0), range(whole_flag("count", count, 1, MAX_CASES)))
     return _list(entries, options) if listing else _go("sweep", entries, replace(options, allow_unsupported=True))
 

@@ -32,7 +32,7 @@ def blocks(page, language):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/acl.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/acl.md", "docs/kernels.md"])
 def test_the_commands_of_a_page(page):
     need_device("cl")
     need_modules("onnx", "onnxruntime")

@@ -9,6 +9,7 @@ from graph_validate import InputError, validate
 from graph_validate.case.load import load_case
 from graph_validate.layers.table import FAMILIES, LAYERS, find_operator
 from graph_validate.suite.sweep import draw_keys
+from graph_validate.verify.passes import all_runs, passes_for
 
 
 @pytest.mark.parametrize(
@@ -76,6 +77,22 @@ def test_a_sweep_reaches_past_16_bits_on_one_axis(layer):
 @pytest.mark.parametrize("layer", ["conv", "max-pool", "transposed-conv"])
 def test_a_sweep_has_large_strides(layer):
     assert any(draw_keys(find_operator(layer), {}, 0, index)["stride-x"] > 8 for index in range(11, 1200, 12))
+
+
+@pytest.mark.parametrize("data_type", ["qasymm8_signed", "qsymm16"])
+def test_narrow_weights_keep_off_the_lowest_code_in_every_pass(data_type):
+    operator = find_operator("conv")
+    for narrow, lowest in ((True, -127), (False, -128)):
+        case = load_case("conv", {"type": data_type, "weights-type": "qasymm8_signed", "narrow-weights": narrow})
+        runs = (run for each in passes_for(operator.passes, case) for run in all_runs(operator.passes, case, each))
+        assert min(run.tensors["weights"].min() for run in runs) == lowest
+
+
+def test_a_switch_can_be_kept_off_in_a_sweep():
+    for words, drawn in (([], True), (["--count-padding=false"], False)):
+        assert (
+            "--count-padding" in cli("sweep", "average-pool", *words, "--count=30", "--list", code=0).stdout
+        ) == drawn
 
 
 def test_a_target_from_before_narrow_weights_is_swept_without_them():

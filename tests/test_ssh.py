@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, cli, is_running, need, need_tools, report, verdicts, wait_until, write_suite
+from support import COMMAND, ROOT, cli, is_running, need, need_tools, report, verdicts, wait_until, write_suite
 
 pytestmark = pytest.mark.slow
 SPINNING = """#include <stdio.h>
@@ -106,3 +106,12 @@ def test_a_lost_connection_is_an_error_and_the_next_case_connects_again(board):
 def test_a_board_that_turns_us_away_is_an_error(board):
     Path("user.pub").write_text("")
     assert "Permission denied" in cli("conv", "--device", board, code=3).stderr
+
+
+def test_a_users_library_is_copied_and_its_crash_has_a_place(board):
+    subprocess.run(["cc", "-g", "-shared", "-fPIC", ROOT / "examples/dense.c", "-o", "libdense.so"], check=True)
+    items = "input,weights@io,bias,output,size:batch,size:channels,size:out_channels,scratch:4*out_channels"
+    words = "fc", "--batch=20", "--device", board, "--kernel-name=dense", "--kernel-args", items
+    assert "dense (dense.c:12)" in cli(*words, "--kernel=libdense.so", "--no-bias", code=1).stdout
+    assert len(list(Path("remote").rglob("libdense.so"))) == 1
+    cli(*words, "--kernel", ROOT / "examples/dense.c", "--sanitize", code=0)

@@ -1,5 +1,6 @@
 """Check the keys that a user gave, each on its own, and choose those of a suite's defaults that apply."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -42,6 +43,14 @@ def _listed(key: Key, spec: str) -> Listed:
     return listed
 
 
+def _matching(pattern: str, folder: Path | None) -> list[str]:
+    """A file's own name comes first. A pattern that matches nothing is left for the message on a missing file."""
+    from glob import glob
+
+    found = [] if os.path.exists(absolute_spec(pattern, folder)) else glob(pattern, root_dir=folder, recursive=True)
+    return [absolute_spec(path, folder) for path in sorted(found) or [pattern]]
+
+
 def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
     """Paths become absolute, from `folder` or else the working directory."""
     try:
@@ -54,9 +63,10 @@ def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
                 return located_options(parsed, locator(folder, unless_in=""))
     except ValueError as error:
         raise InputError(f"{key.name} {error}") from None
-    if key.kind is PATHS and isinstance(parsed, tuple):
-        return key.kind.parse([absolute_spec(path, folder) for path in parsed])
-    return absolute_spec(parsed, folder) if key.kind in (PATH, PATHS, TENSOR) and isinstance(parsed, str) else parsed
+    if key.kind is PATHS:
+        patterns = parsed if isinstance(parsed, tuple) else [parsed]
+        return key.kind.parse([path for pattern in patterns for path in _matching(pattern, folder)])
+    return absolute_spec(parsed, folder) if key.kind in (PATH, TENSOR) and isinstance(parsed, str) else parsed
 
 
 def parse_keys(operator: Operator, keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:

@@ -38,7 +38,7 @@ def _described(entry: Any) -> Parameter:
     if kind is None:
         return Parameter(name, "void")
     if kind.tag in _POINTERS:
-        return Parameter(name, "pointer", spelled=spelled or f"{_described(kind).spelled or 'void'} *")
+        return Parameter(name, "pointer", spelled=spelled or f"{_described(kind).spelled or 'void'}*")
     size, encoding, spelled = _value(kind, "byte_size"), _value(kind, "encoding"), spelled or _value(kind, "name") or ""
     if kind.tag not in ("DW_TAG_base_type", "DW_TAG_enumeration_type") or not size or size > 8:
         return Parameter(name, "struct", spelled=spelled or "struct")

@@ -53,9 +53,9 @@ class Dice:
         """One under which the fixed keys mean something."""
         if self.keys.get("accumulator") == "f16":
             types = ("f16",)
-        elif self.keys.keys() & {"weights-block", "dynamic"}:
+        elif self.keys.get("weights-block") or self.keys.get("dynamic"):
             types = FLOAT_TYPES
-        elif any(name in ("per-channel", "offset") or name in SCALE_KEYS for name in self.keys):
+        elif self.keys.get("per-channel") or self.keys.keys() & {"offset", *SCALE_KEYS}:
             types = tuple(name for name in types if name not in FLOATS) or types
         return str(self.pick("type", types))
 

@@ -51,6 +51,15 @@ def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]
     return options
 
 
+def switches_off(arguments: Sequence[str], options: Iterable[click.Parameter]) -> tuple[list[str], dict[str, bool]]:
+    """Without each --SWITCH=false, and those as keys. A sweep would draw a switch that is only left out."""
+    spellings = {f"{each.opts[0]}=false": each.opts[0] for each in options if getattr(each, "is_flag", False)}
+    off = {spellings[word.lower()] for word in arguments if word.lower() in spellings}
+    if both := off.intersection(arguments):
+        raise InputError(f"{both.pop()} is given twice, as true and as false. Give it once.")
+    return [word for word in arguments if word.lower() not in spellings], {flag[2:]: False for flag in off}
+
+
 def flag_keys(operator: Operator) -> list[Key]:
     """The labels belong in a suite."""
     return [key for name, key in operator.all_keys.items() if name not in names(LABEL_KEYS)]

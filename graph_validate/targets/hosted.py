@@ -56,7 +56,7 @@ class HostedBackend(Backend):
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         keys, size = self._params.run, sum(spec.nbytes for spec in self._params.layer.specs.values())
         # The runner behind an adapter keeps the time itself, and may be at the end of a slow line.
-        grace = REMOTE_GRACE_FACTOR if keys.adapter and not self._params.habits.opencl else 1
+        grace = 1 + (REMOTE_GRACE_FACTOR if "://" in (keys.device or "") else bool(keys.adapter))
         seconds, self._compiling = keys.timeout + grace * transfer_allowance(size) + self._compiling, 0
         try:
             run: Run = self._call("run", (feed, poison), seconds)

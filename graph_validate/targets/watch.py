@@ -15,6 +15,7 @@ from graph_validate.targets import session
 CODE_FILLS = (0xA5, 0x5A)
 FLOAT_FILLS = (0xFF, 0x7F)  # NaN, then NaN or a huge number
 ORDINARY_FILL = 0x3F  # about 1 in each float type. Adding to the two above leaves them as they are
+_MOVED = " The buffers lay elsewhere, and any scratch held other bytes. Is some read before it is written?"
 
 
 class Output(NamedTuple):
@@ -67,7 +68,8 @@ class Watch:
         self.ran = self.ran._replace(seconds=_median(seconds[:iterations]))
         if afresh:
             self._prepare(self._tensors, not guard_front)
-            yield from self._if_it_differs(first.output, self._run(self._feed, self._fills[1]).output)
+            users = bool(self._params.run.kernel or self._params.run.adapter)
+            yield from self._if_it_differs(first.output, self._run(self._feed, self._fills[1]).output, _MOVED * users)
 
     def _prepare(self, tensors: Tensors, guard_front: bool) -> Ran:
         self._backend, self._guard_front = session.backend_for(self._params.run), guard_front
@@ -81,12 +83,12 @@ class Watch:
         self.faults += run.faults
         return run
 
-    def _if_it_differs(self, first: Array, later: Array) -> Iterator[Output]:
+    def _if_it_differs(self, first: Array, later: Array, advice: str = "") -> Iterator[Output]:
         differs = _differs(first, later)
         if differs.any() and self._backend.poisons:
             differs &= ~self._following_the_fill()
         if count := int(differs.sum()):
-            message = f"{count} of {differs.size} values differ between two runs on the same data."
+            message = f"{count} of {differs.size} values differ between two runs on the same data.{advice}"
             self.notes.append(Finding("nondeterministic", message))
             yield Output(later)
 

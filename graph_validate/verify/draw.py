@@ -43,7 +43,7 @@ class Draw(NamedTuple):
         data_type = self.layer.spec(role).type
         low, high = CODE_RANGES[data_type]
         symmetric = data_type == "qasymm8_signed" and self.case.params.habits.symmetric
-        narrow = role == "weights" and low < 0 and (symmetric or self.layer.attrs.get("narrow-weights"))
+        narrow = role == "weights" and low < 0 and (symmetric or self.case.params.keys.get("narrow-weights"))
         return -high if narrow else low, high
 
     def steady(self) -> "Draw":

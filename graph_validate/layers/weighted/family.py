@@ -61,7 +61,7 @@ def operands_outline(keys: Keys) -> list[str]:
 
 def _draw_narrow_weights(dice: Dice, hybrid: bool) -> None:
     """Unasked, only our own kernels get them: a user's may have been written when there were none."""
-    asked = dice.keys.keys() & {"weights-block", "dynamic"}
+    asked = dice.keys.get("weights-block") or dice.keys.get("dynamic")
     if asked or (dice.own_kernels and dice.stretched and "method" not in dice.keys and dice.chance(0.4)):
         floats = dice.keys["type"] in FLOATS
         if hybrid or not floats:

@@ -79,7 +79,7 @@ def q31(real: "float | Array") -> tuple[Array, Array]:
     carried = multiplier == 2**31
     multiplier, shift = multiplier / (1 + carried), shift + carried
     kept = shift >= -31
-    return np.asarray(multiplier * kept).astype(np.int32), np.asarray(shift * kept).astype(np.int32)
+    return np.asarray(multiplier * kept, np.int32)[()], np.asarray(shift * kept, np.int32)[()]  # numbers for a number
 
 
 def array_of(layer: Layer, name: str) -> Array:

@@ -1,0 +1,339 @@
+"""Users' C, C++ and assembly kernels, as they are."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from support import (
+    KERNELS,
+    ROOT,
+    cli,
+    failure_codes,
+    flags,
+    need_device,
+    need_tools,
+    passes,
+    report,
+    verdicts,
+    write_suite,
+)
+
+from graph_validate import InputError, validate
+
+DENSE = ROOT / "examples/dense.c"
+DENSE_ARGS = "input,weights@io,bias,output,size:batch,size:channels,size:out_channels,scratch:4*out_channels"
+NEGATES = "for (int i = 0; i < n; i++) y[i] = -x[i];"
+
+
+def write(**files):
+    """A name's last underscore is its dot."""
+    paths = [".".join(name.rsplit("_", 1)) for name in files]
+    for path, text in zip(paths, files.values(), strict=True):
+        Path(path).write_text(text)
+    return paths
+
+
+def neg(body=NEGATES, returns="void", before="", args="input,output,outputs", **keys):
+    """The keys of a `neg` layer whose kernel has this body."""
+    write(neg_c=f"#include <stdlib.h>\n{before}\n{returns} layer(const float *x, float *y, int n) {{\n{body}\n}}\n")
+    return {"kernel": "neg.c", "kernel_args": args, "shape": "3,111", **keys}
+
+
+def message(layer, verdict, **keys):
+    result = validate(layer, **keys)
+    assert result.verdict == verdict, str(result)
+    return "\n".join(finding.message for finding in result.findings)
+
+
+def dense(args=DENSE_ARGS, **keys):
+    return {"kernel": DENSE, "kernel_name": "dense", "kernel_args": args, "batch": 20, **keys}
+
+
+def test_a_flat_kernel_needs_no_glue():
+    passes("fc", **dense())
+    passes("fc", **dense(DENSE_ARGS.split(",")))
+    passes("fc", **dense(DENSE_ARGS.replace(",", " ")))
+    assert "weights-order" in failure_codes("fc", **dense(DENSE_ARGS.replace("@io", "")))
+
+
+@pytest.mark.parametrize("short", [1, 4, 52])
+def test_scratch_that_is_too_small(short):
+    assert "0 bytes past the end of the scratch" in message("fc", "fail", **dense(f"{DENSE_ARGS}-{short}"))
+
+
+@pytest.mark.parametrize(
+    ("body", "verdict", "words"),
+    [
+        ("float *t = gv_alloc(4 * n); if ((size_t)t % 16) abort(); t[n - 1] = 1;", "pass", ""),
+        ("float *t = gv_alloc(4 * n); t[n] = 1;", "fail", "past the end of the gv_alloc(1332) scratch"),
+        ("float *t = gv_alloc(4 * n); y[0] += 0 * t[0];", "fail", "read before it is written"),
+        ("float *t = gv_alloc(8); if (t[0] > y[0]) y[0] = t[0];", "fail", "read before it is written"),
+        ('return gv_fail("no <room>");', "fail", "gv_fail: no <room>"),
+        ('return gv_decline("odd sizes");', "unsupported", "odd sizes"),
+        ('y[n] = 0; return gv_decline("odd sizes");', "fail", "out of bounds"),
+        (
+            "return -22;",
+            "unsupported",
+            'returned -22, which declines the case. If that is an error, return gv_fail("why"), or give --strict',
+        ),
+    ],
+)
+@pytest.mark.slow
+def test_what_a_kernel_can_ask_for_and_say(body, verdict, words):
+    assert words in message("neg", verdict, **neg(f"{NEGATES} {body} return 0;", "int"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["native", "qemu"])
+def test_a_crash_has_its_address_its_function_and_its_line(device):
+    need_device(device)
+    said = message("fc", "fail", **dense(no_bias=True, device=device))
+    assert "SIGSEGV (Segmentation fault) on address 0x0, in dense (dense.c:12)." in said
+    assert "near null. The layer has no bias" in said
+    helper = "#include <string.h>\nstatic void copy(float *y, int n) { memcpy(y, (void *)0x123450, n); y[0]++; }"
+    said = message("neg", "fail", **neg("copy(y, n);", before=helper, device=device))
+    assert "copy (neg.c:3), called from layer (neg.c:5)." in said
+    assert "null" not in said
+
+
+@pytest.mark.slow
+def test_a_stack_that_runs_out_is_a_crash_with_a_place():
+    body = "volatile char room[4096]; room[n] = 1; layer(x, y, n); y[0] = room[0];"
+    assert "in layer (neg.c:4)" in message("neg", "fail", **neg(body))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (
+            "volatile float *t = malloc(4 * n); t[n] = 1;",
+            ["heap-buffer-overflow", "neg.c:4", "allocated by", "SUMMARY"],
+        ),
+        ("volatile int big = n << 22; big *= n;", ["neg.c:4", "runtime error: signed integer overflow"]),
+    ],
+)
+@pytest.mark.parametrize("device", ["native", "qemu"])
+def test_the_sanitizers_report_is_the_finding(body, words, device):
+    need_device(device)
+    passes("neg", **neg(f"{NEGATES} {body}"))
+    (case,) = report("neg", *flags(neg(f"{NEGATES} {body}", device=device)), "--sanitize", code=1)
+    assert case["findings"][0]["code"] == "sanitizer"
+    assert [word for word in words if word not in case["findings"][0]["message"]] == []
+    assert "--sanitize" in case["reproduce"]
+    passes("neg", **neg(sanitize=True, device=device))
+
+
+WRAPPER = """#include <vector>
+extern "C" float negated(float);
+namespace mine { void negate(const float *x, float *y, std::size_t n) {
+    std::vector<float> copy(x, x + n);
+    for (float value : copy) *y++ = negated(value);
+} }
+int main() { return 1; }"""
+NEGATED = ".text\n.globl negated\n.type negated, %function\nnegated:\n fneg s0, s0\n ret\n"
+ASSEMBLY = """.text
+.globl layer
+layer:
+1:  ldr s0, [x0], 4
+    fneg s0, s0
+    str s0, [x1], 4
+    subs x2, x2, 1
+    b.ne 1b
+    SPOIL
+    ret
+"""
+
+
+@pytest.mark.slow
+def test_cpp_with_assembly_under_qemu():
+    need_tools("qemu-aarch64", "aarch64-linux-gnu-g++")
+    keys = {"kernel_name": "negate", "kernel_args": "input,output,size:outputs", "device": "qemu", "shape": 333}
+    passes("neg", kernel=write(wrapper_cc=WRAPPER, negated_S=NEGATED), **keys)
+    kernel = write(wrapper_cc=WRAPPER, negated_S=NEGATED.replace("fneg", "fabs"))
+    assert "function-wrong" in failure_codes("neg", kernel=kernel, **keys | {"kernel_name": "mine::negate"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("spoil", "changed"),
+    [
+        ("movi v8.2d, 0; fmov d15, x2", "d8, d15"),
+        ("mov x28, 1; mov w19, w19", "x19, x28"),
+        ("sub sp, sp, 16", "sp"),
+        ("mov v8.d[1], x2", None),
+    ],
+)
+def test_the_registers_that_a_function_must_preserve(spoil, changed):
+    need_device("qemu")
+    keys = {"kernel": write(layer_S=ASSEMBLY.replace("SPOIL", spoil)), "kernel_args": "input,output,outputs"}
+    result = validate("neg", **keys, device="qemu", shape=333)
+    assert [f"changed {changed}, which" in each.message for each in result.findings] == [True] * bool(changed)
+    assert result.verdict == ("fail" if changed else "pass")
+
+
+def compiled(kind, compiler="cc", *options):
+    path = {"o": "neg.o", "a": "libneg.a", "so": "libneg.so.1"}[kind]
+    shared = ["-shared", "-Wl,-soname,libother.so.3"] if kind == "so" else ["-c"]
+    subprocess.run(
+        [compiler, "-O2", "-fPIC", *options, *shared, "neg.c", "-o", "neg.o" if kind == "a" else path], check=True
+    )
+    if kind == "a":
+        subprocess.run(["ar", "rcs", path, "neg.o"], check=True)
+    return path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["native", "qemu"])
+@pytest.mark.parametrize("kind", ["o", "a", "so"])
+def test_objects_and_libraries(kind, device):
+    need_device(device)
+    compiler, keys = "aarch64-linux-gnu-gcc" if device == "qemu" else "cc", neg(device=device)
+    passes("neg", **keys | {"kernel": compiled(kind, compiler)})
+    neg("*(volatile int *)0x123450 = n;")
+    assert "in layer (neg.c:4)" in message("neg", "fail", **keys | {"kernel": compiled(kind, compiler, "-g")})
+
+
+@pytest.mark.slow
+def test_a_file_that_does_not_say_what_its_function_returns():
+    keys = neg("return 5;", "int") | {"kernel": compiled("o")}
+    assert "returned 5 if it returns an int" in message("neg", "error", **keys)
+    assert "returned 5" in message("neg", "unsupported", **keys | {"kernel_args": "input,output,outputs,returns:int"})
+    assert "never written" in message("neg", "fail", **keys | {"kernel_args": "input,output,outputs,returns:void"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["native", "qemu"])
+def test_arguments_of_every_kind_reach_their_places(device):
+    need_device(device)
+    floats, ints = [f"float f{n}" for n in range(10)], [f"int i{n}" for n in range(9)]
+    checks = [f"f{n} == {n}.5f" for n in range(10)] + [f"i{n} == -{n}" for n in range(9)]
+    checks += [
+        "wide == 0.25",
+        "byte == -7",
+        "s->flag == 3 && s->size == 333 && s->in.half == 0.5f && s->in.x[0] == x[0]",
+        "!nothing",
+    ]
+    write(
+        many_c="typedef struct { int flag; size_t size; struct { float half; const float *x; } in; } settings;\n"
+        f"int layer({', '.join(floats + ints)}, double wide, signed char byte, settings *s, void *nothing,"
+        " float *x, float *y, int n)"
+        f"{{ {NEGATES} return !({' && '.join(checks)}); }}"
+    )
+    items = [f"float:{n}+1/2" for n in range(10)] + [f"-{n}" for n in range(9)]
+    items += [
+        "float:0.25",
+        "-7",
+        "{5/2,size:input.size,{float:1/2,input}}",
+        "null",
+        "input",
+        "output",
+        "input.shape[-1]*width",
+    ]
+    passes("neg", kernel="many.c", kernel_args=items, shape="3,111", device=device)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (
+            "input,wieghts,output",
+            r"'wieghts', but wieghts is not known. Did you mean weights\?.*scratch:EXPR.*out_channels",
+        ),
+        ("input,other,output", "fully-connected has no other"),
+        ("input,weights@ab,output", "'weights@ab', but the tensor's axes are oi. An order has those letters, as io"),
+        ("input,weights@,output", "axes are oi"),
+        ("input,weights@packed,output", "only 4-bit"),
+        ("input,output,scale", "float:scale"),
+        ("input,output,local:4", "no prefix"),
+        ("input,output,scratch:-1", "must be from 0"),
+        ("input,output,batch/0", "divides by zero"),
+        ("input,output,input.shape[4]", "has 2 values"),
+        ("input,output,__import__('os')", "only names"),
+        ("input,output,{1,2", "braces"),
+        ("input,,output", "no expression"),
+        ("input,weights", "output once"),
+    ],
+)
+def test_a_wrong_item_is_bad_input(args, words):
+    with pytest.raises(InputError, match=words):
+        validate("fc", **dense(args))
+
+
+@pytest.mark.slow
+def test_what_does_not_fit_the_function():
+    assert "takes 8 arguments, and gets 7" in message("fc", "error", **dense(DENSE_ARGS.rpartition(",")[0]))
+    said = message("fc", "error", **dense(DENSE_ARGS.replace("size:batch", "float:scale")))
+    assert "Argument 5 of dense(" in said
+    assert "is size_t, and gets a float: float:scale" in said
+    assert "--no-bias" in message("fc", "unsupported", **dense(DENSE_ARGS.replace("bias", "null")))
+    assert "they have dense. Set --kernel-name. Did you mean dense?" in message(
+        "fc", "error", **dense(kernel_name="dens")
+    )
+
+
+@pytest.mark.slow
+def test_the_printed_command_works_from_any_folder(monkeypatch):
+    os.makedirs("my work/include")
+    monkeypatch.chdir("my work")
+    Path("include/sign.h").write_text("float sign(void);")
+    write(sign_c="float sign(void) { return -1; }", one_c="float one(void) { return 1; }")
+    subprocess.run(["cc", "-c", "one.c"], check=True)
+    keys = neg(
+        NEGATES.replace("-x", "one() * sign() * x"),
+        before='#include "sign.h"\nfloat one(void);',
+        build_options="-I include one.o",
+    )
+    (case,) = report("neg", *flags(keys), "--kernel=si*.c", code=0)
+    write_suite(
+        {
+            "layer": "neg",
+            "kernel": ["neg.c", "sign.c"],
+            "kernel-args": ["input", "output", "outputs"],
+            "build-options": "-Iinclude one.o",
+        }
+    )
+    monkeypatch.chdir("..")
+    cli(*shlex.split(case["reproduce"])[1:], code=0)
+    cli("suite", "my work/suite.toml", write_suite(case["case"]), code=0)
+
+
+@pytest.mark.slow
+def test_clang_builds_f16_kernels_and_for_another_machine():
+    need_tools("clang", "qemu-aarch64", "aarch64-linux-gnu-gcc")
+    write(neg_c=f"#ifndef __clang__\n#error\n#endif\nvoid layer(const gv_value *x, gv_value *y, int n) {{ {NEGATES} }}")
+    words = "neg", "--kernel=neg.c", "--kernel-args=input,output,outputs", "--type=f16", "--shape=333"
+    cli(*words, code=0, CC="clang")
+    cli(*words, "--device=qemu", code=0, CC="clang")
+    cli("neg", "--type=f16", code=0, CC="clang")
+    assert "no-such-cc was not found" in cli(*words, "--device=qemu", code=3, CC="no-such-cc").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "layer", ["clip", "leaky-relu", "sub", "matmul", "max-pool", "reduce-max", "gather", "pad", "slice", "transpose"]
+)
+def test_gv_layer_says_all_of_a_layer(target, layer):
+    (kernel,) = write(**{f"any_{'cl' if target['target'] == 'cl' else 'c'}": f'#include "{KERNELS}/any_layer.h"'})
+    name = "of_two" if layer in ("sub", "matmul", "gather") else "of_one"
+    cases = report(
+        "sweep",
+        layer,
+        *flags(target),
+        f"--kernel={kernel}",
+        f"--kernel-name={name}",
+        "--type=f32",
+        "--count=11",
+        code=0,
+    )
+    assert set(verdicts(cases).values()) == {"pass"}
+
+
+@pytest.mark.slow
+def test_a_built_in_suite_gives_new_layers_only_to_a_kernel_that_lists_its_arguments():
+    (kernel,) = write(any_c=f'#include "{KERNELS}/any_layer.h"')
+    words = "suite", "smoke", "--filter=pad*", f"--kernel={kernel}", "--kernel-name=of_one"
+    assert set(verdicts(report(*words, code=3)).values()) == {"unsupported"}
+    assert "unsupported" not in verdicts(report(*words, "--kernel-args=layer,input,output")).values()
