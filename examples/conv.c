@@ -6,7 +6,8 @@ static float dot(const float *a, const float *b, int count) {
     float32x4_t sums = vdupq_n_f32(0);
     int c = 0;
     for (; c + 4 <= count; c += 4) sums = vfmaq_f32(sums, vld1q_f32(a + c), vld1q_f32(b + c));
-    float sum = vaddvq_f32(sums);
+    float32x2_t pair = vadd_f32(vget_low_f32(sums), vget_high_f32(sums));
+    float sum = vget_lane_f32(vpadd_f32(pair, pair), 0);
 #ifndef PLANT_BUG /* docs/tutorial.md hunts this one */
     for (; c < count; c++) sum += a[c] * b[c];
 #endif

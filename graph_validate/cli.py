@@ -221,11 +221,12 @@ def model(file: str, patterns: tuple[str, ...], listing: bool, whole: bool, **fl
 
 @commands.command()
 @click.option("--json", "json_path", cls=Once, metavar="FILE", help="Write the list as JSON; - is standard output")
-def devices(json_path: str | None) -> int:
+@click.option("--device", cls=Once, metavar="BOARD", help="List those of ssh://[user@]host[:port] or adb://[SERIAL]")
+def devices(json_path: str | None, device: str | None) -> int:
     """List the targets and devices that work here, and the fix for each that does not."""
     from graph_validate.suite.devices import list_devices
 
-    return list_devices(json_path)
+    return list_devices(json_path, device)
 
 
 @commands.command()

@@ -4,6 +4,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import pytest
+from boards import loopback_board
 from support import DEVICES, need_device
 
 
@@ -24,3 +25,9 @@ def any_target(request):
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def board(tmp_path, monkeypatch):
+    with loopback_board(tmp_path, monkeypatch) as name:
+        yield name

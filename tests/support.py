@@ -59,7 +59,9 @@ def _has_opencl():
 
 
 def need_device(name):
-    if name.startswith("qemu"):
+    if name == "qemu-arm":
+        need_tools("qemu-arm", "arm-linux-gnueabihf-gcc")
+    elif name.startswith("qemu"):
         need_tools("qemu-aarch64", "aarch64-linux-gnu-gcc")
     if name == "cl":
         need(_has_opencl(), "an OpenCL driver")

@@ -86,16 +86,16 @@ def test_what_a_kernel_can_ask_for_and_say(body, verdict, words):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["native", "qemu"])
+@pytest.mark.parametrize("device", ["native", "qemu", "qemu-arm"])
 def test_a_crash_has_its_address_its_function_and_its_line(device):
     need_device(device)
     said = message("fc", "fail", **dense(no_bias=True, device=device))
     assert "SIGSEGV (Segmentation fault) on address 0x0, in dense (dense.c:12)." in said
     assert "near null. The layer has no bias" in said
-    helper = "#include <string.h>\nstatic void copy(float *y, int n) { memcpy(y, (void *)0x123450, n); y[0]++; }"
+    helper = "#include <string.h>\nstatic void copy(float *y, int n) { memcpy(y, (void *)0x8230, n); y[0]++; }"
     said = message("neg", "fail", **neg("copy(y, n);", before=helper, device=device))
     assert "copy (neg.c:3), called from layer (neg.c:5)." in said
-    assert "null" not in said
+    assert "has no" not in said
 
 
 @pytest.mark.slow
@@ -192,7 +192,7 @@ def test_objects_and_libraries(kind, device):
     need_device(device)
     compiler, keys = "aarch64-linux-gnu-gcc" if device == "qemu" else "cc", neg(device=device)
     passes("neg", **keys | {"kernel": compiled(kind, compiler)})
-    neg("*(volatile int *)0x123450 = n;")
+    neg("*(volatile int *)0x8230 = n;")
     assert "in layer (neg.c:4)" in message("neg", "fail", **keys | {"kernel": compiled(kind, compiler, "-g")})
 
 
@@ -205,7 +205,7 @@ def test_a_file_that_does_not_say_what_its_function_returns():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("device", ["native", "qemu"])
+@pytest.mark.parametrize("device", ["native", "qemu", "qemu-arm"])
 def test_arguments_of_every_kind_reach_their_places(device):
     need_device(device)
     floats, ints = [f"float f{n}" for n in range(10)], [f"int i{n}" for n in range(9)]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graph_validate.core.errors import TargetError
+from graph_validate.devices.machines import Machine
 
 FLOAT_BYTES, WORDS = 64, 64  # that calls.c takes
 
@@ -14,26 +15,48 @@ class Abi(NamedTuple):
     word: int  # its bytes
     word_registers: int
     saved: Sequence[str] = ()  # in the order of trampoline.S
+    float_registers: bool = True  # else floats travel as words do
 
 
-ABIS = {
+_LATER_FLOATS = tuple(f"d{n}" for n in range(8, 16))
+_ABIS = {
     "x86_64": Abi(8, 6, ("rbx", "rbp", "r12", "r13", "r14", "r15")),
-    "aarch64": Abi(8, 8, (*(f"x{n}" for n in range(19, 29)), *(f"d{n}" for n in range(8, 16)), "x29", "sp")),
+    "aarch64": Abi(8, 8, (*(f"x{n}" for n in range(19, 29)), *_LATER_FLOATS, "x29", "sp")),
+    "arm": Abi(4, 4, (*(f"r{n}" for n in range(4, 12)), *_LATER_FLOATS, "sp")),
 }
-OTHER_ABI = Abi(8, 8)
+
+
+def abi_of(machine: Machine) -> Abi:
+    return _ABIS.get(machine.architecture, Abi(8, 8))
+
+
+def _bytes_of(abi: Abi, number: np.generic) -> bytes:
+    """One word, or two for 64 bits on a machine of 32."""
+    size = max(abi.word, number.itemsize)
+    if isinstance(number, np.floating):
+        return number.tobytes().ljust(size, b"\0")
+    return int(int(number.item()) % 256**size).to_bytes(size, "little")
 
 
 def placed(abi: Abi, arguments: Sequence[np.generic]) -> bytes:
     """The float registers, and then the words: those of the registers, and those of the stack."""
-    floats, words, stack = list[bytes](), list[bytes](), list[bytes]()
+    floats, words, stack, room = bytearray(FLOAT_BYTES), b"", b"", abi.word_registers * abi.word
+    free = set(range(0, FLOAT_BYTES, abi.word))  # on 32-bit Arm, a float fills the gap that a double left before it
     for each in arguments:
-        if isinstance(each, np.floating):
-            (floats if len(floats) < FLOAT_BYTES // 8 else stack).append(each.tobytes().ljust(8, b"\0"))
-        else:
-            (words if len(words) < abi.word_registers else stack).append(
-                (int(each.item()) % 2**64).to_bytes(8, "little")
-            )
-    if abi.word_registers + len(stack) > WORDS:
-        raise TargetError(f"A function can take {WORDS} arguments, not {len(arguments)}.")
-    all_words = b"".join(words).ljust(abi.word_registers * abi.word, b"\0") + b"".join(stack)
-    return b"".join(floats).ljust(FLOAT_BYTES, b"\0") + all_words.ljust(WORDS * abi.word, b"\0")
+        content = _bytes_of(abi, each)
+        size = len(content)
+        if isinstance(each, np.floating) and abi.float_registers:
+            at = min((at for at in free if at % size == 0 and at + size - abi.word in free), default=None)
+            free = set() if at is None else free - {at, at + size - abi.word}
+            if at is not None:
+                floats[at : at + size] = content
+                continue
+        elif len(words := words + bytes(-len(words) % size)) < room:
+            words += content
+            continue
+        stack += bytes(-len(stack) % size) + content
+    if room + len(stack) > WORDS * abi.word:
+        raise TargetError(
+            f"A function can take {WORDS} words of arguments, and this one has {len(arguments)} arguments."
+        )
+    return bytes(floats) + (words.ljust(room, b"\0") + stack).ljust(WORDS * abi.word, b"\0")

@@ -12,7 +12,7 @@ from graph_validate.core.errors import TargetError
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.child import scratch_folder
 from graph_validate.devices.launch import Sources, Unit
-from graph_validate.devices.toolchain import Toolchain, run_tool
+from graph_validate.devices.toolchain import Toolchain, is_clang, run_tool
 from graph_validate.devices.warm import edition
 
 RUNNER_SOURCES = Path(__file__).with_name("src")
@@ -42,6 +42,8 @@ def _processor() -> str:
 class Program:
     """The runner, with our own kernels."""
 
+    dynamic = False
+
     def __init__(self, toolchain: Toolchain, sources: Sources) -> None:
         self.toolchain, self.sources = toolchain, sources
         self._units = [unit for unit in sources.units if unit.only_on in (None, toolchain.architecture)]
@@ -53,6 +55,9 @@ class Program:
     def _target_options(self) -> list[str]:
         if self.toolchain.architecture == "aarch64":
             return []
+        if self.toolchain.architecture == "arm":
+            halves = [] if is_clang(self.toolchain.compiler) else ["-mfp16-format=ieee"]
+            return ["-march=armv7-a", "-mfpu=neon-vfpv4", "-funwind-tables", *halves]
         import simde_py
 
         simde = ["-isystem", str(RUNNER_SOURCES / "simde_shim"), "-isystem", simde_py.get_include()]
@@ -80,9 +85,12 @@ class Program:
         recipe = str((list(map(self._compile_command, units)), self.sources, self.toolchain))
         return "runner-" + disk_cache.digest(recipe, versions, _processor(), *(path.read_bytes() for path in files))
 
-    def binary(self) -> bytes:
+    def _runner_units(self) -> list[Unit]:
         options = *self.sources.build_options, f"-DKERNELS={kernels_macro(self.kernels)}"
-        units = [*self._units, *runner_units(*COMMON_FILES, "launch.c", "threads.c", options=options)]
+        return runner_units(*COMMON_FILES, "launch.c", "threads.c", options=options)
+
+    def binary(self) -> bytes:
+        units = [*self._units, *self._runner_units()]
         self._watch([*(unit.path for unit in units), *self._foreign_files()])
         if (content := disk_cache.load(name := self._cache_name(units))) is None:
             folder = scratch_folder()
@@ -114,9 +122,13 @@ class Program:
         runner, options = Path(folder, "runner"), [*self.sources.build_options, *["-lstdc++"] * is_cpp]
         if self.sources.asks_for_asan:
             # Older ones collide with a program that Linux places at random, and a board has no ASan of its own.
-            is_clang = "clang" in run_tool([*self.toolchain.compiler, "--version"]).stdout
-            options += ["-no-pie", *([] if is_clang else ["-static-libasan", "-static-libubsan"])]
-        elif not self.toolchain.for_this_machine and not self.shared:
+            options += [
+                "-no-pie",
+                *([] if is_clang(self.toolchain.compiler) else ["-static-libasan", "-static-libubsan"]),
+            ]
+        elif self.toolchain.android:
+            options += ["-static-libstdc++"] * is_cpp
+        elif not (self.toolchain.for_this_machine or self.dynamic or self.sources.loads_libraries):
             options.append("-static")
         return runner, _build_step([*self.toolchain.compiler, *inputs, *options, *LINK_OPTIONS, "-o", str(runner)])
 

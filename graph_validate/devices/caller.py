@@ -8,7 +8,7 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
-from graph_validate.devices.abi import ABIS, OTHER_ABI, placed
+from graph_validate.devices.abi import abi_of, placed
 from graph_validate.devices.connection import Connection
 from graph_validate.devices.launch import Sources
 from graph_validate.devices.machines import Machine
@@ -33,7 +33,9 @@ class Outcome(NamedTuple):
 class Caller(Connection):
     def __init__(self, machine: Machine, program: UsersProgram) -> None:
         super().__init__(machine, program)
-        self.program, self.abi = program, ABIS.get(machine.architecture, OTHER_ABI)
+        self.program, self.abi = program, abi_of(machine)
+        if program.toolchain.android and machine.architecture == "arm":
+            self.abi = self.abi._replace(float_registers=False)
         self._names: list[str] = []
         self._unsent: list[bytes] = []
         self._size = 0  # of all buffers, which the guards read after each call

@@ -4,7 +4,7 @@ import signal
 import struct
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 from graph_validate.core.errors import KernelError, TargetError
@@ -15,6 +15,7 @@ from graph_validate.devices.child import (
     LOCAL_GRACE_FACTOR,
     REMOTE_GRACE_FACTOR,
     SETUP_SECONDS,
+    Child,
     ChildEndedError,
     ending,
     last_words,
@@ -37,17 +38,22 @@ class Answer(NamedTuple):
 
 
 class Connection:
-    def __init__(self, machine: Machine, program: Program) -> None:
-        self.machine, self._program, self._binary = machine, program, program.binary()
+    def __init__(
+        self, machine: Machine, program: Program | None, starting: AbstractContextManager[Child] | None = None
+    ) -> None:
+        """A runner that was not built here has no `program`, and comes as `starting`."""
+        self.machine, self._program, self._binary = machine, program, program.binary() if program else b""
         with ExitStack() as files:
-            self._child = files.enter_context(machine.started(self._binary, program.shared))
+            self._child = files.enter_context(
+                starting or machine.started(self._binary, program.shared if program else {})
+            )
             self._files = ExitStack()
             with self._exchange(None):
                 deadline, heard = time.monotonic() + SETUP_SECONDS, b""
                 while heard != _GREETING:  # a board's login script may print first
                     heard = (heard + self._child.receive(1, deadline))[-len(_GREETING) :]
                 self.features = self._answer(deadline).text.split()
-            if program.sources.asks_for_asan:  # it reads the program's file for its report
+            if program and program.sources.asks_for_asan:  # it reads the program's file for its report
                 self._files = files.pop_all()
 
     @contextmanager
@@ -110,7 +116,7 @@ class Connection:
         return self._child.alive
 
     def outdated(self) -> bool:
-        return any_edited(self._program.editions)
+        return self._program is not None and any_edited(self._program.editions)
 
     def close(self) -> None:
         self._child.close()

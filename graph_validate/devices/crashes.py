@@ -21,22 +21,23 @@ class CrashError(KernelError):
     near_null = False
 
 
-def _frames(program: Program, binary: bytes, lines: Sequence[str]) -> Iterator[tuple[str, bool]]:
+def _frames(program: Program | None, binary: bytes, lines: Sequence[str]) -> Iterator[tuple[str, bool]]:
     """Each in words, and whether it has a line of source."""
-    theirs = {**program.shared, **{os.path.basename(path): path for path in program.shared.values()}}
+    shared = program.shared if program else {}
+    theirs = {**shared, **{os.path.basename(path): path for path in shared.values()}}
     with tempfile.NamedTemporaryFile(prefix="graph-validate-") as file:
         file.write(binary)
         file.flush()
         for _, offset, module in (line.split(" ", 2) for line in lines):
             name = os.path.basename(module)
             path = theirs.get(name) if module else file.name
-            for function, place in (path and frames_at(program.toolchain, path, offset)) or [("", "")]:
+            for function, place in (program and path and frames_at(program.toolchain, path, offset)) or [("", "")]:
                 if function in _OURS and not place:
                     return
                 yield (f"{function} ({place})" if place else function or name or f"0x{offset}"), bool(place)
 
 
-def crash(program: Program, binary: bytes, story: str, faults: Sequence[str], printed: str) -> CrashError:
+def crash(program: Program | None, binary: bytes, story: str, faults: Sequence[str], printed: str) -> CrashError:
     """`faults` is what the guards saw before it."""
     first, *lines = story.splitlines()
     number, address = first.split()

@@ -1,5 +1,6 @@
-"""A Launch: all that a device needs to compute a layer, as plain data. The C runner and pyopencl both play one."""
+"""A Launch: all that a device needs to compute a layer, as plain data. The C runner and an OpenCL driver play one."""
 
+import re
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -9,6 +10,10 @@ from graph_validate.core.results import Finding
 
 NAN_FILL = 0xFF  # a NaN in every float type
 LANGUAGES = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "s": "assembler-with-cpp"}  # by a file's suffix
+
+
+def is_shared(path: str) -> bool:
+    return bool(re.search(r"\.so(\.\d+)*$", path))
 
 
 class Unit(NamedTuple):
@@ -30,10 +35,15 @@ class Sources(NamedTuple):
     build_options: tuple[str, ...] = ()  # for the whole program: in C, the runner's own files and the linker
     header_folders: tuple[str, ...] = ()  # for our own C files
     libraries: tuple[str, ...] = ()  # for C: objects, archives and shared libraries
+    needs: tuple[str, ...] = ()  # of an OpenCL device, by their names in opencl/needs.py
 
     @property
     def ours(self) -> bool:
         return all(unit.ours for unit in self.units)
+
+    @property
+    def loads_libraries(self) -> bool:
+        return self.asks_for_asan or any(map(is_shared, self.libraries))
 
     @property
     def asks_for_asan(self) -> bool:

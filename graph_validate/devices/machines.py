@@ -1,4 +1,4 @@
-"""Where a runner can run: on this machine, under qemu, or on a board through ssh."""
+"""Where a runner can run: on this machine, under qemu, or on a board."""
 
 import os
 import shutil
@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from graph_validate.core.errors import TargetError
 from graph_validate.devices.child import Child, scratch_folder
 from graph_validate.devices.launch import Sources
-from graph_validate.devices.toolchain import HOST_ARCHITECTURE, Toolchain, find_toolchain
+from graph_validate.devices.toolchain import HOST_ARCHITECTURE, Toolchain, android_toolchain, find_toolchain, triple
+
+ARM_NAMES = {"aarch64": "AArch64", "arm": "32-bit Arm"}
 
 
 def how_neon_runs(architecture: str) -> str:
-    return "AArch64" if architecture == "aarch64" else f"{architecture.replace('_', '-')}, NEON through SIMDe"
+    return ARM_NAMES.get(architecture) or f"{architecture.replace('_', '-')}, NEON through SIMDe"
 
 
 class Machine:
@@ -22,10 +24,16 @@ class Machine:
     description = f"native ({how_neon_runs(HOST_ARCHITECTURE)})"
     native = True  # else the program is static, and assumes nothing of the processor
     remote = False
+    android = False
     alive = True
 
-    def toolchain(self, sources: Sources) -> Toolchain:
+    def toolchain(self, sources: Sources, dynamic: bool = False) -> Toolchain:
+        """`dynamic` is for a program that loads libraries."""
         language = "c++" if any(unit.language == "c++" for unit in sources.units) else "c"
+        if self.android and (
+            found := android_toolchain(language, self.architecture, dynamic or sources.loads_libraries)
+        ):
+            return found
         return find_toolchain(language, self.architecture, self.native)
 
     def _launcher(self) -> list[str]:
@@ -66,18 +74,17 @@ class Machine:
 
 
 class Qemu(Machine):
-    architecture = "aarch64"
     native = False
 
-    def __init__(self, cpu: str) -> None:
-        self._cpu = cpu or os.environ.get("QEMU_CPU", "max")
-        self.description = f"qemu (real AArch64 code, cpu {self._cpu})"
-        path = shutil.which("qemu-aarch64") or shutil.which("qemu-aarch64-static")
+    def __init__(self, architecture: str, cpu: str) -> None:
+        self.architecture, self._cpu = architecture, cpu or os.environ.get("QEMU_CPU", "max")
+        self.description = f"qemu (real {ARM_NAMES[architecture]} code, cpu {self._cpu})"
+        path = shutil.which(f"qemu-{architecture}") or shutil.which(f"qemu-{architecture}-static")
         if path is None:
-            raise TargetError("qemu-aarch64 was not found. Install it (Debian: apt-get install qemu-user).")
+            raise TargetError(f"qemu-{architecture} was not found. Install it (Debian: apt-get install qemu-user).")
         self._path = path
 
     def _launcher(self) -> list[str]:
         # Where Debian's cross compiler keeps the C library, for a program that is not static.
-        libraries = os.environ.get("QEMU_LD_PREFIX", f"/usr/{self.architecture}-linux-gnu")
+        libraries = os.environ.get("QEMU_LD_PREFIX", f"/usr/{triple(self.architecture)}")
         return [self._path, "-cpu", self._cpu, "-L", libraries]

@@ -29,11 +29,15 @@ _KINDS = {"input": 0, "constant": 1, "settings": 1, "scratch": 2, "output": 3}
 class Runner(Connection):
     """One running program, which holds our kernels of one set of sources."""
 
+    def __init__(self, machine: Machine, program: Program) -> None:
+        super().__init__(machine, program)
+        self._kernels = program.kernels
+
     def _packed(self, call: Call, when: int) -> bytes:
         slots = [buffer.name for buffer in self._launch.buffers]
         pairs = [(1, slots.index(item)) if isinstance(item, str) else (0, item) for item in call.arguments]
         numbers = [number for pair in pairs for number in pair] + [0, 0] * (_MOST_ARGUMENTS - len(pairs))
-        return _CALL.pack(self._program.kernels.index(call.kernel), when, len(pairs), *numbers)
+        return _CALL.pack(self._kernels.index(call.kernel), when, len(pairs), *numbers)
 
     def load(self, launch: Launch, guard_front: bool) -> None:
         self._launch = launch._replace(buffers=tuple(buffer._replace(content=None) for buffer in launch.buffers))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graph_validate.core.errors import TargetError
+from graph_validate.devices.launch import is_shared
 from graph_validate.devices.toolchain import Toolchain, companion, run_tool
 
 _ENTRY = re.compile(r"(?m)^[\da-f ]{8,16} (\w) (.+)$")
@@ -26,10 +27,6 @@ class Symbol(NamedTuple):
         """In C++, also without the parameters, and without the namespace."""
         whole = self.shown.partition("(")[0].rpartition(" ")[2]
         return {self.name, whole, whole.rpartition("::")[2]}
-
-
-def is_shared(path: str) -> bool:
-    return bool(re.search(r"\.so(\.\d+)*$", path))
 
 
 def symbols_in(toolchain: Toolchain, path: str) -> list[Symbol]:

@@ -8,15 +8,23 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from graph_validate.core.errors import TargetError
 
 BUILD_SECONDS = 600
+NDK_VARIABLES = "ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"
+ANDROID_LEVEL = 24  # Android 7, the first whose adb passes on an exit status
 
 
 def architecture_name(machine: str) -> str:
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(machine.lower(), machine.lower())
+    name = {"arm64": "aarch64", "amd64": "x86_64"}.get(machine.lower(), machine.lower())
+    return "arm" if name.startswith("arm") else name
+
+
+def triple(architecture: str) -> str:
+    return f"{architecture}-linux-gnu{'eabihf' * (architecture == 'arm')}"
 
 
 HOST_ARCHITECTURE = architecture_name(platform.machine())
@@ -26,6 +34,7 @@ class Toolchain(NamedTuple):
     compiler: tuple[str, ...]
     architecture: str
     for_this_machine: bool  # else the program assumes nothing of the processor, and is static if it can be
+    android: bool = False
 
 
 def run_tool(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
@@ -38,13 +47,17 @@ def run_tool(command: Sequence[str]) -> subprocess.CompletedProcess[str]:
 
 
 @cache
+def is_clang(command: tuple[str, ...]) -> bool:
+    return "clang" in run_tool([*command, "--version"]).stdout
+
+
+@cache
 def _aimed(command: tuple[str, ...], architecture: str) -> tuple[str, ...]:
     """The user's compiler, set to build for this architecture. Empty if it can only build for another."""
     builds_for = shutil.which(command[0]) and run_tool([*command, "-dumpmachine"]).stdout.partition("-")[0].strip()
     if not builds_for or architecture_name(builds_for) == architecture:
         return command
-    is_clang = "clang" in run_tool([*command, "--version"]).stdout
-    return (*command, f"--target={architecture}-linux-gnu") if is_clang else ()
+    return (*command, f"--target={triple(architecture)}") if is_clang(command) else ()
 
 
 def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> Toolchain:
@@ -53,8 +66,8 @@ def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> 
     if architecture == HOST_ARCHITECTURE and (for_this_machine or sys.platform == "linux"):
         command, package = chosen or (plain,), gnu
     else:
-        command = (chosen and _aimed(chosen, architecture)) or (f"{architecture}-linux-gnu-{gnu}",)
-        package = f"{gnu}-{architecture.replace('_', '-')}-linux-gnu"
+        command = (chosen and _aimed(chosen, architecture)) or (f"{triple(architecture)}-{gnu}",)
+        package = f"{gnu}-{triple(architecture).replace('_', '-')}"
     path = shutil.which(command[0])
     if path is None:
         raise TargetError(
@@ -62,6 +75,24 @@ def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> 
             f"Install one (Debian: apt-get install {package}), or name it in {variables[0]}."
         )
     return Toolchain((path, *command[1:]), architecture, for_this_machine)
+
+
+def android_toolchain(language: str, architecture: str, needed: bool) -> Toolchain | None:
+    """The NDK's. A static program does not need it: that of any Linux compiler runs on Android."""
+    variable, name = ("CC", "clang") if language == "c" else ("CXX", "clang++")
+    chosen = shlex.split(os.environ.get(variable, ""))
+    if chosen and shutil.which(chosen[0]) and "android" in run_tool([*chosen, "-dumpmachine"]).stdout:
+        return Toolchain((str(shutil.which(chosen[0])), *chosen[1:]), architecture, False, True)
+    target = "armv7a-linux-androideabi" if architecture == "arm" else f"{architecture}-linux-android"
+    for root in filter(None, map(os.environ.get, NDK_VARIABLES)):
+        for path in sorted(Path(root).glob(f"toolchains/llvm/prebuilt/*/bin/{name}")):
+            return Toolchain((str(path), f"--target={target}{ANDROID_LEVEL}"), architecture, False, True)
+    if needed:
+        raise TargetError(
+            "On Android, a program that loads libraries, such as OpenCL's, must be built with the NDK. "
+            f"Set {NDK_VARIABLES[0]} to its folder, or {variable} to its {name} for {target}."
+        )
+    return None
 
 
 @cache

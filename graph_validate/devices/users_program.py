@@ -11,9 +11,9 @@ from graph_validate.core.errors import TargetError, did_you_mean
 from graph_validate.devices.build import COMMON_FILES, Program, kernels_macro, runner_units
 from graph_validate.devices.child import scratch_folder
 from graph_validate.devices.debug_info import signatures_in, soname
-from graph_validate.devices.launch import Sources
+from graph_validate.devices.launch import Sources, is_shared
 from graph_validate.devices.signature import Signature
-from graph_validate.devices.symbols import Symbol, is_shared, symbols_in
+from graph_validate.devices.symbols import Symbol, symbols_in
 from graph_validate.devices.toolchain import Toolchain
 
 MOST_NAMED = 12

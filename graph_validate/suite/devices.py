@@ -2,18 +2,19 @@
 
 import json
 from collections.abc import Iterator
-from itertools import chain, starmap
+from contextlib import closing
 from typing import NamedTuple
 
 from rich.text import Text
 
-from graph_validate.core.errors import TargetError
+from graph_validate.core.errors import InputError, TargetError, excerpt
 from graph_validate.core.text import printable
+from graph_validate.devices.addresses import BOARDS, board_address
 from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.report.terminal import make_console
 from graph_validate.report.text import headline
 from graph_validate.targets.hosted import HostedBackend
-from graph_validate.targets.table import TARGETS, Target
+from graph_validate.targets.table import TARGETS
 from graph_validate.validation import validate
 
 
@@ -29,29 +30,36 @@ def _try(target: str, device: str | None) -> Status:
     return Status(target, device, bool(result), str(result.ran.device) if result else headline(result))
 
 
-def _statuses(name: str, target: Target) -> Iterator[Status]:
-    devices = target.probes
+def _statuses(name: str, board: str | None) -> Iterator[Status]:
+    target = TARGETS[name]
+    devices = (board,) if board and target.probes else target.probes
     if devices is None:
         try:
-            backend = HostedBackend(target.module, None)
-            devices = tuple(map(str, range(len(backend.set_up("device_names")))))
-            backend.close()
+            with closing(HostedBackend(target.module, board)) as backend:
+                devices = tuple(
+                    f"{board}/{at}" if board else str(at) for at in range(len(backend.set_up("device_names")))
+                )
         except TargetError as error:
-            yield Status(name, None, False, str(error))
+            yield Status(name, board, False, str(error))
             return
     yield from (_try(name, device) for device in devices)
 
 
-def list_devices(json_path: str | None) -> int:
+def list_devices(json_path: str | None, board: str | None) -> int:
+    address = board_address(board)
+    if board is not None and (not address or address["device"]):
+        raise InputError(f"--device must be {' or '.join(BOARDS)}, not {excerpt(board)}.")
+    names = [name for name, target in TARGETS.items() if not board or (target.is_device and target.is_device(board))]
     if json_path not in (None, "-"):
         check_writable(str(json_path))
     console, statuses = make_console(stderr=json_path == "-"), []
-    for status in chain.from_iterable(starmap(_statuses, TARGETS.items())):
+    for status in (each for name in names for each in _statuses(name, address and address["board"])):
         statuses.append(status)
         flags = f"--target {status.target}" + (f" --device {status.device}" if status.device else "")
         mark = ("works  ", "green") if status.works else ("cannot ", "yellow")
-        console.print(Text.assemble(mark, (flags.ljust(36), "bold"), printable(status.detail)))
-    console.print(Text("A board: --target neon --device ssh://[user@]host[:port]", "dim"))
+        console.print(Text.assemble(mark, (f"{flags} ".ljust(36), "bold"), printable(status.detail)))
+    if not board:
+        console.print(Text(f"A board or a phone: graph-validate devices --device {' or '.join(BOARDS)}", "dim"))
     text = json.dumps({"format": 1, "devices": [status._asdict() for status in statuses]}) + "\n"
     if json_path == "-":
         print(text, end="")

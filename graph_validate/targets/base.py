@@ -16,6 +16,7 @@ class Backend:
     """Methods raise UnsupportedError, TargetError or KernelError."""
 
     poisons = False  # whether `run` fills the output first
+    first_run_seconds = 0.0  # beyond the timeout, for the first run of the layer that was prepared last
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         """`operands` has every tensor but the first input. Those that are not constant come again with each run.

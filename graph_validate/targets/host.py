@@ -14,7 +14,7 @@ def main() -> None:
     backend: Any = None
     if WARM_UP in sys.argv[1:]:  # started early, while the command line is still being read
         with suppress(Exception):  # the request that follows meets the same problem, and reports it
-            import_module("graph_validate.devices.opencl.drivers").all_devices()
+            import_module("graph_validate.devices.opencl.local").all_devices()
             import_module("graph_validate.targets.cl.backend")
 
     def answer(request: tuple[str, tuple[Any, ...]]) -> object:
@@ -24,8 +24,10 @@ def main() -> None:
             if method == "open":
                 backend = import_module(arguments[0]).open_backend(*arguments[1:])
                 return backend.poisons
-            return getattr(backend, method)(*arguments)
+            result = getattr(backend, method)(*arguments)
+            return (result, backend.first_run_seconds) if method == "prepare" else result
         except (InputError, KernelError, TargetError, UnsupportedError) as error:
+            vars(error)["spent"] = backend is not None and not backend.alive
             return error
         except Exception as error:  # a library's own errors have no common base
             return TargetError(f"The target raised {type(error).__name__}: {error}")

@@ -1,7 +1,7 @@
 """Our side of a target that runs in a host process."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
@@ -37,6 +37,9 @@ class HostedBackend(Backend):
             self.close()
             raise
         if isinstance(reply, Exception):
+            if vars(reply).get("spent"):  # a driver does not recover within its process
+                self._child.echo()
+                self.close()
             raise reply
         return reply
 
@@ -49,15 +52,16 @@ class HostedBackend(Backend):
             raise TargetError(f"The target was not ready after {SETUP_SECONDS} s. {self._advice}".strip()) from None
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
-        self._params, self._compiling = params, find_target(params.run.target).first_run_seconds
-        ran: Ran = self.set_up("prepare", params, operands, guard_front)
-        return ran
+        self._params, self._compiling = params, 0.0
+        ran, self._compiling = self.set_up("prepare", params, operands, guard_front)
+        return cast(Ran, ran)
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         keys, size = self._params.run, sum(spec.nbytes for spec in self._params.layer.specs.values())
         # The runner behind an adapter keeps the time itself, and may be at the end of a slow line.
         grace = 1 + (REMOTE_GRACE_FACTOR if "://" in (keys.device or "") else bool(keys.adapter))
-        seconds, self._compiling = keys.timeout + grace * transfer_allowance(size) + self._compiling, 0
+        seconds = keys.timeout * (1 + bool(self._compiling)) + grace * transfer_allowance(size) + self._compiling
+        self._compiling = 0
         try:
             run: Run = self._call("run", (feed, poison), seconds)
         except ChildEndedError as error:

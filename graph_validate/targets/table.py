@@ -11,7 +11,7 @@ from typing import NamedTuple
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import FLAT_KEYS
 from graph_validate.core.params import ExampleParams, Habits, RunKeys
-from graph_validate.devices.addresses import MACHINES, is_machine
+from graph_validate.devices.addresses import BOARDS, MACHINES, is_machine, is_opencl_device
 from graph_validate.files.locate import absolute_spec
 from graph_validate.targets.paths import located_command, locator
 
@@ -26,7 +26,6 @@ class Target(NamedTuple):
     compiles: bool = False
     takes_kernels: bool = False  # its backend has `users_device`
     environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
-    first_run_seconds: float = 0  # beyond the timeout
     advice: str = ""  # for a crash before any kernel ran
 
 
@@ -43,12 +42,13 @@ TARGETS = {
     ),
     "cl": Target(
         "graph_validate.targets.cl.backend",
+        devices=("an index", "a part of a name", *(f"{board}[/DEVICE]" for board in BOARDS)),
+        is_device=is_opencl_device,
         probes=None,
         habits=Habits(ours=True, opencl=True),
         compiles=True,
         takes_kernels=True,
         environment=lambda run: {"POCL_MAX_PTHREAD_COUNT": str(run.threads)} if run.threads else {},
-        first_run_seconds=5,  # a driver may compile when a kernel is first launched
         advice="If this is the PoCL that came with the package, it may not know this processor: "
         "install a system driver (Debian: apt-get install pocl-opencl-icd) and pick it with --device.",
     ),

@@ -1,1 +1,1 @@
-"""Play a Launch through pyopencl. Only a host process imports these modules."""
+"""Play a Launch on an OpenCL driver: here through pyopencl, or on a board through the C runner."""

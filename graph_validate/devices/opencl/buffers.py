@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.results import Finding
 from graph_validate.devices.launch import NAN_FILL, Buffer, out_of_bounds
-from graph_validate.devices.opencl.drivers import cl
+from graph_validate.devices.opencl.driver import Driver, Handle
 
 GUARD_BYTES = 4096
 # A command costs more than copying this much, so buffers up to this size share one block that is read back whole.
@@ -18,8 +19,8 @@ PIECE_BYTES = 2**23  # a large buffer is filled and checked in pieces, so that t
 class Block:
     """One allocation on the device. The kernels get `views` of its parts, each of which has a guard at both ends."""
 
-    def __init__(self, queue: cl.CommandQueue, buffers: Sequence[Buffer], guard: int) -> None:
-        self._queue, self._guard, self._buffers = queue, guard, {buffer.name: buffer for buffer in buffers}
+    def __init__(self, driver: Driver, buffers: Sequence[Buffer], guard: int) -> None:
+        self._driver, self._guard, self._buffers = driver, guard, {buffer.name: buffer for buffer in buffers}
         self._fills = dict.fromkeys(self._buffers, NAN_FILL)
         self._contents = {buffer.name: buffer.content for buffer in buffers if buffer.content is not None}
         self._starts, self._size = {}, 0
@@ -30,18 +31,22 @@ class Block:
         self._whole = self._allocated()
         self._copy: Array | None = None
         self.views = {
-            name: self._whole.get_sub_region(start, self._buffers[name].size) if guard else self._whole
+            name: driver.part(self._whole, start, self._buffers[name].size) if guard else self._whole
             for name, start in self._starts.items()
         }
 
-    def _allocated(self) -> cl.Buffer:
-        context, flags = self._queue.context, cl.mem_flags
+    def _allocated(self) -> Handle:
+        if self._size > (largest := self._driver.traits.largest_buffer):
+            name = next(iter(self._buffers))
+            raise UnsupportedError(
+                f"The {name} buffer takes {self._size:,} bytes; the device's largest has {largest:,}."
+            )
         if self._small:
             image = np.full(self._size, NAN_FILL, np.uint8)
             for name, content in self._contents.items():
                 image[self._starts[name] : self._starts[name] + content.size] = content
-            return cl.Buffer(context, flags.READ_WRITE | flags.COPY_HOST_PTR, hostbuf=image)
-        self._whole = cl.Buffer(context, flags.READ_WRITE, self._size)
+            return self._driver.buffer(self._size, image)
+        self._whole = self._driver.buffer(self._size)
         for name, buffer in self._buffers.items():
             self.poison(name, NAN_FILL)
             if buffer.content is not None:
@@ -50,7 +55,7 @@ class Block:
 
     def write(self, name: str, content: Array) -> None:
         self._contents[name] = content
-        cl.enqueue_copy(self._queue, self._whole, content, dst_offset=self._starts[name])
+        self._driver.write(self._whole, self._starts[name], content)
 
     def poison(self, name: str, fill: int) -> None:
         """The guards get the fill too, so that a stray write of any one value shows under one of the fills."""
@@ -58,7 +63,7 @@ class Block:
         piece = np.full(min(total, PIECE_BYTES), fill, np.uint8)
         for done in range(0, total, PIECE_BYTES):
             start = self._starts[name] - self._guard + done
-            cl.enqueue_copy(self._queue, self._whole, piece[: total - done], dst_offset=start)
+            self._driver.write(self._whole, start, piece[: total - done])
 
     def unseal(self, name: str) -> None:
         """The kernel may change what was written to it."""
@@ -67,9 +72,7 @@ class Block:
     def _fetch(self, start: int, size: int) -> Array:
         if self._copy is not None:
             return self._copy[start : start + size]
-        data = np.empty(size, np.uint8)
-        cl.enqueue_copy(self._queue, data, self._whole, src_offset=start)
-        return data
+        return self._driver.read(self._whole, start, size)
 
     def faults(self) -> list[Finding]:
         """Call after each run, and before `read`."""
@@ -95,10 +98,10 @@ class Block:
                 yield out_of_bounds("wrote", name, "inside", 0)
 
 
-def allocate(queue: cl.CommandQueue, buffers: Sequence[Buffer]) -> list[Block]:
-    if "oclgrind" in queue.device.platform.name.lower():
+def allocate(driver: Driver, buffers: Sequence[Buffer]) -> list[Block]:
+    if "oclgrind" in driver.traits.platform.lower():
         # Oclgrind checks every access against the buffer's true bounds, which guards would hide from it.
-        return [Block(queue, [buffer], 0) for buffer in buffers]
+        return [Block(driver, [buffer], 0) for buffer in buffers]
     small = [buffer for buffer in buffers if buffer.size <= SMALL_BYTES]
     groups = [small, *([buffer] for buffer in buffers if buffer.size > SMALL_BYTES)]
-    return [Block(queue, group, max(GUARD_BYTES, queue.device.mem_base_addr_align // 8)) for group in groups if group]
+    return [Block(driver, group, max(GUARD_BYTES, driver.traits.alignment_bits // 8)) for group in groups if group]

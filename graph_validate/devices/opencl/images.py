@@ -4,40 +4,36 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import UnsupportedError
-from graph_validate.devices.opencl.drivers import cl
+from graph_validate.devices.opencl.driver import LARGEST_IMAGE, Driver, Handle
 
-_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
-_TYPES = {
-    "float32": "FLOAT",
-    "float16": "HALF_FLOAT",
-    **{f"int{bits}": f"SIGNED_INT{bits}" for bits in (8, 16, 32)},
-    **{f"uint{bits}": f"UNSIGNED_INT{bits}" for bits in (8, 16, 32)},
-}
+_KINDS = {2: 0x10F1, 3: 0x10F2}  # the cl_mem_object_type, by its count of sides
+_ORDERS = {1: 0x10B0, 2: 0x10B2, 4: 0x10B5}  # CL_R, CL_RG and CL_RGBA
+_TYPES = dict(
+    zip(
+        ("int8", "int16", "int32", "uint8", "uint16", "uint32", "float16", "float32"),
+        range(0x10D7, 0x10DF),
+        strict=True,
+    )
+)
 
 
-def make_image(context: cl.Context, content: Array) -> cl.Image:
+def make_image(driver: Driver, content: Array) -> Handle:
     """`content` is [height, width, channels], or has a depth before those."""
     if content.ndim not in (3, 4) or content.shape[-1] not in _ORDERS or content.dtype.name not in _TYPES:
         raise ValueError(
             f"An image is [height, width, 1, 2 or 4] or [depth, height, width, 1, 2 or 4], of {', '.join(_TYPES)}; "
             f"not {content.shape} of {content.dtype}."
         )
-    device, sides = context.devices[0], content.shape[-2::-1]
-    if not device.image_support:
+    if not driver.traits.has_images:
         raise UnsupportedError("The device has no images.")
-    order, element = _ORDERS[content.shape[-1]], _TYPES[content.dtype.name]
-    form = cl.ImageFormat(getattr(cl.channel_order, order), getattr(cl.channel_type, element))
-    kind = cl.mem_object_type.IMAGE2D if len(sides) == 2 else cl.mem_object_type.IMAGE3D
-    if form not in cl.get_supported_image_formats(context, cl.mem_flags.READ_WRITE, kind):
-        raise UnsupportedError(f"The device has no {order} images of {element}.")
-    largest = [getattr(device, f"image{len(sides)}d_max_{side}") for side in ("width", "height", "depth")[: len(sides)]]
+    sides, form = content.shape[-2::-1], (_ORDERS[content.shape[-1]], _TYPES[content.dtype.name])
+    if form not in driver.image_formats(_KINDS[len(sides)]):
+        raise UnsupportedError(f"The device has no images with {content.shape[-1]} channels of {content.dtype}.")
+    largest = tuple(driver.ask(driver.device, question, "N") for question in LARGEST_IMAGE[len(sides)])
     if any(np.greater(sides, largest)):
-        raise UnsupportedError(f"The image would be {sides}; the device's largest is {tuple(largest)}.")
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-    return cl.create_image(context, flags, form, sides, hostbuf=content)
+        raise UnsupportedError(f"The image would be {sides}; the device's largest is {largest}.")
+    return driver.image(_KINDS[len(sides)], form, sides, content)
 
 
-def read_image(queue: cl.CommandQueue, image: cl.Image, like: Array) -> Array:
-    data, sides = np.empty(like.nbytes, np.uint8), like.shape[-2::-1]
-    cl.enqueue_copy(queue, data, image, origin=(0,) * len(sides), region=sides)
-    return data
+def read_image(driver: Driver, image: Handle, like: Array) -> Array:
+    return driver.read_image(image, like.shape[-2::-1], like.nbytes)

@@ -1,20 +1,20 @@
-"""Build OpenCL programs, once for each process and, on PoCL, once for each machine."""
+"""Build OpenCL programs, once for each process."""
 
 import os
 import re
-import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import cast
 
 from graph_validate.core.errors import TargetError
-from graph_validate.devices import cache as disk_cache
+from graph_validate.devices.cache import digest
 from graph_validate.devices.launch import Sources
-from graph_validate.devices.opencl.drivers import cl, describe
+from graph_validate.devices.opencl.driver import OUT_OF_HOST_MEMORY, Driver, DriverError, Handle, Tree
+from graph_validate.devices.opencl.needs import explain_build, require
 from graph_validate.devices.signature import Parameter
 from graph_validate.devices.warm import edition
 
+_LOCAL, _PRIVATE = 0x119C, 0x119E  # address qualifiers
 _NAME = re.compile(r'["<]([^"<>\n\0]+)[">]')
 _NUMBER_BYTES = {"char": 1, "short": 2, "int": 4, "long": 8, "half": 2, "float": 4, "double": 8}
 
@@ -28,43 +28,19 @@ def _joined(sources: Sources) -> str:
     )
 
 
-def _compile(context: cl.Context, source: str, options: Sequence[str]) -> cl.Program:
-    program = cl.Program(context, source)
+@cache
+def _built(driver: Driver, source: str, options: tuple[str, ...], tree: Tree | None = None) -> Mapping[str, Handle]:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            program.build(list(options))
-    except cl.Error as error:
-        raise TargetError(
-            f"The OpenCL build failed on {describe(context.devices[0])}:\n{str(error).strip()[:4000]}"
-        ) from None
-    return program
-
-
-def _kernels(program: cl.Program) -> dict[str, cl.Kernel]:
-    return {kernel.function_name: kernel for kernel in program.all_kernels()}
-
-
-def _is_pocl(device: cl.Device) -> bool:
-    return "Portable Computing Language" in device.platform.name
+        return driver.build(source, options, tree)
+    except DriverError as error:
+        driver.spent = error.code == OUT_OF_HOST_MEMORY
+        explain_build(driver, str(error))
+        raise TargetError(f"The OpenCL build failed on {driver.description}:\n{str(error)[:4000]}") from None
 
 
 @cache
-def _our_kernels(context: cl.Context, sources: Sources) -> dict[str, cl.Kernel]:
-    device, source = context.devices[0], _joined(sources)
-    options = ["-cl-std=CL1.2", *sources.build_options]
-    # Other drivers have caches of their own, and their developers need each new compiler to compile anew.
-    if not _is_pocl(device):
-        return _kernels(_compile(context, source, options))
-    settings = str(sorted(item for item in os.environ.items() if item[0].startswith("POCL_WORK_GROUP")))
-    name = "cl-" + disk_cache.digest(source, *options, describe(device), device.platform.version, settings)
-    if binary := disk_cache.load(name):
-        try:
-            return _kernels(cl.Program(context, [device], [binary]).build(options))
-        except cl.Error:
-            pass  # from another build of this PoCL version
-    program = _compile(context, source, options)
-    disk_cache.store(name, cast(list[bytes], program.get_info(cl.program_info.BINARIES))[0])
-    return _kernels(program)
+def _our_kernels(driver: Driver, sources: Sources) -> Mapping[str, Handle]:
+    return _built(driver, _joined(sources), ("-cl-std=CL1.2", *sources.build_options))
 
 
 def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
@@ -83,42 +59,28 @@ def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
     return found
 
 
-@cache
-def _user_kernels(context: cl.Context, path: str, source: str, options: tuple[str, ...]) -> dict[str, cl.Kernel]:
-    # OpenCL has no way to quote a folder with spaces in it, so the build runs from there.
-    previous = os.getcwd()
-    os.chdir(os.path.dirname(path))
-    try:
-        program = _compile(context, source, ["-I.", *options])
-    finally:
-        os.chdir(previous)
-    if _is_pocl(context.devices[0]):
-        program.get_info(cl.program_info.BINARIES)  # makes it compile now, and not within the kernel's time
-    return _kernels(program)
-
-
-def built_kernels(context: cl.Context, sources: Sources) -> dict[str, cl.Kernel]:
+def built_kernels(driver: Driver, sources: Sources) -> Mapping[str, Handle]:
+    require(driver, sources.needs)
     if sources.ours:
-        return _our_kernels(context, sources)
+        return _our_kernels(driver, sources)
     paths = [Path(unit.path) for unit in sources.units if not unit.ours]
-    # The build runs from the last file's folder.
+    # OpenCL has no way to quote a folder with spaces in it, so the build runs from that of the last file.
     beside = (os.path.relpath(path.parent, paths[-1].parent) for path in paths)
     folders = [f"-I{folder}" for folder in dict.fromkeys(beside) if folder != "." and len(folder.split()) == 1]
     options = *sources.build_options, *folders, "-cl-kernel-arg-info"
     # As an option it also reaches the caches of drivers, some of which look at no included file.
     included = _included(paths[-1], (*options, *map(str, paths[:-1])))
-    stamp = disk_cache.digest(str(sorted(included.items())))
-    return _user_kernels(context, str(paths[-1]), _joined(sources), (*options, f"-DGV_EDITION_{stamp}"))
+    stamp = digest(str(sorted(included.items())))
+    return _built(
+        driver, _joined(sources), ("-I.", *options, f"-DGV_EDITION_{stamp}"), Tree(paths[-1].parent, tuple(included))
+    )
 
 
-def _parameter(kernel: cl.Kernel, place: int) -> Parameter:
-    info, spaces = cl.kernel_arg_info, cl.kernel_arg_address_qualifier
-    name, spelled = (str(kernel.get_arg_info(place, each)) for each in (info.NAME, info.TYPE_NAME))
-    space = kernel.get_arg_info(place, info.ADDRESS_QUALIFIER)
+def _parameter(name: str, spelled: str, space: int) -> Parameter:
     if special := re.fullmatch(r"(image|sampler)\w*_t", spelled):
         return Parameter(name, special[1], spelled=spelled)
-    if space != spaces.PRIVATE:
-        is_local = space == spaces.LOCAL
+    if space != _PRIVATE:
+        is_local = space == _LOCAL
         return Parameter(name, "local" if is_local else "pointer", spelled="__local " * is_local + spelled)
     number = re.fullmatch(rf"(u|unsigned )?({'|'.join(_NUMBER_BYTES)})(\d*)", spelled)
     if number is None:  # a typedef, or a struct
@@ -128,5 +90,5 @@ def _parameter(kernel: cl.Kernel, place: int) -> Parameter:
 
 
 @cache
-def parameters_of(kernel: cl.Kernel) -> tuple[Parameter, ...]:
-    return tuple(_parameter(kernel, place) for place in range(kernel.num_args))
+def parameters_of(driver: Driver, kernel: Handle) -> tuple[Parameter, ...]:
+    return tuple(_parameter(*each) for each in driver.declared(kernel))

@@ -34,13 +34,19 @@ extern function *const gv_functions[]; /* of functions.c */
    this one prototype can stand for any function, once abi.py has put each argument in its place. */
 #define EIGHT(x) x, x, x, x, x, x, x, x
 #define EIGHT_OF(a, at) a[at], a[at + 1], a[at + 2], a[at + 3], a[at + 4], a[at + 5], a[at + 6], a[at + 7]
+#if defined(__arm__) && !defined(__ARM_PCS_VFP) /* Android's, where floats travel as words do */
+typedef uint64_t any_function(EIGHT(EIGHT(uintptr_t)));
+#define FLOATS(f)
+#else
 typedef uint64_t any_function(EIGHT(double), EIGHT(EIGHT(uintptr_t)));
+#define FLOATS(f) EIGHT_OF(f, 0),
+#endif
 
 /* The trampoline calls gv_callee with gv_given in the callee-saved registers, and stores them in gv_left. */
 #define SAVED_REGISTERS 24
 function *gv_callee;
 uint64_t gv_given[SAVED_REGISTERS], gv_left[SAVED_REGISTERS], gv_kept[SAVED_REGISTERS];
-#if defined(__ELF__) && (defined(__aarch64__) || defined(__x86_64__))
+#if defined(__ELF__) && (defined(__aarch64__) || defined(__arm__) || defined(__x86_64__))
 any_function gv_trampoline;
 #else
 #define gv_trampoline ((any_function *)gv_callee)
@@ -90,7 +96,7 @@ static void call(const request *r) {
     reason[0] = '\0';
     outcome o = {0, 0};
     gv_kernel_starts(r->timeout);
-    o.returned = gv_trampoline(EIGHT_OF(f, 0), EIGHT_OF(w, 0), EIGHT_OF(w, 8), EIGHT_OF(w, 16), EIGHT_OF(w, 24),
+    o.returned = gv_trampoline(FLOATS(f) EIGHT_OF(w, 0), EIGHT_OF(w, 8), EIGHT_OF(w, 16), EIGHT_OF(w, 24),
                                EIGHT_OF(w, 32), EIGHT_OF(w, 40), EIGHT_OF(w, 48), EIGHT_OF(w, 56));
     double seconds = gv_kernel_ends();
     for (int at = 0; at < SAVED_REGISTERS; at++) o.changed_registers |= (uint64_t)(gv_left[at] != gv_given[at]) << at;

@@ -36,6 +36,40 @@ gv_trampoline:
     mov sp, x17
     ret
     .size gv_trampoline, . - gv_trampoline
+#elif defined(__ELF__) && defined(__arm__)
+.macro address_of symbol
+    movw r12, #:lower16:\symbol - (1f + 8)
+    movt r12, #:upper16:\symbol - (1f + 8)
+1:  add r12, pc, r12
+.endm
+.macro each one, doubles, table /* leaves r12 behind the doubles */
+    address_of \table
+    .irp register, r4, r5, r6, r7, r8, r9, r10, r11
+    \one \register, [r12], #8
+    .endr
+    \doubles r12!, {d8-d15}
+.endm
+    .text
+    .arm
+    .p2align 2
+    .globl gv_trampoline
+    .type gv_trampoline, %function
+gv_trampoline:
+    each str, vstmia, gv_kept
+    str sp, [r12]
+    str lr, [r12, #8]
+    each ldr, vldmia, gv_given
+    str sp, [r12]
+    address_of gv_callee
+    ldr r12, [r12]
+    blx r12
+    each str, vstmia, gv_left
+    str sp, [r12]
+    each ldr, vldmia, gv_kept
+    ldr sp, [r12]
+    ldr lr, [r12, #8]
+    bx lr
+    .size gv_trampoline, . - gv_trampoline
 #elif defined(__ELF__) && defined(__x86_64__)
 #define EACH(step, table) step(rbx, table) step(rbp, table+8) step(r12, table+16) step(r13, table+24) \
                           step(r14, table+32) step(r15, table+40)

@@ -13,7 +13,7 @@ _waiting: list[Child] = []
 
 def anticipate(arguments: Sequence[str]) -> None:
     """A guess from the raw arguments. If it is wrong, a process is started in vain, and nothing else changes."""
-    if any(word.lower() in ("cl", "--target=cl") for word in arguments):
+    if any(word.lower() in ("cl", "--target=cl") for word in arguments) and "://" not in " ".join(arguments):
         with suppress(OSError):
             _waiting.append(Child(python_command(_HOST, WARM_UP)))
             atexit.register(_waiting[0].close)

@@ -15,5 +15,9 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
     steps = *filter(None, [plan.first]), (plan.kernel, plan.items)
     calls = tuple(over(items, kernel, *(buffer.name for buffer in buffers)) for kernel, items in steps)
     return Launch(
-        name, our_sources((*_SHARED, f"{plan.kernel}.cl"), (), params.run.compiler_options), buffers, (), calls
+        name,
+        our_sources((*_SHARED, f"{plan.kernel}.cl"), (), params.run.compiler_options, ("floats", "int64")),
+        buffers,
+        (),
+        calls,
     )

@@ -11,10 +11,12 @@ SOURCES = Path(__file__).with_name("src")
 
 
 @cache
-def our_sources(files: tuple[str, ...], defines: tuple[str, ...], build_options: str | None) -> Sources:
+def our_sources(
+    files: tuple[str, ...], defines: tuple[str, ...], build_options: str | None, needs: tuple[str, ...] = ()
+) -> Sources:
     """`files` are names in src/, or whole paths."""
     paths = LAYER_HEADER, *(SOURCES / name for name in files)
-    return Sources(tuple(Unit(str(path)) for path in paths), (*defines, *shlex.split(build_options or "")))
+    return Sources(tuple(Unit(str(path)) for path in paths), (*defines, *shlex.split(build_options or "")), needs=needs)
 
 
 def over(items: int, kernel: str, *buffers: str) -> Call:

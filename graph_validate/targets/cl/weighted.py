@@ -111,10 +111,9 @@ def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> 
 
 def lower(params: ExampleParams, operands: Tensors) -> Launch:
     method = choose_method(params)
-    if params.limits.accumulator == "f16":
-        raise UnsupportedError("Our OpenCL kernels sum in f32. Sums in f16 run on --target neon.")
+    halves = params.limits.accumulator == "f16"
     sizes, wide = layer_struct(params, method), params.layer.quantised and not fits_32_bits(params.layer, operands)
-    operand_size, sum_size = (4, 4) if not params.layer.quantised else (4, 8) if wide else (2, 4)
+    operand_size, sum_size = (2, 2) if halves else (4, 4) if not params.layer.quantised else (4, 8) if wide else (2, 4)
     rows = WIDE_TILE_ROWS if wide else TILE_ROWS
     plan = _plan(sizes, method, rows)
     buffers, packing = _packing(sizes, plan, method, operand_size)
@@ -134,12 +133,14 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
         run.append(over(staged_rows * plan.staged_width, "stage", "layer", "plan", "input", staged))
     arguments = staged, "packed-weights", "packed-bias", "rescaling", "output"
     run.append(over(_work_items(sizes, plan, method), method, "layer", "plan", *arguments))
-    defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *(["-DWIDE"] if wide else []))
+    defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *["-DWIDE"] * wide, *["-DHALVES"] * halves)
     defines += (f"-DTILE_ROWS={rows}", f"-DTILE_WIDTH={TILE_WIDTH}")
     files = "common.cl", "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
+    needs = ("fp16", "halves") if halves else ("int64",) * wide if params.layer.quantised else ("floats",)
+    suffix = "_acc16" if halves else "_wide" * (wide and params.layer.type != "qsymm16")
     return Launch(
-        f"{method}_{params.layer.type}{'_wide' if wide and params.layer.type != 'qsymm16' else ''}",
-        our_sources(files, defines, params.run.compiler_options),
+        f"{method}_{params.layer.type}{suffix}",
+        our_sources(files, defines, params.run.compiler_options, needs),
         tuple(buffers),
         prepare=() if sizes.weights_as_inputs else tuple(packing),
         run=tuple(run),

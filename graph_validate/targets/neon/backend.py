@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Launch
-from graph_validate.targets.base import lowering
+from graph_validate.targets.base import lowering, refuse_if
 from graph_validate.targets.in_runner import RunnerBackend
 from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.neon import planned
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 
 class NeonBackend(RunnerBackend):
     def lower(self, params: ExampleParams, operands: Tensors) -> Launch:
+        refuse_if(
+            self.machine.architecture == "arm",
+            "Our NEON kernels need AArch64. On 32-bit Arm, give yours with --kernel.",
+        )
         ours = planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params)
         return ours(params, operands, self.machine)
 

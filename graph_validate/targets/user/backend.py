@@ -34,16 +34,31 @@ class UsersBackend(Backend):
 
     def _open(self, params: ExampleParams, operands: Tensors, names: frozenset[str], only: bool) -> str:
         self._params, self._tensors = params, operands
-        if self._target is None or not self._target.alive:
+        if self._target is None:
             self._target = import_module(self._module).open_backend(self._device_name)
         self._device = self._target.users_device(params, names, only)
+        self.first_run_seconds, self._is_first = self._device.first_run_seconds, True
         return "+".join(map(os.path.basename, params.run.kernels[:1])) + "+..." * (len(params.run.kernels) > 1)
 
     def _compute(self, tensors: Tensors, poison: Poison) -> Array:
         raise NotImplementedError
 
+    @property
+    def alive(self) -> bool:
+        return self._target is None or bool(self._target.alive)
+
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
-        self._tensors, device = {**self._tensors, **(feed or {})}, self._device
+        self._tensors, is_first, self._is_first = {**self._tensors, **(feed or {})}, self._is_first, False
+        run = self._once(poison)
+        if self._device.compiled_late or (
+            is_first and self.first_run_seconds and run.seconds > self._params.run.timeout
+        ):
+            again = self._once(poison)  # a driver's compiler is no part of the kernel's time
+            return run._replace(seconds=again.seconds, faults=(*run.faults, *again.faults))
+        return run
+
+    def _once(self, poison: Poison) -> Run:
+        device = self._device
         try:
             output = self._compute(self._tensors, poison)
             device.finish()

@@ -4,39 +4,42 @@ import ctypes
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from graph_validate.core.dtypes import Array, Shape
-from graph_validate.core.errors import TargetError, did_you_mean
+from graph_validate.core.errors import TargetError, UnsupportedError, did_you_mean
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Buffer, Poison
 from graph_validate.devices.opencl.buffers import Block, allocate
-from graph_validate.devices.opencl.drivers import cl, describe
+from graph_validate.devices.opencl.driver import Driver, Handle, Local
 from graph_validate.devices.opencl.images import make_image, read_image
+from graph_validate.devices.opencl.needs import check_launch, require
 from graph_validate.devices.opencl.programs import built_kernels, parameters_of
 from graph_validate.devices.signature import Parameter
 from graph_validate.targets.user.device import Device
 from graph_validate.targets.user.sources import cl_sources
-from graph_validate.targets.user.values import Image, Local, as_number, check_signature, kind_of, own_number, packed
+from graph_validate.targets.user.values import Image, as_number, check_signature, kind_of, own_number, packed
 
 SIZE_BYTES = 8  # a kernel cannot take a size_t, so it is a ulong
+# Beyond the timeout, for a first launch. A user's kernel cannot be told to idle, so one that hangs takes this long too.
+COMPILE_SECONDS, LATE_COMPILE_SECONDS = 5, 120
+_launched: set[tuple[Driver, Handle]] = set()
 
 
 class ClDevice(Device):
     local = Local
 
-    def __init__(
-        self, params: ExampleParams, queue: cl.CommandQueue, translating: Callable[[], AbstractContextManager[None]]
-    ) -> None:
-        """`translating` turns the driver's errors into ours."""
+    def __init__(self, params: ExampleParams, driver: Driver) -> None:
         super().__init__(params)
-        self._queue, self._translating, self.description = queue, translating, describe(queue.device)
-        self._kernels = built_kernels(queue.context, cl_sources(params)) if params.run.kernel else {}
+        self._driver, self.description = driver, driver.description
+        self.first_run_seconds = LATE_COMPILE_SECONDS if driver.traits.may_compile_late else COMPILE_SECONDS
+        require(driver, ["floats"] * (not params.layer.quantised))
+        self._kernels = built_kernels(driver, cl_sources(params)) if params.run.kernel else {}
 
     def begin(self, tensors: Tensors, poison: Poison) -> None:
         super().begin(tensors, poison)
@@ -44,26 +47,27 @@ class ClDevice(Device):
         self._queue_taken: float | None = None
 
     @property
-    def queue(self) -> cl.CommandQueue:
+    def queue(self) -> Any:
+        with self._stopping():
+            if self._driver.place:
+                raise UnsupportedError("The adapter asks for pyopencl's queue, which a board does not have.")
         self._queue_taken = self._queue_taken or time.perf_counter()
-        return self._queue
+        return vars(self._driver)["queue"]
 
     @contextmanager
-    def _stopping(self) -> Iterator[None]:
-        with super()._stopping(), self._translating():
+    def _asking(self, doing: str | None) -> Iterator[None]:
+        with self._stopping(), self._driver.translating(doing):
             yield
 
     def _check_guards(self) -> None:
-        self.faults = list(
-            dict.fromkeys((*self.faults, *(fault for block in self._blocks for fault in block.faults())))
-        )
+        found = (fault for block in self._blocks for fault in block.faults())
+        self.faults = list(dict.fromkeys((*self.faults, *found)))
 
     def finish(self) -> None:
-        if self._queue_taken:  # a library has launched kernels of its own
-            with self._stopping():
-                self._queue.finish()
-                self.seconds = time.perf_counter() - self._queue_taken
+        if self._queue_taken:  # a library has launched kernels of its own. Reading the guards waits for them
+            with self._asking(None):
                 self._check_guards()
+            self.seconds = time.perf_counter() - self._queue_taken
         super().finish()
 
     def _allocate(
@@ -71,29 +75,25 @@ class ClDevice(Device):
     ) -> tuple[Callable[[], Array], Any]:
         if not size:  # OpenCL has no empty buffer
             return partial(np.zeros, 0, np.uint8), None
-        self._blocks += allocate(self._queue, [Buffer(name, "scratch", size, content)])
-        block = self._blocks[-1]
-        if content is None:
-            block.poison(name, fill)
-        elif not sealed:
+        with self._asking(f"to make the {name} buffer"):
+            (block,) = allocate(self._driver, [Buffer(name, "scratch", size, content)])
+            if content is None:
+                block.poison(name, fill)
+        if not sealed:
             block.unseal(name)
+        self._blocks.append(block)
         return partial(self._read, partial(block.read, name, fresh=True)), block.views[name]
 
     def _read(self, fetch: Callable[[], Array]) -> Array:
-        with self._stopping():
+        with self._asking(None):
             return fetch()
 
     def image(self, content: Array, name: str = "image") -> Image:
         content = np.ascontiguousarray(content)
-        with self._stopping():
-            image = make_image(self._queue.context, content)
-        return Image(
-            name,
-            content.shape,
-            content.dtype,
-            partial(self._read, partial(read_image, self._queue, image, content)),
-            image,
-        )
+        with self._asking("to make an image"):
+            image = make_image(self._driver, content)
+        fetch = partial(self._read, partial(read_image, self._driver, image, content))
+        return Image(name, content.shape, content.dtype, fetch, image)
 
     def output_image(self, shape: Shape, dtype: Any = None, name: str = "output") -> Image:
         dtype = np.dtype(self._params.layer.output.dtype if dtype is None else dtype)
@@ -108,7 +108,7 @@ class ClDevice(Device):
         if parameter.kind in ("whole", "real"):
             return as_number(value, parameter)
         if kind == "local":
-            return cl.LocalMemory(max(value.size, 1))
+            return Local(max(value.size, 1))
         if kind == "struct":
             name = "layer" if value is self.layer else parameter.name
             value = bytes(value) if isinstance(value, ctypes.Structure) else packed(value, self._member)[0]
@@ -122,7 +122,7 @@ class ClDevice(Device):
             raise TargetError("A struct for an OpenCL kernel can hold only numbers.")
         return own_number(value, SIZE_BYTES)
 
-    def _kernel(self, name: str) -> cl.Kernel:
+    def _kernel(self, name: str) -> Handle:
         if name not in self._kernels:
             raise TargetError(
                 f"{', '.join(self._params.run.kernels) or 'The case'} has no kernel {name}; it has "
@@ -132,7 +132,8 @@ class ClDevice(Device):
         return self._kernels[name]
 
     def check(self, function: str, values: Sequence[Any], labels: Sequence[str]) -> Sequence[Parameter]:
-        parameters = parameters_of(self._kernel(function))
+        with self._asking(f"to describe {function}"):
+            parameters = parameters_of(self._driver, self._kernel(function))
         check_signature(function, parameters, values, labels, by_value=True)
         return parameters
 
@@ -141,22 +142,19 @@ class ClDevice(Device):
         if total is None or settings:
             raise TypeError("An OpenCL kernel takes a global_size, and may take a local_size.")
         total, local = (sizes and tuple(map(int, np.atleast_1d(sizes))) for sizes in (total, local))
-        kernel, parameters = self._kernel(function), self.check(function, values, labels)
-        with self._stopping():
-            arguments = list(map(self._argument, values, parameters))
-            for place, (argument, parameter) in enumerate(zip(arguments, parameters, strict=True)):
-                with _refusing(f"to pass {labels[place]} as argument {place + 1} of {function}, {parameter.spelled}"):
-                    kernel.set_arg(place, argument)
-            with _refusing(f"to launch {function} with global size {total} and local size {local}"):
-                event = cl.enqueue_nd_range_kernel(self._queue, kernel, total, local)
-            event.wait()
-            self.seconds = (self.seconds or 0) + (event.profile.end - event.profile.start) * 1e-9
+        driver, kernel, parameters = self._driver, self._kernel(function), self.check(function, values, labels)
+        arguments = [
+            each.tobytes() if isinstance(each, np.generic) else each for each in map(self._argument, values, parameters)
+        ]
+        with self._asking(f"the arguments of {function}: {', '.join(labels)}"):
+            check_launch(driver, kernel, local, arguments)
+            driver.set_arguments(kernel, arguments)
+        is_first = (driver, kernel) not in _launched
+        _launched.add((driver, kernel))
+        self.compiled_late |= is_first and driver.traits.may_compile_late
+        timeout = self._params.run.timeout + self.first_run_seconds * is_first
+        with self._asking(f"to launch {function} with global size {total} and local size {local}"):
+            event = driver.launch(kernel, total, local, timeout)
+        with self._asking(None):
+            self.seconds = (self.seconds or 0) + driver.wait(event, timeout)
             self._check_guards()
-
-
-@contextmanager
-def _refusing(what: str) -> Iterator[None]:
-    try:
-        yield
-    except cl.Error as error:
-        raise TargetError(f"The device refused {what}: {error}. Check the sizes, and the kernel's signature.") from None

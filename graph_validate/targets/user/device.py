@@ -26,6 +26,7 @@ SCRATCH_ALIGNMENT = 16  # as from malloc
 
 class Device:
     description: str
+    first_run_seconds = 0.0  # beyond the timeout
     q31 = staticmethod(described.q31)
 
     def __init__(self, params: ExampleParams) -> None:
@@ -42,6 +43,7 @@ class Device:
         self._roles = {id(tensor): role for role, tensor in tensors.items()}
         self._kept: list[Array] = []  # so that no id is used again
         self.seconds: float | None = None  # of the calls, if there were any
+        self.compiled_late = False  # so that `seconds` may hold a compiler's time
         self.faults: list[Finding] = []
         self.stopped: Exception | None = None  # which an adapter cannot undo by catching it
 

@@ -9,11 +9,12 @@ from graph_validate.core.errors import InputError, excerpt
 from graph_validate.core.limits import MAX_MEMORY_BYTES
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer
+from graph_validate.devices.opencl.driver import Local
 from graph_validate.targets.layer_struct import FIRST_LAYERS, ROLES, filters_of
 from graph_validate.targets.user.described import ARRAYS
 from graph_validate.targets.user.expressions import Numbers
 from graph_validate.targets.user.orders import Order
-from graph_validate.targets.user.values import Local, Size
+from graph_validate.targets.user.values import Size
 
 PREFIXES = "scratch", "local", "size", "float"
 RETURNS = "returns:int", "returns:void"

@@ -2,12 +2,13 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
 from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.errors import TargetError, UnsupportedError
+from graph_validate.devices.opencl.driver import Local
 from graph_validate.devices.signature import Parameter
 
 _ACCEPTS = {
@@ -35,10 +36,6 @@ class Memory:
 
 class Image(Memory):
     pass
-
-
-class Local(NamedTuple):
-    size: int
 
 
 class Size(int):

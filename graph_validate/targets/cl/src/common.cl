@@ -1,5 +1,5 @@
-/* What the weighted kernels share. The build defines TYPE (a constant of layer.h, as a number), and WIDE for
-   quantised sums of 64 bits. Shapes are run-time arguments, so one program serves them all. */
+/* What the weighted kernels share. The build defines TYPE (a constant of layer.h, as a number), WIDE for
+   quantised sums of 64 bits, and HALVES for f16 sums. Shapes are run-time arguments, so one program serves them all. */
 #define UNROLLED _Pragma("unroll")
 #define INLINE static inline __attribute__((always_inline))
 #define JOIN_(a, b) a##b
@@ -32,7 +32,11 @@ typedef struct {
 #else
 #define stored short
 #endif
-#if TYPE <= 2
+#ifdef HALVES
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#define operand half
+#define sum half
+#elif TYPE <= 2
 #define operand float
 #define sum float
 #elif defined(WIDE)
@@ -47,7 +51,10 @@ typedef JOIN(operand, 16) operand16;
 typedef JOIN(sum, 16) sum16;
 #define as_sums JOIN(convert_, JOIN(sum, 16))
 
-#if TYPE == 0
+#ifdef HALVES
+INLINE operand16 widen(__constant gv_layer *l, stored16 bits) { return as_half16(bits); }
+INLINE stored16 narrow(half16 values) { return as_ushort16(values); }
+#elif TYPE == 0
 INLINE operand16 widen(__constant gv_layer *l, stored16 values) { return values; }
 INLINE stored16 narrow(float16 values) { return values; }
 #elif TYPE == 1
@@ -76,7 +83,7 @@ INLINE operand16 widen(__constant gv_layer *l, stored16 codes) {
 
 #if TYPE <= 2
 INLINE stored16 finished(__constant gv_layer *l, __global const int *rescalings, int channel, sum16 sums) {
-    if (l->activation != GV_NONE) sums = CLAMPED(sums, (float16)l->output_min, (float16)l->output_max);
+    if (l->activation != GV_NONE) sums = CLAMPED(sums, (sum16)(sum)l->output_min, (sum16)(sum)l->output_max);
     return narrow(sums);
 }
 #else

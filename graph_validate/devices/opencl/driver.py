@@ -1,0 +1,205 @@
+"""What we ask of an OpenCL driver, wherever it runs. The numbers are those of the specification."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.errors import KernelError, TargetError
+
+Handle: TypeAlias = Any  # of a device, a program, a kernel, a buffer, an image or an event
+CPU, GPU = 2, 4
+ROUNDS_TO_NEAREST, HAS_INF_AND_NAN = 4, 2  # of an FP_CONFIG
+NO_DEVICE_MEMORY, OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY, INVALID_BUFFER_SIZE = -4, -5, -6, -61
+# Each field of Traits after the platform's: its cl_device_info, and its type as `struct` has it. N is a size_t.
+QUESTIONS = {
+    "name": (0x102B, "s"),
+    "driver": (0x102D, "s"),
+    "extensions": (0x1030, "s"),
+    "profile": (0x102E, "s"),
+    "kind": (0x1000, "Q"),
+    "single": (0x101B, "Q"),
+    "half": (0x1033, "Q"),
+    "has_images": (0x1016, "I"),
+    "alignment_bits": (0x1019, "I"),
+    "largest_buffer": (0x1010, "Q"),
+    "local_memory": (0x1023, "Q"),
+}
+LARGEST_ITEMS, LARGEST_IMAGE = 0x1005, {2: (0x1011, 0x1012), 3: (0x1013, 0x1014, 0x1015)}  # by its count of sides
+KNOWN_TO_COMPILE_AT_ONCE = "Portable Computing Language", "Oclgrind"
+
+
+class DriverError(Exception):
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Traits(NamedTuple):
+    platform: str
+    platform_version: str
+    name: str
+    driver: str
+    extensions: str
+    profile: str
+    kind: int
+    single: int
+    half: int  # 0 without cl_khr_fp16
+    has_images: int
+    alignment_bits: int
+    largest_buffer: int
+    local_memory: int
+
+    @property
+    def description(self) -> str:
+        return f"{self.name} ({self.platform}, driver {self.driver})"
+
+    @property
+    def is_pocl(self) -> bool:
+        return KNOWN_TO_COMPILE_AT_ONCE[0] in self.platform
+
+    @property
+    def may_compile_late(self) -> bool:
+        """At a kernel's first launch, as Mesa's rusticl does."""
+        return not any(name in self.platform for name in KNOWN_TO_COMPILE_AT_ONCE)
+
+
+class Local(NamedTuple):
+    """An argument of so many bytes of local memory."""
+
+    size: int
+
+
+class Tree(NamedTuple):
+    """Where a build runs, and the files that it may include."""
+
+    folder: Path
+    files: Sequence[Path]
+
+
+class Driver:
+    """Methods raise DriverError, or else what `translating` makes of one."""
+
+    traits: Traits
+    place = ""  # before a device's description
+    spent = False  # by a fault, which on a GPU takes the whole context with it
+
+    def handles(self) -> Sequence[Handle]:
+        """Of the devices."""
+        raise NotImplementedError
+
+    def platform_of(self, device: Handle) -> tuple[str, str]:
+        """Its name and its version."""
+        raise NotImplementedError
+
+    def ask(self, device: Handle, question: int, form: str) -> Any:
+        """`form` is as in QUESTIONS, or 3N for a list."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        """Make a context and a queue that profiles, on `device`."""
+        raise NotImplementedError
+
+    def build(self, source: str, options: Sequence[str], tree: Tree | None) -> Mapping[str, Handle]:
+        """Its kernels. Only a user's program has a `tree`. A DriverError has the compiler's log."""
+        raise NotImplementedError
+
+    def largest_group(self, kernel: Handle) -> int:
+        raise NotImplementedError
+
+    def declared(self, kernel: Handle) -> list[tuple[str, str, int]]:
+        """Each parameter's name, type and address qualifier."""
+        raise NotImplementedError
+
+    def buffer(self, size: int, content: "Array | None" = None, read_only: bool = False) -> Handle:
+        raise NotImplementedError
+
+    def part(self, buffer: Handle, start: int, size: int) -> Handle:
+        raise NotImplementedError
+
+    def write(self, buffer: Handle, start: int, content: Array) -> None:
+        raise NotImplementedError
+
+    def read(self, buffer: Handle, start: int, size: int) -> Array:
+        raise NotImplementedError
+
+    def image_formats(self, kind: int) -> list[tuple[int, int]]:
+        """Each one's channel order and channel type, for this cl_mem_object_type."""
+        raise NotImplementedError
+
+    def image(self, kind: int, form: tuple[int, int], sides: Shape, content: Array) -> Handle:
+        raise NotImplementedError
+
+    def read_image(self, image: Handle, sides: Shape, size: int) -> Array:
+        raise NotImplementedError
+
+    def set_arguments(self, kernel: Handle, arguments: Sequence[Any]) -> None:
+        """Each is a handle, None, a Local or bytes."""
+        raise NotImplementedError
+
+    def launch(self, kernel: Handle, total: Shape, local: Shape | None, timeout: float) -> Handle:
+        """Its event. On this machine the whole process is ended at the timeout, so only a board needs it."""
+        raise NotImplementedError
+
+    def wait(self, event: Handle, timeout: float) -> float:
+        """The seconds that it ran."""
+        raise NotImplementedError
+
+    @property
+    def alive(self) -> bool:
+        return not self.spent
+
+    def _traits(self, device: Handle) -> Traits:
+        def answer(name: str) -> Any:
+            if name == "half" and "cl_khr_fp16" not in self.ask(device, *QUESTIONS["extensions"]):
+                return 0
+            value = self.ask(device, *QUESTIONS[name])
+            return value.strip() if isinstance(value, str) else value
+
+        platform, version = self.platform_of(device)
+        return Traits(platform.strip(), version, **{name: answer(name) for name in QUESTIONS})
+
+    def choose(self, wanted: str | None) -> None:
+        """An index, or a part of a name."""
+        handles = self.handles()
+        self.devices = list(map(self._traits, handles))
+        if not handles:
+            raise TargetError(
+                f"{self.place}No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the processor "
+                "(Debian: apt-get install pocl-opencl-icd)."
+            )
+
+        def fits(index: int, traits: Traits) -> bool:
+            if wanted is None:
+                return bool(traits.kind & GPU)
+            return (
+                wanted == str(index)
+                if wanted.isdigit() and len(wanted) < 3
+                else wanted.lower() in traits.description.lower()
+            )
+
+        index = next((index for index, each in enumerate(self.devices) if fits(index, each)), None if wanted else 0)
+        if index is None:
+            listing = "; ".join(f"{index}: {each.description}" for index, each in enumerate(self.devices))
+            raise TargetError(
+                f"No OpenCL device matches {wanted!r}. Give --device an index or a part of a name: {listing}."
+            )
+        self.device, self.traits = handles[index], self.devices[index]
+        self.description = self.place + self.traits.description
+
+    @contextmanager
+    def translating(self, doing: str | None = None) -> Iterator[None]:
+        """`doing` is what the driver is asked for. With None, kernels have been launched and are to blame."""
+        try:
+            yield
+        except DriverError as error:
+            self.spent = doing is None or error.code in (OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY)
+            if error.code in (NO_DEVICE_MEMORY, OUT_OF_HOST_MEMORY, INVALID_BUFFER_SIZE):
+                raise TargetError(f"{self.description} has too little memory for this layer: {error}") from None
+            if doing is None:
+                raise KernelError("crash", f"The kernel crashed on the device: {error}") from None
+            advice = " It may need more registers or local memory than its work-group leaves." * (
+                error.code == OUT_OF_RESOURCES
+            )
+            raise TargetError(f"{self.description} refused {doing}: {error}.{advice}") from None
