@@ -40,6 +40,22 @@ def adapter(*lines):
         (["sizes = 19, *sizes[1:]", CALLS, "return y"], "fail", "13 of 260 outputs were never written"),
         (["sums = tensors['bias']", CALLS, "return y"], "fail", "wrote into its bias"),
         (["try: device.call('dens')", "except Exception: pass", CALLS, "return y"], "error", "Did you mean dense?"),
+        (
+            ["sums = device.buffer(tensors['bias'][:11], 'sums', True, extra=16)", CALLS, "return y"],
+            "fail",
+            "of the sums",
+        ),
+        (
+            [
+                "import ctypes",
+                "sizes = map(ctypes.c_size_t, sizes)",
+                "sums = device.scratch(60).handle + 8",
+                CALLS,
+                "return y",
+            ],
+            "pass",
+            "",
+        ),
         (["return tensors['input'] @ tensors['weights'].T + tensors['bias']"], "error", "called no kernel"),
         ([CALLS, "return sums"], "fail", "The adapter returned shape (13,)"),
         (["device.call('dense', 'text')"], "error", "takes 8 arguments"),

@@ -246,7 +246,7 @@ def test_arguments_of_every_kind_reach_their_places(device):
         ("input,weights@ab,output", "'weights@ab', but the tensor's axes are oi. An order has those letters, as io"),
         ("input,weights@,output", "axes are oi"),
         ("input,weights@packed,output", "only 4-bit"),
-        ("input,output,scale", "float:scale"),
+        ("input,output,size:scale", "no whole number"),
         ("input,output,local:4", "no prefix"),
         ("input,output,scratch:-1", "must be from 0"),
         ("input,output,batch/0", "divides by zero"),
@@ -337,3 +337,77 @@ def test_a_built_in_suite_gives_new_layers_only_to_a_kernel_that_lists_its_argum
     words = "suite", "smoke", "--filter=pad*", f"--kernel={kernel}", "--kernel-name=of_one"
     assert set(verdicts(report(*words, code=3)).values()) == {"unsupported"}
     assert "unsupported" not in verdicts(report(*words, "--kernel-args=layer,input,output")).values()
+
+
+@pytest.mark.slow
+def test_the_library_that_is_named_is_the_one_that_runs():
+    keys = neg()
+    os.rename(compiled("so"), "libother.so.3")
+    neg("y[0] = x[0];")
+    words = "neg", *flags(keys | {"kernel": compiled("so")})
+    assert "never written" in cli(*words, code=1, LD_LIBRARY_PATH=os.getcwd()).stdout
+
+
+CLASSES = f"""#include <string>
+namespace nn {{
+struct K {{ static int run(const float *x, float *y, int n); int method(const float *x, float *y, int n); }};
+int K::run(const float *x, float *y, int n) {{ {NEGATES} return -100; }}
+int K::method(const float *x, float *y, int n) {{ return 0; }}
+std::string text(const float *x, float *y, int n) {{ return ""; }}
+template <class T, int N> bool tiled(const T *x, T *y, int n) {{ {NEGATES} return N == 4; }}
+template bool tiled<float, 4>(const float *, float *, int);
+template bool tiled<float, 8>(const float *, float *, int);
+}}"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "verdict", "words"),
+    [
+        ("run", "unsupported", "returned -100"),
+        ("method", "error", "K* this"),
+        ("text", "error", "Wrap it"),
+        ("tiled<float, 4>", "pass", ""),
+        ("nn::tiled<float,8>", "unsupported", "returned false"),
+        ("tiled", "error", "Several functions"),
+        ("nn::typo", "error", "nn::tiled<float,4>"),
+    ],
+)
+def test_cpp_functions_of_every_kind(name, verdict, words):
+    keys = neg(kernel_name=name) | {"kernel": write(classes_cpp=CLASSES)}
+    assert words in message("neg", verdict, **keys)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["-flto", "-gsplit-dwarf", "-g0"])
+def test_a_status_is_read_under_any_options(options):
+    assert "returned -1" in message("neg", "unsupported", **neg(f"{NEGATES} return -1;", "int", build_options=options))
+
+
+@pytest.mark.slow
+def test_a_structs_members_and_a_pointers_type_are_known():
+    write(
+        clip_c="#include <math.h>\ntypedef struct { signed char sign; struct { float low, high; } limits; } params;\n"
+        "void layer(const float *x, float *y, const int *shape, const params *p) {\n"
+        "    for (int i = 0; i < shape[0] * shape[1]; i++)\n"
+        "        y[i] = fminf(fmaxf(-p->sign * x[i], p->limits.low), p->limits.high);\n}"
+    )
+    keys = {"kernel": "clip.c", "shape": "3,111", "min": -1, "max": 2}
+    for struct in ("{-1,{min,max}}", "{int8:-1,-1,min(2,1<<3)}"):
+        passes("clip", **keys, kernel_args=f"input,output,input.shape,{struct}")
+    assert "has 3 members, and gets 1" in message("clip", "error", **keys, kernel_args="input,output,input.shape,{0}")
+    said = message("clip", "unsupported", **keys, type="f16", kernel_args="input,output,input.shape,{-1,min,max}")
+    assert "takes float* x; the input is f16" in said
+
+
+@pytest.mark.slow
+def test_files_that_stand_alone_elsewhere():
+    gnu = "#define _GNU_SOURCE\n#include <sched.h>\nint main(void) { cpu_set_t set; CPU_ZERO(&set); return 0; }"
+    keys = neg(NEGATES.replace("-x", "alpha * x"), before="int main(void) { return 1; }")
+    passes(
+        "neg", **keys | {"kernel": ["neg.c", *write(test_c=gnu, empty_cc="")]}, build_options="-Dalpha=-1 -std=c++20"
+    )
+    keys = neg(f"{NEGATES} fesetround(FE_UPWARD);", before="#include <fenv.h>")
+    assert "changed the rounding mode" in message("neg", "fail", **keys)
+    with pytest.raises(InputError, match="sanitize needs"):
+        validate("neg", **keys | {"kernel": compiled("o")}, sanitize=True)

@@ -83,3 +83,26 @@ def test_an_adapter_with_images_and_two_launches():
     passes("fc", **IMAGES, batch=5, no_bias=True)
     assert "bias-missing" in failure_codes("fc", **IMAGES, batch=5, build_options="-DPLANT_BUG")
     assert cause("fc", "unsupported", **IMAGES, type="f16") == "These kernels are for f32."
+
+
+def test_typedefs_are_known_by_what_they_stand_for():
+    Path("clip.cl").write_text(
+        "typedef float real; typedef ulong index; typedef short2 pair;\n"
+        "__kernel void layer(__global const real *x, __global real *y, index n, real low, pair high) {\n"
+        "    index i = get_global_id(0);\n    if (i < n) y[i] = clamp(x[i], low, (real)(high.x + high.y));\n}"
+    )
+    keys = {
+        "target": "cl",
+        "kernel": "clip.cl",
+        "min": -1,
+        "max": 2,
+        "global_size": "outputs+9",
+        "build_options": "-Dbeta=1",
+    }
+    passes("clip", **keys, kernel_args="input,output,outputs,-1,{-3,5}")
+    assert "A vector is 2 numbers" in cause("clip", **keys, kernel_args="input,output,outputs,-1,2")
+
+
+def test_more_local_memory_or_a_larger_group_than_there_is():
+    assert "bytes of local memory" in cause(verdict="unsupported", **blocked(ARGS.replace("local:4", "local:1<<30")))
+    assert "work-items in a group" in cause(verdict="unsupported", **blocked() | {"local_size": "1024,1024"})

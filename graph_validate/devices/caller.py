@@ -20,6 +20,8 @@ _REQUEST = struct.Struct("<6i2Qd")
 _OUTCOME = struct.Struct("<2Q")
 _BEGIN, _ALLOCATE, _CALL, _READ = range(4)
 _POISONED, _SEALED, _WRITABLE = range(3)
+_HELD_BYTES, _MOST_HELD = 2**16, 64  # few enough for their answers to fit in the pipe
+_ROUNDING_MODE = 63  # its bit among those of the changed registers
 
 
 class Outcome(NamedTuple):
@@ -37,36 +39,50 @@ class Caller(Connection):
         if program.toolchain.android and machine.architecture == "arm":
             self.abi = self.abi._replace(float_registers=False)
         self._names: list[str] = []
-        self._unsent: list[bytes] = []
+        self._addresses: list[int] = []
+        self._unsent: list[bytes | Array] = []
         self._size = 0  # of all buffers, which the guards read after each call
 
     def _buffer_name(self, name: str) -> str:
         return self._names[int(name)] if name.isdigit() else f"{name} scratch"
 
     def _ask(self, request: bytes, more: "bytes | Array", deadline: float) -> None:
+        """With the requests that were held back, whose answers come first."""
         self._child.send([*self._unsent, request, more], deadline)
         self._unsent = []
+        while len(self._addresses) < len(self._names):
+            self._answer(deadline)
+            self._addresses.append(int.from_bytes(self._child.receive(8, deadline), "little"))
 
     def begin(self, scratch_fill: int, guard_front: bool) -> None:
         """The buffers of the last run are gone."""
-        self._names, self._size = [], 0
+        self._names, self._addresses, self._size = [], [], 0
         self._unsent = [_REQUEST.pack(_BEGIN, scratch_fill, guard_front, 0, 0, 0, 0, 0, 0)]
 
     def allocate(self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, alignment: int) -> int:
-        """Its address."""
-        kind, deadline = _POISONED if content is None else _SEALED if sealed else _WRITABLE, self._deadline(0, size)
-        request = _REQUEST.pack(_ALLOCATE, fill, 0, alignment, kind, len(self._names), 0, size, 0)
+        """Its number. The request waits for the next one that needs an answer, unless the buffer is large."""
+        kind, number = _POISONED if content is None else _SEALED if sealed else _WRITABLE, len(self._names)
+        self._unsent.append(_REQUEST.pack(_ALLOCATE, fill, 0, alignment, kind, number, 0, size, 0))
+        self._unsent += [] if content is None else [content if size > _HELD_BYTES else content.tobytes()]
         self._names.append(name)
         self._size += size
-        with self._exchange(None):
-            self._ask(request, b"" if content is None else content, deadline)
-            self._answer(deadline)
-            return int.from_bytes(self._child.receive(8, deadline), "little")
+        if size > _HELD_BYTES or len(self._unsent) > _MOST_HELD:
+            self.address(number)
+        return number
 
-    def read(self, address: int, size: int) -> Array:
-        deadline = self._deadline(0, size)
+    def address(self, number: int) -> int:
+        if number >= len(self._addresses):
+            with self._exchange(None):
+                self._ask(b"", b"", self._deadline(0, self._size))
+        return self._addresses[number]
+
+    def read(self, number: int, size: int) -> Array:
+        request, deadline = (
+            _REQUEST.pack(_READ, 0, 0, 0, 0, 0, self.address(number), size, 0),
+            self._deadline(0, self._size),
+        )
         with self._exchange(None):
-            self._ask(_REQUEST.pack(_READ, 0, 0, 0, 0, 0, address, size, 0), b"", deadline)
+            self._ask(request, b"", deadline)
             self._answer(deadline)
             return np.frombuffer(self._child.receive(size, deadline), np.uint8)
 
@@ -79,7 +95,8 @@ class Caller(Connection):
             returned, changed = _OUTCOME.unpack(self._child.receive(_OUTCOME.size, deadline))
         self._child.echo()
         faults = self._faults(guards.text)
-        if registers := [name for place, name in enumerate(self.abi.saved) if changed >> place & 1]:
+        saved = {**dict(enumerate(self.abi.saved)), _ROUNDING_MODE: "the rounding mode"}
+        if registers := [name for place, name in saved.items() if changed >> place & 1]:
             message = f"The kernel changed {', '.join(registers)}, which a function must preserve for its caller."
             faults.append(Finding("registers-changed", message))
         return Outcome(returned, guards.seconds, faults, own.status, own.text)

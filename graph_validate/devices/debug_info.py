@@ -1,6 +1,7 @@
 """Read a C or C++ function's signature, and a shared library's name, from an ELF file."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -9,7 +10,9 @@ from elftools.elf.elffile import ELFFile
 
 from graph_validate.devices.signature import Parameter, Signature
 
-_FLOAT, _UNSIGNED = 4, (2, 7, 8)  # DW_ATE_float; DW_ATE_boolean, _unsigned and _unsigned_char
+_BOOLEAN, _FLOAT, _UNSIGNED = 2, 4, (2, 7, 8)  # of DW_ATE
+_CLASSES = "DW_TAG_structure_type", "DW_TAG_class_type"
+_DEEPEST, _LONGEST = 2, 256
 _ALIASES = "DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"
 _POINTERS = "DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type"
 _ASSEMBLY = 0x8001  # DW_LANG_Mips_Assembler, which every assembler writes
@@ -31,23 +34,50 @@ def _type_of(entry: Any) -> Any:
     return entry.get_DIE_from_attribute("DW_AT_type") if "DW_AT_type" in entry.attributes else None
 
 
-def _described(entry: Any) -> Parameter:
-    name, kind, spelled = _value(entry, "name") or "", _type_of(entry), ""
+def _members(kind: Any, depth: int) -> tuple[tuple[int, Parameter], ...]:
+    """Empty for what is not plain: a union, a bit field, a base class."""
+    children = list(kind.iter_children())
+    if kind.tag == "DW_TAG_array_type":
+        count = math.prod(_value(each, "count") or (_value(each, "upper_bound") or 0) + 1 for each in children)
+        element = _described(kind, depth)
+        return tuple((at * element.size, element) for at in range(count if element.size and count <= _LONGEST else 0))
+    fields = [each for each in children if each.tag == "DW_TAG_member" and not _value(each, "declaration")]
+    plain = kind.tag in _CLASSES and not any(
+        each.tag == "DW_TAG_inheritance" or _value(each, "bit_size") for each in children
+    )
+    members = tuple((_value(each, "data_member_location") or 0, _described(each, depth)) for each in fields * plain)
+    return () if any(each.kind == "struct" and not each.members for _, each in members) else members
+
+
+def _described(entry: Any, depth: int = _DEEPEST) -> Parameter:
+    """`depth` counts the pointers that are still followed, since a struct may point to its own kind."""
+    name, kind, spelled = _value(entry, "name") or "this" * bool(_value(entry, "artificial")), _type_of(entry), ""
     while kind and kind.tag in _ALIASES:
         spelled, kind = spelled or _value(kind, "name") or "", _type_of(kind)
     if kind is None:
         return Parameter(name, "void")
-    if kind.tag in _POINTERS:
-        return Parameter(name, "pointer", spelled=spelled or f"{_described(kind).spelled or 'void'}*")
     size, encoding, spelled = _value(kind, "byte_size"), _value(kind, "encoding"), spelled or _value(kind, "name") or ""
+    if kind.tag in _POINTERS:
+        target = _described(kind, depth - 1) if depth else Parameter("", "void")
+        return Parameter(
+            name,
+            "pointer",
+            entry.cu["address_size"],
+            spelled or f"{target.spelled or 'void'}*",
+            signed=False,
+            target=target,
+        )
     if kind.tag not in ("DW_TAG_base_type", "DW_TAG_enumeration_type") or not size or size > 8:
-        return Parameter(name, "struct", spelled=spelled or "struct")
+        members = _members(kind, depth)
+        size = size or sum(each.size for _, each in members)
+        return Parameter(name, "struct", size, spelled or "struct", members=members)
+    spelled = "bool" if encoding == _BOOLEAN else spelled
     return Parameter(name, "real" if encoding == _FLOAT else "whole", size, spelled, signed=encoding not in _UNSIGNED)
 
 
 def _functions(scope: Any) -> Iterator[Any]:
     for entry in scope.iter_children():
-        if entry.tag == "DW_TAG_namespace":
+        if entry.tag in ("DW_TAG_namespace", *_CLASSES):
             yield from _functions(entry)
         elif entry.tag == "DW_TAG_subprogram":
             yield entry
@@ -56,10 +86,10 @@ def _functions(scope: Any) -> Iterator[Any]:
 def _signature(function: Any) -> Signature:
     tags = {entry: entry.tag for entry in function.iter_children()}
     parameters = tuple(_described(entry) for entry, tag in tags.items() if tag == "DW_TAG_formal_parameter")
-    return Signature(None if "DW_TAG_unspecified_parameters" in tags.values() else parameters, _described(function))
+    return Signature(None if "DW_TAG_unspecified_parameters" in tags.values() else parameters, _described(function, 0))
 
 
-def signatures_in(path: str) -> dict[str, Signature]:
+def signatures_in(path: str, wanted: Container[str]) -> dict[str, Signature]:
     """By the linker's name. A file that was built with -g1 names its functions, and tells nothing of their types."""
     found = {}
     with open(path, "rb") as file, suppress(ELFError, DWARFError):
@@ -72,6 +102,6 @@ def signatures_in(path: str) -> dict[str, Signature]:
                 continue
             for function in (each for each in _functions(top) if _value(each, "external")):
                 name = _value(function, "linkage_name") or _value(function, "name")
-                if name not in found or not _value(function, "declaration"):
+                if name in wanted and (name not in found or not _value(function, "declaration")):
                     found[name] = _signature(function)
     return found

@@ -9,6 +9,7 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
 
 NAN_FILL = 0xFF  # a NaN in every float type
+RENAMED_MAIN = "gv_main_"  # and its file's number, since a user's file may have a test of its own
 LANGUAGES = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "s": "assembler-with-cpp"}  # by a file's suffix
 
 

@@ -6,10 +6,12 @@ from typing import NamedTuple
 class Parameter(NamedTuple):
     name: str
     kind: str  # pointer, whole, real or struct; in OpenCL also local, image and sampler; or unknown
-    size: int = 0  # in bytes, of a number
+    size: int = 0  # in bytes, of a number or a struct
     spelled: str = ""  # its type
     lanes: int = 1  # of an OpenCL vector
-    signed: bool = True
+    signed: bool | None = True  # None if that is not known
+    target: "Parameter | None" = None  # what a pointer points to
+    members: "tuple[tuple[int, Parameter], ...]" = ()  # of a struct or an array, each at its offset
 
 
 class Signature(NamedTuple):

@@ -23,10 +23,17 @@ class Symbol(NamedTuple):
         return self.kind in "TWi"
 
     @property
+    def whole_name(self) -> str:
+        """Without the parameters, and without the result's type, which a template has."""
+        plain, *arguments = re.sub(r"\[abi:\w+\]", "", self.shown).partition("(")[0].partition("<")
+        return plain.rpartition(" ")[2] + "".join(arguments).replace(" ", "")
+
+    @property
     def spellings(self) -> set[str]:
-        """In C++, also without the parameters, and without the namespace."""
-        whole = self.shown.partition("(")[0].rpartition(" ")[2]
-        return {self.name, whole, whole.rpartition("::")[2]}
+        """In C++, also without the namespace, and without a template's arguments."""
+        plain, *arguments = self.whole_name.partition("<")
+        names = plain, plain.rpartition("::")[2]
+        return {self.name, *names, *(name + "".join(arguments) for name in names)}
 
 
 def symbols_in(toolchain: Toolchain, path: str) -> list[Symbol]:

@@ -11,13 +11,12 @@ from graph_validate.core.errors import TargetError, did_you_mean
 from graph_validate.devices.build import COMMON_FILES, Program, kernels_macro, runner_units
 from graph_validate.devices.child import scratch_folder
 from graph_validate.devices.debug_info import signatures_in, soname
-from graph_validate.devices.launch import Sources, is_shared
+from graph_validate.devices.launch import RENAMED_MAIN, Sources, is_shared
 from graph_validate.devices.signature import Signature
 from graph_validate.devices.symbols import Symbol, symbols_in
 from graph_validate.devices.toolchain import Toolchain
 
 MOST_NAMED = 12
-RENAMED_MAIN = "gv_users_main"  # by the preamble of the user's files
 _CPP_RUNTIME = "_Z", "__cxa_", "__gxx_"
 
 
@@ -25,7 +24,7 @@ class UsersProgram(Program):
     def __init__(self, toolchain: Toolchain, sources: Sources, names: Collection[str], only: bool) -> None:
         """With `only`, `names` is the one function to call. Else it has the words that may name those of an archive."""
         super().__init__(toolchain, sources)
-        self._names, self._only = names, only
+        self._names, self._only = {name.replace(" ", "") for name in names}, only
         self._symbols: list[Symbol] = []
         self._spelled: dict[str, dict[str, Symbol]] = defaultdict(dict)  # the functions that a name may stand for
         self.signatures: dict[str, Signature] = {}
@@ -33,12 +32,12 @@ class UsersProgram(Program):
 
     def function(self, name: str) -> str:
         """The linker's name for it. Raises TargetError."""
-        found = self._spelled.get(name, {})
+        found = self._spelled.get(name := name.replace(" ", ""), {})
         if len(found) > 1 and name not in found:
             choices = "; ".join(f"{each.name} for {each.shown}" for each in list(found.values())[:MOST_NAMED])
             raise TargetError(f"Several functions are named {name}. Name one as the linker does: {choices}.")
         symbol = next(iter(found)) if found and name not in found else name
-        if self.kernels and symbol not in self.kernels:
+        if (self.kernels and symbol not in self.kernels) or not symbol.isidentifier():
             raise self._missing(name)
         return symbol
 
@@ -47,13 +46,18 @@ class UsersProgram(Program):
             return TargetError(f"{name} is in an archive, which gives only the functions that the adapter spells out.")
         if any(name in each.spellings for each in self._symbols if each.kind == "t"):
             return TargetError(f"{name} is static, so it cannot be called from another file.")
-        functions = [each.shown.partition("(")[0] for each in self._symbols if each.is_function]
-        names = sorted(set(functions) - {RENAMED_MAIN}, key=lambda each: ("::" in each, each))
+        functions = {each.whole_name for each in self._symbols if each.is_function}
+        names = sorted(
+            (each for each in functions if not each.startswith(RENAMED_MAIN)), key=lambda each: ("::" in each, each)
+        )
         listed = ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
         return TargetError(
             f"The kernel's files have no function {name} that is not static; they have {listed or 'none'}."
             f"{' Set --kernel-name.' * self._only}{did_you_mean(name, names)}"
         )
+
+    def _is_named(self, symbol: Symbol) -> bool:
+        return not symbol.spellings.isdisjoint(self._names)
 
     def _choose_kernels(self, files: Sequence[str]) -> None:
         self._symbols = [symbol for path in files for symbol in symbols_in(self.toolchain, path)]
@@ -65,15 +69,23 @@ class UsersProgram(Program):
             self.kernels = list(map(self.function, self._names))
             return
         # All of an archive would need whatever any of its members does.
-        taken = (each for each in functions if not each.path.endswith(".a") or each.spellings & set(self._names))
+        taken = (each for each in functions if not each.path.endswith(".a") or self._is_named(each))
         self.kernels = list(dict.fromkeys(each.name for each in taken if each.name not in ("_init", "_fini")))
 
     def _libraries(self) -> list[str]:
-        """A shared one is looked for where it is, and else beside the runner."""
+        """A shared one is looked for where it is, and else beside the runner, before any other of its name."""
+
+        def is_safe(folder: str) -> bool:
+            others = ((os.path.join(folder, name), path) for name, path in self.shared.items())
+            return all(os.path.samefile(*pair) for pair in others if os.path.exists(pair[0]))
+
         words = [path for path in self.sources.libraries if not is_shared(path)]
-        for folder, name in map(os.path.split, self.shared.values()):
-            words += [f"-L{folder}", f"-l:{name}", "-Xlinker", "-rpath", "-Xlinker", folder]
-        return ["-Wl,--start-group", *words, "-Wl,--end-group", *["-Wl,-rpath,$ORIGIN"] * bool(self.shared)]
+        for path in self.shared.values():  # without a name of its own, it would be asked for by its path here
+            words += [path] if soname(path) else [f"-L{os.path.dirname(path)}", f"-l:{os.path.basename(path)}"]
+        folders = [*filter(is_safe, dict.fromkeys(map(os.path.dirname, self.shared.values()))), "$ORIGIN"]
+        places = [word for folder in folders for word in ("-Xlinker", "-rpath", "-Xlinker", folder)]
+        places += ["-Wl,--disable-new-dtags"] * (not self.toolchain.android)  # so that LD_LIBRARY_PATH comes later
+        return ["-Wl,--start-group", *words, "-Wl,--end-group", *places * bool(self.shared)]
 
     def binary(self) -> bytes:
         self._watch([*(unit.path for unit in self._units), *self._foreign_files()])
@@ -90,9 +102,11 @@ class UsersProgram(Program):
                 runner_units("functions.c", options=("-fno-builtin", "-include", listing)), folder
             )
             runner = self._link(objects, folder)
-            used = {each.path for each in self._symbols if each.is_function and each.spellings & set(self._names)}
-            for path in {str(runner) if path.endswith(".a") else path for path in used}:
-                self.signatures |= signatures_in(path)
+            used = {each.name: each.path for each in self._symbols if each.is_function and self._is_named(each)}
+            for path in set(used.values()):
+                # The types of an archive, or of an object for link-time optimisation, are in the program.
+                own = {} if path.endswith(".a") else signatures_in(path, used)
+                self.signatures |= own if own or is_shared(path) else signatures_in(str(runner), used)
             return runner.read_bytes()
         finally:
             shutil.rmtree(folder, ignore_errors=True)

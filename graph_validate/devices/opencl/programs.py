@@ -11,12 +11,9 @@ from graph_validate.devices.cache import digest
 from graph_validate.devices.launch import Sources
 from graph_validate.devices.opencl.driver import OUT_OF_HOST_MEMORY, Driver, DriverError, Handle, Tree
 from graph_validate.devices.opencl.needs import explain_build, require
-from graph_validate.devices.signature import Parameter
 from graph_validate.devices.warm import edition
 
-_LOCAL, _PRIVATE = 0x119C, 0x119E  # address qualifiers
 _NAME = re.compile(r'["<]([^"<>\n\0]+)[">]')
-_NUMBER_BYTES = {"char": 1, "short": 2, "int": 4, "long": 8, "half": 2, "float": 4, "double": 8}
 
 
 def _joined(sources: Sources) -> str:
@@ -59,7 +56,8 @@ def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
     return found
 
 
-def built_kernels(driver: Driver, sources: Sources) -> Mapping[str, Handle]:
+def built_kernels(driver: Driver, sources: Sources, more: str = "") -> Mapping[str, Handle]:
+    """`more` is added behind a user's source."""
     require(driver, sources.needs)
     if sources.ours:
         return _our_kernels(driver, sources)
@@ -72,23 +70,8 @@ def built_kernels(driver: Driver, sources: Sources) -> Mapping[str, Handle]:
     included = _included(paths[-1], (*options, *map(str, paths[:-1])))
     stamp = digest(str(sorted(included.items())))
     return _built(
-        driver, _joined(sources), ("-I.", *options, f"-DGV_EDITION_{stamp}"), Tree(paths[-1].parent, tuple(included))
+        driver,
+        _joined(sources) + more,
+        ("-I.", *options, f"-DGV_EDITION_{stamp}"),
+        Tree(paths[-1].parent, tuple(included)),
     )
-
-
-def _parameter(name: str, spelled: str, space: int) -> Parameter:
-    if special := re.fullmatch(r"(image|sampler)\w*_t", spelled):
-        return Parameter(name, special[1], spelled=spelled)
-    if space != _PRIVATE:
-        is_local = space == _LOCAL
-        return Parameter(name, "local" if is_local else "pointer", spelled="__local " * is_local + spelled)
-    number = re.fullmatch(rf"(u|unsigned )?({'|'.join(_NUMBER_BYTES)})(\d*)", spelled)
-    if number is None:  # a typedef, or a struct
-        return Parameter(name, "unknown", spelled=spelled)
-    kind = "real" if number[2] in ("half", "float", "double") else "whole"
-    return Parameter(name, kind, _NUMBER_BYTES[number[2]], spelled, int(number[3] or 1), signed=not number[1])
-
-
-@cache
-def parameters_of(driver: Driver, kernel: Handle) -> tuple[Parameter, ...]:
-    return tuple(_parameter(*each) for each in driver.declared(kernel))

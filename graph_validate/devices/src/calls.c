@@ -1,4 +1,5 @@
 /* Makes guarded buffers and calls a user's functions, a request at a time. caller.py is the other side. */
+#include <fenv.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,7 +25,7 @@ typedef struct {
 } request;
 
 typedef struct {
-    uint64_t returned, changed_registers; /* a bit for each, in the order of trampoline.S */
+    uint64_t returned, changed_registers; /* a bit for each, in the order of trampoline.S; the top one for rounding */
 } outcome;
 
 typedef void function(void);
@@ -100,6 +101,8 @@ static void call(const request *r) {
                                EIGHT_OF(w, 32), EIGHT_OF(w, 40), EIGHT_OF(w, 48), EIGHT_OF(w, 56));
     double seconds = gv_kernel_ends();
     for (int at = 0; at < SAVED_REGISTERS; at++) o.changed_registers |= (uint64_t)(gv_left[at] != gv_given[at]) << at;
+    o.changed_registers |= (uint64_t)(fegetround() != FE_TONEAREST) << 63;
+    fesetround(FE_TONEAREST);
     char violations[2048];
     gv_guarded_report(violations, sizeof violations);
     gv_answer(GV_DONE, violations, seconds);

@@ -19,7 +19,7 @@
 
 static char story[8192], handlers_stack[1 << 18];
 static uintptr_t faulting_instruction;
-static int frames, past_the_handler;
+static int frames, callers, past_the_handler;
 
 #define TELL(...) snprintf(story + strlen(story), sizeof story - strlen(story), __VA_ARGS__)
 
@@ -50,10 +50,22 @@ static uintptr_t instruction_of(void *context) {
 #endif
 }
 
+/* Assembly has no tables to unwind by, but on Arm its caller may still be in the link register. */
+static uintptr_t caller_of(void *context) {
+#if defined(__linux__) && defined(__aarch64__)
+    return ((ucontext_t *)context)->uc_mcontext.regs[30];
+#elif defined(__linux__) && defined(__arm__)
+    return ((ucontext_t *)context)->uc_mcontext.arm_lr & ~(uintptr_t)1;
+#else
+    return (void)context, 0;
+#endif
+}
+
 static _Unwind_Reason_Code tell_caller(struct _Unwind_Context *context, void *unused) {
     (void)unused;
     uintptr_t place = _Unwind_GetIP(context);
     if (past_the_handler) tell_frame(place - 1); /* the return address may already be of the next line */
+    callers += past_the_handler;
     past_the_handler |= place == faulting_instruction;
     return ++frames < MOST_FRAMES ? _URC_NO_REASON : _URC_END_OF_STACK;
 }
@@ -75,6 +87,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
             gv_guarded_report(story + strlen(story), sizeof story / 2);
             tell_frame(faulting_instruction = instruction_of(context));
             _Unwind_Backtrace(tell_caller, NULL);
+            if (!callers && caller_of(context)) tell_frame(caller_of(context) - 1);
         }
         gv_answer(GV_CRASHED, story, 0);
         number = first_signal;

@@ -2,13 +2,14 @@
 
 import os
 import re
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.errors import InputError, KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
@@ -21,6 +22,8 @@ from graph_validate.targets.user.device import Device
 from graph_validate.targets.user.expressions import Numbers, launch_sizes
 from graph_validate.targets.user.flat import Items
 from graph_validate.targets.user.values import Memory
+
+_IF_AN_ERROR = 'If that is an error, return gv_fail("why"), or give --strict so that no case may be declined.'
 
 
 class UsersBackend(Backend):
@@ -79,25 +82,47 @@ class FlatBackend(UsersBackend):
         except InputError as error:
             raise TargetError(str(error)) from None
         files = self._open(params, operands, frozenset({self._function}), only=True)
-        return Ran(params.run.target, self._device.description, f"{files}:{self._function}")
+        self._result, self._is_checked = self._device.result_of(self._function), False
+        ignored = " (its result is ignored)" * (self._result is None and self._items.returns is None)
+        return Ran(params.run.target, self._device.description, f"{files}:{self._function}{ignored}")
+
+    def _check(self, values: Sequence[Any], labels: Sequence[str]) -> None:
+        parameters = self._device.check(self._function, values, labels)
+        for role in (role for role in self._tensors if role not in self._items.roles):
+            advice = "Add it, or give --no-bias." if role == "bias" else "Add it."
+            raise UnsupportedError(f"The layer has a {role} tensor, which kernel-args does not pass. {advice}")
+        # A kernel that is told the layer may cast its pointers by the type.
+        for parameter, value in zip(parameters, values, strict=True) if "layer" not in labels else ():
+            target, spec = parameter.target, self._params.layer.specs.get(getattr(value, "name", ""))
+            if (
+                target
+                and spec
+                and target.kind == "real"
+                and (spec.type not in FLOATS or spec.dtype.itemsize != target.size)
+            ):
+                raise UnsupportedError(
+                    f"The kernel takes {parameter.spelled} {parameter.name}; the {value.name} is {spec.type}."
+                )
+
+    def _refuse_if_declined(self, returned: int | None) -> None:
+        stated, result = self._items.returns, self._result
+        if stated is None and result and result.spelled == "bool":
+            refuse_if(not returned, f"The kernel returned false, which declines the case. {_IF_AN_ERROR}")
+        elif stated == "int" or (stated is None and result and result.kind == "whole"):
+            no_status = " If it is no status, add returns:void to --kernel-args." * (stated is None)
+            refuse_if(returned, f"The kernel returned {returned}, which declines the case. {_IF_AN_ERROR}{no_status}")
 
     def _compute(self, tensors: Tensors, poison: Poison) -> Array:
         device, items = self._device, self._items
         device.begin(tensors, poison)
         values, labels = [item.make(device) for item in items.items], [item.text for item in items.items]
-        device.check(self._function, values, labels)
-        for role in (role for role in tensors if role not in items.roles):
-            advice = "Add it, or give --no-bias." if role == "bias" else "Add it."
-            raise UnsupportedError(f"The layer has a {role} tensor, which kernel-args does not pass. {advice}")
+        if not self._is_checked:
+            self._check(values, labels)
+            self._is_checked = True
         returned = device.invoke(self._function, values, labels, **self._sizes)
-        is_status = items.returns == "int" or (items.returns is None and device.says_what_it_returns(self._function))
-        refuse_if(
-            returned and is_status,
-            f"The kernel returned {returned}, which declines the case. If that is an error, "
-            'return gv_fail("why"), or give --strict so that no case may be declined.',
-        )
-        output = items.read_output()
-        if returned and items.returns is None and not device.faults and np.all(as_bytes(output) == poison.fill):
+        self._refuse_if_declined(returned)
+        output, is_unknown = items.read_output(), self._result is None and items.returns is None
+        if returned and is_unknown and not device.faults and np.all(as_bytes(output) == poison.fill):
             raise TargetError(
                 f"The kernel wrote no output, and returned {returned} if it returns an int, which its file does not "
                 "say. Build it with -g, or add returns:int or returns:void to --kernel-args."

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from graph_validate.core.dtypes import Array
-from graph_validate.core.errors import KernelError, UnsupportedError
+from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.caller import caller_for
@@ -18,9 +18,18 @@ from graph_validate.devices.launch import Poison
 from graph_validate.devices.machines import Machine
 from graph_validate.devices.signature import Parameter, Signature
 from graph_validate.targets.base import null_hint
-from graph_validate.targets.user.device import Device
+from graph_validate.targets.user.device import SCRATCH_ALIGNMENT, Device
 from graph_validate.targets.user.sources import c_sources
-from graph_validate.targets.user.values import as_number, check_signature, kind_of, own_number, packed, typed
+from graph_validate.targets.user.values import (
+    Address,
+    as_number,
+    check_signature,
+    kind_of,
+    own_number,
+    packed,
+    packed_as,
+    typed,
+)
 
 INT = Parameter("", "whole", 4)
 
@@ -38,8 +47,8 @@ class CDevice(Device):
     def _allocate(
         self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, align: int
     ) -> tuple[Callable[[], Array], Any]:
-        address = self._caller.allocate(name, size, content, fill, sealed, align)
-        return partial(self._caller.read, address, size), address
+        number = self._caller.allocate(name, size, content, fill, sealed, align)
+        return partial(self._caller.read, number, size), lambda: Address(self._caller.address(number))
 
     def _passed(self, value: Any, name: str) -> np.generic:
         """A number as it is, and anything else by its address."""
@@ -58,19 +67,32 @@ class CDevice(Device):
     def _argument(self, value: Any, parameter: Parameter) -> np.generic:
         if parameter.kind in ("whole", "real"):
             return as_number(value, parameter)
-        if parameter.kind == "unknown" and type(value) is int and value >= 2**31:  # such as a buffer's address
+        if parameter.kind == "unknown" and type(value) is int and value >= 2**31:  # such as a pointer that was returned
             return np.uint64(value)
+        if (target := parameter.target) and isinstance(value, tuple | list):
+            if target.kind in ("whole", "real"):  # an array of them
+                members = tuple((at * target.size, target) for at in range(len(value)))
+                target = Parameter("", "struct", len(value) * target.size, "the array", members=members)
+            if target.members:
+                value = self.buffer(packed_as(target, value, self._argument), parameter.name, align=SCRATCH_ALIGNMENT)
+        if parameter.kind == "pointer" and kind_of(value) == "whole":
+            return typed(value, f"u{self._caller.abi.word}")
         return self._passed(value, parameter.name)
 
     def _signature(self, function: str) -> Signature:
         program = self._caller.program
         return program.signatures.get(program.function(function), Signature())
 
-    def says_what_it_returns(self, function: str) -> bool:
-        return self._signature(function).returns is not None
+    def result_of(self, function: str) -> Parameter | None:
+        return self._signature(function).returns
 
     def check(self, function: str, values: Sequence[Any], labels: Sequence[str]) -> Sequence[Parameter]:
-        if (parameters := self._signature(function).parameters) is None:
+        parameters, returns = self._signature(function)
+        if returns and returns.kind == "struct":  # it may take a hidden argument, and may be a status
+            raise TargetError(
+                f"{function} returns {returns.spelled}, a struct. Wrap it in a function that returns an int."
+            )
+        if parameters is None:
             parameters = (Parameter("", "unknown"),) * len(values)
         else:
             check_signature(function, parameters, values, labels, by_value=False)
@@ -92,8 +114,10 @@ class CDevice(Device):
         returns = self._signature(function).returns or INT
         if returns.kind not in ("whole", "pointer"):
             return None
-        size, signed = (returns.size, returns.signed) if returns.size else (self._caller.abi.word, False)
-        return int.from_bytes(outcome.returned.to_bytes(8, "little")[:size], "little", signed=signed)
+        number = int.from_bytes(
+            outcome.returned.to_bytes(8, "little")[: returns.size], "little", signed=bool(returns.signed)
+        )
+        return Address(number) if returns.kind == "pointer" else number
 
     def _explained(self, error: KernelError, values: Sequence[Any]) -> KernelError:
         first, *last_words = error.message.partition(" Its last output")

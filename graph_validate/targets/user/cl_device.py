@@ -19,7 +19,8 @@ from graph_validate.devices.opencl.buffers import Block, allocate
 from graph_validate.devices.opencl.driver import Driver, Handle, Local
 from graph_validate.devices.opencl.images import make_image, read_image
 from graph_validate.devices.opencl.needs import check_launch, require
-from graph_validate.devices.opencl.programs import built_kernels, parameters_of
+from graph_validate.devices.opencl.parameters import parameters_of
+from graph_validate.devices.opencl.programs import built_kernels
 from graph_validate.devices.signature import Parameter
 from graph_validate.targets.user.device import Device
 from graph_validate.targets.user.sources import cl_sources
@@ -39,7 +40,8 @@ class ClDevice(Device):
         self._driver, self.description = driver, driver.description
         self.first_run_seconds = LATE_COMPILE_SECONDS if driver.traits.may_compile_late else COMPILE_SECONDS
         require(driver, ["floats"] * (not params.layer.quantised))
-        self._kernels = built_kernels(driver, cl_sources(params)) if params.run.kernel else {}
+        self._sources = cl_sources(params)
+        self._kernels = built_kernels(driver, self._sources) if params.run.kernel else {}
 
     def begin(self, tensors: Tensors, poison: Poison) -> None:
         super().begin(tensors, poison)
@@ -74,7 +76,7 @@ class ClDevice(Device):
         self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, align: int
     ) -> tuple[Callable[[], Array], Any]:
         if not size:  # OpenCL has no empty buffer
-            return partial(np.zeros, 0, np.uint8), None
+            return partial(np.zeros, 0, np.uint8), lambda: None
         with self._asking(f"to make the {name} buffer"):
             (block,) = allocate(self._driver, [Buffer(name, "scratch", size, content)])
             if content is None:
@@ -82,7 +84,7 @@ class ClDevice(Device):
         if not sealed:
             block.unseal(name)
         self._blocks.append(block)
-        return partial(self._read, partial(block.read, name, fresh=True)), block.views[name]
+        return partial(self._read, partial(block.read, name, fresh=True)), lambda: block.views[name]
 
     def _read(self, fetch: Callable[[], Array]) -> Array:
         with self._asking(None):
@@ -93,7 +95,7 @@ class ClDevice(Device):
         with self._asking("to make an image"):
             image = make_image(self._driver, content)
         fetch = partial(self._read, partial(read_image, self._driver, image, content))
-        return Image(name, content.shape, content.dtype, fetch, image)
+        return Image(name, content.shape, content.dtype, fetch, lambda: image)
 
     def output_image(self, shape: Shape, dtype: Any = None, name: str = "output") -> Image:
         dtype = np.dtype(self._params.layer.output.dtype if dtype is None else dtype)
@@ -133,7 +135,7 @@ class ClDevice(Device):
 
     def check(self, function: str, values: Sequence[Any], labels: Sequence[str]) -> Sequence[Parameter]:
         with self._asking(f"to describe {function}"):
-            parameters = parameters_of(self._driver, self._kernel(function))
+            parameters = parameters_of(self._driver, self._sources, self._kernel(function))
         check_signature(function, parameters, values, labels, by_value=True)
         return parameters
 

@@ -4,6 +4,7 @@ import ctypes
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,22 @@ from graph_validate.core.errors import KernelError, TargetError, UnsupportedErro
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding
 from graph_validate.core.tensors import Tensors
-from graph_validate.devices.launch import NAN_FILL, Poison, as_bytes
+from graph_validate.devices.launch import NAN_FILL, Poison, as_bytes, out_of_bounds
 from graph_validate.devices.signature import Parameter
+from graph_validate.targets.layer_struct import LayerStruct
 from graph_validate.targets.user import described
 from graph_validate.targets.user.orders import Order
-from graph_validate.targets.user.values import Memory
+from graph_validate.targets.user.values import Address, Memory
 
 # NaN hides in a maximum, and as an integer it is a harmless -1. So every other time, scratch holds huge numbers.
 SCRATCH_FILLS = NAN_FILL, 0x7F
-SCRATCH_ALIGNMENT = 16  # as from malloc
+SCRATCH_ALIGNMENT, LARGEST_ALIGNMENT = 16, 4096  # as from malloc; a page
+
+
+def _from_ctypes(value: Any) -> Any:
+    if isinstance(value, ctypes.c_void_p):
+        return Address(value.value or 0)
+    return np.asarray(value)[()] if isinstance(value, ctypes._SimpleCData | ctypes.Array) else value
 
 
 class Device:
@@ -30,7 +38,11 @@ class Device:
     q31 = staticmethod(described.q31)
 
     def __init__(self, params: ExampleParams) -> None:
-        self._params, self.layer = params, described.as_struct(described.layer_fields(params))
+        self._params = params
+
+    @cached_property
+    def layer(self) -> LayerStruct:
+        return described.as_struct(described.layer_fields(self._params))
 
     def __getattr__(self, name: str) -> Array:
         if name not in described.ARRAYS:
@@ -39,8 +51,9 @@ class Device:
 
     def begin(self, tensors: Tensors, poison: Poison) -> None:
         """Of a run. The memory of the last one is gone."""
-        self._tensors, self._poison, self._scratch_fill = tensors, poison, SCRATCH_FILLS[poison.guard_front]
+        self.tensors, self._poison, self._scratch_fill = tensors, poison, SCRATCH_FILLS[poison.guard_front]
         self._roles = {id(tensor): role for role, tensor in tensors.items()}
+        self._tails: list[tuple[str, int, Callable[[], Array]]] = []  # of writable buffers, which may only be read
         self._kept: list[Array] = []  # so that no id is used again
         self.seconds: float | None = None  # of the calls, if there were any
         self.compiled_late = False  # so that `seconds` may hold a compiler's time
@@ -49,6 +62,9 @@ class Device:
 
     def finish(self) -> None:
         """After the last call of a run."""
+        for name, size, fetch in self._tails:
+            if (changed := np.flatnonzero(fetch()[size:] != NAN_FILL)).size:
+                self.faults.append(out_of_bounds("wrote", name, "after", int(changed[0])))
         if self.seconds is None:
             raise TargetError("The adapter called no kernel. For a function that computes, use --target FILE.py:NAME.")
 
@@ -65,13 +81,13 @@ class Device:
     def _allocate(
         self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, align: int
     ) -> tuple[Callable[[], Array], Any]:
-        """What reads its bytes, and its handle."""
+        """What reads its bytes, and what gives its handle."""
         raise NotImplementedError
 
     def _memory(self, name: str, shape: Any, dtype: Any, fill: int, align: int) -> Memory:
-        shape = tuple(map(int, np.atleast_1d(shape)))
-        if min(shape, default=0) < 0:
-            raise ValueError(f"{name} cannot have the size {shape}.")
+        shape = tuple(map(int, shape if isinstance(shape, tuple | list) else [shape]))
+        if min(shape, default=0) < 0 or not 1 <= align <= LARGEST_ALIGNMENT:
+            raise ValueError(f"{name} cannot have the size {shape} and the alignment {align}.")
         with self._stopping():
             size = math.prod(shape) * np.dtype(dtype).itemsize
             return Memory(name, shape, dtype, *self._allocate(name, size, None, fill, False, align))
@@ -82,9 +98,9 @@ class Device:
         data = np.concatenate([as_bytes(array), np.full(extra, NAN_FILL, np.uint8)]) if extra else as_bytes(array)
         align = max(align, ctypes.alignment(content) if isinstance(content, ctypes.Structure) else array.itemsize)
         with self._stopping():
-            return Memory(
-                name, array.shape, array.dtype, *self._allocate(name, data.size, data, NAN_FILL, not writable, align)
-            )
+            fetch, locate = self._allocate(name, data.size, data, NAN_FILL, not writable, min(align, LARGEST_ALIGNMENT))
+        self._tails += [(name, array.nbytes, fetch)] * bool(writable and extra)
+        return Memory(name, array.shape, array.dtype, fetch, locate)
 
     def scratch(
         self, shape: int | Shape, dtype: Any = np.uint8, name: str = "scratch", align: int = SCRATCH_ALIGNMENT
@@ -99,7 +115,7 @@ class Device:
         return self._memory(name, spec.shape if shape is None else shape, dtype, self._poison.fill, align)
 
     def arranged(self, role: str, order: str) -> Array:
-        array = Order(self._params.layer.inputs[role], order).arranged(self._tensors[role])
+        array = Order(self._params.layer.inputs[role], order).arranged(self.tensors[role])
         self._roles[id(array)] = role
         self._kept.append(array)
         return array
@@ -119,12 +135,14 @@ class Device:
         """Its parameters. Raises TargetError if the values, which `labels` name, do not fit them."""
         raise NotImplementedError
 
-    def says_what_it_returns(self, function: str) -> bool:
-        return True
+    def result_of(self, function: str) -> Parameter | None:
+        """None if its file does not say."""
+        return Parameter("", "void")
 
     def invoke(self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any) -> int | None:
         raise NotImplementedError
 
     def call(self, function: str, *arguments: Any, **settings: Any) -> int | None:
+        values = [_from_ctypes(each) for each in arguments]
         with self._stopping():
-            return self.invoke(function, arguments, list(map(self._label, arguments)), **settings)
+            return self.invoke(function, values, list(map(self._label, values)), **settings)

@@ -3,7 +3,8 @@
 import ast
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, lru_cache
 from typing import Any
 
 from graph_validate.core.dtypes import Shape
@@ -12,6 +13,7 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.targets.user.described import ARRAYS, array_of, layer_fields
 
 MOST_WORK_ITEMS = 2**32
+DEEPEST = 8
 LONGEST_TEXT = 200  # so that no nesting is deep enough to exhaust the parser's stack
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -19,13 +21,37 @@ _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mult: operator.mul,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
+    ast.LShift: lambda a, b: a * 2 ** min(b, 64),
+    ast.RShift: lambda a, b: a // 2 ** min(b, 64),
 }
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
+
+
+def split_items(text: str) -> Iterator[str]:
+    """At the commas outside brackets. Raises ValueError."""
+    depth = start = 0
+    for at, character in enumerate(f"{text},"):
+        depth += (character in "{(") - (character in ")}")
+        if character == "," and not depth:
+            yield text[start:at].strip()
+            start = at + 1
+        elif not 0 <= depth <= DEEPEST:
+            break
+    if depth:
+        raise ValueError(f"its braces or brackets do not match, or lie over {DEEPEST} deep.")
 
 
 class Numbers:
     def __init__(self, params: ExampleParams) -> None:
-        self._layer, self.fields = params.layer, layer_fields(params)
-        self.names = self.fields | {"outputs": params.layer.output.size}
+        self._params, self._layer = params, params.layer
+
+    @cached_property
+    def names(self) -> dict[str, Any]:
+        return layer_fields(self._params) | {"outputs": self._layer.output.size, "true": 1, "false": 0}
 
     def _member(self, scope: Any, name: str) -> Any:
         if scope is self.names and name in ARRAYS:
@@ -33,7 +59,7 @@ class Numbers:
         if not isinstance(scope, Mapping):
             raise ValueError(f"only a tensor has a .{name}.")
         if name not in scope:
-            tensors = {f"{role}.{part}" for role in self._layer.specs for part in self.fields[role]}
+            tensors = {f"{role}.{part}" for role in self._layer.specs for part in self.names[role]}
             known = [*scope, *ARRAYS, *tensors] if scope is self.names else scope
             raise ValueError(f"{name} is not known.{did_you_mean(name, known)}")
         return scope[name]
@@ -50,14 +76,18 @@ class Numbers:
                 if not isinstance(at := self._number(index, False), int) or not -len(values) <= at < len(values):
                     raise ValueError(f"{ast.unparse(scope)} has {len(values)} values, and so no [{at}].")
                 return values[at]
+            case ast.Call(ast.Name("min" | "max" as name), [_, _, *_] as operands, []):
+                return {"min": min, "max": max}[name](self._number(each, real) for each in operands)
             case ast.UnaryOp(ast.USub(), operand):
                 return -self._number(operand, real)
             case ast.BinOp(left, ast.Div(), right):
                 a, b = self._number(left, real), self._number(right, real)
-                return a / b if real else -(-a // b)  # upward, so that a tile covers the tail
+                return (
+                    a / b if real or isinstance(a + b, float) else -(-a // b)
+                )  # upward, so that a tile covers the tail
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
                 return _OPERATORS[type(sign)](self._number(left, real), self._number(right, real))
-        raise ValueError("only names, numbers and + - * / // % are allowed.")
+        raise ValueError("only names, numbers, min, max and + - * / // % << >> are allowed.")
 
     def _number(self, node: ast.expr, real: bool) -> int | float:
         if not isinstance(value := self._value(node, real), int | float):
@@ -65,12 +95,15 @@ class Numbers:
             raise ValueError(f"{ast.unparse(node)} is no number, as {ast.unparse(node)}{example} would be.")
         return value
 
-    def value(self, text: str, real: bool = False) -> int | float:
-        """Raises ValueError."""
+    def value(self, text: str, real: bool = False, listed: bool = False) -> Any:
+        """With `listed`, it may be a tuple such as input.shape. Raises ValueError."""
         if len(text) > LONGEST_TEXT:
             raise ValueError(f"it is longer than {LONGEST_TEXT} characters.")
         try:
-            return self._number(ast.parse(text.strip(), mode="eval").body, real)
+            node = _parsed(text.strip())
+            return (
+                values if listed and isinstance(values := self._value(node, real), tuple) else self._number(node, real)
+            )
         except SyntaxError:
             raise ValueError("it is no expression.") from None
         except ArithmeticError:
@@ -84,7 +117,7 @@ class Numbers:
 
 def _sizes(key: str, text: str, numbers: Numbers) -> Shape:
     try:
-        sizes, why = [numbers.value(part) for part in text.split(",")], ""
+        sizes, why = [numbers.value(part) for part in split_items(text)], ""
     except ValueError as error:
         sizes, why = [], f" There, {error}"
     whole = tuple(size for size in sizes if isinstance(size, int) and size > 0)

@@ -1,7 +1,7 @@
 """A kernel that needs no adapter: the items of kernel-args, and what each passes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from graph_validate.core.dtypes import Array
@@ -12,13 +12,19 @@ from graph_validate.core.tensors import Layer
 from graph_validate.devices.opencl.driver import Local
 from graph_validate.targets.layer_struct import FIRST_LAYERS, ROLES, filters_of
 from graph_validate.targets.user.described import ARRAYS
-from graph_validate.targets.user.expressions import Numbers
+from graph_validate.targets.user.expressions import Numbers, split_items
 from graph_validate.targets.user.orders import Order
-from graph_validate.targets.user.values import Size
+from graph_validate.targets.user.values import Size, typed
 
 PREFIXES = "scratch", "local", "size", "float"
+# For a struct's member or an argument whose type no file tells.
+TYPED = {
+    "int": "i4",
+    "half": "f2",
+    "double": "f8",
+    **{f"{u}int{8 * size}": f"{u or 'i'}{size}" for u in ("", "u") for size in (1, 2, 4, 8)},
+}
 RETURNS = "returns:int", "returns:void"
-DEEPEST = 8  # of braces
 _SPACE_BETWEEN_ITEMS = re.compile(r"(?<=[\w)\]}])\s+(?=[\w({]|-[\w(])")
 
 
@@ -35,20 +41,6 @@ def usual_items(layer: Layer) -> str:
     )
 
 
-def _split(text: str) -> Iterator[str]:
-    """At the commas outside braces."""
-    depth = start = 0
-    for at, character in enumerate(f"{text},"):
-        depth += (character == "{") - (character == "}")
-        if character == "," and not depth:
-            yield text[start:at].strip()
-            start = at + 1
-        elif not 0 <= depth <= DEEPEST:
-            break
-    if depth:
-        raise InputError(f"kernel-args has braces that do not match, or lie over {DEEPEST} deep: {excerpt(text)}.")
-
-
 class Items:
     """Raises InputError."""
 
@@ -58,7 +50,10 @@ class Items:
         self._output: tuple[Any, Order] | None = None
         self._outputs = 0
         text = params.run.kernel_args or usual_items(params.layer)
-        words = list(_split(text if "," in text else _SPACE_BETWEEN_ITEMS.sub(",", text)))
+        try:
+            words = list(split_items(text if "," in text else _SPACE_BETWEEN_ITEMS.sub(",", text)))
+        except ValueError as error:
+            raise InputError(f"kernel-args is {excerpt(text)}, but {error}") from None
         stated = {word.partition(":")[2] for word in words if word in RETURNS and not self._opencl}
         if len(stated) > 1:
             raise InputError(f"kernel-args has both {' and '.join(RETURNS)}. Give one.")
@@ -68,11 +63,13 @@ class Items:
             raise InputError(f"kernel-args must pass output once, not {self._outputs} times: {excerpt(text, 200)}.")
 
     def _item(self, text: str) -> Item:
-        if text[:1] + text[-1:] == "{}":
-            members = list(map(self._item, _split(text[1:-1])))
-            return Item(text, lambda device: tuple(each.make(device) for each in members))
         try:
+            if text[:1] + text[-1:] == "{}":
+                members = list(map(self._item, split_items(text[1:-1])))
+                return Item(text, lambda device: tuple(each.make(device) for each in members))
             return Item(text, self._maker(text))
+        except InputError:
+            raise
         except ValueError as error:
             items = *self._layer.roles, "output", "ROLE@ORDER", "layer", *ARRAYS, "null"
             prefixes = [f"{each}:EXPR" for each in PREFIXES if self._opencl or each != "local"]
@@ -86,23 +83,29 @@ class Items:
             return self._tensor(name, order if order or not has_order else "@")
         if has_order:
             raise ValueError(f"only a tensor has an order: {', '.join(self._layer.specs)}.")
-        if text in ("null", "NULL", "layer"):
+        if text in ("null", "NULL", "nullptr", "layer"):
             return lambda device: device.layer if text == "layer" else None
         if (name := text.replace("-", "_")) in ARRAYS:
             return lambda device: device.buffer(getattr(device, name), name.replace("_", "-"))
         prefix, _, expression = text.rpartition(":")
-        if prefix and (prefix not in PREFIXES or (prefix == "local" and not self._opencl)):
+        if prefix and (prefix not in (*PREFIXES, *TYPED) or (prefix == "local" and not self._opencl)):
             raise ValueError(f"{prefix}: is no prefix for this kind of kernel.")
-        value = self._numbers.value(expression, real=prefix == "float")
-        if prefix == "float":
-            return lambda device: float(value)
-        if isinstance(value, float):
-            raise ValueError(f"that is no whole number. A float is float:{expression}.")
+        real = prefix in ("float", "half", "double")
+        value = self._numbers.value(expression, real, listed=not prefix)
+        if isinstance(value, float) and prefix and not real:
+            raise ValueError("that is no whole number.")
+        if prefix in TYPED:
+            number = typed(
+                value if real else value % 256 ** int(TYPED[prefix][1]), TYPED[prefix].replace("i", "u")
+            ).view(TYPED[prefix])
+            return lambda device: number
+        if real or not prefix:
+            return lambda device: float(value) if real else value
         if prefix in ("scratch", "local") and not 0 <= value <= MAX_MEMORY_BYTES:
             raise ValueError(f"that is {excerpt(value)} bytes; it must be from 0 to {MAX_MEMORY_BYTES:,}.")
         if prefix == "scratch":
             return lambda device: device.scratch(value)
-        return lambda device: {"local": Local, "size": Size, "": int}[prefix](value)
+        return lambda device: (Local if prefix == "local" else Size)(value)
 
     def _tensor(self, role: str, text: str) -> Callable[[Any], Any]:
         layer = self._layer
@@ -113,7 +116,7 @@ class Items:
         order = Order(layer.spec(role), text)
         if role != "output":
             self.roles.add(role)
-            return lambda device: device.buffer(device.arranged(role, text), role)
+            return lambda device: device.buffer(order.arranged(device.tensors[role]), role)
         self._outputs += 1
 
         def output(device: Any) -> Any:

@@ -22,7 +22,12 @@ class Order:
         self._spec, self._packed = spec, PACKED in words[-1:]
         if self._packed and spec.type not in FOUR_BIT_TYPES:
             raise ValueError(f"only 4-bit codes are packed, and these are {spec.type}.")
-        self._own = spec.axes.replace("1", "")
+        if spec.axes == "ijkl" and "n" in text[:1]:  # it has no layout of its own
+            self._spec = spec = spec._replace(axes="nhwc")
+        self._own, self._is_as_it_is = spec.axes.replace("1", ""), not text
+        if self._is_as_it_is:
+            self.shape = spec.shape
+            return
         word = "@".join(words[: len(words) - self._packed]) or spec.axes
         if spec.axes[0] == "1":  # depthwise weights, as weights-layout spells their orders
             word = re.sub(r"1(?![\d]|[a-z]$)", "", word.replace("im", "o"))
@@ -64,6 +69,8 @@ class Order:
 
     def arranged(self, tensor: Array) -> Array:
         """A partial block is filled with real zeros."""
+        if self._is_as_it_is:
+            return tensor
         spec, (own, wanted) = self._spec, self._every_axis
         moved = tensor.reshape([spec.length(axis) for axis in own]).transpose(permutation(own, wanted))
         moved = moved.reshape(self._lengths)
@@ -76,6 +83,8 @@ class Order:
 
     def restored(self, stored: Array) -> Array:
         """What a partial block holds beyond the tensor is dropped."""
+        if self._is_as_it_is:
+            return stored.reshape(self.shape)
         own, wanted = self._every_axis
         whole = stored.reshape([self._split[at] for at in self._moved]).transpose(np.argsort(self._moved))
         whole = whole.reshape([math.prod(self._parts(axis)) for axis in self._letters])

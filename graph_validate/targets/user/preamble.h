@@ -8,7 +8,4 @@
 #if defined(__clang__) && !defined(__FLT16_MANT_DIG__)
 #define _Float16 __fp16
 #endif
-
-/* A kernel's file may have a test of its own. */
-#define main gv_users_main
 #endif

@@ -3,17 +3,24 @@
 import os
 import re
 import shlex
+from collections.abc import Hashable, Sequence
+from functools import cache, lru_cache
+from pathlib import Path
 
 from graph_validate.core.dtypes import bias_type, numpy_dtype
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer
-from graph_validate.devices.launch import LANGUAGES, Sources, Unit
-from graph_validate.targets.layer_struct import LAYER_HEADER
+from graph_validate.devices.launch import LANGUAGES, RENAMED_MAIN, Sources, Unit
+from graph_validate.devices.warm import edition
+from graph_validate.targets.layer_struct import LAYER_HEADER, LayerStruct
 
 _CL_NAMES = {"8": "char", "16": "short", "32": "int", "64": "long"}
 _PREAMBLE = LAYER_HEADER.with_name("user") / "preamble.h"
+_FIELDS = [name for name, *_ in LayerStruct._fields_]
+_LATER_FIELDS = {*_FIELDS[_FIELDS.index("input") :], "rank", "size", "shape"}
 
 
+@cache
 def c_type(name: str) -> str:
     return {"f32": "float", "f16": "_Float16", "bf16": "uint16_t"}.get(name) or f"{numpy_dtype(name).name}_t"
 
@@ -38,17 +45,46 @@ def is_source(path: str) -> bool:
     return path.rpartition(".")[2].lower() in LANGUAGES
 
 
-def c_sources(params: ExampleParams) -> Sources:
-    options, paths = tuple(shlex.split(params.run.compiler_options or "")), params.run.kernels
-    types = (f"-D{macro}={c_type(name)}" for macro, name in _element_types(params.layer).items())
-    preamble = f"-I{LAYER_HEADER.parent}", "-include", str(_PREAMBLE), *types
+def _hiding(options: Sequence[str]) -> list[str]:
+    """A kernel that is built with -Dalpha=0.5 was written before gv_layer had an alpha."""
+    defined = set(re.findall(r"(?:^| )-D ?(\w+)", " ".join(options)))
+    return ["-DGV_FIRST_FIELDS_ONLY"] * bool(defined & _LATER_FIELDS)
+
+
+def _unit(number: int, path: str, preamble: Sequence[str], options: Sequence[str]) -> Unit:
+    """Its debug information must be whole, since that is how we know its functions."""
+    is_cpp = Unit(path).language == "c++"
+    own = (
+        each
+        for each in options
+        if each != "-gsplit-dwarf" and not (each.startswith("-std=") and ("++" in each) != is_cpp)
+    )
+    # Its own would come too late, behind the preamble.
+    extensions = re.search(rb"(?m)^\s*#\s*define\s+_GNU_SOURCE[ \t]*(\w*)", Path(path).read_bytes())
+    gnu = ["-U_GNU_SOURCE", f"-D_GNU_SOURCE={extensions[1].decode()}"] if extensions else []
+    return Unit(path, (*preamble, *gnu, f"-Dmain={RENAMED_MAIN}{number}", *own, "-g2"), ours=False)
+
+
+@lru_cache(maxsize=16)
+def _c_sources(paths: tuple[str, ...], text: str, types: tuple[str, ...], editions: Hashable) -> Sources:
+    options = tuple(shlex.split(text))
     # A file's neighbours are found as in a build from their folder.
     folders = [word for folder in dict.fromkeys(map(os.path.dirname, paths)) for word in ("-iquote", folder)]
-    units = (Unit(path, (*preamble, *options, *folders), ours=False) for path in paths if is_source(path))
+    preamble = f"-I{LAYER_HEADER.parent}", "-include", str(_PREAMBLE), *types, *_hiding(options)
+    units = (_unit(at, path, preamble, (*options, *folders)) for at, path in enumerate(paths) if is_source(path))
     return Sources(tuple(units), options, libraries=tuple(path for path in paths if not is_source(path)))
+
+
+def c_sources(params: ExampleParams) -> Sources:
+    types, paths = (
+        (f"-D{macro}={c_type(name)}" for macro, name in _element_types(params.layer).items()),
+        params.run.kernels,
+    )
+    return _c_sources(paths, params.run.compiler_options or "", tuple(types), tuple(map(edition, paths)))
 
 
 def cl_sources(params: ExampleParams) -> Sources:
     types = (f"-D{macro}={_cl_type(name)}" for macro, name in _element_types(params.layer).items())
     units = Unit(str(LAYER_HEADER)), *(Unit(path, ours=False) for path in params.run.kernels)
-    return Sources(units, (*types, *shlex.split(params.run.compiler_options or "")))
+    options = shlex.split(params.run.compiler_options or "")
+    return Sources(units, (*types, *_hiding(options), *options))

@@ -1,7 +1,9 @@
 """The arguments of a call, and whether they fit what the function says that it takes."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -24,12 +26,18 @@ _IN_WORDS = {"whole": "a whole number", "real": "a float", "null": "a null point
 class Memory:
     """A buffer or an image on the device. It lasts until the run ends."""
 
-    def __init__(self, name: str, shape: Shape, dtype: Any, fetch: Callable[[], Array], handle: Any) -> None:
-        """`handle` is its address in C, and pyopencl's object in OpenCL."""
-        self.name, self.shape, self.dtype, self._fetch, self.handle = name, shape, np.dtype(dtype), fetch, handle
+    def __init__(
+        self, name: str, shape: Shape, dtype: Any, fetch: Callable[[], Array], locate: Callable[[], Any]
+    ) -> None:
+        self.name, self.shape, self.dtype, self._fetch, self._locate = name, shape, np.dtype(dtype), fetch, locate
+
+    @property
+    def handle(self) -> Any:
+        """Its address in C, and pyopencl's object in OpenCL. It is asked for late, so that buffers go in one trip."""
+        return self._locate()
 
     def read(self) -> Array:
-        size = int(np.prod(self.shape)) * self.dtype.itemsize
+        size = math.prod(self.shape) * self.dtype.itemsize
         values: Array = self._fetch()[:size].view(self.dtype).reshape(self.shape)
         return values
 
@@ -38,21 +46,32 @@ class Image(Memory):
     pass
 
 
+class Address(int):
+    """Of a buffer in C. It stays one when bytes are added to it."""
+
+    def __add__(self, other: int) -> "Address":
+        return Address(int(self) + int(other))
+
+    __radd__ = __add__
+
+
 class Size(int):
     """A size_t, whose width is the device's."""
 
 
+_KINDS: dict[str, Any] = {
+    "null": type(None),
+    "image": Image,
+    "local": Local,
+    "buffer": Memory | np.ndarray | bytes,
+    "struct": tuple | list | ctypes.Structure,
+    "whole": int | np.integer | np.bool_,
+    "real": float | np.floating,
+}
+
+
 def kind_of(value: object) -> str:
-    kinds: dict[str, Any] = {
-        "null": type(None),
-        "image": Image,
-        "local": Local,
-        "buffer": Memory | np.ndarray | bytes,
-        "struct": tuple | list | ctypes.Structure,
-        "whole": int | np.integer | np.bool_,
-        "real": float | np.floating,
-    }
-    kind = next((kind for kind, types in kinds.items() if isinstance(value, types)), None)
+    kind = next((kind for kind, types in _KINDS.items() if isinstance(value, types)), None)
     if kind is None:
         raise TypeError(f"A kernel cannot be given a {type(value).__name__}.")
     return kind
@@ -68,7 +87,7 @@ def own_number(value: Any, word: int) -> np.generic:
         return value
     if isinstance(value, float):
         return np.float32(value)
-    return as_number(value, Parameter("", "whole", word if isinstance(value, Size) else 4, "an int"))
+    return as_number(value, Parameter("", "whole", word if isinstance(value, Size | Address) else 4, "an int"))
 
 
 def as_number(value: Any, parameter: Parameter) -> np.generic:
@@ -77,9 +96,8 @@ def as_number(value: Any, parameter: Parameter) -> np.generic:
             return typed(value, f"f{parameter.size}")
     span, value = 256**parameter.size, int(value)
     # Kernels pass negative strides as size_t, and flags as int. A narrower type has no such use.
-    low, high = (
-        (-span // 2, span) if parameter.size >= 4 else (-span // 2, span // 2) if parameter.signed else (0, span)
-    )
+    either = parameter.size >= 4 or parameter.signed is None
+    low, high = -span // 2 * bool(either or parameter.signed), span if either or not parameter.signed else span // 2
     if not low <= value < high:
         raise UnsupportedError(
             f"The kernel takes {parameter.spelled} {parameter.name}".strip() + f", which cannot hold {value}."
@@ -99,6 +117,33 @@ def packed(members: Sequence[Any], as_member: Callable[[Any], np.generic]) -> tu
     return content + bytes(-len(content) % widest), widest
 
 
+def _leaves(struct: Parameter, start: int = 0) -> Iterator[tuple[int, Parameter]]:
+    for offset, member in struct.members:
+        yield from _leaves(member, start + offset) if member.members else [(start + offset, member)]
+
+
+def packed_as(struct: Parameter, values: Sequence[Any], as_member: Callable[[Any, Parameter], np.generic]) -> bytes:
+    """As the function declares it. The braces of the structs within it may all be left out."""
+    members = struct.members if len(values) == len(struct.members) else tuple(_leaves(struct))
+    declared = f"{struct.spelled} {{{', '.join(f'{each.spelled} {each.name}'.strip() for _, each in members)}}}"
+    if len(values) != len(members):
+        raise TargetError(f"{declared} has {len(members)} members, and gets {len(values)}.")
+    content = bytearray(struct.size)
+    for (offset, member), value in zip(members, values, strict=True):
+        if member.members and isinstance(value, tuple | list):
+            part = packed_as(member, value, as_member)
+        elif _fits(member, value, by_value=False):
+            part = as_member(value, member).tobytes()
+        else:
+            raise TargetError(f"The member {member.name} of {declared} gets {_in_words(value)}.")
+        content[offset : offset + len(part)] = part
+    return bytes(content)
+
+
+def _in_words(value: Any) -> str:
+    return _IN_WORDS.get(kind := kind_of(value), "an image" if kind == "image" else f"a {kind}")
+
+
 def _fits(parameter: Parameter, value: Any, by_value: bool) -> bool:
     kind = kind_of(value)
     if parameter.lanes > 1:
@@ -109,7 +154,8 @@ def _fits(parameter: Parameter, value: Any, by_value: bool) -> bool:
         return kind in ("whole", "real", "struct")
     if parameter.kind == "struct":
         return by_value and kind == "struct"
-    return kind in _ACCEPTS.get(parameter.kind, ()) or (parameter.kind == "pointer" and kind == "whole" and value == 0)
+    is_address = kind == "whole" and (value == 0 or isinstance(value, Address | np.uint64))
+    return kind in _ACCEPTS.get(parameter.kind, ()) or (parameter.kind == "pointer" and is_address)
 
 
 def _advice(parameter: Parameter, by_value: bool) -> str:
@@ -127,6 +173,8 @@ def check_signature(
     function: str, parameters: Sequence[Parameter], values: Sequence[Any], labels: Sequence[str], by_value: bool
 ) -> None:
     """`labels` say what each value is. `by_value` is whether a struct can be passed so."""
+    if len(parameters) == len(values) and all(map(partial(_fits, by_value=by_value), parameters, values)):
+        return
     declared = f"{function}({', '.join(f'{each.spelled} {each.name}'.strip() for each in parameters)})"
     if len(parameters) != len(values):
         advice = {_advice(each, by_value) for each in parameters if each.kind == "image"}
@@ -136,8 +184,7 @@ def check_signature(
         )
     for place, (parameter, value, label) in enumerate(zip(parameters, values, labels, strict=True), 1):
         if not _fits(parameter, value, by_value):
-            what = _IN_WORDS.get(kind := kind_of(value), "an image" if kind == "image" else f"a {kind}")
             raise TargetError(
-                f"Argument {place} of {declared} is {parameter.spelled}, and gets {what}: {label}."
+                f"Argument {place} of {declared} is {parameter.spelled}, and gets {_in_words(value)}: {label}."
                 + _advice(parameter, by_value)
             )
