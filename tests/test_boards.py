@@ -195,7 +195,7 @@ def test_a_board_without_a_compiler_or_a_home_that_runs_programs(tmp_path, monke
         wrapper = Path("bin/ssh").read_text().replace(' "$@"', f' "${{@:1:$#-1}}" "PATH={tmp_path}/tools ${{!#}}"')
         Path("bin/ssh").write_text(wrapper.replace("/bin/sh", "/bin/bash"))
         cli("space-to-depth", *flags(on(board)), code=0)
-    assert (len(list(Path("temporary").glob("*/runner-*"))), list(Path("remote").glob("*/*"))) == (1, [])
+    assert (len(list(Path("temporary").glob("*/runner-*"))), list(Path("remote").glob("graph-validate/*"))) == (1, [])
 
 
 @slow

@@ -66,7 +66,7 @@ def test_the_help(command):
     shown = cli(command, "--help", code=0, COLUMNS="120").stdout
     recorded = snapshot(f"help-{command}.txt", shown).splitlines()
     # A flag may come to take more values, or a list.
-    shown = re.sub(r"\|int4\|uint4|(?<=offset N)\[,N\.\.\.\]| exec:COMMAND,", "", " ".join(shown.split()))
+    shown = re.sub(r"\|int4\|uint4|(?<=offset N)\[,N\.\.\.\]| opencv, exec:COMMAND,", "", " ".join(shown.split()))
     assert [line for line in recorded if " ".join(line.split()) not in shown] == []
 
 

@@ -11,6 +11,7 @@ from graph_validate.case.acl_spellings import translate_keys
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import KERNEL_KEYS, LIMIT_KEYS, RUN_KEYS, TARGET_KEYS, Key, Keys
 from graph_validate.core.values import OFFSETS, PATH, PATHS, SCALES, TENSOR, Listed
+from graph_validate.devices.launch import is_shared
 from graph_validate.files.locate import absolute_spec
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import all_operators
@@ -58,6 +59,8 @@ def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
             return _listed(key, absolute_spec(str(value), folder))
         located = {"target": target_name, "adapter": function_name}.get(key.name)
         parsed = located(value, folder) if located else key.kind.parse(value)
+        if key.name == "device" and is_shared(path := parsed.partition("?")[0]):  # a delegate library
+            return locator(folder or "")(path) + parsed.removeprefix(path)
         if key.name == "build-options" and folder:
             with suppress(ValueError):  # `resolve` reports it, and knows the working directory's paths
                 return located_options(parsed, locator(folder, unless_in=""))

@@ -58,7 +58,12 @@ LABEL_KEYS = (
     Key("awaits", None, TEXT, "A file that is judged as `actual` once it is there"),
 )
 RUN_KEYS = (
-    Key("target", "neon", ARGUMENT, "neon, cl, acl, litert, onnxruntime, exec:COMMAND, FILE.py:NAME or module:NAME"),
+    Key(
+        "target",
+        "neon",
+        ARGUMENT,
+        "neon, cl, acl, litert, onnxruntime, opencv, exec:COMMAND, FILE.py:NAME or module:NAME",
+    ),
     Key("device", None, ARGUMENT, "Where the target runs; `graph-validate devices` lists them"),
     Key("threads", 0, whole(0, 256), "Threads of the kernel; 0 is all"),
     Key("seed", 0, whole(0, 2**63 - 1), "Seed of the generated data"),

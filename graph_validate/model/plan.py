@@ -27,7 +27,7 @@ from graph_validate.model.network import Network
 from graph_validate.model.on_target import OnTarget
 from graph_validate.model.steps import Precision
 from graph_validate.model.tensors import Tensor
-from graph_validate.model.whole import LIBRARIES, Whole
+from graph_validate.model.whole import LIBRARIES, Whole, verdict_of
 from graph_validate.report.model import Subject
 from graph_validate.suite.entry import Entry
 from graph_validate.targets.hosted import HostedBackend
@@ -166,6 +166,16 @@ class _Planner:
         module, threads = f"graph_validate.model.{self.network.format}.runner", self.keys.get("threads", 0)
         with closing(HostedBackend(module, self.network.path, self.keys.get("device"), threads)) as host:
             entries, story = Whole(self.network, host, feeds, self._judged, self._folder).search()
+            left, reason = (
+                host.set_up("left_to_others"),
+                f"{self.keys.get('device')} leaves it to the library's own kernels.",
+            )
+            entries = [
+                each.without_running("unsupported", reason)
+                if each.place and each.place.operator in left and verdict_of(each) != "fail"
+                else each
+                for each in entries
+            ]
             source = f"{library}, the whole model: {host.set_up('describe')}"
         return entries, self._subject(source, [story])._replace(run_keys=self.keys)
 

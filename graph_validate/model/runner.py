@@ -12,6 +12,11 @@ from graph_validate.targets.base import Backend
 class Runner(Backend):
     def __init__(self, path: str, device: str | None, threads: int) -> None:
         self.path, self.device, self.threads = path, device, threads
+        self._left: set[int] = set()
+
+    def left_to_others(self) -> set[int]:
+        """The operators that the device which the user named did not run."""
+        return self._left
 
     def describe(self) -> str:
         raise NotImplementedError

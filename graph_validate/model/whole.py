@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
     story: str  # what was run, and what came of it
 
 
-def _verdict(entry: Entry) -> str:
+def verdict_of(entry: Entry) -> str:
     if entry.settled is not None:
         weak = entry.settled.verdict == "pass" and entry.settled.warnings
         return "inconclusive" if weak else entry.settled.verdict
@@ -46,7 +46,7 @@ def _verdict(entry: Entry) -> str:
 
 
 def _first_failure(entries: Iterable[Entry]) -> Entry | None:
-    return next((entry for entry in entries if _verdict(entry) == "fail"), None)
+    return next((entry for entry in entries if verdict_of(entry) == "fail"), None)
 
 
 class Whole:
@@ -110,7 +110,7 @@ class Whole:
 
     def search(self) -> Outcome:
         as_it_is, exposed = self._cases([self._nodes]), self._cases([])
-        verdicts = set(map(_verdict, as_it_is))
+        verdicts = set(map(verdict_of, as_it_is))
         if verdicts <= {"pass"}:
             return Outcome(exposed, "Its outputs are right. Each operator is judged too, with all tensors exposed.")
         wrong = "Its outputs are wrong" if "fail" in verdicts else "Its outputs alone prove too little"

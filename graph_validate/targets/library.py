@@ -109,3 +109,9 @@ class LibraryBackend(Backend):
                 "wrong-shape", f"The library returned shape {output.shape}; the output has shape {shape}."
             )
         return Run(reordered(output.reshape(shape), *reversed(self._axes("output"))), seconds)
+
+
+def with_options(device: str) -> tuple[str, dict[str, str]]:
+    """Of NAME?KEY=VALUE&KEY=VALUE."""
+    name, _, options = device.partition("?")
+    return name, {key: value for key, _, value in (each.partition("=") for each in options.split("&") if each)}

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -69,7 +70,10 @@ def check_importable(params: ExampleParams) -> None:
     run = params.run
     if "actual" in params.keys:
         return
-    if find_target(run.target) is PROGRAM:
+    if find_target(run.target).knows_its_devices and run.device:
+        with suppress(TargetError):  # the case reports it
+            backend_for(run)
+    elif find_target(run.target) is PROGRAM:
         check_runnable(run.target)
     elif function := _function_of(run):
         recheck()

@@ -12,6 +12,7 @@ from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import FLAT_KEYS
 from graph_validate.core.params import ExampleParams, Habits, RunKeys
 from graph_validate.devices.addresses import BOARDS, MACHINES, is_machine, is_opencl_device
+from graph_validate.devices.launch import is_shared
 from graph_validate.files.locate import absolute_spec
 from graph_validate.targets.paths import located_command, locator
 
@@ -23,12 +24,14 @@ class Target(NamedTuple):
     is_device: Callable[[str], bool] | None = None  # where `devices` only shows their forms
     probes: tuple[str | None, ...] | None = (None,)  # for `graph-validate devices`; with None, the backend lists them
     habits: Habits = Habits()
+    knows_its_devices: bool = False  # its backend raises InputError for a name that is none, so it is asked beforehand
     compiles: bool = False
     takes_kernels: bool = False  # its backend has `users_device`
     environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
     advice: str = ""  # for a crash before any kernel ran
 
 
+LITERT_KERNELS = "xnnpack", "builtin", "reference"
 TARGETS = {
     "neon": Target(
         "graph_validate.targets.neon.backend",
@@ -62,11 +65,13 @@ TARGETS = {
     ),
     "litert": Target(
         "graph_validate.targets.litert.backend",
-        devices=("xnnpack", "reference"),
-        probes=("xnnpack", "reference"),
+        devices=(*LITERT_KERNELS, "the path of a delegate library"),
+        is_device=lambda name: name.lower() in LITERT_KERNELS or is_shared(name.partition("?")[0]),
+        probes=LITERT_KERNELS,
         habits=Habits(symmetric=True),
     ),
-    "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", devices=("cpu",)),
+    "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", knows_its_devices=True),
+    "opencv": Target("graph_validate.targets.opencv.backend", devices=("cpu", "opencl"), probes=("cpu", "opencl")),
 }
 PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function
 EXEC, PROGRAM = "exec:", Target("graph_validate.targets.user.program")

@@ -9,7 +9,8 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
 from graph_validate.model.runner import Runner, holds_numbers
-from graph_validate.targets.onnxruntime.backend import FATAL_ONLY, onnx, runtime
+from graph_validate.targets.onnxruntime.model import onnx
+from graph_validate.targets.onnxruntime.providers import Provider
 
 
 class OnnxRunner(Runner):
@@ -31,27 +32,26 @@ class OnnxRunner(Runner):
         return files
 
     def describe(self) -> str:
-        return f"CPU provider (ONNX Runtime {runtime.__version__})"
+        return Provider(self.device).description
 
     def compute_alone(self, model: bytes, feeds: Mapping[str, Array]) -> list[Array]:
-        options = runtime.SessionOptions()
-        options.log_severity_level = FATAL_ONLY
-        results = runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"]).run(None, feeds)
+        provider = Provider(None)
+        results = provider.session(model, provider.options(self.threads)).run(None, feeds)
         if not all(map(holds_numbers, results)):
             raise TargetError("Its output is no tensor of numbers.")
         return list(results)
 
     def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
         """An output is neither fused away nor overwritten, while all else is planned as it would be."""
-        model, options = onnx.load(self.path, format="protobuf", load_external_data=False), runtime.SessionOptions()
+        model, provider = onnx.load(self.path, format="protobuf", load_external_data=False), Provider(self.device)
         declared = {each.name for each in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=key) for key in keys if key not in declared)
-        options.intra_op_num_threads, options.log_severity_level = self.threads or os.cpu_count(), FATAL_ONLY
+        options = provider.options(self.threads)
         if self._precise:
             options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             self._lent = self._lend_linked_files(model, options)  # they must outlast the session
-            session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+            session = provider.session(model.SerializeToString(), options)
             session.run(list(keys), feeds)  # it plans its memory from the first run, and reuses it from the second
             return list(session.run(list(keys), feeds))
         except Exception as error:  # its errors have no common base

@@ -1,8 +1,6 @@
 """Run a whole .tflite model in LiteRT, as the host process does."""
 
-import os
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +8,13 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
 from graph_validate.model.runner import Runner
-from graph_validate.targets.litert.model import flatbuffers, interpreter, schema
+from graph_validate.targets.litert.devices import Kernels, not_delegated
+from graph_validate.targets.litert.model import flatbuffers, schema
 
 
 class LiteRtRunner(Runner):
     def describe(self) -> str:
-        return f"{(self.device or 'xnnpack').lower()} (LiteRT {version('ai-edge-litert')})"
+        return Kernels(self.device).description
 
     def _with_outputs(self, keys: Sequence[str]) -> bytes:
         """An output is neither fused away nor overwritten, while all else is planned as it would be."""
@@ -32,17 +31,13 @@ class LiteRtRunner(Runner):
         return bytes(builder.Output())
 
     def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
-        resolvers, reference = interpreter.OpResolverType, (self.device or "").lower() == "reference"
         try:
-            runtime = interpreter.Interpreter(
-                model_content=self._with_outputs(keys),
-                num_threads=self.threads or os.cpu_count(),
-                experimental_op_resolver_type=resolvers.BUILTIN_REF if reference else resolvers.BUILTIN,
-            )
+            runtime = (kernels := Kernels(self.device)).interpreter(self._with_outputs(keys), self.threads)
             for details in runtime.get_input_details():
                 if tuple(details["shape"]) != (shape := feeds[str(details["index"])].shape):
                     runtime.resize_tensor_input(details["index"], shape)
             runtime.allocate_tensors()
+            self._left |= not_delegated(runtime) if self.device and kernels.delegate else set()
             for key, values in feeds.items():
                 runtime.set_tensor(int(key), values)
             runtime.invoke()

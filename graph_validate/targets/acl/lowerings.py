@@ -18,7 +18,7 @@ def _check_weights(layer: Layer) -> None:
     weights = layer.inputs["weights"]
     refuse_if(is_hybrid(layer) or weights.type == "int4", f"Arm Compute Library has no such {weights.type} weights.")
     refuse_if(not weights.constant, "Arm Compute Library takes constant weights.")
-    refuse_if(layer.type in ("bf16", "qsymm16"), f"Arm Compute Library has no {layer.type} {layer.operator}.")
+    refuse_if(layer.type == "qsymm16", f"Arm Compute Library has no {layer.type} {layer.operator}.")
     if weights.per_channel or weights.type != layer.type:
         symmetric = weights.type == "qasymm8_signed" and not weights.zero
         refuse_if(not symmetric, "Arm Compute Library's per-channel weights are int8 with offset 0.")

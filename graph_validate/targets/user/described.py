@@ -43,6 +43,18 @@ def _by_axis(layer: Layer) -> dict[str, Any]:
     }
 
 
+_last: list[Any] = [None, None, None]  # the runs of a pass mostly have one layer
+
+
+def described(params: ExampleParams) -> tuple[dict[str, Any], bytes]:
+    """The fields, and the struct that they make."""
+    key, (known, fields, content) = (params.layer, params.run.threads), _last
+    if key != known:
+        content = bytes(as_struct(fields := layer_fields(params)))
+        _last[:] = key, fields, content
+    return fields, content
+
+
 def layer_fields(params: ExampleParams) -> dict[str, Any]:
     """In the struct's order. A float field has a float, but for the limits of a quantised output, which are codes."""
     layer, first = params.layer, declared.first_fields(params)

@@ -42,7 +42,7 @@ class Device:
 
     @cached_property
     def layer(self) -> LayerStruct:
-        return described.as_struct(described.layer_fields(self._params))
+        return LayerStruct.from_buffer_copy(described.described(self._params)[1])
 
     def __getattr__(self, name: str) -> Array:
         if name not in described.ARRAYS:

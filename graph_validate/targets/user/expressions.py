@@ -10,7 +10,7 @@ from typing import Any
 from graph_validate.core.dtypes import Shape
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.params import ExampleParams
-from graph_validate.targets.user.described import ARRAYS, array_of, layer_fields
+from graph_validate.targets.user.described import ARRAYS, array_of, described
 
 MOST_WORK_ITEMS = 2**32
 DEEPEST = 8
@@ -51,7 +51,7 @@ class Numbers:
 
     @cached_property
     def names(self) -> dict[str, Any]:
-        return layer_fields(self._params) | {"outputs": self._layer.output.size, "true": 1, "false": 0}
+        return described(self._params)[0] | {"outputs": self._layer.output.size, "true": 1, "false": 0}
 
     def _member(self, scope: Any, name: str) -> Any:
         if scope is self.names and name in ARRAYS:

@@ -84,7 +84,9 @@ class Items:
         if has_order:
             raise ValueError(f"only a tensor has an order: {', '.join(self._layer.specs)}.")
         if text in ("null", "NULL", "nullptr", "layer"):
-            return lambda device: device.layer if text == "layer" else None
+            return lambda device: (
+                (device.layer if self._opencl else device.buffer(device.layer, text)) if text == "layer" else None
+            )
         if (name := text.replace("-", "_")) in ARRAYS:
             return lambda device: device.buffer(getattr(device, name), name.replace("_", "-"))
         prefix, _, expression = text.rpartition(":")

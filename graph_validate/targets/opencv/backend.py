@@ -1,0 +1,109 @@
+"""The OpenCV backend, as the host process runs it."""
+
+import os
+import re
+
+import numpy as np
+
+from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import TargetError, UnsupportedError
+from graph_validate.core.params import ExampleParams
+from graph_validate.core.results import Ran
+from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.devices.launch import Poison, Run
+from graph_validate.targets.base import lowering, refuse_if
+from graph_validate.targets.layer_struct import UNARY, is_hybrid
+from graph_validate.targets.library import LibraryBackend, require
+from graph_validate.targets.onnxruntime.model import LAYOUT, model_of
+from graph_validate.targets.opencv.launches import Launches
+from graph_validate.targets.opencv.lowerings import LOWERINGS
+
+os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+cv2 = require("cv2", "opencv-python-headless")
+
+COMPILE_SECONDS = 120  # it builds its OpenCL kernels in a layer's first run
+# These run around a layer's own kernel, so they do not show that it has one.
+_AROUND = {
+    r"ReLU6?Forward|clip\w*": UNARY,
+    r"permute|transpose\w*": ("transpose", "space-to-depth", "depth-to-space"),
+    r"set\w*|convertTo|copy\w*|dummy\w*": (),
+}
+
+
+def _refusal(error: Exception) -> UnsupportedError:
+    return UnsupportedError(f"OpenCV refuses this layer: {' '.join(str(error).split())[-300:]}")
+
+
+def _is_its_own(kernel: str, layer: Layer) -> bool:
+    return all(layer.operator in layers or not re.fullmatch(pattern, kernel) for pattern, layers in _AROUND.items())
+
+
+class OpenCvBackend(LibraryBackend):
+    layout = LAYOUT
+
+    def __init__(self, device: str | None) -> None:
+        self._launches, place = None, "cpu"
+        if (device or "").lower() == "opencl":
+            if not hasattr(cv2.dnn, "ENGINE_CLASSIC") and int(cv2.__version__.split(".")[0]) > 4:
+                raise TargetError(
+                    f"The dnn module of OpenCV {cv2.__version__} has no OpenCL. Install 'opencv-python-headless<5'."
+                )
+            self._launches, self.first_run_seconds = Launches(), COMPILE_SECONDS
+            os.environ.setdefault("OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES", "1")  # else only Intel's GPUs
+            os.environ.setdefault("OPENCV_OPENCL_DEVICE", ":GPU|CPU:")
+            if not cv2.ocl.useOpenCL():
+                raise TargetError("OpenCV found no OpenCL device. Install a driver, or set OPENCV_OPENCL_DEVICE.")
+            place = f"opencl, {cv2.ocl.Device.getDefault().name()}"
+        self._description = f"{place} (OpenCV {cv2.__version__})"
+
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+        self._layer = layer = params.layer
+        lower, winograd = lowering(LOWERINGS, params), layer.attrs.get("method") == "winograd"
+        refuse_if(layer.type != "f32" or is_hybrid(layer), "The opencv target takes f32.")
+        refuse_if(winograd and self._launches, "OpenCV has Winograd's method only on the processor.")
+        try:
+            node = lower(layer.with_attrs({"method": "default"}) if winograd else layer, operands)
+        except UnsupportedError as error:
+            raise UnsupportedError(str(error).replace("ONNX Runtime", "OpenCV")) from None
+        cv2.setNumThreads(params.run.threads or -1)
+        engine = [cv2.dnn.ENGINE_CLASSIC] if self._launches and hasattr(cv2.dnn, "ENGINE_CLASSIC") else []
+        try:
+            self._net = cv2.dnn.readNetFromONNX(
+                np.frombuffer(model_of(layer, operands, node, shaped=True), np.uint8), *engine
+            )
+            self._net.enableWinograd(winograd)  # unasked, it would be held to limits that are not Winograd's
+            if self._launches:
+                self._net.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
+                self._net.setPreferableTarget(cv2.dnn.DNN_TARGET_OPENCL)
+        except cv2.error as error:
+            raise _refusal(error) from None
+        self._is_cold = True
+        return Ran("opencv", self._description, self.kernel_name(node.operator))
+
+    def set_feed(self, feed: Tensors) -> None:
+        self._feed = feed
+
+    def run(self, feed: Tensors | None, poison: Poison) -> Run:
+        run = super().run(feed, poison)
+        if self._launches and self._is_cold:  # the first run also builds its kernels, and tries some out
+            self._is_cold = False
+            self._launches.taken()
+            run = run._replace(seconds=super().run(None, poison).seconds)
+            ran = any(_is_its_own(name, self._layer) for name in self._launches.taken())
+            refuse_if(not ran, f"OpenCV leaves this {self._layer.operator} to the processor.")
+        return run
+
+    def invoke(self) -> None:
+        try:
+            for name, tensor in self._feed.items():
+                # A plain array of rank 3 would be taken for an image with channels.
+                self._net.setInput(cv2.Mat(tensor, wrap_channels=False), name)
+            self._output: Array = np.array(self._net.forward())
+        except cv2.error as error:
+            raise _refusal(error) from None
+
+    def output(self) -> Array:
+        return self._output
+
+
+open_backend = OpenCvBackend
