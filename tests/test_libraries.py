@@ -1,9 +1,12 @@
 """The real libraries. docs/library-faults.md lists the failures that are theirs."""
 
+import os
 import re
+import subprocess
 
 import pytest
-from support import ROOT, cli, failure_codes, need, need_modules, need_tools, passes, saturates
+from models import Lite, checked, floats
+from support import KERNELS, ROOT, cli, failure_codes, need, need_modules, need_tools, passes, saturates
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
@@ -14,10 +17,14 @@ from graph_validate.targets.table import layers_of
 LIBRARIES = {
     "xnnpack": {"target": "litert"},
     "litert-reference": {"target": "litert", "device": "reference"},
+    "litert-builtin": {"target": "litert", "device": "builtin"},
     "onnxruntime": {"target": "onnxruntime"},
+    "opencv": {"target": "opencv", "type": "f32"},
+    "opencv-opencl": {"target": "opencv", "device": "opencl", "type": "f32"},
     "acl": {"target": "acl", "device": "qemu"},
 }
-NOT_DELEGATED = {"gather", "log-softmax", "pow", "resize-nearest"}
+NEVER_TAKEN = {"xnnpack": {"gather", "log-softmax", "pow", "resize-nearest"}, "opencv": {"prelu", "rms-norm"}}
+MODULES = {"litert": ["ai_edge_litert"], "onnxruntime": ["onnx", "onnxruntime"], "opencv": ["onnx", "cv2"]}
 BYTES = "qasymm8", "qasymm8_signed"
 CODES = *BYTES, "qsymm16"
 # The layers and types in which the page of library faults lists one for ordinary data.
@@ -36,11 +43,23 @@ FAULTY = {
         **dict.fromkeys(("log", "pow"), ("f32",)),
     },
 }
+FAULTY["litert-builtin"] = FAULTY["litert-reference"]
+# The page has a fault of OpenCV's for each of these, where the test on the case's keys holds.
+IN_OPENCV = {
+    "transposed-conv": lambda keys: max(keys["dilation-x"], keys["dilation-y"]) > 1,
+    "average-pool": lambda keys: keys["count-padding"] or keys["ceil-mode"],
+    "max-pool": lambda keys: keys["ceil-mode"],
+    "resize-nearest": lambda keys: keys["nearest-mode"] != "floor" or keys["coordinates"] != "asymmetric",
+    "gelu-tanh": lambda keys: True,
+    **dict.fromkeys(("mean", "sum", "reduce-max"), lambda keys: len(keys["axes"]) > 2),
+}
 # Of those, the ones that lose more than a rounding. The others may be off by two steps at most.
-GROSS = {"litert-reference": ("div",), "acl": ("log-softmax", "pad", "log", "pow")}
+GROSS = {"litert-reference": ("div",), "litert-builtin": ("div",), "acl": ("log-softmax", "pad", "log", "pow")}
 # Those in which it lists one for values at the ends of a float type. Which of XNNPACK's show depends on the processor.
 FAULTY_AT_THE_ENDS = {
     "litert-reference": ("convert",),
+    "litert-builtin": ("convert",),
+    **dict.fromkeys(("opencv", "opencv-opencl"), ("relu",)),
     "xnnpack": ("convert", "exp", "log", "sqrt", "rsqrt", "sigmoid"),
     "acl": ("convert", "sqrt", "rsqrt", "transposed-conv"),
 }
@@ -51,7 +70,7 @@ def library(name):
         need_tools("qemu-aarch64", "aarch64-linux-gnu-g++")
         need("was not found" not in str(validate("debug", dump_dir="dumps", **LIBRARIES[name])), "Arm Compute Library")
     else:
-        need_modules(*(("onnx", "onnxruntime") if name == "onnxruntime" else ("ai_edge_litert",)))
+        need_modules(*MODULES[LIBRARIES[name]["target"]])
     return LIBRARIES[name]
 
 
@@ -62,8 +81,16 @@ def multiplier(scales):
 
 def is_a_known_fault(name, case):
     keys, failed = case["case"], [entry for entry in case["passes"] if entry["failed"]]
-    if keys["type"] in FAULTY[name].get(keys["layer"], ()):
-        tables = name == "litert-reference" and keys["type"] == "qsymm16" and keys["layer"] != "sqrt"
+    passes_failed = {entry["name"] for entry in failed}
+    if name.startswith("opencv"):
+        if keys["layer"] == "log-softmax":
+            return passes_failed <= {"range", "edges"}
+        if IN_OPENCV.get(keys["layer"], lambda keys: False)(keys):
+            return True
+    if name == "litert-builtin" and keys["layer"] in ("add", "mul") and keys["type"] == "qasymm8":
+        return passes_failed == {"range"}
+    if keys["type"] in FAULTY.get(name, {}).get(keys["layer"], ()):
+        tables = name.startswith("litert") and keys["type"] == "qsymm16" and keys["layer"] != "sqrt"
         gross = tables or keys["layer"] in GROSS.get(name, ())
         return gross or (bool(failed) and all(float(entry["max_abs_error"]) <= 2 for entry in failed))
     if keys["layer"] in FAULTY_AT_THE_ENDS.get(name, ()) and keys["type"] not in CODES:
@@ -81,7 +108,11 @@ def is_a_known_fault(name, case):
 def taken_cases(fixed, layer, count):
     """The results of the first drawn cases that the library takes. Small ones, which are slow, are left out."""
     operator, found = find_operator(layer), []
-    for keys in (draw_keys(operator, fixed, 0, index) for index in range(150) if index % 12 != 5):
+    for keys in (
+        draw_keys(operator, fixed, 0, index)
+        for index in range(12 if fixed.get("device") == "opencl" else 150)
+        if index % 12 != 5
+    ):
         if load_case(layer, keys).params.layer.output.size >= 64:
             result = validate(layer, **keys)
             found += [result] * (result.verdict != "unsupported")
@@ -100,7 +131,11 @@ def test_drawn_cases_raise_no_false_alarm(name):
         for result in (result for result in results if result.verdict != "pass"):
             case = result.to_dict()
             alarms += [] if result.verdict == "fail" and is_a_known_fault(name, case) else [case["reproduce"]]
-    assert (alarms, never) == ([], NOT_DELEGATED if name == "xnnpack" else set())
+    assert alarms == []
+    if name == "opencv-opencl":  # it has kernels for few layers
+        assert never.isdisjoint({"conv", "depthwise", "max-pool", "softmax"})
+    else:
+        assert never == NEVER_TAKEN.get(name, set())
 
 
 @pytest.mark.slow
@@ -120,7 +155,7 @@ def test_quantised_weights_under_float_input(name, keys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.parametrize("name", [name for name, keys in LIBRARIES.items() if "type" not in keys])
 @pytest.mark.parametrize("data_type", ["f32", "qasymm8", "qasymm8_signed"])
 def test_the_default_conv_passes(name, data_type):
     assert passes("conv", type=data_type, **library(name)).ran.target == LIBRARIES[name]["target"]
@@ -169,10 +204,51 @@ def test_the_default_passes_find_onnx_runtimes_saturation():
 @pytest.mark.parametrize(
     "line",
     re.findall(
-        r"(?m)^graph-validate (.* (?:acl|reference) .*|resize.* onnxruntime .*)",
+        r"(?m)^graph-validate (.* (?:acl|reference|builtin|opencv)(?: .*|$)|resize.* onnxruntime .*)",
         (ROOT / "docs/library-faults.md").read_text(),
     ),
 )
 def test_the_documented_faults_still_fail(line):
-    library("acl" if " acl " in line else "onnxruntime" if "onnxruntime" in line else "litert-reference")
+    library(next((name for name in ("acl", "onnxruntime", "opencv") if f" {name}" in line), "litert-reference"))
     cli(*line.split(), code=1)
+
+
+@pytest.mark.slow
+def test_a_provider_that_leaves_the_layer_to_another_is_no_pass():
+    library("onnxruntime")
+    assert "leaves Conv to the CPU provider" in cli("conv", "--target=onnxruntime", "--device=azure", code=3).stderr
+    assert "is not installed" in cli("conv", "--target=onnxruntime", "--device=CUDAExecutionProvider", code=3).stderr
+    assert "must be an execution provider" in cli("conv", "--target=onnxruntime", "--device=gpu", code=2).stderr
+    passes("conv", target="onnxruntime", device="CPU")
+
+
+@pytest.mark.slow
+def test_a_layer_that_opencv_leaves_to_the_processor_is_no_pass():
+    result = validate("gather", **library("opencv-opencl"))
+    assert (result.verdict, "to the processor" in str(result)) == ("unsupported", True)
+
+
+@pytest.mark.slow
+def test_a_delegate_library():
+    library("xnnpack")
+    subprocess.run(["cc", "-shared", "-fPIC", KERNELS / "delegate.c", "-o", "delegate.so"], check=True)
+    keys = {"target": "litert", "device": "delegate.so"}
+    assert passes("neg", **keys).ran.device.startswith("delegate.so")
+    assert "function-wrong" in failure_codes("neg", **keys | {"device": "delegate.so?bug=1"})
+    assert "delegate.so does not take this layer" in str(validate("abs", **keys))
+    assert validate("neg", target="litert", device="no-such.so").verdict == "error"
+    lite = Lite()
+    lite.op("ABS", [lite.op("NEG", [lite.input(floats(4, 9))], lite.tensor((4, 9)))], lite.tensor((4, 9)))
+    assert checked(lite.save(), whole=True, device="delegate.so") == {"0:neg": "pass", "1:abs": "unsupported"}
+
+
+@pytest.mark.slow
+def test_a_later_arm_compute_library(monkeypatch):
+    need(os.environ.get("LATER_ACL"), "LATER_ACL, the folder of Arm Compute Library 24.11")
+    monkeypatch.setenv("GRAPH_VALIDATE_ACL", os.environ["LATER_ACL"])
+    keys, alarms = library("acl"), []
+    for layer in ("conv", "depthwise", "fully-connected", "add", "softmax", "max-pool"):
+        cases = (result.to_dict() for result in taken_cases(keys, layer, 3) if result.verdict != "pass")
+        alarms += [case["reproduce"] for case in cases if not is_a_known_fault("acl", case)]
+    assert alarms == []
+    passes("pad", type="bf16", **keys)

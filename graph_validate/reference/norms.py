@@ -84,6 +84,8 @@ def norm(
         normal = (x - mean) / deviation
         bound, undefined = _bound(layer, standard, x, mean, deviation, formula.centred)
         bound = bound * np.abs(w) + np.abs(normal) * w_slack + ulps_unit(layer, standard) * np.abs(b) + b_slack
+        # A kernel may multiply by the weights before it divides, and flush that product.
+        bound += FLOATS[standard.arithmetic].tiny / deviation
         value, bound = (part.reshape(-1, width) for part in (normal * w + b, bound))
         tile = Expected(place, slice(0, width), value, bound, undefined=undefined.repeat(height, axis=0))
         yield sampled(finished(layer, standard, tile), sample)

@@ -21,6 +21,7 @@ from graph_validate.targets.opencv.lowerings import LOWERINGS
 os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
 cv2 = require("cv2", "opencv-python-headless")
 
+IS_OLD = cv2.__version__.startswith("4.")
 COMPILE_SECONDS = 120  # it builds its OpenCL kernels in a layer's first run
 # These run around a layer's own kernel, so they do not show that it has one.
 _AROUND = {
@@ -44,7 +45,7 @@ class OpenCvBackend(LibraryBackend):
     def __init__(self, device: str | None) -> None:
         self._launches, place = None, "cpu"
         if (device or "").lower() == "opencl":
-            if not hasattr(cv2.dnn, "ENGINE_CLASSIC") and int(cv2.__version__.split(".")[0]) > 4:
+            if not hasattr(cv2.dnn, "ENGINE_CLASSIC") and not IS_OLD:
                 raise TargetError(
                     f"The dnn module of OpenCV {cv2.__version__} has no OpenCL. Install 'opencv-python-headless<5'."
                 )
@@ -60,6 +61,10 @@ class OpenCvBackend(LibraryBackend):
         self._layer = layer = params.layer
         lower, winograd = lowering(LOWERINGS, params), layer.attrs.get("method") == "winograd"
         refuse_if(layer.type != "f32" or is_hybrid(layer), "The opencv target takes f32.")
+        ranks = [len(spec.shape) for spec in layer.inputs.values() if not spec.constant]
+        refuse_if(
+            IS_OLD and len(ranks) > 1 and 1 in ranks, "OpenCV 4 takes an input of rank 1 for a column, of rank 2."
+        )
         refuse_if(winograd and self._launches, "OpenCV has Winograd's method only on the processor.")
         try:
             node = lower(layer.with_attrs({"method": "default"}) if winograd else layer, operands)
