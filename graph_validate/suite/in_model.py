@@ -36,9 +36,8 @@ def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
 
 
 def is_a_long_sum(params: ExampleParams) -> bool:
-    layer = params.layer
-    is_norm = layer.operator in ("layer-norm", "rms-norm")
-    terms = layer.inputs["weights"].size if is_norm else find_operator(layer.operator).terms(layer)
+    layer, operator = params.layer, find_operator(params.layer.operator)
+    terms = max(operator.terms(layer), operator.shared_terms(layer))
     return layer.output.type == "f32" and terms * FLOATS["f32"].unit_roundoff > NOTICEABLE
 
 

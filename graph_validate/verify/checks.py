@@ -52,6 +52,8 @@ class Checks:
     mistakes: tuple[Mistake, ...]
     # How many values of the input go into one output. It limits a case's size, and a diagnosis's sample.
     terms: Callable[[Layer], int] = lambda layer: 1
+    # The length of a sum that many outputs share, such as the mean of a row.
+    shared_terms: Callable[[Layer], int] = lambda layer: 0
     # [h, w]: the outputs whose window reaches into the padding.
     border: Callable[[Layer], "Array | None"] = lambda layer: None
     overall: Callable[[Judgement], Overall | None] = lambda run: None

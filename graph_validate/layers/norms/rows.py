@@ -73,6 +73,7 @@ _norm = partial(
     slips=lambda shapes: ({"axis": -count} for count in range(1, len(shapes.get("input", ())) + 1)),
     expected=norm,
     passes=PASSES,
+    shared_terms=row_length,
     caveat=partial(long_f16_sums, row_length),
     mistakes=(*family.MISTAKES, _dropped, _axis_wrong, reduced_precision),
     hints=approximate_hints,

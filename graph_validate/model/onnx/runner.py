@@ -9,8 +9,7 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
 from graph_validate.model.runner import Runner, holds_numbers
-from graph_validate.targets.onnxruntime.model import onnx
-from graph_validate.targets.onnxruntime.providers import Provider
+from graph_validate.targets.onnxruntime.providers import Provider, onnx
 
 
 class OnnxRunner(Runner):

@@ -7,10 +7,8 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.layer_struct import output_limits
-from graph_validate.targets.library import in_layout, require
+from graph_validate.targets.library import in_layout
 from graph_validate.targets.onnxruntime.node import MICROSOFT, Node
-
-onnx = require("onnx", "onnx")
 
 IR_VERSION, LAYOUT = 8, "nchw"
 
@@ -29,6 +27,8 @@ def _constants(layer: Layer, operands: Tensors) -> dict[str, Array]:
 
 def model_of(layer: Layer, operands: Tensors, node: Node, shaped: bool = False) -> bytes:
     """Unless `shaped`, the output's shape is the library's to work out."""
+    import onnx  # by now the backend has asked for it, together with its own library
+
     helper, result = onnx.helper, "output" if layer.activation == "none" else "unclamped"
     steps = {**node.before, result: node}
     nodes = [helper.make_node(step.operator, step.inputs, [name], **step.attributes) for name, step in steps.items()]
