@@ -46,7 +46,7 @@ def test_each_enumeration_has_its_order(words):
 
 
 def test_the_sizes_agree():
-    assert holds(f"GV_PANEL == {structs.PANEL}", f"GV_SOURCES == {structs.SOURCES}")
+    assert holds(*(f"GV_{name} == {getattr(structs, name)}" for name in ("STRETCH", "PANEL", "PIXELS", "SOURCES")))
 
 
 def test_a_false_condition_would_show():

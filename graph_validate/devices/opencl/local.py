@@ -55,8 +55,8 @@ def all_devices() -> list[cl.Device]:
         except cl.Error:
             continue  # a driver without its hardware
     for device in devices:
-        if device.driver_version == bundled_pocl.VERSION and device.version.endswith("-generic"):
-            bundled_pocl.name_the_processor(device.int_ptr)
+        if device.driver_version == bundled_pocl.VERSION:
+            bundled_pocl.name_the_processor(device.int_ptr, device.version)
     return devices
 
 

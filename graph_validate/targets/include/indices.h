@@ -4,14 +4,16 @@
 
 #ifdef __OPENCL_VERSION__
 #define GV_PLANNED __constant
+#define LANES 16
 #else
 #define GV_PLANNED const
-#endif
 #define LANES 4
+#endif
 
 static inline int least(int a, int b) { return a < b ? a : b; }
 static inline int most(int a, int b) { return a > b ? a : b; }
-static inline int vectors(int count) { return (count + LANES - 1) / LANES; }
+static inline int covering(int count, int size) { return (count + size - 1) / size; }
+static inline int vectors(int count) { return covering(count, LANES); }
 
 typedef struct {
     int first, second;

@@ -9,9 +9,12 @@
 /* The kernels load a code less its offset, and round to a code when they store. */
 typedef struct {
     int type, offset;
+    int is_plain;    /* f32 with no factor and no limits */
     float low, high; /* of a value that is stored, before its offset is added */
     float factor;    /* an input's real value for each step; the output's steps for each real unit */
 } gv_values;
+
+#define GV_STRETCH 512 /* the neighbouring elements that are dealt with as one piece of work */
 
 /* Nested loops over a tensor, the innermost last. A step is 0 along an axis on which an operand is broadcast. */
 typedef struct {
@@ -101,22 +104,25 @@ typedef struct {
     int threads, batch, groups, has_bias;
 } gv_transposed_conv;
 
-/* Quantised weights under float input. They come in panels of GV_PANEL output channels of one group:
-   codes as [panel][weight][lane], with lanes l and l + 4 in one byte if they have 4 bits; scales and offsets as
+/* Quantised weights under float input. They come in panels of GV_PANEL output channels of one group: codes as
+   [panel][word][lane], where a 32-bit word holds successive weights from its low bits up; scales and offsets as
    [panel][block][lane]. All codes are unsigned: signed ones are shifted, and their offsets with them. */
-#define GV_PANEL 8
+#define GV_PANEL 16
+#define GV_PIXELS 8 /* of an OpenCL work-item */
 typedef struct {
     gv_values input, output;
     gv_image from, to;
     gv_side y, x;
-    int threads, batch, groups, panels, block, blocks, bits, channels_first, dynamic, has_bias;
+    int threads, batch, groups, panels, block, blocks, bits, words, channels_first, dynamic, has_bias;
+    int is_matrix; /* each pixel's window is one run of f32 inputs, in the order of its weights */
 } gv_hybrid;
 
-/* The walk goes over [batch, head, query]; its first steps are the mask's. A query sees keys up to `ahead` past it. */
+/* The walk goes over [batch, head, query]; its first steps are the mask's. A query sees keys up to `ahead` past it.
+   `heads` counts those of the whole batch. */
 typedef struct {
     gv_values values, output;
     gv_walk walk;
-    int threads, rows, queries, keys, size, value_size, shared_heads, ahead, has_mask, mask_step;
+    int threads, heads, queries, keys, size, value_size, shared_heads, ahead, has_mask, mask_step;
     float scale;
 } gv_attention;
 

@@ -19,19 +19,20 @@ def unary(layer: Layer, operands: Tensors) -> Plan:
     name, attrs = ("clip", _AS_CLIP[layer.operator]) if layer.operator in _AS_CLIP else (layer.operator, layer.attrs)
     numbers = {"alpha": attrs.get("alpha", attrs.get("min", 0)), "beta": attrs.get("beta", attrs.get("max", 0))}
     struct = structs.Unary(**_all_values(layer), function=LAYERS.index(name), count=layer.input.size, **numbers)
-    return Plan("unary", struct, vectors(layer.input.size))
+    return Plan("unary", struct, vectors(layer.input.size, structs.STRETCH))
 
 
 def convert(layer: Layer, operands: Tensors) -> Plan:
     struct = structs.Unary(**in_steps(layer), function=LAYERS.index("convert"), count=layer.input.size)
-    return Plan("unary", struct, vectors(layer.input.size))
+    return Plan("unary", struct, vectors(layer.input.size, structs.STRETCH))
 
 
 def binary(layer: Layer, operands: Tensors) -> Plan:
     shape, function = layer.output.shape, LAYERS.index(layer.operator)
     loops = walk(shape, *(steps_of(spec.shape, shape) for spec in layer.inputs.values()))
     struct = structs.Binary(**_all_values(layer), walk=loops, function=function, count=layer.output.size)
-    return Plan("binary", struct, layer.output.size // loops.sizes[-1] * vectors(loops.sizes[-1]), ("input", "other"))
+    items = layer.output.size // loops.sizes[-1] * vectors(loops.sizes[-1], structs.STRETCH)
+    return Plan("binary", struct, items, ("input", "other"))
 
 
 def _around(layer: Layer) -> tuple[int, int, int]:

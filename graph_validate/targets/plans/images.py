@@ -13,7 +13,7 @@ def pool(layer: Layer, operands: Tensors) -> Plan:
     struct = structs.Pool(
         **in_steps(layer), **images(layer), **sides(attrs, attrs["pool-height"], attrs["pool-width"]), **settings
     )
-    return Plan("pool", struct, pixel_vectors(layer.output))
+    return Plan("pool", struct, layer.output.size // layer.output.length("c"))
 
 
 def _fraction(layer: Layer, side: str) -> Any:

@@ -12,6 +12,7 @@ from graph_validate.targets.base import refuse_if
 from graph_validate.targets.layer_struct import output_limits, stored_type
 from graph_validate.targets.plans.structs import Image, Side, Values, Walk
 
+LANES = 16  # of a vector in OpenCL
 LARGEST_FACTOR = 2.0**60  # the product of two such, or of one and any code, is still a finite float32
 
 
@@ -42,9 +43,8 @@ def values(layer: Layer, role: str, factor: float | None = None) -> Any:
     spec = layer.spec(role)
     low, high = (limit - spec.zero for limit in output_limits(layer))
     factor = factor or scale_of(spec) ** (-1 if role == "output" else 1)
-    return Values(
-        stored_type(spec.type) if spec.type != "int32" else TYPES.index("f32"), spec.zero, low, high, checked(factor)
-    )
+    stored = stored_type(spec.type) if spec.type != "int32" else TYPES.index("f32")
+    return Values(stored, spec.zero, (spec.type, factor, low) == ("f32", 1, -math.inf), low, high, checked(factor))
 
 
 def in_steps(layer: Layer, divisor: int = 1) -> dict[str, Any]:
@@ -88,12 +88,12 @@ def sides(attrs: Mapping[str, Any], height: int, width: int) -> dict[str, Any]:
     return {"y": side(height, "y", "top", "bottom"), "x": side(width, "x", "left", "right")}
 
 
-def vectors(count: int, lanes: int = 4) -> int:
+def vectors(count: int, lanes: int = LANES) -> int:
     return -(-count // lanes)
 
 
 def pixel_vectors(spec: TensorSpec) -> int:
-    """One work-item for each four channels of a pixel."""
+    """One work-item for each vector of channels of a pixel."""
     return spec.size // spec.length("c") * vectors(spec.length("c"))
 
 

@@ -21,7 +21,7 @@ from graph_validate.targets.plans.parts import (
     vectors,
     walk,
 )
-from graph_validate.targets.plans.structs import PANEL
+from graph_validate.targets.plans.structs import PANEL, PIXELS
 
 
 def matmul(layer: Layer, operands: Tensors) -> Plan:
@@ -62,16 +62,30 @@ def _in_panels(table: Array, groups: int) -> Array:
     return np.ascontiguousarray(filled.reshape(-1, PANEL, table.shape[1]).swapaxes(1, 2))
 
 
+def _in_words(codes: Array, bits: int) -> Array:
+    """Each row of unsigned codes as 32-bit words."""
+    filled = np.pad(codes, ((0, 0), (0, -codes.shape[1] % (32 // bits))))
+    return np.ascontiguousarray(filled if bits == 8 else filled[:, ::2] | filled[:, 1::2] << 4).view("<u4")
+
+
+def _is_matrix(layer: Layer) -> bool:
+    window = layer.inputs["weights"].length("h") * layer.inputs["weights"].length("w")
+    padded = any(layer.attrs.get(f"padding-{side}") for side in ("top", "bottom", "left", "right"))
+    as_it_is = layer.type == "f32" and not layer.attrs.get("dynamic")
+    return as_it_is and window == 1 and not padded and image(layer.input).channel_step == 1
+
+
 def hybrid(layer: Layer, operands: Tensors) -> Plan:
     spec, attrs = layer.inputs["weights"], layer.attrs
     refuse_if(not spec.constant, "Under float input, our kernels take quantised weights only as constants.")
     refuse_if(attrs.get("method", "default") != "default", "Our kernel for quantised weights has no methods.")
     outputs, groups, (low, high) = spec.length("o"), layer.input.length("c") // spec.length("i"), CODE_RANGES[spec.type]
     filters = np.moveaxis(operands["weights"], spec.axes.index("o"), 0).reshape(outputs, -1)
-    codes = _in_panels(filters.view(np.uint8) + np.uint8(-low), groups)
+    bits = (high - low).bit_length()
+    codes = _in_panels(_in_words(filters.view(np.uint8) + np.uint8(-low), bits), groups)
     scales, offsets = (np.broadcast_to(spec.by_block(part), (outputs, spec.blocks)) for part in (spec.scale, spec.zero))
     constants = {
-        "codes": codes[..., : PANEL // 2] | codes[..., PANEL // 2 :] << 4 if high - low < 16 else codes,
+        "codes": codes,
         "scales": _in_panels(floats(scales), groups),
         "offsets": _in_panels((offsets - low).astype(np.int32), groups),
     }
@@ -82,13 +96,15 @@ def hybrid(layer: Layer, operands: Tensors) -> Plan:
         groups=groups,
         panels=len(codes),
         blocks=spec.blocks,
-        bits=(high - low).bit_length(),
+        bits=bits,
+        words=codes.shape[1],
+        is_matrix=_is_matrix(layer),
         block=min(attrs.get("weights-block", filters.shape[1]), filters.shape[1]),
         channels_first=spec.axes == "oihw",
         dynamic=bool(attrs.get("dynamic")),
         has_bias="bias" in operands,
     )
-    arguments, items = ("input", *constants, "bias", "scratch"), layer.output.size // outputs * len(codes)
+    arguments, items = ("input", *constants, "bias", "scratch"), vectors(layer.output.size // outputs, PIXELS) * len(codes)
     first = ("input_steps", layer.input.length("n")) if attrs.get("dynamic") else None
     return Plan("hybrid", struct, items, arguments, constants, first, f"{'dynamic' if first else 'hybrid'}_{spec.type}")
 
@@ -98,7 +114,7 @@ def attention(layer: Layer, operands: Tensors) -> Plan:
     mask = steps_of(layer.inputs["mask"].shape if "mask" in layer.inputs else (), layer.input.shape)
     struct = structs.Attention(
         *(values(layer, "input"), values(layer, "output"), walk(rows, mask[:3])),
-        rows=math.prod(rows),
+        heads=rows[0] * rows[1],
         queries=rows[2],
         keys=keys,
         size=size,
@@ -109,4 +125,4 @@ def attention(layer: Layer, operands: Tensors) -> Plan:
         mask_step=mask[3],
         scale=layer.attrs["score-scale"],
     )
-    return Plan("attention", struct, math.prod(rows), ("input", "key", "value", "mask"))
+    return Plan("attention", struct, struct.heads * vectors(rows[2]), ("input", "key", "value", "mask"))

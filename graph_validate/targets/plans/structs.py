@@ -6,7 +6,7 @@ from typing import Any
 from graph_validate.targets.layer_struct import LAYER_HEADER, PER_AXIS, fields
 
 PLANS_HEADER = LAYER_HEADER.with_name("include") / "plans.h"
-PANEL, SOURCES = 8, 4
+STRETCH, PANEL, PIXELS, SOURCES = 512, 16, 8, 4
 STRUCTS: dict[str, Any] = {}
 
 
@@ -18,7 +18,7 @@ def _struct(name: str, *parts: tuple[str, Any], ints: str = "", floats: str = ""
     )
 
 
-Values = _struct("values", ints="type offset", floats="low high factor")
+Values = _struct("values", ints="type offset is_plain", floats="low high factor")
 Walk = _struct("walk", ("sizes first_steps second_steps", PER_AXIS))
 Image = _struct("image", ints="height width channels image_step row_step pixel_step channel_step")
 Side = _struct("side", ints="size stride dilation before after")
@@ -50,12 +50,12 @@ Hybrid = _struct(
     _BOTH,
     _IMAGES,
     _SIDES,
-    ints="threads batch groups panels block blocks bits channels_first dynamic has_bias",
+    ints="threads batch groups panels block blocks bits words channels_first dynamic has_bias is_matrix",
 )
 Attention = _struct(
     "attention",
     *(("values output", Values), ("walk", Walk)),
-    ints="threads rows queries keys size value_size shared_heads ahead has_mask mask_step",
+    ints="threads heads queries keys size value_size shared_heads ahead has_mask mask_step",
     floats="scale",
 )
 Rearrange = _struct(

@@ -3,16 +3,16 @@ __kernel void norm(__constant gv_norm *p, TENSOR input, TENSOR weights, TENSOR b
     int row = get_global_id(0), start = row * p->length;
     if (row >= items) return;
 #define COUNT least(LANES, p->length - at)
-    float4 sum = ALL(0), squares = ALL(0);
+    float16 sum = ALL(0), squares = ALL(0);
     for (int at = 0; p->centred && at < p->length; at += LANES) sum += load(&p->values, input, start + at, 1, COUNT);
     float mean = sum_across(sum) / p->length;
     for (int at = 0; at < p->length; at += LANES) {
-        float4 centred = load_or(&p->values, input, start + at, 1, COUNT, mean) - mean;
+        float16 centred = load_or(&p->values, input, start + at, 1, COUNT, mean) - mean;
         squares += centred * centred;
     }
     float inverse = 1 / sqrt(sum_across(squares) / p->length + p->epsilon);
     for (int at = 0; at < p->length; at += LANES) {
-        float4 result = (load(&p->values, input, start + at, 1, COUNT) - mean) * inverse * load(&p->values, weights, at, 1, COUNT);
+        float16 result = (load(&p->values, input, start + at, 1, COUNT) - mean) * inverse * load(&p->values, weights, at, 1, COUNT);
         if (p->has_bias) result += load(&p->values, bias, at, 1, COUNT);
         store(&p->output, output, start + at, 1, COUNT, result);
     }

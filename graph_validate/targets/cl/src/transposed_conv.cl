@@ -1,4 +1,4 @@
-/* A work-item is four channels of one output pixel, which gathers the inputs that reach it. */
+/* A work-item is LANES channels of one output pixel, which gathers the inputs that reach it. */
 static long bias_code(__constant gv_transposed_conv *p, TENSOR bias, int channel) {
     return p->input.type == GV_QSYMM16 ? ((__global const long *)bias)[channel] : ((__global const int *)bias)[channel];
 }
@@ -10,18 +10,18 @@ __kernel void transposed_conv(__constant gv_transposed_conv *p, TENSOR input, TE
     int c = (item - row * vectors(per_group)) * LANES, count = least(LANES, per_group - c), number = row / p->groups;
     int group = row - number * p->groups, channel = group * per_group + c;
     gv_pixel pixel = pixel_at(&p->to, number);
-    totals sums = NO_TOTALS;
+    TOTALS(sums, codes);
     for (int tap_y = 0; tap_y < p->y.size; tap_y++) {
         int y = behind_tap(&p->y, pixel.y, tap_y, p->from.height);
         for (int tap_x = 0; y >= 0 && tap_x < p->x.size; tap_x++) {
             int x = behind_tap(&p->x, pixel.x, tap_x, p->from.width);
             for (int i = 0; x >= 0 && i < p->filters.channels; i++)
-                add_products(&sums, &p->input, input, place_of(&p->from, pixel.image, y, x, group * p->filters.channels + i),
+                add_products(&sums, codes, &p->input, input, place_of(&p->from, pixel.image, y, x, group * p->filters.channels + i),
                              &p->weights, weights, place_of(&p->filters, channel, tap_y, tap_x, i), p->filters.image_step, count);
         }
     }
-    float floats[LANES] = {sums.floats.s0, sums.floats.s1, sums.floats.s2, sums.floats.s3};
-    long codes[LANES] = {sums.codes.s0, sums.codes.s1, sums.codes.s2, sums.codes.s3};
+    float floats[LANES];
+    vstore16(sums, 0, floats);
     for (int lane = 0; lane < count; lane++, channel++) {
         float result;
         if (is_code(&p->input)) result = (float)(codes[lane] + (p->has_bias ? bias_code(p, bias, channel) : 0)) * multipliers[channel];

@@ -1,12 +1,20 @@
-/* A work-item is four neighbours. */
+/* A work-item is a stretch of the tensor. */
 #define ROOT_OF_HALF 0.707106781f
 #define TWICE_ROOT_OF_2_BY_PI 1.59576912f
 #define GELU_CUBE 0.044715f
 
-static float4 held(float4 x, float low, float high) { return fmin(fmax(x, ALL(low)), ALL(high)); }
-static float4 sigmoid(float4 x) { return ALL(1) / (ALL(1) + exp(-x)); }
+INLINE float16 held(float16 x, float low, float high) { return fmin(fmax(x, ALL(low)), ALL(high)); }
+INLINE float16 sigmoid(float16 x) { return ALL(1) / (ALL(1) + exp(-x)); }
 
-static float4 apply(__constant gv_unary *p, float4 x) {
+/* (1 + erf(x / sqrt(2))) / 2, by formula 7.1.26 of Abramowitz and Stegun: a driver's erf takes ten times as long. */
+INLINE float16 normal_share(float16 x) {
+    float16 t = 1 / (1 + fabs(x) * (0.3275911f * ROOT_OF_HALF));
+    float16 series = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+    float16 tail = 0.5f * series * exp(-0.5f * x * x);
+    return x < ALL(0) ? tail : 1 - tail;
+}
+
+INLINE float16 apply(__constant gv_unary *p, float16 x) {
     switch (p->function) {
     case GV_CLIP: return held(x, p->alpha, p->beta);
     case GV_LEAKY_RELU: return x < ALL(0) ? x * p->alpha : x;
@@ -15,7 +23,7 @@ static float4 apply(__constant gv_unary *p, float4 x) {
     case GV_SIGMOID: return sigmoid(x);
     case GV_TANH: return tanh(x);
     case GV_SWISH: return x * sigmoid(x * p->alpha);
-    case GV_GELU: return x * (0.5f + 0.5f * erf(x * ROOT_OF_HALF));
+    case GV_GELU: return x * normal_share(x);
     case GV_GELU_TANH: return x * sigmoid(TWICE_ROOT_OF_2_BY_PI * x * (1 + GELU_CUBE * x * x)); /* (1 + tanh(z)) / 2 */
     case GV_ERF: return erf(x);
     case GV_EXP: return exp(x);
@@ -29,6 +37,10 @@ static float4 apply(__constant gv_unary *p, float4 x) {
 }
 
 __kernel void unary(__constant gv_unary *p, TENSOR input, __global uchar *output, int items) {
-    int item = get_global_id(0), at = item * LANES, count = least(LANES, p->count - at);
-    if (item < items) store(&p->output, output, at, 1, count, apply(p, load(&p->input, input, at, 1, count) * p->input.factor));
+    int item = get_global_id(0);
+    if (item >= items) return;
+    for (int at = item * GV_STRETCH, end = least(at + GV_STRETCH, p->count); at < end; at += LANES) {
+        int count = least(LANES, end - at);
+        store(&p->output, output, at, 1, count, apply(p, load(&p->input, input, at, 1, count) * p->input.factor));
+    }
 }

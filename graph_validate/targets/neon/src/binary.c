@@ -1,8 +1,7 @@
-/* An item is a stretch of the output. Within it, vectors run along the last axis. */
+/* An item is a stretch along the last axis. */
 #include "values.h"
 #include "functions.h"
-
-#define STRETCH 1024
+#include "stretch.h"
 
 /* A negative base needs a whole exponent, and keeps its sign under an odd one. */
 INLINE float32x4_t power(float32x4_t base, float32x4_t exponent) {
@@ -28,25 +27,21 @@ INLINE float32x4_t apply(int function, float32x4_t a, float32x4_t b) {
     }
 }
 
-static void one_stretch(const gv_argument *arguments, int stretch) {
+static void one_stretch(const gv_argument *arguments, int number) {
     const gv_binary *p = arguments[0].buffer;
-    int length = p->walk.sizes[GV_RANK - 1], a_step = p->walk.first_steps[GV_RANK - 1], b_step = p->walk.second_steps[GV_RANK - 1];
-    int at = stretch * STRETCH, end = least(at + STRETCH, p->count);
-    while (at < end) {
-        gv_places from = places_at(&p->walk, at);
-        for (int row_end = least(at - at % length + length, end); at < row_end;) {
-            int count = least(LANES, row_end - at);
-            float32x4_t a = load_real(&p->input, arguments[1].buffer, from.first, a_step, count);
-            float32x4_t b = load_real(&p->other, arguments[2].buffer, from.second, b_step, count);
-            store(&p->output, arguments[3].buffer, at, 1, count, apply(p->function, a, b));
-            at += count;
-            from.first += count * a_step;
-            from.second += count * b_step;
-        }
-    }
+    int length = p->walk.sizes[GV_RANK - 1], first = number % covering(length, GV_STRETCH) * GV_STRETCH, function = p->function;
+    int start = number / covering(length, GV_STRETCH) * length + first, count = least(GV_STRETCH, length - first);
+    gv_places from = places_at(&p->walk, start);
+    stretch spares[2];
+    const float *a = load_stretch(&p->input, arguments[1].buffer, from.first, p->walk.first_steps[GV_RANK - 1], count, 0, spares[0]);
+    const float *b = load_stretch(&p->other, arguments[2].buffer, from.second, p->walk.second_steps[GV_RANK - 1], count, 0, spares[1]);
+    float *y = room_for(&p->output, arguments[3].buffer, start, 1, count, spares[0]), a_factor = p->input.factor, b_factor = p->other.factor;
+    FOR_EACH_VECTOR(at, count) vst1q_f32(y + at, apply(function, vmulq_n_f32(vld1q_f32(a + at), a_factor), vmulq_n_f32(vld1q_f32(b + at), b_factor)));
+    store_stretch(&p->output, arguments[3].buffer, start, 1, count, y);
 }
 
 const char *binary(const gv_argument *arguments) {
     const gv_binary *p = arguments[0].buffer;
-    return for_each(p->threads, (p->count + STRETCH - 1) / STRETCH, STRETCH, one_stretch, arguments);
+    int length = p->walk.sizes[GV_RANK - 1];
+    return for_each(p->threads, p->count / length * covering(length, GV_STRETCH), least(length, GV_STRETCH), one_stretch, arguments);
 }

@@ -4,7 +4,6 @@
 #define LN2_HIGH 0.693359375f
 #define LN2_LOW -2.12194440e-4f
 #define LEAST_NORMAL 0x1p-126f
-#define ALL(value) vdupq_n_f32(value)
 
 /* Unlike vminq and vmaxq through SIMDe, these keep a NaN in `x` on every processor. */
 INLINE float32x4_t at_least(float32x4_t x, float limit) { return vbslq_f32(vcltq_f32(x, ALL(limit)), ALL(limit), x); }
@@ -14,15 +13,31 @@ INLINE float32x4_t with_sign_of(float32x4_t size, float32x4_t x) { return vbslq_
 
 INLINE float32x4_t two_to_the(int32x4_t n) { return vreinterpretq_f32_s32(vshlq_n_s32(vaddq_s32(n, vdupq_n_s32(127)), 23)); }
 
-/* As 2^n exp(x - n ln 2). The Taylor series' next term is below 2^-27 within ln 2 / 2 of zero. */
+/* exp(x) / 2^n, with the nearest whole n. The Taylor series' next term is below 2^-27 within ln 2 / 2 of zero. */
+INLINE float32x4_t reduced_exponential(float32x4_t x, int32x4_t *n) {
+    static const float terms[] = {1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 1.0f / 2, 1, 1};
+    const float32x4_t whole_numbers_only = ALL(0x1.8p23f); /* a sum with it is rounded, and has n in its low bits */
+    float32x4_t shifted = vfmaq_f32(whole_numbers_only, x, ALL(LOG2_E)), whole = vsubq_f32(shifted, whole_numbers_only);
+    *n = vsubq_s32(vreinterpretq_s32_f32(shifted), vreinterpretq_s32_f32(whole_numbers_only));
+    float32x4_t rest = vfmaq_f32(vfmaq_f32(x, whole, ALL(-LN2_HIGH)), whole, ALL(-LN2_LOW)), series = ALL(1.0f / 5040);
+    UNROLLED for (size_t at = 0; at < sizeof terms / sizeof *terms; at++) series = vfmaq_f32(ALL(terms[at]), series, rest);
+    return series;
+}
+
 SHARED float32x4_t exponential(float32x4_t x) {
-    enum { DEGREE = 7, PAST_THE_RANGE = 110 };
-    x = at_most(at_least(x, -PAST_THE_RANGE), PAST_THE_RANGE);
-    int32x4_t n = vcvtnq_s32_f32(vmulq_n_f32(x, LOG2_E)), half = vshrq_n_s32(n, 1);
-    float32x4_t rest = vmlsq_n_f32(vmlsq_n_f32(x, vcvtq_f32_s32(n), LN2_HIGH), vcvtq_f32_s32(n), LN2_LOW), series = ALL(1);
-    for (int term = DEGREE; term > 0; term--) series = vmlaq_f32(ALL(1), series, vmulq_n_f32(rest, 1.0f / term));
-    /* In two factors, since 2^n itself may lie outside the range. */
+    enum { PAST_THE_RANGE = 110 };
+    int32x4_t n;
+    float32x4_t series = reduced_exponential(at_most(at_least(x, -PAST_THE_RANGE), PAST_THE_RANGE), &n);
+    int32x4_t half = vshrq_n_s32(n, 1); /* in two factors, since 2^n itself may lie outside the range */
     return vmulq_f32(vmulq_f32(series, two_to_the(half)), two_to_the(vsubq_s32(n, half)));
+}
+
+/* The exponential of an x that is not positive, in fewer steps. Subnormal results are zero. */
+INLINE float32x4_t decay(float32x4_t x) {
+    const float log_of_least_normal = -87.33655f;
+    int32x4_t n;
+    float32x4_t series = reduced_exponential(x, &n);
+    return vbslq_f32(vcltq_f32(x, ALL(log_of_least_normal)), ALL(0), vmulq_f32(series, two_to_the(n)));
 }
 
 /* As n ln 2 + 2 atanh((m - 1) / (m + 1)), with m from sqrt(1/2) to sqrt(2). */
@@ -53,10 +68,9 @@ INLINE float32x4_t hyperbolic_tangent(float32x4_t x) {
 /* 1 - erf(abs(x)), by formula 7.1.26 of Abramowitz and Stegun, which is off by 1.5e-7 at most. */
 INLINE float32x4_t erf_shortfall(float32x4_t x) {
     static const float coefficients[] = {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
-    float32x4_t t = vdivq_f32(ALL(1), vmlaq_n_f32(ALL(1), vabsq_f32(x), 0.3275911f)), series = ALL(0);
-    for (size_t at = 0; at < sizeof coefficients / sizeof *coefficients; at++)
-        series = vmulq_f32(vaddq_f32(series, ALL(coefficients[at])), t);
-    return vmulq_f32(series, exponential(vnegq_f32(vmulq_f32(x, x))));
+    float32x4_t t = vdivq_f32(ALL(1), vfmaq_f32(ALL(1), vabsq_f32(x), ALL(0.3275911f))), series = ALL(coefficients[0]);
+    UNROLLED for (size_t at = 1; at < sizeof coefficients / sizeof *coefficients; at++) series = vfmaq_f32(ALL(coefficients[at]), series, t);
+    return vmulq_f32(vmulq_f32(series, t), decay(vnegq_f32(vmulq_f32(x, x))));
 }
 
 /* Near zero, where the shortfall is nearly 1, it is the Taylor series. */

@@ -31,7 +31,8 @@ static void one_stretch(const gv_argument *arguments, int stretch) {
             continue;
         }
         count = least(count, LANES);
-        float32x4_t values = origin.place < 0 ? vdupq_n_f32(p->filling) : load_real(&p->sources[origin.source], source, origin.place, 1, count);
+        const gv_values *own = &p->sources[origin.source];
+        float32x4_t values = origin.place < 0 ? vdupq_n_f32(p->filling) : vmulq_n_f32(load(own, source, origin.place, 1, count), own->factor);
         store(&p->output, output, at, 1, count, values);
     }
 }

@@ -1,32 +1,49 @@
-/* Vectors run along the row where its terms are neighbours. Elsewhere each lane is a row of its own. */
+/* An item is one row. */
 #include "values.h"
 #include "functions.h"
+#include "stretch.h"
 
-INLINE float32x4_t terms_at(const gv_argument *arguments, int index, int count) {
-    const gv_softmax *p = arguments[0].buffer;
-    return or_else(load(&p->input, arguments[1].buffer, index, 1, count), count, -INFINITY);
+enum { PLAN, INPUT, OUTPUT };
+
+/* Returns their sum. */
+static float fill_powers(const float *x, int count, float top, float factor, float *powers) {
+    float32x4_t sum = ALL(0);
+    FOR_EACH_VECTOR(at, count) {
+        float32x4_t power = decay(vmulq_n_f32(vsubq_f32(vld1q_f32(x + at), ALL(top)), factor));
+        vst1q_f32(powers + at, power);
+        sum = vaddq_f32(sum, power);
+    }
+    return vaddvq_f32(sum);
 }
 
-static void one_row_or_four(const gv_argument *arguments, int index) {
-    const gv_softmax *p = arguments[0].buffer;
-    int along = p->inner == 1, first = index % vectors(p->inner) * LANES, size = p->length * p->inner;
-    int start = index / vectors(p->inner) * size + first, end = start + size, step = along ? LANES : p->inner;
-    int lanes = along ? LANES : least(LANES, p->inner - first);
-    float32x4_t top = ALL(-INFINITY), sum = ALL(0);
-    for (int at = start; at < end; at += step) top = vmaxq_f32(top, terms_at(arguments, at, least(lanes, end - at)));
-    if (along) top = ALL(vmaxvq_f32(top));
-    for (int at = start; at < end; at += step)
-        sum = vaddq_f32(sum, exponential(vmulq_n_f32(vsubq_f32(terms_at(arguments, at, least(lanes, end - at)), top), p->input.factor)));
-    if (along) sum = ALL(vaddvq_f32(sum));
-    if (p->logarithm) sum = logarithm(sum);
-    for (int at = start; at < end; at += step) {
-        int count = least(lanes, end - at);
-        float32x4_t logits = vmulq_n_f32(vsubq_f32(terms_at(arguments, at, count), top), p->input.factor);
-        store(&p->output, arguments[2].buffer, at, 1, count, p->logarithm ? vsubq_f32(logits, sum) : vdivq_f32(exponential(logits), sum));
+static void one_row(const gv_argument *arguments, int row) {
+    const gv_softmax *p = arguments[PLAN].buffer;
+    int step = p->inner, start = row / step * p->length * step + row % step;
+    float factor = p->input.factor, sum = 0;
+    stretch spare, powers;
+#define TERMS load_stretch(&p->input, arguments[INPUT].buffer, start + first * step, step, count, -INFINITY, spare)
+    float32x4_t tops[4] = {ALL(-INFINITY), ALL(-INFINITY), ALL(-INFINITY), ALL(-INFINITY)};
+    FOR_EACH_STRETCH(first, count, p->length) {
+        const float *x = TERMS;
+        FOR_EACH_PART(at, part, count) tops[part] = larger(tops[part], vld1q_f32(x + at));
+    }
+    float top = vmaxvq_f32(larger(larger(tops[0], tops[1]), larger(tops[2], tops[3])));
+    FOR_EACH_STRETCH(first, count, p->length) sum += fill_powers(TERMS, count, top, factor, powers);
+    float32x4_t by_sum = p->logarithm ? logarithm(ALL(sum)) : ALL(1 / sum);
+    FOR_EACH_STRETCH(first, count, p->length) {
+        float *y = room_for(&p->output, arguments[OUTPUT].buffer, start + first * step, step, count, spare);
+        if (p->logarithm) {
+            const float *x = TERMS;
+            FOR_EACH_VECTOR(at, count) vst1q_f32(y + at, vsubq_f32(vmulq_n_f32(vsubq_f32(vld1q_f32(x + at), ALL(top)), factor), by_sum));
+        } else {
+            if (p->length > GV_STRETCH) fill_powers(TERMS, count, top, factor, powers); /* a short row's are still there */
+            FOR_EACH_VECTOR(at, count) vst1q_f32(y + at, vmulq_f32(vld1q_f32(powers + at), by_sum));
+        }
+        store_stretch(&p->output, arguments[OUTPUT].buffer, start + first * step, step, count, y);
     }
 }
 
 const char *softmax(const gv_argument *arguments) {
-    const gv_softmax *p = arguments[0].buffer;
-    return for_each(p->threads, p->outer * vectors(p->inner), p->length, one_row_or_four, arguments);
+    const gv_softmax *p = arguments[PLAN].buffer;
+    return for_each(p->threads, p->outer * p->inner, p->length, one_row, arguments);
 }

@@ -1,14 +1,19 @@
 /* An item is a stretch of the tensor. */
 #include "values.h"
 #include "functions.h"
+#include "stretch.h"
 
-#define STRETCH 1024
 #define ROOT_OF_HALF_F 0.707106781f
 #define TWICE_ROOT_OF_2_BY_PI 1.59576912f
 #define GELU_CUBE 0.044715f
 
 INLINE float32x4_t gate(float32x4_t x, float alpha, float beta) {
     return at_most(at_least(vmlaq_n_f32(ALL(beta), x, alpha), 0), 1);
+}
+
+INLINE float32x4_t gelu(float32x4_t x) {
+    float32x4_t tail = vmulq_n_f32(erf_shortfall(vmulq_n_f32(x, ROOT_OF_HALF_F)), 0.5f);
+    return vmulq_f32(x, vbslq_f32(vcltq_f32(x, ALL(0)), tail, vsubq_f32(ALL(1), tail)));
 }
 
 INLINE float32x4_t apply(const gv_unary *p, float32x4_t x) {
@@ -20,7 +25,7 @@ INLINE float32x4_t apply(const gv_unary *p, float32x4_t x) {
     case GV_SIGMOID: return sigmoid(x);
     case GV_TANH: return hyperbolic_tangent(x);
     case GV_SWISH: return vmulq_f32(x, sigmoid(vmulq_n_f32(x, p->alpha)));
-    case GV_GELU: return vmulq_f32(x, vmlaq_n_f32(ALL(0.5f), error_function(vmulq_n_f32(x, ROOT_OF_HALF_F)), 0.5f));
+    case GV_GELU: return gelu(x);
     case GV_GELU_TANH: /* (1 + tanh(z)) / 2 is sigmoid(2z) */
         return vmulq_f32(x, sigmoid(vmulq_f32(vmulq_n_f32(x, TWICE_ROOT_OF_2_BY_PI), vmlaq_f32(ALL(1), x, vmulq_n_f32(x, GELU_CUBE)))));
     case GV_ERF: return error_function(x);
@@ -34,15 +39,17 @@ INLINE float32x4_t apply(const gv_unary *p, float32x4_t x) {
     }
 }
 
-static void one_stretch(const gv_argument *arguments, int stretch) {
-    const gv_unary *p = arguments[0].buffer;
-    for (int at = stretch * STRETCH, end = least(at + STRETCH, p->count); at < end; at += LANES) {
-        int count = least(LANES, end - at);
-        store(&p->output, arguments[2].buffer, at, 1, count, apply(p, load_real(&p->input, arguments[1].buffer, at, 1, count)));
-    }
+static void one_stretch(const gv_argument *arguments, int number) {
+    const gv_unary own = *(const gv_unary *)arguments[0].buffer, *p = &own; /* a copy that no store can alias */
+    int first = number * GV_STRETCH, count = least(GV_STRETCH, p->count - first);
+    stretch spare;
+    const float *x = load_stretch(&p->input, arguments[1].buffer, first, 1, count, 0, spare);
+    float *y = room_for(&p->output, arguments[2].buffer, first, 1, count, spare), factor = p->input.factor;
+    FOR_EACH_VECTOR(at, count) vst1q_f32(y + at, apply(p, vmulq_n_f32(vld1q_f32(x + at), factor)));
+    store_stretch(&p->output, arguments[2].buffer, first, 1, count, y);
 }
 
 const char *unary(const gv_argument *arguments) {
     const gv_unary *p = arguments[0].buffer;
-    return for_each(p->threads, (p->count + STRETCH - 1) / STRETCH, STRETCH, one_stretch, arguments);
+    return for_each(p->threads, covering(p->count, GV_STRETCH), GV_STRETCH, one_stretch, arguments);
 }

@@ -11,6 +11,8 @@
 #define INLINE static inline __attribute__((always_inline, unused))
 #define SHARED static __attribute__((unused)) /* for what is too long to repeat at each use */
 #define TASK_TERMS 8192                       /* enough work to be worth handing to a thread */
+#define UNROLLED _Pragma("GCC unroll 16")
+#define ALL(value) vdupq_n_f32(value)
 
 #include "bf16.h"
 
@@ -64,9 +66,8 @@ INLINE float32x4_t load(const gv_values *v, const void *tensor, int index, int s
     return load_any(v, tensor, index, step, count);
 }
 
-INLINE float32x4_t load_real(const gv_values *v, const void *tensor, int index, int step, int count) {
-    return vmulq_n_f32(load(v, tensor, index, step, count), v->factor);
-}
+/* It keeps `a` where either is NaN. Through SIMDe, that costs much less than what vmaxq_f32 promises. */
+INLINE float32x4_t larger(float32x4_t a, float32x4_t b) { return vbslq_f32(vcgtq_f32(b, a), b, a); }
 
 INLINE float32x4_t or_else(float32x4_t values, int count, float spare) {
     return count == LANES ? values : vbslq_f32(first_lanes(count), values, vdupq_n_f32(spare));
