@@ -16,6 +16,7 @@ from graph_validate.targets.methods import MOST_WORKING_ELEMENTS, choose_method,
 
 LANES = 16
 TILE_ROWS, WIDE_TILE_ROWS, TILE_WIDTH = 6, 2, 4  # what fits in a processor's vector registers
+STAGED_PIXELS = 16  # of a work-item
 _DEPTHWISE_METHODS = ("gemv", "optimized3x3")
 # How many outputs, down and across, a kernel computes whether or not they exist.
 _WHOLE_TILES = {"winograd": (2, 2), "optimized3x3": (1, TILE_WIDTH)}
@@ -86,8 +87,9 @@ def _work_items(sizes: LayerStruct, plan: Plan, method: str) -> int:
         return covering(plan.out_pixels, plan.tile_rows) * panels
     if method == "winograd":
         return int(sizes.batch) * covering(sizes.out_height, 2) * covering(sizes.out_width, 2) * panels
-    across = covering(sizes.out_width, 1 if method == "direct" else TILE_WIDTH)
-    return int(sizes.batch * sizes.out_height) * across * covering(sizes.out_channels, LANES)
+    if method == "direct":
+        return plan.out_pixels * covering(sizes.out_channels, LANES)
+    return int(sizes.batch * sizes.out_height) * covering(sizes.out_width, TILE_WIDTH)
 
 
 def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> tuple[list[Buffer], list[Call]]:
@@ -130,11 +132,11 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
         staged, staged_rows = "staged-input", sizes.batch * plan.staged_height
         # A vector of channels may start at the very last operand.
         buffers.append(Buffer(staged, "scratch", (staged_rows * plan.row_step + LANES - 1) * operand_size))
-        run.append(over(staged_rows * plan.staged_width, "stage", "layer", "plan", "input", staged))
+        run.append(over(staged_rows * covering(plan.staged_width, STAGED_PIXELS), "stage", "layer", "plan", "input", staged))
     arguments = staged, "packed-weights", "packed-bias", "rescaling", "output"
     run.append(over(_work_items(sizes, plan, method), method, "layer", "plan", *arguments))
     defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *["-DWIDE"] * wide, *["-DHALVES"] * halves)
-    defines += (f"-DTILE_ROWS={rows}", f"-DTILE_WIDTH={TILE_WIDTH}")
+    defines += (f"-DTILE_ROWS={rows}", f"-DTILE_WIDTH={TILE_WIDTH}", f"-DSTAGED_PIXELS={STAGED_PIXELS}")
     files = "common.cl", "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
     needs = ("fp16", "halves") if halves else ("int64",) * wide if params.layer.quantised else ("floats",)
     suffix = "_acc16" if halves else "_wide" * (wide and params.layer.type != "qsymm16")

@@ -19,7 +19,7 @@ typedef struct {
 #define WEIGHTED_PARAMETERS                                                                                      \
     __constant gv_layer *l, __constant gv_plan *p, __global const operand *staged, __global const operand *packed, \
         __global const sum *starts, __global const int *rescalings, __global stored *output, int items
-#define FINISH(pixel, channel, count, sums) finish(l, rescalings, output, pixel, channel, count, sums)
+#define FINISH(pixel, channel, count, sums) store_values(l, output, pixel, channel, count, finished(l, rescalings, channel, sums))
 
 #if TYPE == 0
 #define stored float
@@ -50,6 +50,18 @@ typedef JOIN(stored, 16) stored16;
 typedef JOIN(operand, 16) operand16;
 typedef JOIN(sum, 16) sum16;
 #define as_sums JOIN(convert_, JOIN(sum, 16))
+
+/* PoCL's vload16 and vstore16 move narrow types one element at a time. Its compiler has unaligned vectors. */
+#if defined(__clang__) && (defined(__x86_64__) || defined(__aarch64__))
+#define LOOSE(type) typedef JOIN(type, 16) __attribute__((aligned(sizeof(type)))) loose_##type
+LOOSE(stored);
+LOOSE(operand);
+#define LOAD(type, from) (*(__global const loose_##type *)(from))
+#define STORE(type, values, to) (*(__global loose_##type *)(to) = (values))
+#else
+#define LOAD(type, from) vload16(0, from)
+#define STORE(type, values, to) vstore16(values, 0, to)
+#endif
 
 #ifdef HALVES
 INLINE operand16 widen(__constant gv_layer *l, stored16 bits) { return as_half16(bits); }
@@ -96,12 +108,18 @@ INLINE long16 rescaled(long16 sums, int16 mantissa, int16 exponent) {
     return ((mul_hi(CLAMPED(sums, -limit, limit) << left, convert_long16(mantissa) << 32) >> right) + 1) >> 1;
 }
 #else
+#if defined(__EMBEDDED_PROFILE__) && !defined(cles_khr_int64)
+INLINE int16 q31_multiply(int16 a, int16 b) {
+    return (mul_hi(a, b) << 1) + as_int16(((as_uint16(a) * as_uint16(b) >> 30) + 1u) >> 1);
+}
+#else
+INLINE int16 q31_multiply(int16 a, int16 b) { return convert_int16((convert_long16(a) * convert_long16(b) + (1 << 30)) >> 31); }
+#endif
 /* Rounded twice, as Arm Compute Library does: a Q31 multiply, then a shift whose ties go away from zero. */
 INLINE int16 rescaled(int16 sums, int16 mantissa, int16 exponent) {
     int16 left = max(exponent, (int16)0), right = left - exponent, limit = (int16)INT_MAX >> left;
     sums = CLAMPED(sums, -limit, limit) << left;
-    uint16 low_bits = as_uint16(sums) * as_uint16(mantissa);
-    int16 high = (mul_hi(sums, mantissa) << 1) + as_int16(((low_bits >> 30) + 1u) >> 1);
+    int16 high = q31_multiply(sums, mantissa);
     int16 dropped = as_int16(((uint16)1u << as_uint16(right)) - 1u);
     /* -1 where the dropped bits pass the half. Not a comparison, whose result Oclgrind 21.10 widens wrongly. */
     int16 up = ((dropped >> 1) - (high >> 31) - (high & dropped)) >> 31;
@@ -116,19 +134,21 @@ INLINE stored16 finished(__constant gv_layer *l, __global const int *rescalings,
 }
 #endif
 
-/* Stores up to LANES channels of a pixel. */
-INLINE void finish(__constant gv_layer *l, __global const int *rescalings, __global stored *output, int pixel,
-                   int channel, int count, sum16 sums) {
-    stored16 values = finished(l, rescalings, channel, sums);
-    if (!l->nchw && count >= LANES) {
-        vstore16(values, 0, output + pixel * l->out_channels + channel);
-        return;
-    }
-    stored lanes[LANES];
-    vstore16(values, 0, lanes);
+static __attribute__((noinline)) void scatter(__constant gv_layer *l, __global stored *output, int pixel, int channel,
+                                              int count, const stored *lanes) {
     int area = l->nchw ? l->out_height * l->out_width : 1;
     int first = (pixel / area * l->out_channels + channel) * area + pixel % area;
     for (int lane = 0; lane < min(count, LANES); lane++) output[first + lane * area] = lanes[lane];
+}
+
+/* Stores up to LANES channels of a pixel. */
+INLINE void store_values(__constant gv_layer *l, __global stored *output, int pixel, int channel, int count, stored16 values) {
+    if (!l->nchw && count >= LANES) {
+        STORE(stored, values, output + pixel * l->out_channels + channel);
+        return;
+    }
+    stored16 lanes = values; /* a copy, so that only this branch needs it in memory */
+    scatter(l, output, pixel, channel, count, (const stored *)&lanes);
 }
 
 /* Where the window of an output pixel starts. */
@@ -181,21 +201,22 @@ __kernel void pack(__constant gv_layer *l, __constant gv_plan *p, __global const
             column + lane < p->pack_columns ? (operand)WEIGHT_AT(first + lane * (by_tap ? 1 : depth)) : 0;
 }
 
-/* One pixel of the staged input. Operands are less their offset, so padding is 0. */
+/* A work-item is up to STAGED_PIXELS of a row. Operands are less their offset, so padding is 0. */
 __kernel void stage(__constant gv_layer *l, __constant gv_plan *p, __global const stored *input,
                     __global operand *staged, int items) {
-    int item = get_global_id(0), row = item / p->staged_width, count = p->pixel_step;
+    int item = get_global_id(0), across = (p->staged_width + STAGED_PIXELS - 1) / STAGED_PIXELS, row = item / across;
     if (item >= items) return;
-    int image = row / p->staged_height;
-    int y = row % p->staged_height - l->padding_top, x = item % p->staged_width - l->padding_left;
-    __global operand *to = staged + item * count;
-    if (y < 0 || y >= l->height || x < 0 || x >= l->width) {
-        for (int c = 0; c < count; c++) to[c] = 0;
-        return;
-    }
-    int area = l->nchw ? l->height * l->width : 1, c = 0;
-    input += image * l->height * l->width * l->channels + (y * l->width + x) * (l->nchw ? 1 : l->channels);
-    if (area == 1 && p->repeats == 1)
-        for (; c + LANES <= count; c += LANES) vstore16(widen(l, vload16(0, input + c)), 0, to + c);
-    for (; c < count; c++) to[c] = widen(l, (stored16)input[c / p->repeats * area]).s0;
+    int start = item % across * STAGED_PIXELS, pixels = min(STAGED_PIXELS, p->staged_width - start), count = p->pixel_step;
+    int y = row % p->staged_height - l->padding_top, x = start - l->padding_left;
+    int first = clamp(-x, 0, pixels), end = y < 0 || y >= l->height ? first : clamp(l->width - x, first, pixels);
+    __global operand *to = staged + row * p->row_step + start * count;
+    for (int at = 0; at < first * count; at++) to[at] = 0;
+    for (int at = end * count; at < pixels * count; at++) to[at] = 0;
+    if (first == end) return;
+    int area = l->nchw ? l->height * l->width : 1, step = l->nchw ? 1 : l->channels, at = 0, size = (end - first) * count;
+    input += row / p->staged_height * l->height * l->width * l->channels + (y * l->width + x + first) * step;
+    to += first * count;
+    if (!l->nchw && p->repeats == 1)
+        for (; at + LANES <= size; at += LANES) STORE(operand, widen(l, LOAD(stored, input + at)), to + at);
+    for (; at < size; at++) to[at] = widen(l, (stored16)input[at / count * step + at % count / p->repeats * area]).s0;
 }

@@ -1,6 +1,6 @@
-/* Depthwise convolution. A work-item computes TILE_WIDTH pixels of a row by LANES channels. Staging has repeated
-   each input channel by the depth multiplier, so lane meets lane. Lanes past the last channel read the next pixel,
-   and are not stored. `packed` is [channel / LANES][tap][lane]. */
+/* Depthwise convolution. A work-item computes TILE_WIDTH pixels of a row, LANES channels at a time. Staging has
+   repeated each input channel by the depth multiplier, so lane meets lane. Lanes past the last channel read the next
+   pixel, and are not stored. `packed` is [channel / LANES][tap][lane]. */
 
 /* Any window. Outputs past the end of the row repeat its last one. */
 INLINE void gemv_tile(__constant gv_layer *l, __constant gv_plan *p, __global const operand *window, int count,
@@ -9,7 +9,7 @@ INLINE void gemv_tile(__constant gv_layer *l, __constant gv_plan *p, __global co
         for (int kx = 0; kx < l->weights_width; kx++, w += LANES)
             UNROLLED for (int i = 0; i < TILE_WIDTH; i++) {
                 int at = tap_offset(l, p, ky, kx) + min(i, count - 1) * l->stride_x * p->pixel_step;
-                sums[i] += as_sums(vload16(0, w)) * as_sums(vload16(0, window + at));
+                sums[i] += as_sums(LOAD(operand, w)) * as_sums(LOAD(operand, window + at));
             }
 }
 
@@ -19,29 +19,31 @@ INLINE void tile_3x3(__constant gv_plan *p, __global const operand *window, int 
     UNROLLED for (int ky = 0; ky < 3; ky++)
         UNROLLED for (int column = 0; column < 2 * TILE_WIDTH + 1; column++) {
             if (column > (TILE_WIDTH - 1) * stride + 2) continue; /* not the loop's bound, which must be a literal to unroll */
-            sum16 x = as_sums(vload16(0, window + ky * p->row_step + column * p->pixel_step));
+            sum16 x = as_sums(LOAD(operand, window + ky * (size_t)p->row_step + column * (size_t)p->pixel_step));
             UNROLLED for (int i = 0; i < TILE_WIDTH; i++) {
                 int kx = column - i * stride;
-                if (kx >= 0 && kx < 3) sums[i] += as_sums(vload16(3 * ky + kx, w)) * x;
+                if (kx >= 0 && kx < 3) sums[i] += as_sums(LOAD(operand, w + (3 * ky + kx) * LANES)) * x;
             }
         }
 }
 
 /* `stride` is that of tile_3x3, or 0 for gemv_tile. */
 INLINE void depthwise_tile(WEIGHTED_PARAMETERS, int stride) {
-    int item = get_global_id(0), vectors = (l->out_channels + LANES - 1) / LANES;
-    int across = (l->out_width + TILE_WIDTH - 1) / TILE_WIDTH, tile = item / vectors;
-    int channel = item % vectors * LANES, x = tile % across * TILE_WIDTH, row = tile / across;
-    __global const operand *window = staged + window_of(l, p, row / l->out_height, row % l->out_height, x) + channel;
-    __global const operand *w = packed + channel * l->weights_height * l->weights_width;
-    sum16 sums[TILE_WIDTH];
-    UNROLLED for (int i = 0; i < TILE_WIDTH; i++) sums[i] = vload16(0, starts + channel);
-    if (stride)
-        tile_3x3(p, window, stride, w, sums);
-    else
-        gemv_tile(l, p, window, l->out_width - x, w, sums);
-    UNROLLED for (int i = 0; i < TILE_WIDTH; i++)
-        if (x + i < l->out_width) FINISH(row * l->out_width + x + i, channel, l->out_channels - channel, sums[i]);
+    int item = get_global_id(0), width = l->out_width, channels = l->out_channels, taps = l->weights_height * l->weights_width;
+    int across = (width + TILE_WIDTH - 1) / TILE_WIDTH, x = item % across * TILE_WIDTH, row = item / across;
+    __global const operand *window = staged + window_of(l, p, row / l->out_height, row % l->out_height, x);
+    for (int channel = 0; channel < channels; channel += LANES) {
+        sum16 sums[TILE_WIDTH];
+        UNROLLED for (int i = 0; i < TILE_WIDTH; i++) sums[i] = vload16(0, starts + channel);
+        if (stride)
+            tile_3x3(p, window + channel, stride, packed + channel * taps, sums);
+        else
+            gemv_tile(l, p, window + channel, width - x, packed + channel * taps, sums);
+        stored16 done[TILE_WIDTH]; /* all before any is stored, so that their multipliers are loaded once */
+        UNROLLED for (int i = 0; i < TILE_WIDTH; i++) done[i] = finished(l, rescalings, channel, sums[i]);
+        UNROLLED for (int i = 0; i < TILE_WIDTH; i++)
+            if (x + i < width) store_values(l, output, row * width + x + i, channel, channels - channel, done[i]);
+    }
 }
 
 #ifdef METHOD_gemv

@@ -8,7 +8,7 @@ INLINE sum dot_product(__constant gv_layer *l, __constant gv_plan *p, __global c
         for (int kx = 0; kx < p->stretches; kx++, w += p->stretch) {
             __global const operand *x = window + tap_offset(l, p, ky, kx);
             int at = 0;
-            for (; at + LANES <= p->stretch; at += LANES) sums += as_sums(vload16(0, w + at)) * as_sums(vload16(0, x + at));
+            for (; at + LANES <= p->stretch; at += LANES) sums += as_sums(LOAD(operand, w + at)) * as_sums(LOAD(operand, x + at));
             for (; at < p->stretch; at++) tail += (sum)w[at] * x[at];
         }
     JOIN(sum, 4) four = (sums.lo.lo + sums.lo.hi) + (sums.hi.lo + sums.hi.hi);

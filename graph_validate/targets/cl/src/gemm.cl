@@ -13,14 +13,16 @@ INLINE void gemm_tile(WEIGHTED_PARAMETERS, int rows) {
     __global const operand *w = packed + panel * l->weights_height * p->stretches * p->stretch * LANES;
     __global const operand *windows[TILE_ROWS];
     sum16 sums[TILE_ROWS];
+    __global const operand *first = staged + window_at(l, p, pixel) + group * p->group_step;
     FOR_EACH_ROW {
-        windows[row] = staged + window_at(l, p, min(pixel + row, p->out_pixels - 1)) + group * p->group_step;
+        if (pixel % l->out_width + row < l->out_width) windows[row] = first + row * l->stride_x * p->pixel_step; /* no division */
+        else windows[row] = staged + window_at(l, p, min(pixel + row, p->out_pixels - 1)) + group * p->group_step;
         sums[row] = vload16(0, starts + channel);
     }
     for (int ky = 0; ky < l->weights_height; ky++)
         for (int kx = 0; kx < p->stretches; kx++)
             for (size_t at = tap_offset(l, p, ky, kx), end = at + p->stretch; at < end; at++, w += LANES) {
-                sum16 weights = as_sums(vload16(0, w));
+                sum16 weights = as_sums(LOAD(operand, w));
                 FOR_EACH_ROW sums[row] += weights * (sum)windows[row][at];
             }
     FOR_EACH_ROW

@@ -6,7 +6,7 @@ typedef int32x4_t vector;
 #define DEPTH_STEP 1
 
 INLINE operands load_operands(const operand *from) { return vld1_s16(from); }
-INLINE vector multiply_add(vector total, operands a, operands b) { return vmlal_s16(total, a, b); }
+INLINE vector multiply_add(vector total, operands a, operands b) { return multiply_add_long(total, a, b); }
 
 #include "plan.h"
 #include "values_code.h"

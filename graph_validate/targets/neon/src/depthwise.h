@@ -46,8 +46,10 @@ INLINE void depthwise_row(const plan *p, size_t row, size_t stride) {
                 tile_3x3(p, window, stride, p->packed + channel * p->taps, sums);
             else
                 gemv_tile(p, window, width - x, p->packed + channel * p->taps, sums);
+            results done[TILE_WIDTH]; /* all before any is stored, so that their multipliers are loaded once */
+            UNROLLED for (size_t i = 0; i < TILE_WIDTH; i++) done[i] = finished(p, channel, sums[i]);
             UNROLLED for (size_t i = 0; i < TILE_WIDTH; i++)
-                if (x + i < width) finish(p, row * width + x + i, channel, channels - channel, sums[i]);
+                if (x + i < width) store_results(p, row * width + x + i, channel, channels - channel, done[i]);
         }
 }
 

@@ -24,6 +24,8 @@ typedef struct {
     operand *packed;
     sum *starts; /* what each output channel's sum starts from */
     const int32_t *rescalings;
+    int shifts_left;             /* some multiplier is 1 or more */
+    int least_steps, most_steps; /* from the output's offset */
     int input_shift, weights_shift; /* taken off each code when it becomes an operand */
 } plan;
 
@@ -51,15 +53,17 @@ static inline size_t weight_index(const plan *p, size_t output, size_t tap, size
     return (output * p->taps + tap) * p->group_inputs + input;
 }
 
-/* Stores up to four finished channels of a pixel, each of `size` bytes. */
-INLINE void store_values(const plan *p, size_t pixel, size_t channel, size_t count, const void *values, size_t size) {
-    char *output = p->output;
-    if (!p->l.nchw && count >= 4) {
-        memcpy(output + (pixel * p->l.out_channels + channel) * size, values, 4 * size);
-        return;
-    }
-    size_t area = p->l.nchw ? (size_t)p->l.out_height * p->l.out_width : 1;
-    size_t first = (pixel / area * p->l.out_channels + channel) * area + pixel % area;
-    for (size_t lane = 0; lane < lesser(count, 4); lane++)
-        memcpy(output + (first + lane * area) * size, (const char *)values + lane * size, size);
+/* Four channels of the output, in its own type, from the first byte on. */
+typedef uint8x16_t results;
+
+static __attribute__((noinline)) void scatter(char *output, const gv_layer *l, size_t pixel, size_t channel, size_t count, results values, size_t size) {
+    size_t area = l->nchw ? (size_t)l->out_height * l->out_width : 1;
+    size_t first = (pixel / area * l->out_channels + channel) * area + pixel % area;
+    for (size_t lane = 0; lane < lesser(count, 4); lane++) memcpy(output + (first + lane * area) * size, (char *)&values + lane * size, size);
+}
+
+/* Stores up to four channels of a pixel. `size` is that of one, and a constant at each call. */
+INLINE void store_values(const plan *p, size_t pixel, size_t channel, size_t count, results values, size_t size) {
+    if (!p->l.nchw && count >= 4) memcpy((char *)p->output + (pixel * p->l.out_channels + channel) * size, &values, 4 * size);
+    else scatter(p->output, &p->job->layer, pixel, channel, count, values, size);
 }

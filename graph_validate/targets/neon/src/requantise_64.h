@@ -18,20 +18,21 @@ static void prepare_values(plan *p) {
     p->rescalings = pairs;
 }
 
-static void finish(const plan *p, size_t pixel, size_t channel, size_t count, vector sums) {
+static results finished(const plan *p, size_t channel, vector sums) {
     sum totals[4];
-    int16_t words[4] = {0};
-    int8_t bytes[4] = {0};
+    int16_t words[8] = {0};
+    int8_t bytes[16] = {0};
     store_sums(totals, sums);
-    for (size_t lane = 0; lane < lesser(count, 4); lane++) {
+    for (size_t lane = 0; lane < lesser(p->l.out_channels - channel, 4); lane++) {
         const int32_t *pair = p->rescalings + 2 * (channel + lane);
         __int128 code = ((((__int128)totals[lane] * pair[0] >> (pair[1] - 1)) + 1) >> 1) + p->l.output_offset;
         int low = (int)p->l.output_min, high = (int)p->l.output_max;
         words[lane] = (int16_t)(code < low ? low : code > high ? high : code);
         bytes[lane] = (int8_t)words[lane];
     }
-    if (p->l.type == GV_QSYMM16)
-        store_values(p, pixel, channel, count, words, sizeof *words);
-    else
-        store_values(p, pixel, channel, count, bytes, sizeof *bytes);
+    return p->l.type == GV_QSYMM16 ? vreinterpretq_u8_s16(vld1q_s16(words)) : vreinterpretq_u8_s8(vld1q_s8(bytes));
+}
+
+INLINE void store_results(const plan *p, size_t pixel, size_t channel, size_t count, results values) {
+    store_values(p, pixel, channel, count, values, element_size(p->l.type));
 }

@@ -20,17 +20,17 @@ static void prepare_values(plan *p) { (void)p; }
 #define INPUT_TYPES(X) X(GV_F32) X(GV_F16) X(GV_BF16)
 #define INPUT_IS_OPERAND(p) (sizeof(operand) == element_size((p)->l.type))
 
-INLINE void finish(const plan *p, size_t pixel, size_t channel, size_t count, vector sums) {
+INLINE results finished(const plan *p, size_t channel, vector sums) {
+    (void)channel;
     float32x4_t values = as_f32(sums);
     if (p->l.activation != GV_NONE)
         values = vminq_f32(vmaxq_f32(values, vdupq_n_f32(p->l.output_min)), vdupq_n_f32(p->l.output_max));
-    if (p->l.type == GV_F32) {
-        float wide[4];
-        vst1q_f32(wide, values);
-        store_values(p, pixel, channel, count, wide, sizeof *wide);
-        return;
-    }
-    uint16_t narrow[4];
-    vst1_u16(narrow, p->l.type == GV_F16 ? vreinterpret_u16_f16(vcvt_f16_f32(values)) : to_bf16(values));
-    store_values(p, pixel, channel, count, narrow, sizeof *narrow);
+    if (p->l.type == GV_F32) return vreinterpretq_u8_f32(values);
+    uint16x4_t narrow = p->l.type == GV_F16 ? vreinterpret_u16_f16(vcvt_f16_f32(values)) : to_bf16(values);
+    return vreinterpretq_u8_u16(vcombine_u16(narrow, narrow));
+}
+
+INLINE void store_results(const plan *p, size_t pixel, size_t channel, size_t count, results values) {
+    if (p->l.type == GV_F32) store_values(p, pixel, channel, count, values, sizeof(float));
+    else store_values(p, pixel, channel, count, values, sizeof(uint16_t));
 }

@@ -13,7 +13,13 @@ INLINE int32x4_t splat_word(const void *from) {
     return vdupq_n_s32(word);
 }
 
+#include "integer_steps.h"
 #include ARITHMETIC
+
+INLINE void finish(const plan *p, size_t pixel, size_t channel, size_t count, vector sums) {
+    store_results(p, pixel, channel, count, finished(p, channel, sums));
+}
+
 #include "stage.h"
 #ifdef TILE_ROWS
 #include "gemm.h"
