@@ -21,12 +21,18 @@ from graph_validate.verify.judge import judge
 from graph_validate.verify.passes import (
     Pass,
     PassData,
+    batches,
     earlier_operands,
     pass_data,
     passes_for,
-    repeats,
 )
 from graph_validate.verify.tally import Tally
+
+
+def _watch(data: PassData, order: int) -> Watch:
+    """`order` is the place of the pass among the case's."""
+    earlier = earlier_operands(data.params.layer, data.tensors, with_input=order == 0)
+    return Watch(data.params, data.tensors, earlier, guard_front=order % 2 == 1)
 
 
 class Graph:
@@ -38,7 +44,7 @@ class Graph:
         """Every run of every pass."""
         with self._reporting():
             for order, chosen in enumerate(passes_for(self.operator.passes, self.case)):
-                if not all(self._run_or_milder(chosen, order, repeat) for repeat in range(repeats(self.case, chosen))):
+                if not all(self._run_batch(chosen, order, batch) for batch in batches(self.case, chosen)):
                     break
         return self
 
@@ -49,7 +55,7 @@ class Graph:
         with self._reporting():
             for keys in taps_before:
                 self._tap(keys, data.tensors["input"], "input")
-            if (output := self._run(data)) is not None:
+            if (output := self._run(data, _watch(data, 0), opening=True)) is not None:
                 for keys in taps_after:
                     self._tap(keys, output, "output")
         return self
@@ -75,12 +81,22 @@ class Graph:
         except MemoryError:
             self.tally.stop("error", "This machine ran out of memory. Use smaller sizes, or fewer --jobs.")
 
-    def _run_or_milder(self, chosen: Pass, order: int, repeat: int) -> bool:
+    def _run_batch(self, chosen: Pass, order: int, batch: range) -> bool:
         """False means that the kernel gave no output."""
-        refusal = None
+        draws = [pass_data(self.operator.passes, self.case, chosen, repeat) for repeat in batch]
+        watches = [_watch(data, order) for data in draws]
+        if len(batch) > 1 and "actual" not in self.case.files:
+            Watch.run_ahead(watches)
+        return all(self._run_or_milder(chosen, order, draws.pop(0), watches.pop(0)) for _ in batch)
+
+    def _run_or_milder(self, chosen: Pass, order: int, data: PassData, watch: Watch) -> bool:
+        refusal, repeat = None, data.repeat
         for milder, left_out in enumerate((None, *(() if self.case.files else chosen.milder))):
+            if milder:
+                data = pass_data(self.operator.passes, self.case, chosen, repeat, milder)
+                watch = _watch(data, order)
             try:
-                output = self._run(pass_data(self.operator.passes, self.case, chosen, repeat, milder), order)
+                output = self._run(data, watch, opening=order == repeat == 0)
             except UnsupportedError as error:
                 refusal = refusal or error
                 continue
@@ -93,21 +109,15 @@ class Graph:
         self.tally.not_tried(chosen.rude[repeat % len(chosen.rude)], str(refusal))
         return True
 
-    def _run(self, data: PassData, order: int = 0) -> "Array | None":
-        """The output, or None if the kernel gave none. `order` is the place of the pass among the case's."""
+    def _run(self, data: PassData, watch: Watch, opening: bool) -> "Array | None":
+        """The output, or None if the kernel gave none. `opening` is for the first run of the case."""
         params, files, tally = data.params, self.case.files, self.tally
-        watch, opening = Watch(params, data.tensors), order == data.repeat == 0
         try:
             if "actual" in files:
                 output = self._verify(data, "actual", [Output(files["actual"])])
             else:
-                outputs = watch.outputs(
-                    earlier_operands(params.layer, data.tensors, with_input=order == 0),
-                    params.run.iterations if data.repeat == 0 else 1,
-                    guard_front=order % 2 == 1,
-                    afresh=opening,
-                )
-                output = self._verify(data, "target", outputs)
+                iterations = params.run.iterations if data.repeat == 0 else 1
+                output = self._verify(data, "target", watch.outputs(iterations, afresh=opening))
         except KernelError as error:
             watch.faults.append(Finding(error.code, error.message))
             return None
@@ -138,7 +148,8 @@ class Graph:
         # Another's kernel computes one layer, and is not asked for this one: the tensor is recorded as it stands.
         ours = self.case.params.habits.ours
         tap = Graph(load_case("debug", {**keys, "input": tensor, "actual": None if ours else tensor}))
-        tap._run(PassData("user", tap.case.params, {"input": tap.case.files["input"]}))
+        data = PassData("user", tap.case.params, {"input": tap.case.files["input"]})
+        tap._run(data, _watch(data, 0), opening=True)
         self.tally.records += tap.tally.records
         if tap.tally.failing_data:
             message = f"The DebugLayer on the {place} of {self.operator.name} changed the tensor."

@@ -157,6 +157,11 @@ class Child:
         request = pickle.dumps(message, 5)
         self.send([len(request).to_bytes(8), request], deadline)
         del request
+        return self.reply(deadline - time.monotonic())
+
+    def reply(self, seconds: float) -> Any:
+        """The next one, where a request has several."""
+        deadline = time.monotonic() + seconds
         return pickle.loads(self.receive(int.from_bytes(self.receive(8, deadline)), deadline))
 
     def new_output(self, most: int = LAST_WORDS_BYTES) -> str:

@@ -1,6 +1,7 @@
 """A Launch: all that a device needs to compute a layer, as plain data. The C runner and an OpenCL driver play one."""
 
 import re
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -85,6 +86,16 @@ class Launch(NamedTuple):
     buffers: tuple[Buffer, ...]  # one of them is the output
     prepare: tuple[Call, ...]
     run: tuple[Call, ...]
+    any_operands: bool = False  # their values went into nothing but the constants that are named for their roles
+
+    def with_operands(self, operands: Mapping[str, Array]) -> "Launch":
+        buffers = (
+            constant(buffer.name, operands[buffer.name])
+            if buffer.kind == "constant" and buffer.name in operands
+            else buffer
+            for buffer in self.buffers
+        )
+        return self._replace(buffers=tuple(buffers))
 
 
 class Poison(NamedTuple):

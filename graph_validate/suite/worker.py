@@ -5,4 +5,4 @@ from graph_validate.suite.executors import run_job
 
 
 def main() -> None:
-    serve(run_job)
+    serve(lambda job: [run_job(job)])

@@ -1,7 +1,7 @@
 """The contract of a target: prepare a layer once, then run it many times."""
 
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
@@ -10,6 +10,14 @@ from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.devices.launch import Poison, Run
 
 T = TypeVar("T")
+
+
+class Turn(NamedTuple):
+    """A layer to prepare, and a feed for each of its runs."""
+
+    params: ExampleParams
+    operands: Tensors
+    feeds: Sequence[Tensors]
 
 
 class Backend:
@@ -28,6 +36,12 @@ class Backend:
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         """`feed` has the tensors that are not constant. None repeats the last one."""
         raise NotImplementedError
+
+    def run_each(self, turns: Sequence[Turn], poison: Poison) -> Iterator[list[Run]]:
+        """A few small turns, which a target may get in one message. The caller reads on to the end, or to an error."""
+        for params, operands, feeds in turns:
+            self.prepare(params, operands, poison.guard_front)
+            yield [self.run(feed, poison) for feed in feeds]
 
     @property
     def alive(self) -> bool:

@@ -1,6 +1,7 @@
 """The process in which a target that is driven from Python runs, so that its crash or hang ends only this one."""
 
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -17,9 +18,8 @@ def main() -> None:
             import_module("graph_validate.devices.opencl.local").all_devices()
             import_module("graph_validate.targets.cl.backend")
 
-    def answer(request: tuple[str, tuple[Any, ...]]) -> object:
+    def reply_to(method: str, arguments: tuple[Any, ...]) -> object:
         nonlocal backend
-        method, arguments = request
         try:
             if method == "open":
                 backend = import_module(arguments[0]).open_backend(*arguments[1:])
@@ -31,5 +31,11 @@ def main() -> None:
             return error
         except Exception as error:  # a library's own errors have no common base
             return TargetError(f"The target raised {type(error).__name__}: {error}")
+
+    def answer(requests: Sequence[tuple[str, tuple[Any, ...]]]) -> Iterator[object]:
+        for request in requests:
+            yield (reply := reply_to(*request))
+            if isinstance(reply, Exception):
+                return
 
     serve(answer)

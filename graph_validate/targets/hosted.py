@@ -1,6 +1,6 @@
 """Our side of a target that runs in a host process."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
@@ -9,7 +9,7 @@ from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.child import REMOTE_GRACE_FACTOR, SETUP_SECONDS, ChildEndedError, ending, transfer_allowance
 from graph_validate.devices.launch import Poison, Run
-from graph_validate.targets.base import Backend, null_hint
+from graph_validate.targets.base import Backend, Turn, null_hint
 from graph_validate.targets.cl.early_start import start_host
 from graph_validate.targets.table import PROGRAM, TARGETS, find_target
 
@@ -20,6 +20,8 @@ class HostedBackend(Backend):
     ) -> None:
         """`module.open_backend(*arguments)` makes the backend. `advice` is the fix for a crash during set-up."""
         self._child, self._advice = start_host((module, *arguments), environment), advice
+        self._batch: list[tuple[str, tuple[object, ...]]] | None = None  # requests that go with the next one
+        self._asked = False  # the host has the next request already
         try:
             self.poisons = self.set_up("open", module, *arguments)
         except BaseException:
@@ -28,7 +30,11 @@ class HostedBackend(Backend):
 
     def _call(self, method: str, arguments: tuple[object, ...], seconds: float) -> Any:
         try:
-            reply = self._child.call((method, arguments), seconds)
+            if self._asked:
+                reply = self._child.reply(seconds)
+            else:
+                self._asked = self._batch is not None
+                reply = self._child.call(self._batch or [(method, arguments)], seconds)
         except ChildEndedError:
             message = f"{ending(self._child.status())}.{self._child.last_words()}"
             self.close()
@@ -82,6 +88,22 @@ class HostedBackend(Backend):
             if (keys.kernel or keys.adapter or keys.target not in TARGETS) and self.alive:
                 self._child.echo()  # what the user's code printed
         return run
+
+    def run_each(self, turns: Sequence[Turn], poison: Poison) -> Iterator[list[Run]]:
+        """Each step still has a reply and a deadline of its own, so that a crash is laid to the right run."""
+        self._batch = []
+        for params, operands, feeds in turns:
+            self._batch += [
+                ("prepare", (params, operands, poison.guard_front)),
+                *(("run", (feed, poison)) for feed in feeds),
+            ]
+        try:
+            yield from super().run_each(turns, poison)
+        except GeneratorExit:  # the replies that are left would answer the wrong requests
+            self.close()
+            raise
+        finally:
+            self._batch, self._asked = None, False
 
     @property
     def alive(self) -> bool:

@@ -9,6 +9,7 @@ from graph_validate.core.dtypes import CODE_RANGES, FLOAT_TYPES, TYPES
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.targets.layer_struct import METHODS as METHOD_NAMES
 from graph_validate.targets.layer_struct import LayerStruct, is_hybrid, layer_struct
 
 MOST_WORKING_ELEMENTS = 2**29  # in one working buffer, so that a 32-bit index reaches them all
@@ -55,7 +56,8 @@ METHODS = {  # the default is the first that suits
 }
 
 
-def choose_method(params: ExampleParams) -> str:
+def choose_method(params: ExampleParams) -> tuple[str, LayerStruct]:
+    """With the layer's struct, which names it."""
     layer, sizes = params.layer, layer_struct(params)
     methods, wanted = METHODS[layer.operator], layer.attrs.get("method")
     default = next(method for method in methods if method.suits(sizes) and not method.misfit(sizes, params))
@@ -65,7 +67,8 @@ def choose_method(params: ExampleParams) -> str:
     if reason := method.misfit(sizes, params):
         raise UnsupportedError(f"Method {method.name} {reason}. Use another --method.")
     _check_working_size(layer, sizes, method)
-    return method.name
+    sizes.method = METHOD_NAMES.index(method.name)
+    return method.name, sizes
 
 
 def has_method_for(params: ExampleParams) -> bool:

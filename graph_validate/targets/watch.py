@@ -1,15 +1,16 @@
 """Run one draw of data on a target, and watch for what the values alone do not show."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graph_validate.core.dtypes import Array, bits
-from graph_validate.core.errors import KernelError
+from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding, Ran
 from graph_validate.core.tensors import NO_TENSORS, Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets import session
+from graph_validate.targets.base import Turn
 
 # Every 8-bit code is valid, so one fill cannot tell "never written" from "written with this value". Two can.
 CODE_FILLS = (0xA5, 0x5A)
@@ -34,27 +35,50 @@ def _differs(one: Array, other: Array) -> Array:
     return differs
 
 
+def _operands(tensors: Tensors) -> Tensors:
+    return {role: tensor for role, tensor in tensors.items() if role != "input"}
+
+
 def _median(values: list[float]) -> float:
     ordered = sorted(values)
     return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 class Watch:
-    def __init__(self, params: ExampleParams, tensors: Tensors) -> None:
-        self._params, self._tensors = params, tensors
+    def __init__(self, params: ExampleParams, tensors: Tensors, earlier: Tensors, guard_front: bool) -> None:
+        """`earlier` has other values for some operands. They run first, so that a kernel which keeps them fails."""
+        self._params, self._tensors, self._earlier, self._guard_front = params, tensors, earlier, guard_front
         self._feed = {role: tensors[role] for role, spec in params.layer.inputs.items() if not spec.constant}
         self._fills = CODE_FILLS if params.layer.quantised else FLOAT_FILLS
+        self._done_ahead: list[Run | KernelError | TargetError] = []
         self.ran: Ran | None = None
         self.faults: list[Finding] = []  # each fails the case, whatever the values are
         self.notes: list[Finding] = []
 
-    def outputs(self, earlier: Tensors, iterations: int, guard_front: bool, afresh: bool) -> Iterator[Output]:
+    @staticmethod
+    def run_ahead(watches: Sequence["Watch"]) -> None:
+        """Make the runs that each of these starts with in one batch, which saves a round trip for each."""
+        first, waiting = watches[0], iter(watches)
+        backend, poison = session.backend_for(first._params.run), Poison(first._fills[0], first._guard_front)
+        try:
+            for runs in backend.run_each([watch._first_turn() for watch in watches], poison):
+                watch = next(waiting)
+                watch._backend, watch._done_ahead = backend, [*runs]
+        except (KernelError, TargetError) as error:
+            next(waiting)._done_ahead = [error]
+        except UnsupportedError:
+            pass  # the watches that are left make their own runs, and one of them meets it again
+
+    def _first_turn(self) -> Turn:
+        feeds = [{**self._feed, **self._earlier}, self._feed] if self._earlier else [self._feed]
+        return Turn(self._params, _operands({**self._tensors, **self._earlier}), feeds)
+
+    def outputs(self, iterations: int, afresh: bool) -> Iterator[Output]:
         """The first run's output, then that of each later run that differs from it.
 
-        `earlier` has other values for some operands. They get a run first, so that a kernel which keeps them fails.
         With `afresh`, the layer is then prepared again and runs once, with its guards at the other end.
         """
-        self.ran = self._prepare({**self._tensors, **earlier}, guard_front)
+        earlier = self._earlier
         before = self._run({**self._feed, **earlier}, self._fills[0]).output if earlier else None
         first = self._run(self._feed, self._fills[0])
         unmoved, seconds = before is not None and not _differs(before, first.output).any(), [first.seconds]
@@ -65,19 +89,28 @@ class Watch:
             later = self._run(self._feed if earlier else None, self._fills[index % 2])
             seconds.append(later.seconds)
             yield from self._if_it_differs(first.output, later.output)
-        self.ran = self.ran._replace(seconds=_median(seconds[:iterations]))
+        self.ran = self.ran and self.ran._replace(seconds=_median(seconds[:iterations]))
         if afresh:
-            self._prepare(self._tensors, not guard_front)
+            self._guard_front = not self._guard_front
+            self._prepare(self._tensors)
             users = bool(self._params.run.kernel or self._params.run.adapter)
             yield from self._if_it_differs(first.output, self._run(self._feed, self._fills[1]).output, _MOVED * users)
 
-    def _prepare(self, tensors: Tensors, guard_front: bool) -> Ran:
-        self._backend, self._guard_front = session.backend_for(self._params.run), guard_front
-        operands = {role: tensor for role, tensor in tensors.items() if role != "input"}
-        return self._backend.prepare(self._params, operands, guard_front)
+    def _prepare(self, tensors: Tensors) -> Ran:
+        self._backend = session.backend_for(self._params.run)
+        return self._backend.prepare(self._params, _operands(tensors), self._guard_front)
+
+    def _next_run(self, feed: Tensors | None, fill: int) -> Run:
+        if self._done_ahead:
+            if isinstance(run := self._done_ahead.pop(0), Exception):
+                raise run
+            return run
+        if self.ran is None:
+            self.ran, feed = self._prepare({**self._tensors, **self._earlier}), feed or self._feed
+        return self._backend.run(feed, Poison(fill, self._guard_front))
 
     def _run(self, feed: Tensors | None, fill: int) -> Run:
-        run, timeout = self._backend.run(feed, Poison(fill, self._guard_front)), self._params.run.timeout
+        run, timeout = self._next_run(feed, fill), self._params.run.timeout
         if run.seconds > timeout:
             raise KernelError("timeout", f"The kernel took {run.seconds:.3g} s; the timeout is {timeout:g} s.")
         self.faults += run.faults

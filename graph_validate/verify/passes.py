@@ -13,6 +13,8 @@ from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.verify.draw import Draw, Drawn
 
 LEAST_VALUES = 256  # with fewer, a fault that shows in one value of ten can slip through
+# The runs of a small layer go to the target in batches, whose requests and replies each fit a pipe.
+BATCH_RUNS, BATCHED_BYTES, BATCHED_OUTPUT_BYTES = 20, 2**14, 2**10
 
 
 class Pass(NamedTuple):
@@ -48,8 +50,8 @@ def pass_names(passes: Sequence[Pass]) -> tuple[str, ...]:
 
 
 def pass_named(passes: Sequence[Pass], layer: Layer, name: str) -> Pass:
-    fitting = [entry for entry in passes if entry.fits(layer)]
-    return next((entry for entry in fitting if entry.name == name), None) or fitting[0]._replace(name=name)
+    named = next((entry for entry in passes if entry.name == name and entry.fits(layer)), None)
+    return named or next(entry for entry in passes if entry.fits(layer))._replace(name=name)
 
 
 def passes_for(passes: Sequence[Pass], case: Case) -> list[Pass]:
@@ -70,6 +72,14 @@ def repeats(case: Case, chosen: Pass) -> int:
     return max(count, chosen.least_runs(layer), len(chosen.rude))
 
 
+def batches(case: Case, chosen: Pass) -> list[range]:
+    """Of the pass's repeats. The first is alone, since it is timed and may be declined."""
+    layer, count = case.params.layer, repeats(case, chosen)
+    size = sum(spec.nbytes for spec in layer.inputs.values())
+    step = BATCH_RUNS if size <= BATCHED_BYTES and layer.output.nbytes <= BATCHED_OUTPUT_BYTES else 1
+    return [range(1), *(range(first, min(first + step, count)) for first in range(1, count, step))]
+
+
 def pass_data(passes: Sequence[Pass], case: Case, chosen: Pass, repeat: int, milder: int = 0) -> PassData:
     params = case.params
     if all(role in case.files for role in params.layer.inputs):
@@ -78,7 +88,8 @@ def pass_data(passes: Sequence[Pass], case: Case, chosen: Pass, repeat: int, mil
     seed = params.run.seed, pass_names(passes).index(chosen.name), repeat // 2 if mirrored else repeat
     sign = -1 if mirrored and repeat % 2 else 1
     layer, tensors = chosen.draw(Draw(case, params.layer, np.random.default_rng(seed), repeat, sign, milder))
-    return PassData(chosen.name, params._replace(layer=layer), {role: tensors[role] for role in layer.inputs}, repeat)
+    params = params if layer is params.layer else params._replace(layer=layer)  # a target can then skip some work
+    return PassData(chosen.name, params, {role: tensors[role] for role in layer.inputs}, repeat)
 
 
 def all_runs(passes: Sequence[Pass], case: Case, chosen: Pass) -> Iterator[PassData]:

@@ -1,6 +1,7 @@
 """Device buffers between guard zones. A read beyond a buffer finds NaN, and a write leaves a trace."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -21,49 +22,73 @@ class Block:
 
     def __init__(self, driver: Driver, buffers: Sequence[Buffer], guard: int) -> None:
         self._driver, self._guard, self._buffers = driver, guard, {buffer.name: buffer for buffer in buffers}
-        self._fills = dict.fromkeys(self._buffers, NAN_FILL)
-        self._contents = {buffer.name: buffer.content for buffer in buffers if buffer.content is not None}
         self._starts, self._size = {}, 0
         for buffer in buffers:  # a part must start at a multiple of the device's alignment, as the guard's size is
             self._starts[buffer.name] = self._size + guard
             self._size += 2 * guard + buffer.size + -buffer.size % (guard or 1)
+        if self._size > (largest := driver.traits.largest_buffer):
+            raise UnsupportedError(
+                f"The {buffers[0].name} buffer takes {self._size:,} bytes; the device's largest has {largest:,}."
+            )
         self._small = buffers[0].size <= SMALL_BYTES
-        self._whole = self._allocated()
         self._copy: Array | None = None
+        self._unsent: list[int] | None = None  # the ends of the writes that are being joined
+        self._whole: Handle = None if self._small else driver.buffer(self._size)
+        self.reset(buffers)
         self.views = {
             name: driver.part(self._whole, start, self._buffers[name].size) if guard else self._whole
             for name, start in self._starts.items()
         }
 
-    def _allocated(self) -> Handle:
-        if self._size > (largest := self._driver.traits.largest_buffer):
-            name = next(iter(self._buffers))
-            raise UnsupportedError(
-                f"The {name} buffer takes {self._size:,} bytes; the device's largest has {largest:,}."
-            )
+    def reset(self, buffers: Sequence[Buffer]) -> None:
+        """Each part gets the content of its buffer among these, or else NaN."""
+        self._fills = dict.fromkeys(self._buffers, NAN_FILL)
+        self._contents = {
+            name: content for name, *_, content in buffers if name in self._buffers and content is not None
+        }
+        if not self._small:
+            for name in self._buffers:
+                self.poison(name, NAN_FILL)
+                if name in self._contents:
+                    self.write(name, self._contents[name])
+            return
+        self._image = np.full(self._size, NAN_FILL, np.uint8)  # all that we wrote
+        for name, content in self._contents.items():
+            self._image[self._starts[name] : self._starts[name] + content.size] = content
+        if self._whole is None:
+            self._whole = self._driver.buffer(self._size, self._image)
+        else:
+            self._driver.write(self._whole, 0, self._image)
+
+    def _send(self, start: int, content: Array) -> None:
         if self._small:
-            image = np.full(self._size, NAN_FILL, np.uint8)
-            for name, content in self._contents.items():
-                image[self._starts[name] : self._starts[name] + content.size] = content
-            return self._driver.buffer(self._size, image)
-        self._whole = self._driver.buffer(self._size)
-        for name, buffer in self._buffers.items():
-            self.poison(name, NAN_FILL)
-            if buffer.content is not None:
-                self.write(name, buffer.content)
-        return self._whole
+            self._image[start : start + content.size] = content
+        if self._small and self._unsent is not None:
+            self._unsent += start, start + content.size
+        else:
+            self._driver.write(self._whole, start, content)
+
+    @contextmanager
+    def joining_writes(self) -> Iterator[None]:
+        """For the inputs and the output, between which `allocate` puts nothing that a kernel keeps."""
+        self._unsent = ends = list[int]()
+        try:
+            yield
+        finally:
+            self._unsent = None
+        if ends:
+            self._driver.write(self._whole, min(ends), self._image[min(ends) : max(ends)])
 
     def write(self, name: str, content: Array) -> None:
         self._contents[name] = content
-        self._driver.write(self._whole, self._starts[name], content)
+        self._send(self._starts[name], content)
 
     def poison(self, name: str, fill: int) -> None:
         """The guards get the fill too, so that a stray write of any one value shows under one of the fills."""
         self._fills[name], total = fill, self._buffers[name].size + 2 * self._guard
         piece = np.full(min(total, PIECE_BYTES), fill, np.uint8)
         for done in range(0, total, PIECE_BYTES):
-            start = self._starts[name] - self._guard + done
-            self._driver.write(self._whole, start, piece[: total - done])
+            self._send(self._starts[name] - self._guard + done, piece[: total - done])
 
     def unseal(self, name: str) -> None:
         """The kernel may change what was written to it."""
@@ -78,7 +103,16 @@ class Block:
         """Call after each run, and before `read`."""
         self._copy = None
         self._copy = self._fetch(0, self._size) if self._small else None
+        if self._copy is not None and self._is_intact(self._copy):
+            return []
         return [fault for name in self._buffers for fault in self._violations(name)]
+
+    def _is_intact(self, copy: Array) -> bool:
+        """One comparison for all parts: nothing has changed but what the kernel may change."""
+        changed = copy != self._image
+        for name in self._buffers.keys() - self._contents.keys():
+            changed[self._starts[name] : self._starts[name] + self._buffers[name].size] = False
+        return not changed.any()
 
     def read(self, name: str, fresh: bool = False) -> Array:
         """With `fresh`, a kernel may have run since `faults`."""
@@ -103,5 +137,6 @@ def allocate(driver: Driver, buffers: Sequence[Buffer]) -> list[Block]:
         # Oclgrind checks every access against the buffer's true bounds, which guards would hide from it.
         return [Block(driver, [buffer], 0) for buffer in buffers]
     small = [buffer for buffer in buffers if buffer.size <= SMALL_BYTES]
+    small.sort(key=lambda buffer: buffer.kind in ("input", "output"))
     groups = [small, *([buffer] for buffer in buffers if buffer.size > SMALL_BYTES)]
     return [Block(driver, group, max(GUARD_BYTES, driver.traits.alignment_bits // 8)) for group in groups if group]

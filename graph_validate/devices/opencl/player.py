@@ -25,7 +25,7 @@ class Player:
     """A launch of our own kernels that is loaded on the device."""
 
     def __init__(self, driver: Driver, launch: Launch) -> None:
-        self._driver, self._launch = driver, launch
+        self._driver, self.launch = driver, launch
         self._kernels = built_kernels(driver, launch.sources)
         with driver.translating("to prepare the layer"):
             present = [buffer for buffer in launch.buffers if buffer.size]
@@ -36,16 +36,28 @@ class Player:
             for buffer in present:
                 if buffer.kind == "settings":  # __constant memory, which no kernel can write to
                     self._views[buffer.name] = driver.buffer(buffer.size, buffer.content, read_only=True)
-            for call in (*launch.prepare, *self._warm_ups()):
-                driver.wait(self._enqueue(call, SETUP_SECONDS), SETUP_SECONDS)
         # What only the preparation took is checked once: reading it back at each run would empty the caches.
         taken = {argument for call in launch.run for argument in call.arguments}
         self._in_use = [block for block in self._blocks if not taken.isdisjoint(block.views)]
+        self._prepare()
+
+    def _prepare(self) -> None:
+        with self._driver.translating("to prepare the layer"):
+            for call in (*self.launch.prepare, *self._warm_ups()):
+                self._driver.wait(self._enqueue(call, SETUP_SECONDS), SETUP_SECONDS)
         self._unchecked = [block for block in self._blocks if block not in self._in_use]
+
+    def reload(self, operands: Mapping[str, Array]) -> None:
+        """Prepare it again with other operands. All else is as it is in new buffers."""
+        self.launch = self.launch.with_operands(operands)
+        with self._driver.translating("to prepare the layer"):
+            for block in self._blocks:
+                block.reset(self.launch.buffers)
+        self._prepare()
 
     def _warm_ups(self) -> list[Call]:
         """A driver may compile at a kernel's first launch, which is no part of its time. With 0 items it idles."""
-        cold = [call for call in self._launch.run if (self._driver, self._kernels[call.kernel]) not in _launched]
+        cold = [call for call in self.launch.run if (self._driver, self._kernels[call.kernel]) not in _launched]
         _launched.update((self._driver, self._kernels[call.kernel]) for call in cold)
         idle = (
             call._replace(arguments=tuple(each if isinstance(each, str) else 0 for each in call.arguments))
@@ -63,9 +75,9 @@ class Player:
 
     def _launch_all(self, timeout: float) -> list[Handle]:
         events: list[Handle] = []
-        with self._driver.translating(f"to launch {self._launch.name}"):
+        with self._driver.translating(f"to launch {self.launch.name}"):
             try:
-                events.extend(self._enqueue(call, timeout) for call in self._launch.run)
+                events.extend(self._enqueue(call, timeout) for call in self.launch.run)
             except DriverError:
                 with self._driver.translating():  # some drivers tell of a kernel's fault at the next launch
                     for event in events:
@@ -75,8 +87,8 @@ class Player:
 
     def play(self, inputs: Mapping[str, Array] | None, poison: Poison, timeout: float) -> Run:
         """`inputs` has the content of every input buffer; None keeps those of the last run."""
-        driver, output = self._driver, next(buffer.name for buffer in self._launch.buffers if buffer.kind == "output")
-        with driver.translating("to take the input"):
+        driver, output = self._driver, next(buffer.name for buffer in self.launch.buffers if buffer.kind == "output")
+        with driver.translating("to take the input"), self._block_of[output].joining_writes():
             for name, array in (inputs or {}).items():
                 self._block_of[name].write(name, as_bytes(array))
             self._block_of[output].poison(output, poison.fill)

@@ -91,9 +91,15 @@ def pixel_runs(window: Window, block: Block, sample: "Array | None") -> Iterator
 
 def gather(pixels: Array, windows: Array, inputs: slice, dtype: type, offset: int = 0, padding: int = 0) -> Array:
     """[output pixel, tap, channel], less the offset. Padding is real zero, whatever its code would be."""
+    outside, last = windows == PADDING, int(windows.max())
+    first = int(windows.min(initial=last, where=~outside))
+    if 0 <= first and last - first < windows.size // 2:  # they overlap, so it is less work to convert before
+        table: Array = np.full((last - first + 2, inputs.stop - inputs.start), padding + offset, dtype)
+        table[:-1] = pixels[first : last + 1, inputs]
+        return (table - offset if offset else table).take(np.where(outside, -1, windows - first), axis=0)
     whole = inputs.stop - inputs.start == pixels.shape[1]
     patches: Array = (pixels.take(windows, axis=0) if whole else pixels[windows, inputs]).astype(dtype)
     if offset:
         patches -= offset
-    patches[windows == PADDING] = padding
+    patches[outside] = padding
     return patches

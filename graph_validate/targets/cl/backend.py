@@ -44,6 +44,7 @@ class OpenClBackend(Backend):
 
     def __init__(self, device: str | None) -> None:
         self._driver, self._started = _driver_for(device), False
+        self._player: Player | None = None
 
     @property
     def alive(self) -> bool:
@@ -68,11 +69,14 @@ class OpenClBackend(Backend):
         return driver
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
-        self._player: Player | None = None  # frees the last layer's buffers first
-        self._params = params
-        launch = (planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params))(params, operands)
-        self._player = Player(self._working_driver(), launch)
-        return Ran("cl", self._driver.description, launch.name)
+        if self._player and self._player.launch.any_operands and params is self._params:  # as in a batch
+            self._player.reload(operands)
+        else:
+            self._player = None  # frees the last layer's buffers first
+            self._params: ExampleParams = params
+            launch = (planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params))(params, operands)
+            self._player = Player(self._working_driver(), launch)
+        return Ran("cl", self._driver.description, self._player.launch.name)
 
     def users_device(self, params: ExampleParams, names: Collection[str], only: bool) -> "Device":
         from graph_validate.targets.user.cl_device import ClDevice

@@ -20,4 +20,5 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
         buffers,
         (),
         calls,
+        any_operands=not plan.constants,
     )

@@ -11,7 +11,7 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Buffer, Call, Launch, constant, settings
 from graph_validate.targets.cl.programs import covering, our_sources, over
-from graph_validate.targets.layer_struct import LayerStruct, layer_buffers, layer_struct, weights_scales
+from graph_validate.targets.layer_struct import LayerStruct, layer_buffers, weights_scales
 from graph_validate.targets.methods import MOST_WORKING_ELEMENTS, choose_method, fits_32_bits
 
 LANES = 16
@@ -112,9 +112,9 @@ def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> 
 
 
 def lower(params: ExampleParams, operands: Tensors) -> Launch:
-    method = choose_method(params)
+    method, sizes = choose_method(params)
     halves = params.limits.accumulator == "f16"
-    sizes, wide = layer_struct(params, method), params.layer.quantised and not fits_32_bits(params.layer, operands)
+    wide = params.layer.quantised and not fits_32_bits(params.layer, operands)
     operand_size, sum_size = (2, 2) if halves else (4, 4) if not params.layer.quantised else (4, 8) if wide else (2, 4)
     rows = WIDE_TILE_ROWS if wide else TILE_ROWS
     plan = _plan(sizes, method, rows)
@@ -132,7 +132,9 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
         staged, staged_rows = "staged-input", sizes.batch * plan.staged_height
         # A vector of channels may start at the very last operand.
         buffers.append(Buffer(staged, "scratch", (staged_rows * plan.row_step + LANES - 1) * operand_size))
-        run.append(over(staged_rows * covering(plan.staged_width, STAGED_PIXELS), "stage", "layer", "plan", "input", staged))
+        run.append(
+            over(staged_rows * covering(plan.staged_width, STAGED_PIXELS), "stage", "layer", "plan", "input", staged)
+        )
     arguments = staged, "packed-weights", "packed-bias", "rescaling", "output"
     run.append(over(_work_items(sizes, plan, method), method, "layer", "plan", *arguments))
     defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *["-DWIDE"] * wide, *["-DHALVES"] * halves)
@@ -146,4 +148,5 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
         tuple(buffers),
         prepare=() if sizes.weights_as_inputs else tuple(packing),
         run=tuple(run),
+        any_operands=not params.layer.quantised,
     )

@@ -12,4 +12,5 @@ def lower(params: ExampleParams, operands: Tensors, machine: Machine) -> Launch:
     plan, name, buffers = planned(params, operands)
     # The C kernel takes a plan's first step itself, so that all plans of a file share one program.
     sources = our_sources([Unit(f"{plan.kernel}.c", kernels=(plan.kernel,))], params.run.compiler_options)
-    return Launch(name, sources, buffers, (), (Call(plan.kernel, tuple(buffer.name for buffer in buffers)),))
+    call = Call(plan.kernel, tuple(buffer.name for buffer in buffers))
+    return Launch(name, sources, buffers, (), (call,), any_operands=not plan.constants)

@@ -9,7 +9,7 @@ from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Call, Launch, Sources, Unit
 from graph_validate.devices.machines import Machine
 from graph_validate.devices.runner import runner_for
-from graph_validate.targets.layer_struct import ARGUMENTS, layer_buffers, layer_struct
+from graph_validate.targets.layer_struct import ARGUMENTS, layer_buffers
 from graph_validate.targets.methods import choose_method, fits_32_bits
 from graph_validate.targets.neon.programs import our_sources
 
@@ -41,9 +41,11 @@ def _sources(build_options: str | None) -> Sources:
 
 
 def _arithmetic(params: ExampleParams, method: str, operands: Tensors, machine: Machine) -> str:
-    features = runner_for(machine, _sources(params.run.compiler_options)).features
+    def has(feature: str) -> bool:
+        return feature in runner_for(machine, _sources(params.run.compiler_options)).features
+
     if params.limits.accumulator == "f16":
-        if "f16" not in features:
+        if not has("f16"):
             raise UnsupportedError(
                 f"{machine.description} has no half-precision arithmetic, which accumulator f16 needs. "
                 "Try --device qemu."
@@ -53,17 +55,18 @@ def _arithmetic(params: ExampleParams, method: str, operands: Tensors, machine: 
         return "f32"
     if not fits_32_bits(params.layer, operands):
         return "i32"
-    return "i16" if method != "gemm" else "i8_dot" if "dot" in features else "i8_pairs"
+    return "i16" if method != "gemm" else "i8_dot" if has("dot") else "i8_pairs"
 
 
 def lower(params: ExampleParams, operands: Tensors, machine: Machine) -> Launch:
-    method = choose_method(params)
+    method, sizes = choose_method(params)
     arithmetic = _arithmetic(params, method, operands, machine)
     suffix = "" if params.layer.type == "qsymm16" else ARITHMETICS[arithmetic].suffix
     return Launch(
         f"{method}_{params.layer.type}{suffix}",
         _sources(params.run.compiler_options),
-        layer_buffers(params.layer, layer_struct(params, method), operands),
+        layer_buffers(params.layer, sizes, operands),
         prepare=(Call(f"prepare_{arithmetic}", ARGUMENTS),),
         run=(Call(f"run_{arithmetic}", ARGUMENTS),),
+        any_operands=not params.layer.quantised,
     )

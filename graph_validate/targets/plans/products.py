@@ -104,7 +104,10 @@ def hybrid(layer: Layer, operands: Tensors) -> Plan:
         dynamic=bool(attrs.get("dynamic")),
         has_bias="bias" in operands,
     )
-    arguments, items = ("input", *constants, "bias", "scratch"), vectors(layer.output.size // outputs, PIXELS) * len(codes)
+    arguments, items = (
+        ("input", *constants, "bias", "scratch"),
+        vectors(layer.output.size // outputs, PIXELS) * len(codes),
+    )
     first = ("input_steps", layer.input.length("n")) if attrs.get("dynamic") else None
     return Plan("hybrid", struct, items, arguments, constants, first, f"{'dynamic' if first else 'hybrid'}_{spec.type}")
 
