@@ -12,9 +12,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import tomllib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,32 +25,66 @@ import simde_py
 from mutants import Mutant, mutants_of
 
 import graph_validate
+from graph_validate.core.errors import UnsupportedError
 from graph_validate.devices.build import RUNNER_SOURCES
+from graph_validate.devices.launch import Launch
 from graph_validate.devices.toolchain import HOST_ARCHITECTURE
+from graph_validate.layers.table import BUILT_IN_SUITES, find_operator
+from graph_validate.suite.reader import read_suites
+from graph_validate.targets.cl.lowerings import lower as lower_for_cl
+from graph_validate.targets.neon.backend import NeonBackend
+from graph_validate.targets.neon.programs import HEADER_FOLDERS
+from graph_validate.verify.passes import pass_data, passes_for
 
 PACKAGE = Path(graph_validate.__file__).parent
 EQUIVALENT = Path(__file__).with_name("equivalent_mutants.toml")
-# The kernels of convolution and space-to-depth, and what they include.
-_STEMS = "arithmetic_.*|requantise_.*|values_.*|common|plan|stage|weighted|gemm|direct|winograd|depthwise|move"
+_SOURCES = "targets/neon/src/*.[ch]", "targets/cl/src/*.cl", "targets/include/indices.h"
+# One C program holds all the convolution kernels, and a case runs one of them.
 _METHODS = {
     "gemm": ("gemm",),
     "direct": ("direct",),
     "winograd": ("winograd",),
     "depthwise": ("gemv", "optimized3x3"),
-    "move": ("space_to_depth", "copy"),
+    "requantise_64": ("wide", "qsymm16"),
+    "arithmetic_i32": ("wide", "qsymm16"),
+    "requantise_32": ("qasymm8",),
+    "values_code": ("qasymm8", "qsymm16"),
+    "values_float": ("f32", "f16"),
 }
 # These hold lines that only the dot-product and f16 kernels run, and those need real AArch64 code.
-_ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "requantise_32.h", "arithmetic_f16.h", "arithmetic_i8_dot.h")
+_ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "integer_steps.h", "arithmetic_f16.h", "arithmetic_i8_dot.h")
 _QEMU_CASES = ("conv-gemm-qasymm8*", "conv-offsets-gemm*", "conv-groups-quantised-gemm*", "depthwise-f16-sums*")
 
 
 def _suite(folder: Path, *flags: str) -> list[dict[str, Any]]:
     """Run the conformance suite on the package in `folder`."""
-    command = [sys.executable, "-m", "graph_validate", "suite", "conformance", "--timeout=10", "--json=-", *flags]
+    command = [sys.executable, "-m", "graph_validate", "suite", "conformance", "--timeout=5", "--json=-", *flags]
     environment = os.environ | {"GRAPH_VALIDATE_CACHE": str(folder / "cache"), "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     cases: list[dict[str, Any]] = json.loads(done.stdout)["cases"]
     return cases
+
+
+@cache
+def _with_includes(path: Path) -> frozenset[str]:
+    """The names of a source file and of all that it may include."""
+    names = re.findall(r'#include "(.*)"', path.read_text())
+    names += [file.name for file in path.parent.glob("arithmetic_*.h") if "#include ARITHMETIC" in path.read_text()]
+    included = (file for name in names for folder in HEADER_FOLDERS if (file := Path(folder, name)).exists())
+    return frozenset({path.name}).union(*map(_with_includes, included))
+
+
+def _launches(target: str) -> dict[str, Launch]:
+    """Of each conformance case that the target has a kernel for."""
+    launches, neon = {}, NeonBackend(None)
+    for entry in read_suites([BUILT_IN_SUITES / "conformance.toml"], {}):
+        case = entry.load()
+        passes = find_operator(case.params.layer.operator).passes
+        _, params, tensors, _ = pass_data(passes, case, passes_for(passes, case)[0], 0)
+        with suppress(UnsupportedError):
+            launch = (lower_for_cl if target == "cl" else neon.lower)(params, tensors)
+            launches[entry.name] = launch._replace(buffers=())
+    return launches
 
 
 def _copy_package(folder: Path) -> None:
@@ -66,40 +103,45 @@ def _fast_build_options(folder: Path) -> str:
 class Trials:
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._build_options = scratch, _fast_build_options(scratch)
-        _copy_package(scratch / "original")
-        cases = _suite(scratch / "original")
-        if any(case["verdict"] not in ("pass", "unsupported") for case in cases):
-            raise SystemExit("The conformance suite does not pass on the kernels as they are.")
-        self._kernels = {case["name"]: case["ran"]["kernel"] or "" for case in cases}
+        self._launches = {target: _launches(target) for target in ("neon", "cl")}
+        self._copies = threading.local()
 
     def _stages(self, path: Path) -> list[list[str]]:
         # Only the cases whose kernel is built from this file can show the mutant.
-        methods = _METHODS.get(path.stem)
-        names = [name for name, kernel in self._kernels.items() if methods and kernel.startswith(methods)]
-        chosen = [f"--filter={name}" for name in names]
-        if path.suffix == ".cl":
+        target = "cl" if path.suffix == ".cl" else "neon"
+        chosen = [
+            f"--filter={name}"
+            for name, launch in self._launches[target].items()
+            if any(path.name in _with_includes(Path(unit.path)) for unit in launch.sources.units)
+            and any(part in launch.name for part in _METHODS.get(path.stem, ("",)))
+            and "halves" not in launch.sources.needs
+        ]
+        if target == "cl":
             return [["--target=cl", *chosen]]
         qemu = ["--device=qemu", "--build-options=-O1", *(f"--filter={pattern}" for pattern in _QEMU_CASES)]
         return [[f"--build-options={self._build_options}", *chosen], *([qemu] if path.name in _ALSO_UNDER_QEMU else [])]
 
     def fate(self, mutant: Mutant) -> str:
         """The first finding of the failing case, or survived, or unbuildable."""
-        with tempfile.TemporaryDirectory(dir=self._scratch) as name:
-            folder = Path(name)
-            _copy_package(folder)
-            path = folder / PACKAGE.name / mutant.file
-            path.write_text(mutant.applied_to(path.read_text()))
+        if not hasattr(self._copies, "folder"):  # one for each thread, whose caches then stay warm
+            self._copies.folder = Path(tempfile.mkdtemp(dir=self._scratch))
+            _copy_package(self._copies.folder)
+        path = self._copies.folder / PACKAGE.name / mutant.file
+        original = path.read_text()
+        path.write_text(mutant.applied_to(original))
+        try:
             for flags in self._stages(path):
-                for case in _suite(folder, "--fail-fast", *flags):
+                for case in _suite(self._copies.folder, "--fail-fast", *flags):
                     if case["verdict"] in ("fail", "error"):
                         finding = case["findings"][0]
                         return "unbuildable" if "build failed" in finding["message"] else f"caught: {finding['code']}"
+        finally:
+            path.write_text(original)
         return "survived"
 
 
 def _drawn(seed: int) -> list[Mutant]:
-    sources = [*PACKAGE.glob("targets/neon/src/*.[ch]"), *PACKAGE.glob("targets/cl/src/*.cl")]
-    files = sorted(str(path.relative_to(PACKAGE)) for path in sources if re.fullmatch(_STEMS, path.stem))
+    files = sorted(str(path.relative_to(PACKAGE)) for pattern in _SOURCES for path in PACKAGE.glob(pattern))
     mutants = {mutant.label: mutant for file in files for mutant in mutants_of(PACKAGE, file)}
     # Ordered by a hash of each one's own text, so that an edit to one kernel does not change the whole draw.
     return sorted(mutants.values(), key=lambda mutant: random.Random(f"{seed} {mutant.label}").random())

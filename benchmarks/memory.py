@@ -5,9 +5,10 @@ python benchmarks/memory.py [--target cl] [LAYER...]
 
 import argparse
 import math
+import time
 from typing import Any
 
-from speed import COMMAND, run
+from verdict_speed import COMMAND, run
 
 from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
@@ -42,7 +43,9 @@ def main() -> None:
             except InputError:  # it is for floats only
                 continue
             allowed = 6 * sum(math.prod(spec.shape) * spec.dtype.itemsize for spec in specs) / 1e6 + 400
-            seconds, peak = run([*COMMAND, name, *(f"--{key}={value}" for key, value in keys.items())])
+            start = time.perf_counter()
+            peak = run([*COMMAND, name, *(f"--{key}={value}" for key, value in keys.items())])
+            seconds = time.perf_counter() - start
             line = f"{name:17}{data_type:8}{seconds:6.1f} s {peak:6.0f} MB of {allowed:5.0f} = {peak / allowed:.2f}"
             print(line, flush=True)
 

@@ -23,6 +23,8 @@ _OPERATORS = {
     " << ": " >> ",
     " >> ": " << ",
     " = 0; ": " = 1; ",
+    "ALL(0)": "ALL(1)",
+    "-INFINITY": "0",
 }
 _TWINS = (
     ("stride_x", "stride_y"),
@@ -40,6 +42,15 @@ _TWINS = (
     ("dx", "dy"),
     ("low", "high"),
     ("min", "max"),
+    ("least", "most"),
+    ("fmin", "fmax"),
+    ("at_least", "at_most"),
+    ("first_steps", "second_steps"),
+    ("rows", "columns"),
+    ("row_step", "pixel_step"),
+    ("before", "after"),
+    ("size", "value_size"),
+    ("alpha", "beta"),
     ("vaddq_f32", "vsubq_f32"),
     ("vaddq_s32", "vsubq_s32"),
     ("vminq_s32", "vmaxq_s32"),
@@ -87,5 +98,5 @@ def _variants(line: str) -> Iterator[str]:
 
 def mutants_of(package: Path, file: str) -> Iterator[Mutant]:
     for number, line in enumerate(_without_comments((package / file).read_text()).splitlines(), 1):
-        if not line.lstrip().startswith(("#", "typedef")):
+        if not line.lstrip().startswith(("#if", "#elif", "#include", "typedef")):
             yield from (Mutant(file, number, line, after) for after in _variants(line))

@@ -24,6 +24,14 @@ def test_an_input_of_nan_proves_nothing(layer, keys):
     assert validate(layer, input=np.full((1, 4, 4, 2), np.nan), **keys).verdict == "inconclusive"
 
 
+@pytest.mark.parametrize("kept", [np.nan, 3])
+def test_a_fixed_tolerance_leaves_open_what_the_layer_does(kept):
+    """Processors differ on the maximum of NaN and 3."""
+    keys = {"input": np.float32([[np.nan, 3], [1, 2]]), "axes": [1], "abs_tolerance": 0.1}
+    assert validate("reduce-max", actual=np.float32([kept, 2]), **keys).verdict == "pass"
+    assert validate("reduce-max", actual=np.float32([kept, 1]), **keys).verdict == "fail"
+
+
 @pytest.mark.parametrize(
     ("x", "words"),
     [(np.where(np.arange(64) < 60, np.nan, np.arange(64)), "only 4 of 64"), (np.ones(64), "input are the same")],

@@ -86,8 +86,9 @@ class Program:
         return "runner-" + disk_cache.digest(recipe, versions, _processor(), *(path.read_bytes() for path in files))
 
     def _runner_units(self) -> list[Unit]:
-        options = *self.sources.build_options, f"-DKERNELS={kernels_macro(self.kernels)}"
-        return runner_units(*COMMON_FILES, "launch.c", "threads.c", options=options)
+        options, kernels = self.sources.build_options, f"-DKERNELS={kernels_macro(self.kernels)}"
+        common = runner_units(*COMMON_FILES, "threads.c", options=options)
+        return [*common, *runner_units("launch.c", options=(*options, kernels))]
 
     def binary(self) -> bytes:
         units = [*self._units, *self._runner_units()]
@@ -107,15 +108,28 @@ class Program:
         return any(unit.language == "c++" for unit in self._units)
 
     def _compiled(self, units: Sequence[Unit], folder: str) -> list[str]:
-        """Each object has its make rule beside it."""
+        """The object of each kernel has its make rule beside it."""
         from concurrent.futures import ThreadPoolExecutor
 
         first = len(os.listdir(folder))
         objects = [os.path.join(folder, f"{first + index}.o") for index in range(len(units))]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            steps = ([*self._compile_command(unit), "-MD", "-o", to] for unit, to in zip(units, objects, strict=True))
-            list(pool.map(_build_step, steps))
+            list(pool.map(self._compile, units, objects))
         return objects
+
+    def _compile(self, unit: Unit, to: str) -> None:
+        command, path = self._compile_command(unit), Path(unit.path)
+        if path.parent != RUNNER_SOURCES or unit.options:
+            _build_step([*command, "-MD", "-o", to])
+            return
+        # The runner's own files are the same in every program, and take longer to compile than most kernels.
+        texts = (file.read_bytes() for file in (path, *sorted(RUNNER_SOURCES.glob("*.h"))))
+        name = "object-" + disk_cache.digest(str((command, edition(command[0]))), _processor(), *texts)
+        if (content := disk_cache.load(name)) is None:
+            _build_step([*command, "-o", to])
+            disk_cache.store(name, Path(to).read_bytes())
+        else:
+            Path(to).write_bytes(content)
 
     def _linked(self, inputs: Sequence[str], folder: str, is_cpp: bool) -> tuple[Path, str]:
         """With the linker's list of the files that it read."""

@@ -93,7 +93,7 @@ def gather(pixels: Array, windows: Array, inputs: slice, dtype: type, offset: in
     """[output pixel, tap, channel], less the offset. Padding is real zero, whatever its code would be."""
     outside, last = windows == PADDING, int(windows.max())
     first = int(windows.min(initial=last, where=~outside))
-    if 0 <= first and last - first < windows.size // 2:  # they overlap, so it is less work to convert before
+    if first >= 0 and last - first < windows.size // 2:  # they overlap, so it is less work to convert before
         table: Array = np.full((last - first + 2, inputs.stop - inputs.start), padding + offset, dtype)
         table[:-1] = pixels[first : last + 1, inputs]
         return (table - offset if offset else table).take(np.where(outside, -1, windows - first), axis=0)

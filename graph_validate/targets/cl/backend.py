@@ -13,11 +13,9 @@ from graph_validate.devices.launch import Poison, Run
 from graph_validate.devices.opencl.driver import Driver
 from graph_validate.devices.opencl.player import Player
 from graph_validate.devices.opencl.programs import built_kernels
-from graph_validate.targets.base import Backend, as_tensor, lowering
-from graph_validate.targets.cl import planned
-from graph_validate.targets.cl.lowerings import LOWERINGS
+from graph_validate.targets.base import Backend, as_tensor
+from graph_validate.targets.cl.lowerings import lower
 from graph_validate.targets.cl.programs import our_sources
-from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.table import TARGETS
 
 if TYPE_CHECKING:
@@ -74,7 +72,7 @@ class OpenClBackend(Backend):
         else:
             self._player = None  # frees the last layer's buffers first
             self._params: ExampleParams = params
-            launch = (planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params))(params, operands)
+            launch = lower(params, operands)
             self._player = Player(self._working_driver(), launch)
         return Ran("cl", self._driver.description, self._player.launch.name)
 

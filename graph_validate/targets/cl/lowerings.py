@@ -6,7 +6,9 @@ from functools import partial
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Launch
+from graph_validate.targets.base import lowering
 from graph_validate.targets.cl import move, planned, weighted
+from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.plans.table import PLANS
 
 LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
@@ -17,3 +19,7 @@ LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
     "debug": partial(move.lower, "copy"),
     **dict.fromkeys(PLANS, planned.lower),
 }
+
+
+def lower(params: ExampleParams, operands: Tensors) -> Launch:
+    return (planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params))(params, operands)
