@@ -1,12 +1,27 @@
 """The real libraries. docs/library-faults.md lists the failures that are theirs."""
 
 import os
+import platform
 import re
 import subprocess
+import tomllib
+from pathlib import Path
 
 import pytest
 from models import Lite, checked, floats
-from support import KERNELS, ROOT, cli, failure_codes, need, need_modules, need_tools, passes, saturates
+from support import (
+    KERNELS,
+    ROOT,
+    cli,
+    failure_codes,
+    need,
+    need_modules,
+    need_tools,
+    passes,
+    report,
+    saturates,
+    verdicts,
+)
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
@@ -23,6 +38,8 @@ LIBRARIES = {
     "opencv-opencl": {"target": "opencv", "device": "opencl", "type": "f32"},
     "acl": {"target": "acl", "device": "qemu"},
 }
+FAULTS_SUITE = ROOT / "examples/library_faults.toml"
+KNOWN_FAULTS = tomllib.loads(FAULTS_SUITE.read_text())["case"]
 NEVER_TAKEN = {"xnnpack": {"gather", "log-softmax", "pow", "resize-nearest"}, "opencv": {"prelu", "rms-norm"}}
 MODULES = {"litert": ["ai_edge_litert"], "onnxruntime": ["onnx", "onnxruntime"], "opencv": ["onnx", "cv2"]}
 BYTES = "qasymm8", "qasymm8_signed"
@@ -200,17 +217,26 @@ def test_the_default_passes_find_onnx_runtimes_saturation():
         passes("conv", **keys)
 
 
+def test_the_page_of_faults_and_its_suite_have_the_same_cases():
+    def line(case):
+        keys = {name: value for name, value in case.items() if name not in ("name", "layer")}
+        words = (f"--{name}" if value is True else f"--{name} {value}" for name, value in keys.items())
+        return re.sub(r"\[|\]|(?<=,) ", "", " ".join([case["layer"], *words]))
+
+    page = (ROOT / "docs/library-faults.md").read_text()
+    assert re.findall(r"`graph-validate (.*)` \|", page) == list(map(line, KNOWN_FAULTS))
+    assert f"Each of the {len(KNOWN_FAULTS)} in" in page
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "line",
-    re.findall(
-        r"(?m)^graph-validate (.* (?:acl|reference|builtin|opencv)(?: .*|$)|resize.* onnxruntime .*)",
-        (ROOT / "docs/library-faults.md").read_text(),
-    ),
-)
-def test_the_documented_faults_still_fail(line):
-    library(next((name for name in ("acl", "onnxruntime", "opencv") if f" {name}" in line), "litert-reference"))
-    cli(*line.split(), code=1)
+def test_the_documented_faults_still_fail():
+    for name in ("acl", "onnxruntime", "opencv", "xnnpack"):
+        library(name)
+    has = {"-x86": platform.machine() == "x86_64", "-no-vnni": saturates()}
+    has["-avx512"] = "avx512f" in Path("/proc/cpuinfo").read_text()
+    names = [case["name"] for case in KNOWN_FAULTS if all(has[end] for end in has if case["name"].endswith(end))]
+    cases = report("suite", FAULTS_SUITE, *(f"--filter={name}" for name in names), code=0)
+    assert verdicts(cases) == dict.fromkeys(names, "fail")
 
 
 @pytest.mark.slow
