@@ -109,9 +109,9 @@ def test_what_cannot_run_exits_3_with_the_fix(words, environment, message):
 
 def test_a_missing_library_exits_3_with_the_install_command(tmp_path):
     Path("onnx.py").write_text("raise ImportError('not here')")
-    assert (
-        "pip install onnx onnxruntime" in cli("conv", "--target=onnxruntime", code=3, PYTHONPATH=str(tmp_path)).stderr
-    )
+    said = cli("conv", "--target=onnxruntime", code=3, PYTHONPATH=str(tmp_path)).stderr
+    assert 'pip install ".[onnxruntime]"' in said
+    assert "pip install onnx onnxruntime" in said
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,11 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -21,6 +23,7 @@ from support import (
     verdicts,
 )
 
+from graph_validate.core.errors import EXTRAS
 from graph_validate.layers.table import LAYERS, all_key_names
 from graph_validate.suite.catalogue import reference_page
 
@@ -63,6 +66,12 @@ def test_every_layer_key_and_cause_is_documented():
 
 def test_the_page_of_layers_is_what_the_table_gives():
     assert (ROOT / "docs/layers.md").read_text() == reference_page()
+
+
+def test_the_install_hints_name_what_the_extras_bring():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    for name, packages in EXTRAS.items():
+        assert shlex.split(packages) == [each.partition(">=")[0] for each in extras[name]]
 
 
 def test_links_lead_somewhere():

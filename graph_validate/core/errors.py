@@ -38,3 +38,16 @@ def excerpt(value: object, length: int = 60) -> str:
     except ValueError:  # Python refuses to print integers of thousands of digits
         return "a huge number"
     return text if len(text) <= length else text[: length - 3] + "..."
+
+
+# The extras of pyproject.toml, and what each brings.
+EXTRAS = {
+    "litert": "ai-edge-litert",
+    "onnxruntime": "onnx onnxruntime",
+    "opencv": "onnx opencv-python-headless",
+    "dask": '"dask[distributed]"',
+}
+
+
+def install_hint(extra: str) -> str:
+    return f'In the clone of graph-validate, run: pip install ".[{extra}]". Or anywhere: pip install {EXTRAS[extra]}'

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 from graph_validate.core.dtypes import Array, Shape, numpy_dtype
-from graph_validate.core.errors import InputError
+from graph_validate.core.errors import InputError, install_hint
 from graph_validate.files.source import ArraySource, Source, picked, undamaged
 
 # A TensorProto has no mark. It starts with its sizes, its type, and the tag of its name or of its values.
@@ -51,7 +51,9 @@ def _onnx(path: str) -> Any:
     try:
         return import_module("onnx")
     except ImportError:
-        raise InputError(f"{path} is an ONNX tensor, and reading one needs onnx. Run: pip install onnx") from None
+        raise InputError(
+            f"{path} is an ONNX tensor, and reading one needs onnx. {install_hint('onnxruntime')}"
+        ) from None
 
 
 def tensor_proto_name(path: str) -> str:

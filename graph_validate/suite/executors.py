@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from graph_validate.core.dtypes import Array
-from graph_validate.core.errors import InputError, TargetError
+from graph_validate.core.errors import InputError, TargetError, install_hint
 from graph_validate.core.params import Case
 from graph_validate.core.results import Finding, Place
 from graph_validate.devices.child import Child, ChildEndedError, ending, python_command
@@ -172,7 +172,7 @@ class Cluster(_Parallel):
         try:
             from distributed import Client
         except ImportError:
-            raise TargetError('--scheduler needs Dask: pip install "dask[distributed]"') from None
+            raise TargetError(f"--scheduler needs Dask. {install_hint('dask')}") from None
         try:
             self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (ValueError, TypeError) as error:

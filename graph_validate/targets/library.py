@@ -7,19 +7,17 @@ from types import ModuleType
 import numpy as np
 
 from graph_validate.core.dtypes import CODE_RANGES, Array
-from graph_validate.core.errors import KernelError, TargetError
+from graph_validate.core.errors import KernelError, TargetError, install_hint
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec, permutation, role_key
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend, refuse_if
 
 
-def require(module: str, packages: str) -> ModuleType:
+def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise TargetError(
-            f"This needs {packages}, which cannot be imported ({error}). Run: pip install {packages}"
-        ) from None
+        raise TargetError(f"This needs {module}, which cannot be imported ({error}). {install_hint(extra)}") from None
 
 
 def refuse_outside_offsets(layer: Layer, library: str) -> None:

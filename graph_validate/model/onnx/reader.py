@@ -16,7 +16,7 @@ from graph_validate.model.network import Declared, Network, Node, check_order
 from graph_validate.model.tensors import DType
 from graph_validate.targets.library import require
 
-onnx = require("onnx", "onnx")
+onnx = require("onnx", "onnxruntime")
 
 RELABELS = "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Dropout"
 

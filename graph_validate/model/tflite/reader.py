@@ -16,7 +16,7 @@ from graph_validate.model.network import Declared, Network, Node, check_order
 from graph_validate.model.tensors import DType, Scales
 from graph_validate.targets.library import require
 
-schema = require("ai_edge_litert.schema_py_generated", "ai-edge-litert")
+schema = require("ai_edge_litert.schema_py_generated", "litert")
 
 RELABELS = "RESHAPE", "SQUEEZE", "EXPAND_DIMS"
 NUMBERS = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"

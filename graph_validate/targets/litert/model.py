@@ -9,9 +9,9 @@ from graph_validate.core.tensors import TensorSpec
 from graph_validate.targets.library import in_layout, require, two_to_a_byte
 from graph_validate.targets.litert.node import Named, Node, Operand
 
-interpreter = require("ai_edge_litert.interpreter", "ai-edge-litert")
-schema = require("ai_edge_litert.schema_py_generated", "ai-edge-litert")
-flatbuffers = require("flatbuffers", "ai-edge-litert")
+interpreter = require("ai_edge_litert.interpreter", "litert")
+schema = require("ai_edge_litert.schema_py_generated", "litert")
+flatbuffers = require("flatbuffers", "litert")
 
 TENSOR_TYPES = {"f32": "FLOAT32", "f16": "FLOAT16", "qasymm8": "UINT8", "qasymm8_signed": "INT8", "qsymm16": "INT16"}
 SCHEMA_VERSION, ABSENT = 3, -1

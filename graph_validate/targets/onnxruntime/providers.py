@@ -6,7 +6,7 @@ from typing import Any
 from graph_validate.core.errors import InputError, TargetError, did_you_mean, excerpt
 from graph_validate.targets.library import require, with_options
 
-onnx, runtime = (require(module, "onnx onnxruntime") for module in ("onnx", "onnxruntime"))
+onnx, runtime = (require(module, "onnxruntime") for module in ("onnx", "onnxruntime"))
 
 FATAL_ONLY, SUFFIX, CPU = 4, "ExecutionProvider", "CPUExecutionProvider"
 

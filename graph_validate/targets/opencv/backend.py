@@ -19,7 +19,7 @@ from graph_validate.targets.opencv.launches import Launches
 from graph_validate.targets.opencv.lowerings import LOWERINGS
 
 os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-_, cv2 = (require(module, "onnx opencv-python-headless") for module in ("onnx", "cv2"))
+_, cv2 = (require(module, "opencv") for module in ("onnx", "cv2"))
 
 IS_OLD = cv2.__version__.startswith("4.")
 COMPILE_SECONDS = 120  # it builds its OpenCL kernels in a layer's first run
