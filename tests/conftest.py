@@ -28,6 +28,8 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def board(tmp_path, monkeypatch):
-    with loopback_board(tmp_path, monkeypatch) as name:
+def board(tmp_path, tmp_path_factory, monkeypatch):
+    # The boards share their driver's cache, and it compiles a kernel once, not for each size of work-group.
+    pocl = {"POCL_CACHE_DIR": tmp_path_factory.getbasetemp() / "pocl", "POCL_WORK_GROUP_SPECIALIZATION": 0}
+    with loopback_board(tmp_path, monkeypatch, **pocl) as name:
         yield name

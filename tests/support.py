@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tomli_w
+from forked import run_forked
 from hypothesis import HealthCheck, settings
 
 from graph_validate import validate
@@ -83,7 +84,11 @@ def flags(keys):
 
 
 def cli(*words, code=None, **environment):
-    done = subprocess.run([*COMMAND, *map(str, words)], capture_output=True, text=True, env=os.environ | environment)
+    words = list(map(str, words))
+    if environment:  # an interpreter reads some of it when it starts
+        done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, env=os.environ | environment)
+    else:
+        done = run_forked(words)
     assert "Traceback" not in done.stderr, done.stderr
     assert "A bug in" not in done.stderr, done.stderr
     assert code is None or done.returncode == code, done.stdout + done.stderr

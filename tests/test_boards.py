@@ -48,7 +48,8 @@ def first_findings(*cases, code, **environment):
 
 @slow
 def test_smoke_on_the_boards_opencl(board):
-    cases = report("suite", "smoke", *flags(on(f"{board}/0")), code=0)
+    # Without the optimiser the builds take half as long. The same driver runs the optimised kernels in other tests.
+    cases = report("suite", "smoke", *flags(on(f"{board}/0")), "--build-options=-cl-opt-disable", code=0)
     assert set(verdicts(cases).values()) == {"pass"}
     assert cases[0]["ran"]["device"].startswith(f"{board}: ")
 

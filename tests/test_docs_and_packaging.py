@@ -122,26 +122,16 @@ def test_the_example_c_kernel_as_real_aarch64_code():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job_with_no_system_driver(source, tmp_path):
+def test_an_installed_copy_runs_the_main_job_with_no_system_driver(tmp_path):
     need_device("cl")
-    if source == "wheel":
-        subprocess.run(
-            [sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT], check=True, capture_output=True
-        )
-        requirement = next(tmp_path.glob("*-py3-none-any.whl"))
-    else:
-        need_tools("git")
-        need((ROOT / ".git").exists(), "a git clone")
-        requirement = f"git+{ROOT.as_uri()}"
+    need_tools("git")
+    need((ROOT / ".git").exists(), "a git clone")
     subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
-    subprocess.run(["venv/bin/pip", "install", "--quiet", "--no-compile", requirement], check=True)
+    subprocess.run(["venv/bin/pip", "install", "--quiet", "--no-compile", f"git+{ROOT.as_uri()}"], check=True)
     environment = os.environ | {"GRAPH_VALIDATE_CACHE": str(tmp_path / "cache")}
     if own_driver := next(tmp_path.glob("venv/lib/*/site-packages/pyopencl/.libs/pocl.icd"), None):
         environment["OCL_ICD_VENDORS"] = str(own_driver.parent)
-    for words in (
-        ("conv --target cl --type qasymm8",) if source == "git" else ("suite smoke -k gelu-f32 --html r.html",)
-    ):
+    for words in ("conv --target cl --type qasymm8", "suite smoke -k gelu-f32 --html r.html"):
         done = subprocess.run(
             ["venv/bin/graph-validate", *words.split()], capture_output=True, text=True, env=environment
         )

@@ -50,7 +50,8 @@ def test_smoke_runs_every_layer_and_every_method(name):
     need_device(name)
     # Only the convolutions have code for a later processor than the first.
     only = ["--filter=conv*", "--filter=depthwise*", "--filter=fully*"] if name == "qemu-a72" else []
-    cases = report("suite", "smoke", *only, *flags(DEVICES[name]), code=0)
+    strict = ["--build-options=-Werror"] * (name == "qemu")  # .ci/run does the same for this machine's code
+    cases = report("suite", "smoke", *only, *strict, *flags(DEVICES[name]), code=0)
     assert {case["verdict"] for case in cases} == {"pass"}
     assert kernels_run(cases) >= {(layer, kernel) for layer, kernel in EVERY_NAME if layer in METHODS}
     assert only or {case["case"]["layer"] for case in cases} == set(LAYERS)

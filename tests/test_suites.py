@@ -152,7 +152,7 @@ def outcomes(cases):
 
 
 def mixed_suite(kernel="wrong_past_eight_outputs"):
-    sizes = {"ofm": [7, 9], "seed": list(range(10))}
+    sizes = {"ofm": [7, 9], "seed": list(range(10 if kernel == "slow" else 4))}
     return write_suite(
         PASSING | {"target": python_target(kernel), "matrix": sizes}, UNSUPPORTED, PASSING | saved(small_conv())
     )

@@ -54,9 +54,11 @@ def products(case, x, w, padding=0):
     group = np.arange(outputs) // (outputs // (x.shape[3] // inputs))
     for ky in range(height):
         for kx in range(width):
-            for c in range(inputs):
-                window = x[:, ky * dy : ky * dy + rows : sy, kx * dx : kx * dx + columns : sx]
-                yield window[..., group * inputs + c] * w[:, ky, kx, c]
+            window = x[:, ky * dy : ky * dy + rows : sy, kx * dx : kx * dx + columns : sx]
+            at_once = max(2**16 // (window[..., 0].size * outputs), 1)  # one at a time is slow for small outputs
+            for first in range(0, inputs, at_once):
+                c = np.arange(first, min(first + at_once, inputs))
+                yield from np.moveaxis(window[..., group * inputs + c[:, None]] * w[:, ky, kx, c].T, -2, 0)
 
 
 def operands(case, tensors):
