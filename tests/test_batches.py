@@ -1,0 +1,54 @@
+"""A small layer's runs go to the target in batches. What goes wrong in one of them is laid to that run alone."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import passes
+
+from graph_validate import validate
+from graph_validate.case.load import load_case
+from graph_validate.devices.launch import Poison
+from graph_validate.targets.base import Turn
+from graph_validate.targets.session import backend_for
+
+NINTH_CALL = """
+import itertools, os, time
+calls = itertools.count(1)
+
+def layer(case, tensors):
+    y = (tensors["input"].astype(float) @ tensors["weights"].T + tensors["bias"]).astype("float32")
+    if next(calls) == 9:
+        {slip}
+    return y
+"""
+
+
+def slipping(slip):
+    """The first draw takes three calls and each later one two, so the ninth is the judged run of the fourth."""
+    Path("ninth.py").write_text(NINTH_CALL.format(slip=slip))
+    return "ninth.py:layer"
+
+
+@pytest.mark.parametrize(
+    ("slip", "code"), [("os.abort()", "crash"), ("time.sleep(60)", "timeout"), ("raise KeyError", "exception")]
+)
+def test_a_run_that_gives_no_output_ends_the_case_there(slip, code):
+    result = validate("fc", target=slipping(slip), timeout=2)
+    assert (result.verdict, result.findings[0].code, result.passes[0].runs) == ("fail", code, 3)
+
+
+def test_one_wrong_value_in_the_middle_of_a_batch_fails_and_the_target_stays_in_step():
+    target = slipping("y[0, 5] += 1")
+    result = validate("fc", target=target)
+    assert (result.verdict, [entry.mismatches for entry in result.passes]) == ("fail", [1, 0, 0, 0])
+    assert [entry.runs for entry in passes("fc", target=target).passes] == [20] * 4
+
+
+def test_each_turn_gets_its_own_weights_and_inputs(target):
+    params = load_case("fc", target | {"width": 1, "num-outputs": 1, "no-bias": True}).params
+    turns = [
+        Turn(params, {"weights": np.float32([[w]])}, [{"input": np.float32([[x]])} for x in (1, 10)]) for w in (2, 3, 5)
+    ]
+    found = [[run.output.item() for run in runs] for runs in backend_for(params.run).run_each(turns, Poison(255, True))]
+    assert found == [[2, 20], [3, 30], [5, 50]]
