@@ -7,14 +7,13 @@ import sys
 import tomllib
 import warnings
 from collections import Counter
-from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import plain
 import pytest
 from models import checked, not_passed, results
-from support import cli, need_device, need_modules, report, shared, verdicts, write_suite
+from support import cli, flags, need_modules, report, shared, verdicts, write_suite
 
 from graph_validate.case.load import load_case
 
@@ -50,10 +49,9 @@ def assert_all_pass(name, *words):
     assert Counter(case["verdict"] for case in found["cases"]) == Counter({"pass": passed, "unsupported": len(custom)})
 
 
-@pytest.mark.parametrize(("name", "target"), list(zip(COMPUTING, cycle(("neon", "cl")))))  # the targets take turns
+@pytest.mark.parametrize("name", COMPUTING)
 def test_every_operator_passes_on_a_target(target, name):
-    need_device(target)
-    assert_all_pass(name, f"--target={target}", *[f"--input-shape=x={OCR_SHAPE}"] * (name == OCR))
+    assert_all_pass(name, *flags(target), *[f"--input-shape=x={OCR_SHAPE}"] * (name == OCR))
 
 
 def that_litert_runs(path):
