@@ -105,6 +105,10 @@ class Trials:
         self._scratch, self._build_options = scratch, _fast_build_options(scratch)
         self._launches = {target: _launches(target) for target in ("neon", "cl")}
         self._copies = threading.local()
+        _copy_package(scratch / "original")
+        for flag in (f"--build-options={self._build_options}", "--target=cl"):
+            if any(case["verdict"] not in ("pass", "unsupported") for case in _suite(scratch / "original", flag)):
+                raise SystemExit("The conformance suite does not pass on the kernels as they are.")
 
     def _stages(self, path: Path) -> list[list[str]]:
         # Only the cases whose kernel is built from this file can show the mutant.
