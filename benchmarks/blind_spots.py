@@ -28,6 +28,7 @@ import graph_validate
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.devices.build import RUNNER_SOURCES
 from graph_validate.devices.launch import Launch
+from graph_validate.devices.opencl.driver import Traits
 from graph_validate.devices.toolchain import HOST_ARCHITECTURE
 from graph_validate.layers.table import BUILT_IN_SUITES, find_operator
 from graph_validate.suite.reader import read_suites
@@ -54,6 +55,7 @@ _METHODS = {
 # These hold lines that only the dot-product and f16 kernels run, and those need real AArch64 code.
 _ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "integer_steps.h", "arithmetic_f16.h", "arithmetic_i8_dot.h")
 _QEMU_CASES = ("conv-gemm-qasymm8*", "conv-offsets-gemm*", "conv-groups-quantised-gemm*", "depthwise-f16-sums*")
+_ANY_DEVICE = Traits._make([0] * len(Traits._fields))  # no trait changes which files a kernel is built from
 
 
 def _suite(folder: Path, *flags: str) -> list[dict[str, Any]]:
@@ -82,7 +84,7 @@ def _launches(target: str) -> dict[str, Launch]:
         passes = find_operator(case.params.layer.operator).passes
         _, params, tensors, _ = pass_data(passes, case, passes_for(passes, case)[0], 0)
         with suppress(UnsupportedError):
-            launch = (lower_for_cl if target == "cl" else neon.lower)(params, tensors)
+            launch = lower_for_cl(params, tensors, _ANY_DEVICE) if target == "cl" else neon.lower(params, tensors)
             launches[entry.name] = launch._replace(buffers=())
     return launches
 

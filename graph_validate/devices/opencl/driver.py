@@ -25,6 +25,7 @@ QUESTIONS = {
     "alignment_bits": (0x1019, "I"),
     "largest_buffer": (0x1010, "Q"),
     "local_memory": (0x1023, "Q"),
+    "register_floats": (0x103A, "I"),
 }
 LARGEST_ITEMS, LARGEST_IMAGE = 0x1005, {2: (0x1011, 0x1012), 3: (0x1013, 0x1014, 0x1015)}  # by its count of sides
 KNOWN_TO_COMPILE_AT_ONCE = "Portable Computing Language", "Oclgrind"
@@ -50,6 +51,7 @@ class Traits(NamedTuple):
     alignment_bits: int
     largest_buffer: int
     local_memory: int
+    register_floats: int  # in one native vector
 
     @property
     def description(self) -> str:

@@ -72,7 +72,7 @@ class OpenClBackend(Backend):
         else:
             self._player = None  # frees the last layer's buffers first
             self._params: ExampleParams = params
-            launch = lower(params, operands)
+            launch = lower(params, operands, self._driver.traits)
             self._player = Player(self._working_driver(), launch)
         return Ran("cl", self._driver.description, self._player.launch.name)
 

@@ -6,12 +6,13 @@ from functools import partial
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Launch
+from graph_validate.devices.opencl.driver import Traits
 from graph_validate.targets.base import lowering
 from graph_validate.targets.cl import move, planned, weighted
 from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.plans.table import PLANS
 
-LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
+LOWERINGS: dict[str, Callable[[ExampleParams, Tensors, Traits], Launch]] = {
     "conv": weighted.lower,
     "depthwise": weighted.lower,
     "fully-connected": weighted.lower,
@@ -21,5 +22,5 @@ LOWERINGS: dict[str, Callable[[ExampleParams, Tensors], Launch]] = {
 }
 
 
-def lower(params: ExampleParams, operands: Tensors) -> Launch:
-    return (planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params))(params, operands)
+def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
+    return (planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params))(params, operands, device)

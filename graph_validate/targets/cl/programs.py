@@ -22,8 +22,3 @@ def our_sources(
 def over(items: int, kernel: str, *buffers: str) -> Call:
     """A call of one of our kernels, whose last argument is the number of work-items that have work."""
     return Call(kernel, (*buffers, items), items)
-
-
-def covering(count: int, size: int) -> int:
-    """How many pieces of this size it takes."""
-    return -(-count // size)

@@ -10,11 +10,12 @@ from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Buffer, Call, Launch, constant, settings
-from graph_validate.targets.cl.programs import covering, our_sources, over
+from graph_validate.devices.opencl.driver import Traits
+from graph_validate.targets.cl.programs import our_sources, over
 from graph_validate.targets.layer_struct import LayerStruct, layer_buffers, weights_scales
 from graph_validate.targets.methods import MOST_WORKING_ELEMENTS, choose_method, fits_32_bits
+from graph_validate.targets.plans.parts import LANES, covering
 
-LANES = 16
 TILE_ROWS, WIDE_TILE_ROWS, TILE_WIDTH = 6, 2, 4  # what fits in a processor's vector registers
 STAGED_PIXELS = 16  # of a work-item
 _DEPTHWISE_METHODS = ("gemv", "optimized3x3")
@@ -81,8 +82,8 @@ def _input_will_do(sizes: LayerStruct, plan: Plan, method: str) -> bool:
     return TYPES[sizes.type] == "f32" and not moved and same_size and stays_inside
 
 
-def _work_items(sizes: LayerStruct, plan: Plan, method: str) -> int:
-    panels: int = sizes.groups * plan.group_panels
+def _work_items(sizes: LayerStruct, plan: Plan, method: str, tile_panels: int) -> int:
+    panels: int = sizes.groups * covering(plan.group_panels, tile_panels)
     if method == "gemm":
         return covering(plan.out_pixels, plan.tile_rows) * panels
     if method == "winograd":
@@ -111,12 +112,14 @@ def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> 
     return [packed, transformed], [pack, over(vectors // 9, "transform_filters", "plan", "panels", "packed-weights")]
 
 
-def lower(params: ExampleParams, operands: Tensors) -> Launch:
+def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
     method, sizes = choose_method(params)
     halves = params.limits.accumulator == "f16"
     wide = params.layer.quantised and not fits_32_bits(params.layer, operands)
     operand_size, sum_size = (2, 2) if halves else (4, 4) if not params.layer.quantised else (4, 8) if wide else (2, 4)
     rows = WIDE_TILE_ROWS if wide else TILE_ROWS
+    # Where one register holds a panel, six sums are too few to keep the multipliers busy.
+    panels = 2 if method == "gemm" and not wide and device.register_floats >= LANES else 1
     plan = _plan(sizes, method, rows)
     buffers, packing = _packing(sizes, plan, method, operand_size)
     buffers += [
@@ -136,9 +139,10 @@ def lower(params: ExampleParams, operands: Tensors) -> Launch:
             over(staged_rows * covering(plan.staged_width, STAGED_PIXELS), "stage", "layer", "plan", "input", staged)
         )
     arguments = staged, "packed-weights", "packed-bias", "rescaling", "output"
-    run.append(over(_work_items(sizes, plan, method), method, "layer", "plan", *arguments))
+    run.append(over(_work_items(sizes, plan, method, panels), method, "layer", "plan", *arguments))
     defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *["-DWIDE"] * wide, *["-DHALVES"] * halves)
-    defines += (f"-DTILE_ROWS={rows}", f"-DTILE_WIDTH={TILE_WIDTH}", f"-DSTAGED_PIXELS={STAGED_PIXELS}")
+    defines += (f"-DTILE_ROWS={rows}", f"-DTILE_PANELS={panels}", f"-DTILE_WIDTH={TILE_WIDTH}")
+    defines += (f"-DSTAGED_PIXELS={STAGED_PIXELS}",)
     files = "common.cl", "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
     needs = ("fp16", "halves") if halves else ("int64",) * wide if params.layer.quantised else ("floats",)
     suffix = "_acc16" if halves else "_wide" * (wide and params.layer.type != "qsymm16")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.layer_struct import LAYERS
 from graph_validate.targets.plans import structs
-from graph_validate.targets.plans.parts import Plan, in_steps, scale_of, steps_of, values, vectors, walk
+from graph_validate.targets.plans.parts import Plan, covering, in_steps, scale_of, steps_of, values, walk
 
 _AS_CLIP: dict[str, Mapping[str, float]] = {"relu": {"min": 0, "max": math.inf}, "relu6": {"min": 0, "max": 6}}
 
@@ -19,19 +19,19 @@ def unary(layer: Layer, operands: Tensors) -> Plan:
     name, attrs = ("clip", _AS_CLIP[layer.operator]) if layer.operator in _AS_CLIP else (layer.operator, layer.attrs)
     numbers = {"alpha": attrs.get("alpha", attrs.get("min", 0)), "beta": attrs.get("beta", attrs.get("max", 0))}
     struct = structs.Unary(**_all_values(layer), function=LAYERS.index(name), count=layer.input.size, **numbers)
-    return Plan("unary", struct, vectors(layer.input.size, structs.STRETCH))
+    return Plan("unary", struct, covering(layer.input.size, structs.STRETCH))
 
 
 def convert(layer: Layer, operands: Tensors) -> Plan:
     struct = structs.Unary(**in_steps(layer), function=LAYERS.index("convert"), count=layer.input.size)
-    return Plan("unary", struct, vectors(layer.input.size, structs.STRETCH))
+    return Plan("unary", struct, covering(layer.input.size, structs.STRETCH))
 
 
 def binary(layer: Layer, operands: Tensors) -> Plan:
     shape, function = layer.output.shape, LAYERS.index(layer.operator)
     loops = walk(shape, *(steps_of(spec.shape, shape) for spec in layer.inputs.values()))
     struct = structs.Binary(**_all_values(layer), walk=loops, function=function, count=layer.output.size)
-    items = layer.output.size // loops.sizes[-1] * vectors(loops.sizes[-1], structs.STRETCH)
+    items = layer.output.size // loops.sizes[-1] * covering(loops.sizes[-1], structs.STRETCH)
     return Plan("binary", struct, items, ("input", "other"))
 
 
@@ -44,7 +44,7 @@ def softmax(layer: Layer, operands: Tensors) -> Plan:
     outer, length, inner = _around(layer)
     logits = values(layer, "input", layer.attrs["beta"] * scale_of(layer.input))
     struct = structs.Softmax(logits, values(layer, "output"), 0, outer, length, inner, layer.operator == "log-softmax")
-    return Plan("softmax", struct, outer * vectors(inner))
+    return Plan("softmax", struct, outer * covering(inner))
 
 
 def norm(layer: Layer, operands: Tensors) -> Plan:
@@ -59,7 +59,7 @@ def batch_norm(layer: Layer, operands: Tensors) -> Plan:
     outer, channels, inner = _around(layer)
     both, epsilon = (values(layer, "input"), values(layer, "output")), layer.attrs["epsilon"]
     struct = structs.BatchNorm(*both, 0, outer, channels, inner, "bias" in operands, epsilon)
-    items = outer * (vectors(channels) if inner == 1 else channels * vectors(inner))
+    items = outer * (covering(channels) if inner == 1 else channels * covering(inner))
     return Plan("batch_norm", struct, items, ("input", "weights", "bias", "mean", "variance"))
 
 
@@ -77,5 +77,5 @@ def reduce(layer: Layer, operands: Tensors) -> Plan:
     )
     along = terms.first_steps[-1] == 1
     return Plan(
-        "reduce", struct, layer.output.size if along else layer.output.size // kept.sizes[-1] * vectors(kept.sizes[-1])
+        "reduce", struct, layer.output.size if along else layer.output.size // kept.sizes[-1] * covering(kept.sizes[-1])
     )

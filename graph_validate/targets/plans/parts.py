@@ -88,13 +88,14 @@ def sides(attrs: Mapping[str, Any], height: int, width: int) -> dict[str, Any]:
     return {"y": side(height, "y", "top", "bottom"), "x": side(width, "x", "left", "right")}
 
 
-def vectors(count: int, lanes: int = LANES) -> int:
-    return -(-count // lanes)
+def covering(count: int, size: int = LANES) -> int:
+    """How many pieces of this size it takes."""
+    return -(-count // size)
 
 
 def pixel_vectors(spec: TensorSpec) -> int:
     """One work-item for each vector of channels of a pixel."""
-    return spec.size // spec.length("c") * vectors(spec.length("c"))
+    return spec.size // spec.length("c") * covering(spec.length("c"))
 
 
 def floats(table: "Array | Sequence[float]") -> Array:

@@ -11,6 +11,7 @@ from graph_validate.targets.layer_struct import weights_scales
 from graph_validate.targets.plans import structs
 from graph_validate.targets.plans.parts import (
     Plan,
+    covering,
     floats,
     image,
     images,
@@ -18,7 +19,6 @@ from graph_validate.targets.plans.parts import (
     sides,
     steps_of,
     values,
-    vectors,
     walk,
 )
 from graph_validate.targets.plans.structs import PANEL, PIXELS
@@ -36,7 +36,7 @@ def matmul(layer: Layer, operands: Tensors) -> Plan:
         *(0, math.prod(leading), rows, columns, layer.input.shape[-2 if layer.attrs["transpose-input"] else -1], bare),
         *(row_step, input_depth_step, other_depth_step, column_step),
     )
-    return Plan("matmul", struct, layer.output.size // columns * vectors(columns), ("input", "other"))
+    return Plan("matmul", struct, layer.output.size // columns * covering(columns), ("input", "other"))
 
 
 def transposed_conv(layer: Layer, operands: Tensors) -> Plan:
@@ -50,7 +50,7 @@ def transposed_conv(layer: Layer, operands: Tensors) -> Plan:
         has_bias="bias" in operands,
     )
     multipliers = weights_scales(layer).astype(np.float64) * scale_of(layer.input) / scale_of(layer.output)
-    items = layer.output.size // weights.length("o") * groups * vectors(weights.length("o") // groups)
+    items = layer.output.size // weights.length("o") * groups * covering(weights.length("o") // groups)
     arguments = "input", "weights", "bias", "multipliers"
     return Plan("transposed_conv", struct, items, arguments, {"multipliers": floats(multipliers.clip(0, 2.0**60))})
 
@@ -106,7 +106,7 @@ def hybrid(layer: Layer, operands: Tensors) -> Plan:
     )
     arguments, items = (
         ("input", *constants, "bias", "scratch"),
-        vectors(layer.output.size // outputs, PIXELS) * len(codes),
+        covering(layer.output.size // outputs, PIXELS) * len(codes),
     )
     first = ("input_steps", layer.input.length("n")) if attrs.get("dynamic") else None
     return Plan("hybrid", struct, items, arguments, constants, first, f"{'dynamic' if first else 'hybrid'}_{spec.type}")
@@ -128,4 +128,4 @@ def attention(layer: Layer, operands: Tensors) -> Plan:
         mask_step=mask[3],
         scale=layer.attrs["score-scale"],
     )
-    return Plan("attention", struct, struct.heads * vectors(rows[2]), ("input", "key", "value", "mask"))
+    return Plan("attention", struct, struct.heads * covering(rows[2]), ("input", "key", "value", "mask"))
