@@ -13,6 +13,7 @@ from graph_validate.core.errors import KernelError, TargetError, UnsupportedErro
 from graph_validate.core.keys import Keys
 from graph_validate.core.params import Case
 from graph_validate.core.results import Finding
+from graph_validate.devices.child import reuse_freed_memory
 from graph_validate.devices.warm import recheck
 from graph_validate.layers.table import find_operator
 from graph_validate.report.result import Result
@@ -28,11 +29,7 @@ from graph_validate.verify.passes import (
 )
 from graph_validate.verify.tally import Tally
 
-
-def _watch(data: PassData, order: int) -> Watch:
-    """`order` is the place of the pass among the case's."""
-    earlier = earlier_operands(data.params.layer, data.tensors, with_input=order == 0)
-    return Watch(data.params, data.tensors, earlier, guard_front=order % 2 == 1)
+reuse_freed_memory()
 
 
 class Graph:
@@ -55,7 +52,7 @@ class Graph:
         with self._reporting():
             for keys in taps_before:
                 self._tap(keys, data.tensors["input"], "input")
-            if (output := self._run(data, _watch(data, 0), opening=True)) is not None:
+            if (output := self._run(data, self._watch(data, 0), opening=True)) is not None:
                 for keys in taps_after:
                     self._tap(keys, output, "output")
         return self
@@ -81,10 +78,16 @@ class Graph:
         except MemoryError:
             self.tally.stop("error", "This machine ran out of memory. Use smaller sizes, or fewer --jobs.")
 
+    def _watch(self, data: PassData, order: int) -> Watch:
+        """`order` is the place of the pass among the case's."""
+        runs = "actual" not in self.case.files
+        earlier = earlier_operands(data.params.layer, data.tensors, with_input=order == 0) if runs else {}
+        return Watch(data.params, data.tensors, earlier, guard_front=order % 2 == 1)
+
     def _run_batch(self, chosen: Pass, order: int, batch: range) -> bool:
         """False means that the kernel gave no output."""
         draws = [pass_data(self.operator.passes, self.case, chosen, repeat) for repeat in batch]
-        watches = [_watch(data, order) for data in draws]
+        watches = [self._watch(data, order) for data in draws]
         if len(batch) > 1 and "actual" not in self.case.files:
             Watch.run_ahead(watches)
         return all(self._run_or_milder(chosen, order, draws.pop(0), watches.pop(0)) for _ in batch)
@@ -94,7 +97,7 @@ class Graph:
         for milder, left_out in enumerate((None, *(() if self.case.files else chosen.milder))):
             if milder:
                 data = pass_data(self.operator.passes, self.case, chosen, repeat, milder)
-                watch = _watch(data, order)
+                watch = self._watch(data, order)
             try:
                 output = self._run(data, watch, opening=order == repeat == 0)
             except UnsupportedError as error:
@@ -149,7 +152,7 @@ class Graph:
         ours = self.case.params.habits.ours
         tap = Graph(load_case("debug", {**keys, "input": tensor, "actual": None if ours else tensor}))
         data = PassData("user", tap.case.params, {"input": tap.case.files["input"]})
-        tap._run(data, _watch(data, 0), opening=True)
+        tap._run(data, tap._watch(data, 0), opening=True)
         self.tally.records += tap.tally.records
         if tap.tally.failing_data:
             message = f"The DebugLayer on the {place} of {self.operator.name} changed the tensor."

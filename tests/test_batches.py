@@ -8,7 +8,9 @@ from support import passes
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
+from graph_validate.devices import child
 from graph_validate.devices.launch import Poison
+from graph_validate.devices.warm import close_all
 from graph_validate.targets.base import Turn
 from graph_validate.targets.session import backend_for
 
@@ -52,3 +54,12 @@ def test_each_turn_gets_its_own_weights_and_inputs(target):
     ]
     found = [[run.output.item() for run in runs] for runs in backend_for(params.run).run_each(turns, Poison(255, True))]
     assert found == [[2, 20], [3, 30], [5, 50]]
+
+
+def test_a_batch_that_is_larger_than_the_pipe(monkeypatch):
+    """Linux gives a single page to a user who has many pipes, as with many --jobs."""
+    close_all()
+    monkeypatch.setattr(child, "PIPE_BYTES", 4096)
+    assert passes("fc", target="neon", width=100, num_outputs=13, seed=1).passes[0].runs == 20
+    assert passes("neg", target="neon", shape="1").passes[0].runs == 256
+    close_all()

@@ -26,6 +26,7 @@ PIPE_BYTES = 2**20  # the most that Linux grants without privileges
 JOINED_BYTES = 2**16  # below this, one write of a copy is faster than a write for each part
 KEPT_OUTPUT_BYTES = 2**16
 LAST_WORDS_BYTES = 2000
+REUSED_BYTES = 2**24
 
 
 class ChildEndedError(Exception):
@@ -35,6 +36,11 @@ class ChildEndedError(Exception):
 def transfer_allowance(size: int) -> float:
     """The seconds that a run may take beyond its timeout, to move this many bytes."""
     return TRANSFER_SECONDS + size / TRANSFER_BYTES_PER_SECOND
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands large blocks back to the system, and is slow to get them again, until it has freed a larger one."""
+    bytes(REUSED_BYTES)
 
 
 def scratch_folder() -> str:
@@ -100,6 +106,11 @@ class Child:
                 with suppress(OSError):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         self._closed = False
+
+    @property
+    def pipe_bytes(self) -> int:
+        """What a request can hold without waiting for the child. A user who has many pipes gets small ones."""
+        return fcntl.fcntl(self._requests, fcntl.F_GETPIPE_SZ) if sys.platform == "linux" else select.PIPE_BUF
 
     @property
     def alive(self) -> bool:

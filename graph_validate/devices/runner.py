@@ -102,16 +102,18 @@ class Runner(Connection):
     def play_each(
         self, turns: Sequence[tuple[Launch, Sequence[Mapping[str, Array]]]], poison: Poison, timeout: float
     ) -> Iterator[list[Run]]:
-        """Load each launch, and play it on each of its inputs. All requests go at once, and must fit the pipe."""
-        unsent: list[Any] = []
+        """Load each launch, and play it on each of its inputs. All requests go at once, if the pipe has room."""
+        requests: list[list[Any]] = []
         for launch, feeds in turns:
-            unsent += self._load_request(launch, poison.guard_front)
-            unsent += (part for feed in feeds for part in _play_request(_input_names(launch), feed, poison, timeout))
+            requests.append(self._load_request(launch, poison.guard_front))
+            requests += (_play_request(_input_names(launch), feed, poison, timeout) for feed in feeds)
+        joined = [part for request in requests for part in request]
+        # Small writes may leave the pipe's pages half full.
+        unsent = iter([joined] if sum(map(len, joined)) <= self._child.pipe_bytes // 2 else requests)
         try:
             for launch, feeds in turns:
-                self._loaded(launch, unsent)
-                unsent = []
-                yield [self._played((), timeout) for _ in feeds]
+                self._loaded(launch, next(unsent, ()))
+                yield [self._played(next(unsent, ()), timeout) for _ in feeds]
         except BaseException:  # the replies that are left would answer the wrong requests
             self.close()
             raise

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from graph_validate.devices.child import reuse_freed_memory
+
 
 def serve(answer: Callable[[Any], Iterable[object]]) -> None:
     """`answer` gives the replies to a request."""
@@ -16,6 +18,7 @@ def serve(answer: Callable[[Any], Iterable[object]]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    reuse_freed_memory()
     while header := requests.read(8):
         for reply in map(
             partial(pickle.dumps, protocol=5), answer(pickle.loads(requests.read(int.from_bytes(header))))

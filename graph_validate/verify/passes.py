@@ -13,7 +13,7 @@ from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.verify.draw import Draw, Drawn
 
 LEAST_VALUES = 256  # with fewer, a fault that shows in one value of ten can slip through
-# The runs of a small layer go to the target in batches, whose requests and replies each fit a pipe.
+# The runs of a small layer go to the target in batches, whose requests usually fit a pipe.
 BATCH_RUNS, BATCHED_BYTES, BATCHED_OUTPUT_BYTES = 20, 2**14, 2**10
 
 
