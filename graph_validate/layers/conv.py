@@ -13,7 +13,7 @@ from graph_validate.layers.roles import image, image_role, unusual
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
-from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, sizes_explained, window_outline
+from graph_validate.layers.window import output_sizes, padding_slips, sizes_explained, window_outline
 
 METHODS = "gemm", "direct", "winograd"
 WEIGHTS_LAYOUTS = "ohwi", "oihw", "hwio"
@@ -72,14 +72,6 @@ CONV = family.weighted_operator(
         neon=((0.01, 0.002, 0), (0.2, 0.2, 0.07), (0, 0, 0)), cl=((0.5, 0.0001, 0.07), (0.2, 0, 0.07), (1, 0, 0))
     ),
     draw=_draw,
-    simplest={
-        "batch": 1,
-        "activation": "none",
-        "groups": 1,
-        "channels": 1,
-        "ofm": 1,
-        **simplest_window("weights"),
-        **family.SIMPLEST_OPERANDS,
-    },
+    simplest=family.SIMPLEST_CONV,
 )
 OPERATORS = (CONV,)

@@ -160,15 +160,6 @@ OPERATORS = (
         draw=_draw,
         usual_outputs=64,
         cost=lambda layer: layer.output.size * geometry_of(layer).depth // 4,
-        simplest={
-            "batch": 1,
-            "activation": "none",
-            "groups": 1,
-            "channels": 1,
-            "ofm": 1,
-            **dict.fromkeys((key.name for key in OUTPUT_PADDING), 0),
-            **window.simplest_window("weights"),
-            **family.SIMPLEST_OPERANDS,
-        },
+        simplest={**dict.fromkeys((key.name for key in OUTPUT_PADDING), 0), **family.SIMPLEST_CONV},
     ),
 )

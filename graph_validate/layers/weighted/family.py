@@ -30,6 +30,7 @@ from graph_validate.layers.window import (
     derive_pads,
     draw_window,
     live_shares,
+    simplest_window,
     window_in_step,
 )
 from graph_validate.reference.weighted.expected import expected
@@ -42,6 +43,15 @@ DEFINITION = (
 )
 BLOCKS = (16, 16, 32, 32, 32, 64, 128, 3, 8)
 SIMPLEST_OPERANDS: Keys = {"no-bias": True, "per-channel": False, "weights-as-inputs": False, "layout": "nhwc"}
+SIMPLEST_CONV: Keys = {
+    "batch": 1,
+    "activation": "none",
+    "groups": 1,
+    "channels": 1,
+    "ofm": 1,
+    **simplest_window("weights"),
+    **SIMPLEST_OPERANDS,
+}
 
 
 def window_keys(*methods: str) -> tuple[Key, ...]:
