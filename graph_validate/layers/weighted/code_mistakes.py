@@ -11,7 +11,7 @@ from graph_validate.layers.window import is_padded
 from graph_validate.reference.bounds import CODE_STEPS, clamp_limits
 from graph_validate.reference.expected import Expected
 from graph_validate.reference.weighted.expected import SHORT_MULTIPLIER
-from graph_validate.reference.weighted.sums import multipliers
+from graph_validate.reference.weighted.sums import multipliers, sums
 from graph_validate.verify.code_mistakes import (
     off_by_one,
     offset_ignored,
@@ -83,13 +83,13 @@ def _products(patches: Array, weights: Array) -> Iterator[tuple[int, Array]]:
         yield output, patches[:, :, first : first + group_channels] * taps
 
 
-def _summed(trial: Trial, add_up: Callable[[Array], Array], input_shift: int = 0) -> Trial:
-    """The products go through `add_up`. With `input_shift` they are those of the raw codes, corrected afterwards."""
+def _summed(trial: Trial, add_up: Callable[[Array], Array], input_shift: int = 0, weights_shift: int = 0) -> Trial:
+    """The products go through `add_up`. With a shift they are those of the raw codes, corrected afterwards."""
 
     def contract(patches: Array, weights: Array) -> Array:
-        totals = np.empty((len(patches), len(weights)), patches.dtype)
-        for output, products in _products(patches + input_shift, weights):
-            totals[:, output] = add_up(products) - input_shift * weights[output].sum()
+        totals = sums(patches, weights)
+        for output, products in _products(patches + input_shift, weights + weights_shift):
+            totals[:, output] = add_up(products) - (products.sum(axis=(1, 2)) - totals[:, output])
         return totals
 
     return trial.computed_with(contract=contract)
@@ -113,9 +113,13 @@ def _saturated_sum(products: Array) -> Array:
 @mistake("16-bit-saturation", lambda layer: layer.quantised and layer.type != "qsymm16")
 def _saturation(trial: Trial) -> Variants:
     unsigned = trial.layer.input.zero - CODE_RANGES[trial.layer.type][0]
-    for codes, shift in (("unsigned input codes", unsigned), ("offset-free values", 0)):
+    second = list(trial.layer.inputs.values())[1]
+    shifts = {"unsigned input codes": (unsigned, 0), "offset-free values": (0, 0)}
+    if second.type == "qasymm8_signed" and second.zero:
+        shifts["the codes of both operands"] = unsigned, second.zero
+    for codes, shift in shifts.items():
         for order, wording in (("hwc", "HWC order"), ("by tap", "within each tap"), ("chw", "CHW order")):
-            variant = _summed(trial, partial(_saturated_pairs, order), shift)
+            variant = _summed(trial, partial(_saturated_pairs, order), *shift)
             yield f"pairs of products suffer 16-bit saturation, as with x86's PMADDUBSW ({codes}, {wording})", variant
     whole = _summed(trial, lambda products: products.sum(axis=(1, 2)).clip(*INT16))
     yield "the finished sum suffers 16-bit saturation", whole
