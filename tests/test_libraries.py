@@ -179,6 +179,13 @@ def test_the_default_conv_passes(name, data_type):
 
 
 @pytest.mark.slow
+def test_acl_gets_no_16_bit_offsets():
+    keys = {"type": "qsymm16", "output_type": "f32", "shape": "300", **library("acl")}
+    passes("convert", **keys)
+    assert "qsymm16 has no offset" in str(validate("convert", offset=5, **keys))
+
+
+@pytest.mark.slow
 def test_a_layer_that_a_target_lacks_is_unsupported():
     assert "Target acl has no gelu" in str(validate("gelu", **library("acl")))
 
@@ -213,6 +220,8 @@ def test_the_default_passes_find_onnx_runtimes_saturation():
     if saturates():
         assert "16-bit-saturation" in failure_codes("conv", **keys)
         assert "16-bit-saturation" in failure_codes("fc", width=2, num_outputs=1, no_bias=True, **keys)
+        signed = {"type": "qasymm8", "other_type": "qasymm8_signed", "other_offset": 9}
+        assert "16-bit-saturation" in failure_codes("matmul", **signed, **library("onnxruntime"))
     else:
         passes("conv", **keys)
 
@@ -278,3 +287,4 @@ def test_a_later_arm_compute_library(monkeypatch):
         alarms += [case["reproduce"] for case in cases if not is_a_known_fault("acl", case)]
     assert alarms == []
     passes("pad", type="bf16", **keys)
+    passes("resize-nearest", **keys)

@@ -65,7 +65,8 @@ class Habits(NamedTuple):
     """What the data and the limits must know of whatever computes the output."""
 
     ours: bool = False  # it is one of the kernels that ship with this package
-    symmetric: bool = False  # it defines 16-bit offsets as 0, and int8 weights as -127 to 127
+    symmetric: bool = False  # it defines int8 weights as -127 to 127, with no offset
+    no_16_bit_offsets: bool = False
     opencl: bool = False
 
 

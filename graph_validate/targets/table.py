@@ -52,8 +52,8 @@ TARGETS = {
         compiles=True,
         takes_kernels=True,
         environment=lambda run: {"POCL_MAX_PTHREAD_COUNT": str(run.threads)} if run.threads else {},
-        advice="If this is the PoCL that came with the package, it may not know this processor: "
-        "install a system driver (Debian: apt-get install pocl-opencl-icd) and pick it with --device.",
+        advice="The PoCL that comes with the package links with a C compiler's tools (Debian: apt-get install gcc "
+        "libc6-dev). If it still fails, install a system driver (pocl-opencl-icd) and pick it with --device.",
     ),
     "acl": Target(
         "graph_validate.targets.acl.backend",
@@ -61,6 +61,7 @@ TARGETS = {
         devices=MACHINES,
         is_device=is_machine,
         probes=("native" if os.uname().machine in ("aarch64", "arm64") else "qemu",),
+        habits=Habits(no_16_bit_offsets=True),
         compiles=True,
     ),
     "litert": Target(
@@ -68,7 +69,7 @@ TARGETS = {
         devices=(*LITERT_KERNELS, "the path of a delegate library"),
         is_device=lambda name: name.lower() in LITERT_KERNELS or is_shared(name.partition("?")[0]),
         probes=LITERT_KERNELS,
-        habits=Habits(symmetric=True),
+        habits=Habits(symmetric=True, no_16_bit_offsets=True),
     ),
     "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", knows_its_devices=True),
     "opencv": Target("graph_validate.targets.opencv.backend", devices=("cpu", "opencl"), probes=("cpu", "opencl")),

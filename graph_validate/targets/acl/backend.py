@@ -11,7 +11,7 @@ from graph_validate.devices.cache import cache_folder
 from graph_validate.devices.launch import Call, Launch, Sources, Unit, settings
 from graph_validate.targets.acl.lowerings import LOWERINGS, WITH_GV_LAYER
 from graph_validate.targets.acl.operators import FUNCTIONS, operator_struct
-from graph_validate.targets.base import lowering
+from graph_validate.targets.base import lowering, refuse_if
 from graph_validate.targets.in_runner import RunnerBackend
 from graph_validate.targets.layer_struct import layer_buffers, layer_struct, tensor_buffers
 from graph_validate.targets.library import refuse_outside_offsets
@@ -65,6 +65,8 @@ class AclBackend(RunnerBackend):
             name, method = WITH_GV_LAYER[layer.operator](layer)
             buffers = layer_buffers(layer, layer_struct(params, method), operands)
         else:
+            shifted = any(spec.type == "qsymm16" and spec.zero for spec in layer.specs.values())
+            refuse_if(shifted, "In Arm Compute Library, qsymm16 has no offset.")
             function, (*inputs, output) = FUNCTIONS[layer.operator](layer, operands), tensor_buffers(layer, operands)
             name, struct = (
                 function.name,

@@ -94,6 +94,13 @@ std::unique_ptr<IFunction> strided_slice(const Operator &o, Tensor *x, Tensor *y
     return configured<NEStridedSlice>(x, y, listed<Coordinates>(o, 0, 3), listed<Coordinates>(o, 1, 3), listed<BiStrides>(o, 2, 3), 0, to_the_front);
 }
 
+std::unique_ptr<IFunction> resize(const double *n, Tensor *x, Tensor *y) {
+    ScaleKernelInfo info(n[0] ? InterpolationPolicy::BILINEAR : InterpolationPolicy::NEAREST_NEIGHBOR, BorderMode::REPLICATE, PixelValue(),
+                         n[1] ? SamplingPolicy::CENTER : SamplingPolicy::TOP_LEFT, true, n[2]);
+    info.use_padding = bool(NEScale::validate(x->info(), y->info(), info));  // later versions refuse padded rows
+    return configured<NEScale>(x, y, info);
+}
+
 std::unique_ptr<IFunction> function_for(const Operator &o, Layer &layer) {
     const std::string name = o.name;
     const double *n = o.numbers;
@@ -120,9 +127,6 @@ std::unique_ptr<IFunction> function_for(const Operator &o, Layer &layer) {
     FUNCTION(NEPReluLayer, x, second, y);
     FUNCTION(NEPoolingLayer, x, y, PoolingLayerInfo(n[7] ? PoolingType::AVG : PoolingType::MAX, Size2D(n[8], n[9]), x->info()->data_layout(), window(), n[10]));
     FUNCTION(NEDeconvolutionLayer, x, second, o.input_count > 2 ? &layer.inputs[2] : none, y, window());
-    FUNCTION(NEScale, x, y,
-             ScaleKernelInfo(n[0] ? InterpolationPolicy::BILINEAR : InterpolationPolicy::NEAREST_NEIGHBOR, BorderMode::REPLICATE, PixelValue(),
-                             n[1] ? SamplingPolicy::CENTER : SamplingPolicy::TOP_LEFT, true, n[2]));
     FUNCTION(NESoftmaxLayer, x, y, static_cast<float>(n[0]));
     FUNCTION(NELogSoftmaxLayer, x, y, static_cast<float>(n[0]));
     FUNCTION(NEReduceMean, x, listed<Coordinates>(o), true, y);
@@ -134,6 +138,7 @@ std::unique_ptr<IFunction> function_for(const Operator &o, Layer &layer) {
     FUNCTION(NEPermute, x, y, listed<PermutationVector>(o));
     FUNCTION(NEGather, x, second, y, 1);
     FUNCTION(NEDepthToSpaceLayer, x, y, static_cast<int>(n[0]));
+    if (name == "NEScale") return resize(n, x, y);
     if (name == "NEPadLayer") return pad(o, x, y);
     if (name == "NEConcatenateLayer") return concatenation(o, layer);
     if (name == "NEStridedSlice") return strided_slice(o, x, y);
