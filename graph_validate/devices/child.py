@@ -25,7 +25,7 @@ LOCAL_GRACE_FACTOR, REMOTE_GRACE_FACTOR = 5, 60
 PIPE_BYTES = 2**20  # the most that Linux grants without privileges
 JOINED_BYTES = 2**16  # below this, one write of a copy is faster than a write for each part
 KEPT_OUTPUT_BYTES = 2**16
-LAST_WORDS_BYTES = 2000
+LAST_WORDS, LAST_WORDS_BYTES = " Its last output was:", 2000
 REUSED_BYTES = 2**24
 
 
@@ -64,7 +64,7 @@ def ending(status: int) -> str:
 
 def last_words(printed: str) -> str:
     text = printed[-LAST_WORDS_BYTES:].strip()
-    return f" Its last output was:\n{text}" if text else ""
+    return f"{LAST_WORDS}\n{text}" if text else ""
 
 
 class Child:

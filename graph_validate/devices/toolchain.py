@@ -64,7 +64,7 @@ def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> 
     variables, plain, gnu = (("CC",), "cc", "gcc") if language == "c" else (("CXX", "CC"), "c++", "g++")
     chosen = tuple(shlex.split(next(filter(None, map(os.environ.get, variables)), "")))
     if architecture == HOST_ARCHITECTURE and (for_this_machine or sys.platform == "linux"):
-        command, package = chosen or (plain,), gnu
+        command, package = chosen or (plain,), f"{gnu} libc6-dev"
     else:
         command = (chosen and _aimed(chosen, architecture)) or (f"{triple(architecture)}-{gnu}",)
         package = f"{gnu}-{triple(architecture).replace('_', '-')}"

@@ -10,6 +10,7 @@ from rich.text import Text
 from graph_validate.core.errors import InputError, TargetError, excerpt
 from graph_validate.core.text import printable
 from graph_validate.devices.addresses import BOARDS, board_address
+from graph_validate.devices.child import LAST_WORDS
 from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.report.terminal import make_console
 from graph_validate.report.text import headline
@@ -27,7 +28,9 @@ class Status(NamedTuple):
 
 def _try(target: str, device: str | None) -> Status:
     result = validate("conv", target=target, device=device, height=5, width=5, channels=4, ofm=32)
-    return Status(target, device, bool(result), str(result.ran.device) if result else headline(result))
+    return Status(
+        target, device, bool(result), str(result.ran.device) if result else headline(result).removesuffix(LAST_WORDS)
+    )
 
 
 def _statuses(name: str, board: str | None) -> Iterator[Status]:

@@ -36,9 +36,9 @@ class HostedBackend(Backend):
                 self._asked = self._batch is not None
                 reply = self._child.call(self._batch or [(method, arguments)], seconds)
         except ChildEndedError:
-            message = f"{ending(self._child.status())}.{self._child.last_words()}"
+            ended = ChildEndedError(ending(self._child.status()), self._child.last_words())
             self.close()
-            raise ChildEndedError(message) from None
+            raise ended from None
         except BaseException:  # after a timeout or Ctrl-C, the next reply would answer the wrong request
             self.close()
             raise
@@ -53,7 +53,9 @@ class HostedBackend(Backend):
         try:
             return self._call(method, arguments, SETUP_SECONDS)
         except ChildEndedError as error:
-            raise TargetError(f"Before any kernel ran, the target's process {error} {self._advice}".strip()) from None
+            how, said = error.args
+            cause = f"Before any kernel ran, the target's process {how}. {self._advice}"
+            raise TargetError(cause.strip() + said) from None
         except TimeoutError:
             raise TargetError(f"The target was not ready after {SETUP_SECONDS} s. {self._advice}".strip()) from None
 
@@ -71,8 +73,9 @@ class HostedBackend(Backend):
         try:
             run: Run = self._call("run", (feed, poison), seconds)
         except ChildEndedError as error:
+            how, said = error.args
             hint = null_hint(self._params.layer) if keys.kernel else ""
-            raise KernelError("crash", f"The kernel crashed: its process {error}{hint}") from None
+            raise KernelError("crash", f"The kernel crashed: its process {how}.{said}{hint}") from None
         except (KernelError, UnsupportedError) as error:
             if find_target(keys.target) is not PROGRAM:
                 raise
