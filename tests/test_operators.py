@@ -184,3 +184,11 @@ def test_a_long_f16_norm_from_a_file_is_weak_evidence():
     keys["actual"] = (x / np.sqrt(np.square(x, dtype=float).mean(1, keepdims=True) + 1e-5)).astype(np.float16)
     assert [warning.code for warning in passes("rms-norm", **keys).warnings] == ["weak-evidence"]
     assert passes("rms-norm", **keys, accumulator="f32").warnings == []
+
+
+@pytest.mark.parametrize(("cut_off", "verdict"), [(-125, "pass"), (-124.5, "fail")])
+def test_exp_may_stop_one_power_above_the_subnormals(cut_off, verdict):
+    """As Arm Compute Library's does."""
+    x = np.append(np.linspace(-88, -85, 100), np.linspace(-2, 2, 200)).astype(np.float32)
+    y = np.where(x < cut_off * np.log(2), 0, np.exp(x))
+    assert validate("exp", input=x, actual=y).verdict == verdict

@@ -14,6 +14,7 @@ from graph_validate.reference.expected import Expected, Standard, plain_tiles
 
 GATE_HEADROOM = 8  # the usual formulas multiply x by up to 6 before they divide
 EXP_HEADROOM = 1.42  # just over the root of 2
+EXP_FLUSHED_BELOW = 2 * FLOATS["f32"].tiny  # under this, 2^n times a rest below 1 may be subnormal
 
 
 class Function(NamedTuple):
@@ -72,8 +73,9 @@ def _with_bound(layer: Layer, standard: Standard, function: Function, x: Array, 
             undefined |= subnormal & ~np.isfinite(flushed)
         if function.accuracy == "gated":
             undefined |= np.isfinite(x) & (size > form.max / GATE_HEADROOM)
-        if layer.operator == "exp":  # the usual formula, 2^n exp(rest), has run out of n here
+        if layer.operator == "exp":  # the usual formula, 2^n exp(rest), has run out of n at both ends
             undefined |= (y > form.max / EXP_HEADROOM) & (y < form.max)
+            bound += np.where(y < EXP_FLUSHED_BELOW, y, 0)
         # Far past the range, no error can bring a result back into it.
         y = np.where(np.abs(y) > 4 * FLOATS[layer.type].max, np.copysign(np.inf, y), y)
     return tile._replace(value=y, bound=bound, undefined=undefined)
