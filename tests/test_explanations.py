@@ -141,6 +141,12 @@ def test_noise_gets_no_cause(name, seed):
     assert list(findings(name, "output", noisy)) == ["everywhere"]
 
 
+def test_noise_from_a_layer_with_indices_gets_no_cause():
+    x, indices = RNG.standard_normal((9, 20), "f4"), np.int32([[1, 8, 0], [3, 3, 7]])
+    result = validate("gather", input=x, indices=indices, axis=0, actual=RNG.standard_normal((2, 3, 20), "f4"))
+    assert (result.verdict, list(dict(result.findings))) == ("fail", ["everywhere"])
+
+
 def spoiled(place):
     def change(y):
         y[place] += RNG.uniform(3, 9, y.shape).astype(y.dtype)[place]
@@ -226,3 +232,8 @@ def test_depthwise_weights_as_a_grouped_convolution_has_them(keys):
     weights = np.arange(288.0).reshape(3, 3, 1, 32)
     case = load_case("depthwise", {"input": np.ones((1, 5, 5, 32)), "weights": weights, **keys})
     np.testing.assert_array_equal(case.files["weights"], weights.reshape(1, 3, 3, 32))
+
+
+def test_a_factor_close_to_one_has_its_digits():
+    x = RNG.uniform(1, 2, 300).astype("f4")
+    assert "times a constant: 1.000004" in str(validate("neg", input=x, actual=x * np.float32(-1.0000042)))

@@ -112,10 +112,16 @@ def _base(trial: Trial, rows: Array, values: Values, role: str | None) -> "Array
     return _values(trial.with_tensors(**{role: trial.layer.inputs[role].zeros()}), rows, True).expected
 
 
+def _written(constant: float, digits: int) -> str:
+    """A factor of 1 would explain nothing, so one that is close to it gets more digits."""
+    text = f"{constant:.{digits}g}"
+    return f"{constant:.9g}" if text == "1" else text
+
+
 def _listing(model: Model, axis: str, constants: dict[int, float]) -> str:
     if not model.by_channel:
-        return f"{constants[0]:.6g}"
-    listed = [f"{value:.4g} at {axis}={at}" for at, value in constants.items()]
+        return _written(constants[0], 6)
+    listed = [f"{_written(value, 4)} at {axis}={at}" for at, value in constants.items()]
     return ", ".join(listed[:MOST_LISTED]) + (", ..." if len(listed) > MOST_LISTED else "")
 
 

@@ -99,7 +99,7 @@ def _with_moved(trial: Trial, role: str, places: Array, gathers: bool, zeros: bo
         ]
         tensor[unknown] = limits.min
     elif unknown.any():
-        guesses = [np.array(np.nan, spec.dtype)]
+        guesses = [np.array(-1 if spec.type == "int32" else np.nan, spec.dtype)]  # as an index, the last
     fills = tuple({role: np.where(unknown, guess, tensor)} for guess in guesses)
     return trial.with_tensors(**{role: tensor})._replace(fills=fills)
 
