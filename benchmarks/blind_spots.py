@@ -14,7 +14,8 @@ import sys
 import tempfile
 import threading
 import tomllib
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -58,11 +59,14 @@ _QEMU_CASES = ("conv-gemm-qasymm8*", "conv-offsets-gemm*", "conv-groups-quantise
 _ANY_DEVICE = Traits._make([0] * len(Traits._fields))  # no trait changes which files a kernel is built from
 
 
-def _suite(folder: Path, *flags: str) -> list[dict[str, Any]]:
-    """Run the conformance suite on the package in `folder`."""
+def _suite(folder: Path, names: Collection[str], *flags: str) -> list[dict[str, Any]]:
+    """Run these cases of the conformance suite on the package in `folder`."""
     command = [sys.executable, "-m", "graph_validate", "suite", "conformance", "--timeout=5", "--json=-", *flags]
+    command += (f"--filter={name}" for name in names)
     environment = os.environ | {"GRAPH_VALIDATE_CACHE": str(folder / "cache"), "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if "A bug in graph-validate" in done.stderr:  # its case is in no report, and would seem to have passed
+        raise SystemExit(done.stderr)
     cases: list[dict[str, Any]] = json.loads(done.stdout)["cases"]
     return cases
 
@@ -107,25 +111,33 @@ class Trials:
         self._scratch, self._build_options = scratch, _fast_build_options(scratch)
         self._launches = {target: _launches(target) for target in ("neon", "cl")}
         self._copies = threading.local()
-        _copy_package(scratch / "original")
-        for flag in (f"--build-options={self._build_options}", "--target=cl"):
-            if any(case["verdict"] not in ("pass", "unsupported") for case in _suite(scratch / "original", flag)):
-                raise SystemExit("The conformance suite does not pass on the kernels as they are.")
+        self._catchers: dict[tuple[str, ...], set[str]] = defaultdict(set)  # by the flags that they ran with
 
-    def _stages(self, path: Path) -> list[list[str]]:
-        # Only the cases whose kernel is built from this file can show the mutant.
-        target = "cl" if path.suffix == ".cl" else "neon"
-        chosen = [
-            f"--filter={name}"
+    def _built_from(self, path: Path, target: str) -> list[str]:
+        """Only these cases can show a mutant in this file."""
+        return [
+            name
             for name, launch in self._launches[target].items()
             if any(path.name in _with_includes(Path(unit.path)) for unit in launch.sources.units)
             and any(part in launch.name for part in _METHODS.get(path.stem, ("",)))
             and "halves" not in launch.sources.needs
         ]
-        if target == "cl":
-            return [["--target=cl", *chosen]]
-        qemu = ["--device=qemu", "--build-options=-O1", *(f"--filter={pattern}" for pattern in _QEMU_CASES)]
-        return [[f"--build-options={self._build_options}", *chosen], *([qemu] if path.name in _ALSO_UNDER_QEMU else [])]
+
+    def _stages(self, path: Path) -> dict[tuple[str, ...], Collection[str]]:
+        """The cases to run, by their flags."""
+        stages: dict[tuple[str, ...], Collection[str]] = {
+            (f"--build-options={self._build_options}",): self._built_from(path, "neon"),
+            ("--target=cl",): self._built_from(path, "cl"),
+            ("--device=qemu", "--build-options=-O1"): _QEMU_CASES if path.name in _ALSO_UNDER_QEMU else (),
+        }
+        return {flags: names for flags, names in stages.items() if names}
+
+    def check_the_catchers(self) -> None:
+        """A case that fails on the kernels as they are would catch every mutant."""
+        _copy_package(original := self._scratch / "original")
+        for flags, names in self._catchers.items():
+            if failing := [case["name"] for case in _suite(original, names, *flags) if case["verdict"] != "pass"]:
+                raise SystemExit(f"These do not pass on the kernels as they are: {', '.join(failing)}")
 
     def fate(self, mutant: Mutant) -> str:
         """The first finding of the failing case, or survived, or unbuildable."""
@@ -136,9 +148,10 @@ class Trials:
         original = path.read_text()
         path.write_text(mutant.applied_to(original))
         try:
-            for flags in self._stages(path):
-                for case in _suite(self._copies.folder, "--fail-fast", *flags):
+            for flags, names in self._stages(path).items():
+                for case in _suite(self._copies.folder, names, "--fail-fast", *flags):
                     if case["verdict"] in ("fail", "error"):
+                        self._catchers[flags].add(case["name"])
                         finding = case["findings"][0]
                         return "unbuildable" if "build failed" in finding["message"] else f"caught: {finding['code']}"
         finally:
@@ -177,6 +190,7 @@ def main() -> None:
                     print(f"MISSED line {mutant.line} of {mutant.label}\n    was {mutant.before.strip()}", flush=True)
                 if options.log:
                     options.log.write_text(json.dumps(known | fates, indent=0))
+        trials.check_the_catchers()
     counts = Counter(
         "equivalent" if fate == "survived" and label in equivalent else fate.partition(":")[0]
         for label, fate in fates.items()
