@@ -9,7 +9,9 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
 
-NAN_FILL = 0xFF  # a NaN in every float type
+# The byte in memory that a kernel must not use, by `guard_front`. The first makes a NaN in every float type. But NaN
+# hides in a maximum, and as an integer it is a harmless -1. So the second makes a large number in every signed type.
+STRAY_FILLS = 0xFF, 0x7B
 RENAMED_MAIN = "gv_main_"  # and its file's number, since a user's file may have a test of its own
 LANGUAGES = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "s": "assembler-with-cpp"}  # by a file's suffix
 
@@ -100,7 +102,8 @@ class Launch(NamedTuple):
 
 class Poison(NamedTuple):
     fill: int  # the byte that the output holds before the kernel runs
-    guard_front: bool  # a guard page can touch only one end of a buffer: the first byte's, or else the last's
+    # A guard page can touch only one end of a buffer: the first byte's, or else the last's. It also picks a stray fill.
+    guard_front: bool
 
 
 class Run(NamedTuple):

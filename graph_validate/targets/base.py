@@ -29,7 +29,7 @@ class Backend:
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         """`operands` has every tensor but the first input. Those that are not constant come again with each run.
 
-        `guard_front` is as in Poison, for a target that has guard pages.
+        `guard_front` is as in Poison, for a target that guards its buffers.
         """
         raise NotImplementedError
 

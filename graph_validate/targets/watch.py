@@ -8,15 +8,14 @@ from graph_validate.core.errors import KernelError, TargetError, UnsupportedErro
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding, Ran
 from graph_validate.core.tensors import NO_TENSORS, Tensors
-from graph_validate.devices.launch import Poison, Run
+from graph_validate.devices.launch import STRAY_FILLS, Poison, Run
 from graph_validate.targets import session
 from graph_validate.targets.base import Turn
 
 # Every 8-bit code is valid, so one fill cannot tell "never written" from "written with this value". Two can.
 CODE_FILLS = (0xA5, 0x5A)
-FLOAT_FILLS = (0xFF, 0x7F)  # NaN, then NaN or a huge number
-ORDINARY_FILL = 0x3F  # about 1 in each float type. Adding to the two above leaves them as they are
-_MOVED = " The buffers lay elsewhere, and any scratch held other bytes. Is some read before it is written?"
+ORDINARY_FILL = 0x3F  # about 1 in each float type. Adding to a NaN or to a large number leaves it as it is
+_MOVED = " Unused memory held other bytes. Is scratch read before it is written, or a buffer beyond its ends?"
 
 
 class Output(NamedTuple):
@@ -49,7 +48,7 @@ class Watch:
         """`earlier` has other values for some operands. They run first, so that a kernel which keeps them fails."""
         self._params, self._tensors, self._earlier, self._guard_front = params, tensors, earlier, guard_front
         self._feed = {role: tensors[role] for role, spec in params.layer.inputs.items() if not spec.constant}
-        self._fills = CODE_FILLS if params.layer.quantised else FLOAT_FILLS
+        self._fills = CODE_FILLS if params.layer.quantised else STRAY_FILLS
         self._done_ahead: list[Run | KernelError | TargetError] = []
         self.ran: Ran | None = None
         self.faults: list[Finding] = []  # each fails the case, whatever the values are

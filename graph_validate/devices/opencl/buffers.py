@@ -1,4 +1,4 @@
-"""Device buffers between guard zones. A read beyond a buffer finds NaN, and a write leaves a trace."""
+"""Device buffers between guard zones. A read beyond a buffer finds poison, and a write leaves a trace."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.results import Finding
-from graph_validate.devices.launch import NAN_FILL, Buffer, out_of_bounds
+from graph_validate.devices.launch import Buffer, out_of_bounds
 from graph_validate.devices.opencl.driver import Driver, Handle
 
 GUARD_BYTES = 4096
@@ -20,7 +20,7 @@ PIECE_BYTES = 2**23  # a large buffer is filled and checked in pieces, so that t
 class Block:
     """One allocation on the device. The kernels get `views` of its parts, each of which has a guard at both ends."""
 
-    def __init__(self, driver: Driver, buffers: Sequence[Buffer], guard: int) -> None:
+    def __init__(self, driver: Driver, buffers: Sequence[Buffer], guard: int, fill: int) -> None:
         self._driver, self._guard, self._buffers = driver, guard, {buffer.name: buffer for buffer in buffers}
         self._starts, self._size = {}, 0
         for buffer in buffers:  # a part must start at a multiple of the device's alignment, as the guard's size is
@@ -34,25 +34,25 @@ class Block:
         self._copy: Array | None = None
         self._unsent: list[int] | None = None  # the ends of the writes that are being joined
         self._whole: Handle = None if self._small else driver.buffer(self._size)
-        self.reset(buffers)
+        self.reset(buffers, fill)
         self.views = {
             name: driver.part(self._whole, start, self._buffers[name].size) if guard else self._whole
             for name, start in self._starts.items()
         }
 
-    def reset(self, buffers: Sequence[Buffer]) -> None:
-        """Each part gets the content of its buffer among these, or else NaN."""
-        self._fills = dict.fromkeys(self._buffers, NAN_FILL)
+    def reset(self, buffers: Sequence[Buffer], fill: int) -> None:
+        """Each part gets the content of its buffer among these. All other bytes get the fill."""
+        self._fills = dict.fromkeys(self._buffers, fill)
         self._contents = {
             name: content for name, *_, content in buffers if name in self._buffers and content is not None
         }
         if not self._small:
             for name in self._buffers:
-                self.poison(name, NAN_FILL)
+                self.poison(name, fill)
                 if name in self._contents:
                     self.write(name, self._contents[name])
             return
-        self._image = np.full(self._size, NAN_FILL, np.uint8)  # all that we wrote
+        self._image = np.full(self._size, fill, np.uint8)  # all that we wrote
         for name, content in self._contents.items():
             self._image[self._starts[name] : self._starts[name] + content.size] = content
         if self._whole is None:
@@ -132,11 +132,12 @@ class Block:
                 yield out_of_bounds("wrote", name, "inside", 0)
 
 
-def allocate(driver: Driver, buffers: Sequence[Buffer]) -> list[Block]:
+def allocate(driver: Driver, buffers: Sequence[Buffer], fill: int) -> list[Block]:
     if "oclgrind" in driver.traits.platform.lower():
         # Oclgrind checks every access against the buffer's true bounds, which guards would hide from it.
-        return [Block(driver, [buffer], 0) for buffer in buffers]
+        return [Block(driver, [buffer], 0, fill) for buffer in buffers]
     small = [buffer for buffer in buffers if buffer.size <= SMALL_BYTES]
     small.sort(key=lambda buffer: buffer.kind in ("input", "output"))
     groups = [small, *([buffer] for buffer in buffers if buffer.size > SMALL_BYTES)]
-    return [Block(driver, group, max(GUARD_BYTES, driver.traits.alignment_bits // 8)) for group in groups if group]
+    guard = max(GUARD_BYTES, driver.traits.alignment_bits // 8)
+    return [Block(driver, group, guard, fill) for group in groups if group]

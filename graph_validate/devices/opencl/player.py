@@ -24,12 +24,13 @@ def _group_size(driver: Driver, kernel: Handle) -> int:
 class Player:
     """A launch of our own kernels that is loaded on the device."""
 
-    def __init__(self, driver: Driver, launch: Launch) -> None:
+    def __init__(self, driver: Driver, launch: Launch, fill: int) -> None:
+        """`fill` is the byte of the guards and of the scratch."""
         self._driver, self.launch = driver, launch
         self._kernels = built_kernels(driver, launch.sources)
         with driver.translating("to prepare the layer"):
             present = [buffer for buffer in launch.buffers if buffer.size]
-            self._blocks = allocate(driver, [buffer for buffer in present if buffer.kind != "settings"])
+            self._blocks = allocate(driver, [buffer for buffer in present if buffer.kind != "settings"], fill)
             self._block_of = {name: block for block in self._blocks for name in block.views}
             self._views: dict[str, Handle] = dict.fromkeys(buffer.name for buffer in launch.buffers)
             self._views |= {name: block.views[name] for name, block in self._block_of.items()}
@@ -47,12 +48,12 @@ class Player:
                 self._driver.wait(self._enqueue(call, SETUP_SECONDS), SETUP_SECONDS)
         self._unchecked = [block for block in self._blocks if block not in self._in_use]
 
-    def reload(self, operands: Mapping[str, Array]) -> None:
+    def reload(self, operands: Mapping[str, Array], fill: int) -> None:
         """Prepare it again with other operands. All else is as it is in new buffers."""
         self.launch = self.launch.with_operands(operands)
         with self._driver.translating("to prepare the layer"):
             for block in self._blocks:
-                block.reset(self.launch.buffers)
+                block.reset(self.launch.buffers, fill)
         self._prepare()
 
     def _warm_ups(self) -> list[Call]:

@@ -9,7 +9,7 @@ from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.addresses import board_address
 from graph_validate.devices.child import SETUP_SECONDS
-from graph_validate.devices.launch import Poison, Run
+from graph_validate.devices.launch import STRAY_FILLS, Poison, Run
 from graph_validate.devices.opencl.driver import Driver
 from graph_validate.devices.opencl.player import Player
 from graph_validate.devices.opencl.programs import built_kernels
@@ -68,12 +68,12 @@ class OpenClBackend(Backend):
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         if self._player and self._player.launch.any_operands and params is self._params:  # as in a batch
-            self._player.reload(operands)
+            self._player.reload(operands, STRAY_FILLS[guard_front])
         else:
             self._player = None  # frees the last layer's buffers first
             self._params: ExampleParams = params
             launch = lower(params, operands, self._driver.traits)
-            self._player = Player(self._working_driver(), launch)
+            self._player = Player(self._working_driver(), launch, STRAY_FILLS[guard_front])
         return Ran("cl", self._driver.description, self._player.launch.name)
 
     def users_device(self, params: ExampleParams, names: Collection[str], only: bool) -> "Device":

@@ -42,7 +42,7 @@ class CDevice(Device):
 
     def begin(self, tensors: Tensors, poison: Poison) -> None:
         super().begin(tensors, poison)
-        self._caller.begin(self._scratch_fill, poison.guard_front)
+        self._caller.begin(self._stray_fill, poison.guard_front)
 
     def _allocate(
         self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, align: int

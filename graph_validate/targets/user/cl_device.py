@@ -78,9 +78,7 @@ class ClDevice(Device):
         if not size:  # OpenCL has no empty buffer
             return partial(np.zeros, 0, np.uint8), lambda: None
         with self._asking(f"to make the {name} buffer"):
-            (block,) = allocate(self._driver, [Buffer(name, "scratch", size, content)])
-            if content is None:
-                block.poison(name, fill)
+            (block,) = allocate(self._driver, [Buffer(name, "scratch", size, content)], fill)
         if not sealed:
             block.unseal(name)
         self._blocks.append(block)

@@ -14,15 +14,13 @@ from graph_validate.core.errors import KernelError, TargetError, UnsupportedErro
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding
 from graph_validate.core.tensors import Tensors
-from graph_validate.devices.launch import NAN_FILL, Poison, as_bytes, out_of_bounds
+from graph_validate.devices.launch import STRAY_FILLS, Poison, as_bytes, out_of_bounds
 from graph_validate.devices.signature import Parameter
 from graph_validate.targets.layer_struct import LayerStruct
 from graph_validate.targets.user import described
 from graph_validate.targets.user.orders import Order
 from graph_validate.targets.user.values import Address, Memory
 
-# NaN hides in a maximum, and as an integer it is a harmless -1. So every other time, scratch holds huge numbers.
-SCRATCH_FILLS = NAN_FILL, 0x7F
 SCRATCH_ALIGNMENT, LARGEST_ALIGNMENT = 16, 4096  # as from malloc; a page
 
 
@@ -51,7 +49,7 @@ class Device:
 
     def begin(self, tensors: Tensors, poison: Poison) -> None:
         """Of a run. The memory of the last one is gone."""
-        self.tensors, self._poison, self._scratch_fill = tensors, poison, SCRATCH_FILLS[poison.guard_front]
+        self.tensors, self._poison, self._stray_fill = tensors, poison, STRAY_FILLS[poison.guard_front]
         self._roles = {id(tensor): role for role, tensor in tensors.items()}
         self._tails: list[tuple[str, int, Callable[[], Array]]] = []  # of writable buffers, which may only be read
         self._kept: list[Array] = []  # so that no id is used again
@@ -63,7 +61,7 @@ class Device:
     def finish(self) -> None:
         """After the last call of a run."""
         for name, size, fetch in self._tails:
-            if (changed := np.flatnonzero(fetch()[size:] != NAN_FILL)).size:
+            if (changed := np.flatnonzero(fetch()[size:] != self._stray_fill)).size:
                 self.faults.append(out_of_bounds("wrote", name, "after", int(changed[0])))
         if self.seconds is None:
             raise TargetError("The adapter called no kernel. For a function that computes, use --target FILE.py:NAME.")
@@ -95,17 +93,18 @@ class Device:
     def buffer(self, content: Any, name: str = "", writable: bool = False, extra: int = 0, align: int = 1) -> Memory:
         array = np.frombuffer(bytes(content), np.uint8) if isinstance(content, bytes | ctypes.Structure) else content
         name, array = name or self._roles.get(id(content), "adapter's"), np.asarray(array)
-        data = np.concatenate([as_bytes(array), np.full(extra, NAN_FILL, np.uint8)]) if extra else as_bytes(array)
+        fill = self._stray_fill
+        data = np.concatenate([as_bytes(array), np.full(extra, fill, np.uint8)]) if extra else as_bytes(array)
         align = max(align, ctypes.alignment(content) if isinstance(content, ctypes.Structure) else array.itemsize)
         with self._stopping():
-            fetch, locate = self._allocate(name, data.size, data, NAN_FILL, not writable, min(align, LARGEST_ALIGNMENT))
+            fetch, locate = self._allocate(name, data.size, data, fill, not writable, min(align, LARGEST_ALIGNMENT))
         self._tails += [(name, array.nbytes, fetch)] * bool(writable and extra)
         return Memory(name, array.shape, array.dtype, fetch, locate)
 
     def scratch(
         self, shape: int | Shape, dtype: Any = np.uint8, name: str = "scratch", align: int = SCRATCH_ALIGNMENT
     ) -> Memory:
-        return self._memory(name, shape, dtype, self._scratch_fill, align)
+        return self._memory(name, shape, dtype, self._stray_fill, align)
 
     def output(
         self, shape: int | Shape | None = None, dtype: Any = None, name: str = "output", align: int = 1
