@@ -81,7 +81,10 @@ class Qemu(Machine):
         self.description = f"qemu (real {ARM_NAMES[architecture]} code, cpu {self._cpu})"
         path = shutil.which(f"qemu-{architecture}") or shutil.which(f"qemu-{architecture}-static")
         if path is None:
-            raise TargetError(f"qemu-{architecture} was not found. Install it (Debian: apt-get install qemu-user).")
+            raise TargetError(
+                f"qemu-{architecture} was not found. Install it, and a compiler for it "
+                f"(Debian: apt-get install qemu-user gcc-{triple(architecture)})."
+            )
         self._path = path
 
     def _launcher(self) -> list[str]:

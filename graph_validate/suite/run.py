@@ -159,7 +159,7 @@ class Run:
         if not self._options.quiet:
             from graph_validate.case.describe import shell_command
 
-            step = f" Compute each one's output, save it as {bundle.output_name} beside its input."
+            step = f" Compute each one's output, and save it as {bundle.output_name} beside its input."
             step += " With no such file, the suite runs a target." * (self._command == "model")
             self._console.print(Text(printable(f"Wrote {len(bundle)} cases to {bundle.suite_path}.{step} Then run:")))
             self._console.print(Text(shell_command(["suite", bundle.suite_path])))
