@@ -237,8 +237,8 @@ def test_the_page_of_faults_and_its_suite_have_the_same_cases():
     assert f"Each of the {len(KNOWN_FAULTS)} in" in page
 
 
-def still_fail(names):
-    cases = report("suite", FAULTS_SUITE, *(f"--filter={name}" for name in names), code=0)
+def still_fail(names, **environment):
+    cases = report("suite", FAULTS_SUITE, *(f"--filter={name}" for name in names), code=0, **environment)
     assert verdicts(cases) == dict.fromkeys(names, "fail")
 
 
@@ -249,7 +249,7 @@ def test_the_documented_faults_still_fail():
     has = {"-x86": platform.machine() == "x86_64", "-no-vnni": saturates()}
     has["-avx512"] = "avx512f" in Path("/proc/cpuinfo").read_text()
     names = [case["name"] for case in KNOWN_FAULTS if all(has[end] for end in has if case["name"].endswith(end))]
-    still_fail([name for name in names if not name.startswith("acl24-")])
+    still_fail([name for name in names if not name.startswith(("acl24-", "opencv5-"))])
 
 
 @pytest.mark.slow
@@ -293,3 +293,11 @@ def test_a_later_arm_compute_library(monkeypatch):
     passes("pad", type="bf16", **keys)
     passes("resize-nearest", **keys)
     still_fail([case["name"] for case in KNOWN_FAULTS if case["name"].startswith("acl24-")])
+
+
+@pytest.mark.slow
+def test_a_later_opencv():
+    need(os.environ.get("LATER_OPENCV"), "LATER_OPENCV, the folder of OpenCV 5.1")
+    later = {"PYTHONPATH": os.environ["LATER_OPENCV"]}
+    assert "OpenCV 5.1" in cli("conv", "--target=opencv", code=0, **later).stdout
+    still_fail(["opencv-log-softmax", "opencv5-pow"], **later)
