@@ -164,6 +164,14 @@ def test_8_bit_sums_beyond_int32(target):
     assert result.ran.kernel == "gemm_qasymm8_wide"
 
 
+@pytest.mark.slow
+def test_8_bit_requantising_for_a_device_without_64_bit_integers():
+    need_device("cl")
+    filters = "--filter=fully-connected-multiplier-qasymm8_signed-[03]*", "--filter=*largest-sums*"
+    cases = report("suite", "conformance", "--target=cl", "--build-options=-D__EMBEDDED_PROFILE__", *filters)
+    assert {case["verdict"] for case in cases} == {"pass"}
+
+
 def under_oclgrind(*words):
     need_tools("oclgrind")
     command = [
