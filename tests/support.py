@@ -40,8 +40,11 @@ def seeded(examples):
 
 def need(present, what):
     """Where .ci/run has installed everything, a missing tool or shared file is a failure."""
-    if not present:
-        (pytest.fail if os.environ.get("GRAPH_VALIDATE_NO_SKIPS") else pytest.skip)(f"needs {what}")
+    if present:
+        return
+    if os.environ.get("GRAPH_VALIDATE_NO_SKIPS"):
+        pytest.fail(f"needs {what}")
+    pytest.skip(f"needs {what}", allow_module_level=True)  # some files build their models when they are imported
 
 
 def need_tools(*names):
