@@ -6,6 +6,7 @@ python benchmarks/memory.py [--target cl] [LAYER...]
 import argparse
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 from verdict_speed import COMMAND, EXAMPLES, run
@@ -13,6 +14,7 @@ from verdict_speed import COMMAND, EXAMPLES, run
 from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
 
+LARGE_FORMULAS = Path(__file__).with_name("large_formulas.py")
 IMAGE = {"height": 512, "width": 512, "channels": 64}
 TENSOR = {"shape": "16,1024,1024"}
 LARGE: dict[str, dict[str, Any]] = {
@@ -30,6 +32,9 @@ LARGE: dict[str, dict[str, Any]] = {
     f"{EXAMPLES}:add_rms_norm": {"set": "m=4096,n=4096"},
     f"{EXAMPLES}:label_probability": {"set": "m=512,n=32768"},
     f"{EXAMPLES}:capped_attention": {"set": "heads=2,length=1024,size=64"},
+    f"{LARGE_FORMULAS}:squared_error": {"set": "m=512,n=4096", "x-range-low": -2},
+    f"{LARGE_FORMULAS}:flattened": {"set": "b=3,s=1021,n=2048"},
+    f"{LARGE_FORMULAS}:two_convs": {"set": "size=256,c=32", "x-range-low": -2},
 }
 
 

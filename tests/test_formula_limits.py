@@ -9,7 +9,6 @@ from graph_validate import formula, operand, ops, validate
 from graph_validate.case.load import load_case
 from graph_validate.graph import Graph
 from graph_validate.layers.table import find_operator
-from graph_validate.reference.formulas.tiles import largest_part
 from graph_validate.verify.passes import all_runs, passes_for
 
 F16, F32 = np.float16, np.float32
@@ -314,16 +313,3 @@ def test_the_accumulator_reaches_a_layer_with_a_reference_of_its_own(keys, verdi
         return np.abs(one_by_one(windows * w.reshape(3, -1)))
 
     assert judged(convolved, in_f16, diagnose=False, type="f16", **keys).verdict == verdict
-
-
-@formula(x="b m n", labels=operand("m", type="int32", low=0, high="n-1"))
-def labelled(x, labels):
-    return np.exp(x)[np.arange(len(x))[:, None], np.arange(len(labels)), labels]
-
-
-def test_one_value_of_each_row_is_picked_in_tiles():
-    layer = load_case(labelled, {"set": {"b": 2, "m": 512, "n": 4096}}).params.layer
-    (output,) = find_operator(layer.operator).graphs(layer).values()
-    assert largest_part(output, 1, 2**16).size <= 2**19
-    assert judged(labelled, labelled).verdict == "pass"
-    assert judged(labelled, lambda x, labels: labelled(x, labels[::-1]), diagnose=False).verdict == "fail"

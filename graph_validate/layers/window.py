@@ -132,10 +132,6 @@ def padding_slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
     return ({"padding-mode": mode} for mode in ("same", "valid"))
 
 
-def border_of(window: Window) -> "Array | None":
-    return window.y.meets_padding()[:, None] | window.x.meets_padding() if window.padded else None
-
-
 @lru_cache(maxsize=4)
 def live_shares(window: Window) -> Array:
     """For each tap, the share of the outputs in which it meets the input and not the padding."""

@@ -41,6 +41,13 @@ class Axis(NamedTuple):
         positions = outputs[:, None] * self.stride - self.before + np.arange(self.kernel) * self.dilation
         return positions, (positions >= 0) & (positions < self.size)
 
+    def reached_by(self, outputs: range) -> tuple[range, int]:
+        """The inputs under these outputs, at least one, and the padding before them that gives the same outputs."""
+        positions, inside = self.taps(np.arange(outputs.start, outputs.stop))
+        first, last = (int(each) for each in np.percentile(positions[inside], (0, 100))) if inside.any() else (0, 0)
+        moved = outputs.start - first * self.stride if self.transposed else first - outputs.start * self.stride
+        return range(first, last + 1), self.before + moved
+
     def meets_padding(self) -> Array:
         outputs = np.arange(self.outputs)
         first = outputs + self.before - self.reach + 1 if self.transposed else outputs * self.stride - self.before
@@ -61,6 +68,11 @@ class Window(NamedTuple):
     @property
     def out_pixels(self) -> int:
         return self.batch * self.y.outputs * self.x.outputs
+
+    @property
+    def border(self) -> "Array | None":
+        """[h, w]: the outputs whose window reaches into the padding."""
+        return self.y.meets_padding()[:, None] | self.x.meets_padding() if self.padded else None
 
     @property
     def padded(self) -> bool:

@@ -46,7 +46,5 @@ def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge, least_share: 
     ulps: float | None = 4
     for run in failing:
         ulps = ulps and _least_ulps(run, rejudge, ulps)
-    if ulps and layer.formula:  # its runs differ too much for the few that are kept to vouch for the rest
+    if ulps:  # only a few runs are kept, so they cannot vouch for the rest
         yield Finding("approximate", f"{wording} If that is accurate enough, it needs --ulps {ulps} or more.")
-    elif ulps:
-        yield Finding("approximate", f"{wording} If that is accurate enough, --ulps {ulps} would pass.")

@@ -10,6 +10,7 @@ from graph_validate.core.results import Finding, PassReport
 from graph_validate.core.tensors import NO_TENSORS, Layer, Tensors
 from graph_validate.formulas.graph import Node
 from graph_validate.reference.expected import Reference, Standard
+from graph_validate.reference.window import Window
 from graph_validate.verify.doubts import Doubt
 from graph_validate.verify.passes import Pass, PassData
 from graph_validate.verify.trial import Mistake, Trial
@@ -56,8 +57,7 @@ class Checks:
     terms: Callable[[Layer], int] = lambda layer: 1
     # The length of a sum that many outputs share, such as the mean of a row.
     shared_terms: Callable[[Layer], int] = lambda layer: 0
-    # [h, w]: the outputs whose window reaches into the padding.
-    border: Callable[[Layer], "Array | None"] = lambda layer: None
+    window: Callable[[Layer], Window | None] = lambda layer: None  # of a layer that slides one over its input
     overall: Callable[[Judgement], Overall | None] = lambda run: None
     # What the user's operands hide of this layer's arithmetic.
     weakness: Callable[[Judgement], str | None] = lambda run: None

@@ -9,7 +9,7 @@ from graph_validate.core.dtypes import FLOATS, Array, bits
 from graph_validate.core.results import Element, PassReport
 from graph_validate.core.tensors import Layer
 from graph_validate.reference.bounds import clamp_limits
-from graph_validate.reference.expected import Expected
+from graph_validate.reference.expected import Expected, row_indices
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.together import Together
 
@@ -134,10 +134,9 @@ def _note_mismatches(
     result.wrong[tile.rows, tile.columns] = wrong
     rows, columns = np.nonzero(wrong)
     report.mismatches += len(rows)
-    assert isinstance(tile.rows, slice)
     for index in np.lexsort((-error[wrong], -_ratios(error[wrong], tile.bound[wrong])))[:WORST_SHOWN]:
         row, column = int(rows[index]), int(columns[index])
-        at = layer.output.matrix_place(tile.rows.start + row, tile.columns.start + column)
+        at = layer.output.matrix_place(row_indices(tile.rows)[row], tile.columns.start + column)
         report.worst.append(Element(at, *(float(values[row, column]) for values in (actual, tile.value, tile.bound))))
     report.worst = sorted(report.worst, key=severity, reverse=True)[:WORST_SHOWN]
 

@@ -5,7 +5,7 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.results import HISTOGRAM_EDGES, ErrorMaps
 from graph_validate.core.tensors import TensorSpec
-from graph_validate.reference.expected import Expected
+from graph_validate.reference.expected import Expected, row_indices
 
 MOST_ROWS, MOST_COLUMNS, MOST_CHANNELS = 12, 32, 64  # what fits a screen
 
@@ -22,9 +22,8 @@ class MapBuilder:
         self._counts = np.zeros(len(HISTOGRAM_EDGES) - 1, np.int64)
 
     def add(self, tile: Expected, ratios: Array) -> None:
-        assert isinstance(tile.rows, slice)
         height, width, channels = self._sizes
-        y, x = np.divmod((tile.rows.start + np.arange(len(ratios))) % (height * width), width)
+        y, x = np.divmod(row_indices(tile.rows) % (height * width), width)
         cells = y * self._positions.shape[0] // height, x * self._positions.shape[1] // width
         np.maximum.at(self._positions, cells, ratios.max(axis=1))
         channel_cells = (tile.columns.start + np.arange(ratios.shape[1])) * len(self._channels) // channels

@@ -175,7 +175,8 @@ class Tally:
     def _where(self, run: Judgement) -> list[Finding]:
         layer, wrong = run.data.params.layer, self._wrong.get(Judged(run.report.subject, run.report.output))
         if wrong is not None:
-            findings = locate(layer.output, layer.output.from_matrix(wrong), self._checks.border(layer))
+            window = self._checks.window(layer)
+            findings = locate(layer.output, layer.output.from_matrix(wrong), window.border if window else None)
         else:
             excess = f"the errors are {run.report.rms_error_to_limit:.3g} times what rounding can explain"
             findings = [Finding("tensor-wide", f"Each value is within its worst-case bound, but together {excess}.")]

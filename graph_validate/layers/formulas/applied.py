@@ -16,8 +16,11 @@ from graph_validate.layers.formulas.built_in import inlined
 from graph_validate.layers.table import find_operator
 from graph_validate.reference.bounds import clamp_limits
 from graph_validate.reference.expected import Reference, Standard
-from graph_validate.reference.formulas.opaque import Opaque
+from graph_validate.reference.formulas.needs import Box
+from graph_validate.reference.formulas.opaque import Band, Opaque
 from graph_validate.reference.formulas.reference import FormulaReference
+from graph_validate.reference.formulas.tiles import UNSHARED_ELEMENTS
+from graph_validate.reference.window import Window
 from graph_validate.verify.mutants import Mutant, as_mistake
 from graph_validate.verify.trial import Mistake, Trial
 
@@ -79,10 +82,31 @@ def _likely_error(params: ExampleParams, terms: int, value: Array, bound: Array)
     return np.asarray(bound / (terms + 1) + np.nan_to_num(unit * np.abs(value), posinf=0))
 
 
+def _band(params: ExampleParams, window: Window, box: Box) -> Band:
+    """Some images, or some rows of them."""
+    layer, output = params.layer, params.layer.output
+    own = {axis: box[output.axes.index(axis)] for axis in "nh" if axis in output.axes and axis in layer.input.axes}
+    taken = dict(own)
+    if "h" in own and len(own["h"]) < output.length("h"):
+        taken["h"], before = window.y.reached_by(own["h"])
+        layer = layer.with_attrs({"padding-top": before})
+    else:
+        taken.pop("h", None)
+    parts = [
+        tuple(cuts.get(axis, range(spec.length(axis))) for axis in spec.axes)
+        for cuts, spec in ((own, output), (taken, layer.input))
+    ]
+    for role, part in zip(("output", "input"), parts, strict=True):
+        layer = layer.with_spec(role, shape=tuple(map(len, part)))
+    return Band(parts[0], parts[1], partial(_own, params._replace(layer=layer)))
+
+
 def _own(params: ExampleParams) -> Opaque:
     layer, operator = params.layer, find_operator(params.layer.operator)
     terms, output = operator.terms(layer), layer.output
     narrower = params._replace(limits=params.limits._replace(accumulator="f32"))
+    # The limits of these two depend on values outside the window.
+    window = None if layer.attrs.get("dynamic") or layer.attrs.get("method") == "winograd" else operator.window(layer)
     return Opaque(
         partial(layer_outcome, params),
         partial(_likely_error, params, terms),
@@ -92,6 +116,7 @@ def _own(params: ExampleParams) -> Opaque:
         clamp_limits(layer),
         output.column_axis,
         _own(narrower) if params.accumulator(ours=False) == "f16" and output.type == "f16" else None,
+        partial(_band, params, window) if window else None,
     )
 
 
@@ -149,13 +174,13 @@ def _mutants(node: Node, mistake: Mistake, steps: Sequence[Node]) -> Iterator[Mu
     usual = _opaque(params, operands)
     for wording in _mistaken(params, mistake, *(np.ones(each.shape) for each in operands)):
         outcome = partial(_mistaken_outcome, params, mistake, wording)
-        own = usual.attrs["own"]._replace(outcome=outcome, monotonic=False, with_f32_sums=None)
+        own = usual.attrs["own"]._replace(outcome=outcome, monotonic=False, with_f32_sums=None, band=None)
         yield Mutant(wording, {node: partial(lambda own, node: replace(usual, attrs={"own": own}), own)}, node)
 
 
 def mistakes_of_its_layers(reference: FormulaReference, output: Node) -> Iterator[Mistake]:
-    """Each layer in a graph can be computed with any of its own mistakes."""
-    for node in ordered([output]):
+    """Each layer in a graph can be computed with any of its own mistakes, if it is small enough to be held whole."""
+    for node in (each for each in ordered([output]) if each.size <= UNSHARED_ELEMENTS):
         for mistake in find_operator(node.applied.layer.operator).mistakes if node.applied else ():
             if mistake.applies(node.attrs["params"].layer):
                 yield as_mistake(reference, mistake.code, partial(_mutants, node, mistake))

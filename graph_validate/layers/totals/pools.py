@@ -129,7 +129,7 @@ _pool = partial(
     sizes_explained=partial(window.sizes_explained, "pool"),
     terms=_taps,
     monotonic=True,
-    border=lambda layer: window.border_of(pool_window(layer)),
+    window=pool_window,
     simplest={
         "batch": 1,
         "activation": "none",

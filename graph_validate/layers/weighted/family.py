@@ -26,7 +26,6 @@ from graph_validate.layers.weighted.roles import (
 from graph_validate.layers.window import (
     DILATION_KEYS,
     PADDING_AND_STRIDE_KEYS,
-    border_of,
     derive_pads,
     draw_window,
     live_shares,
@@ -128,7 +127,7 @@ weighted_operator = partial(
     passes=(*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES),
     terms=lambda layer: layer.inputs["weights"].size // layer.inputs["weights"].length("o"),
     multiplies=True,
-    border=lambda layer: border_of(geometry_of(layer).window),
+    window=lambda layer: geometry_of(layer).window,
     overall=limits.overall,
     weakness=limits.weakness,
     wide_in_f16=limits.wide_in_f16,

@@ -23,10 +23,11 @@ class Accuracy(NamedTuple):
     accumulator: FloatFormat
     rounding: float  # the unit roundoff; 0 for whole numbers
     unit: float  # what a function may be off by, for each unit of size
+    users_data: bool = False
 
 
 @cache
-def accuracy_of(data_type: str, accumulator: str, ulps: float | None, f32_range: bool) -> Accuracy:
+def accuracy_of(data_type: str, accumulator: str, ulps: float | None, f32_range: bool, users_data: bool) -> Accuracy:
     if data_type not in FLOATS:
         dtype = numpy_dtype(data_type)
         exact = FloatFormat(np.finfo(np.float64).nmant, 0, np.iinfo(dtype).max + 1 if dtype.kind in "iu" else np.inf)
@@ -39,6 +40,7 @@ def accuracy_of(data_type: str, accumulator: str, ulps: float | None, f32_range:
         FLOATS["f16" if is_half and not f32_range else "f32"],
         form.unit_roundoff,
         unit,
+        users_data,
     )
 
 

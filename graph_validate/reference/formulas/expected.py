@@ -11,11 +11,12 @@ from graph_validate.core.tensors import TensorSpec
 from graph_validate.formulas.graph import SUMS, Node, ordered
 from graph_validate.formulas.steps import reshaped
 from graph_validate.reference.bounds import file_slack
-from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Standard, sampled
+from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Rows, Standard, row_indices, sampled
 from graph_validate.reference.formulas.estimate import Estimate
+from graph_validate.reference.formulas.needs import Box
 from graph_validate.reference.formulas.reader import Reader
 from graph_validate.reference.formulas.sampling import deviation, narrowed, rms
-from graph_validate.reference.formulas.tiles import Box, boxes, estimates
+from graph_validate.reference.formulas.tiles import boxes, estimates
 
 SECOND_ORDER = 4  # roundings: each step rounds what the kernel has, which is a little more than the exact value
 # Samples are worth their cost where the worst case is past this many roundings, or these shares of the values.
@@ -31,11 +32,12 @@ def _sums_in_a_row(output: Node) -> int:
     return depth[output]
 
 
-def _place(spec: TensorSpec, box: Box) -> tuple[slice, slice]:
+def _rows(spec: TensorSpec, box: Box) -> Rows:
     axis = spec.column_axis
-    rows = box[:axis] + box[axis + 1 :]
-    first, last = (np.ravel_multi_index([part[end] for part in rows], spec.row_shape) if rows else 0 for end in (0, -1))
-    return slice(int(first), int(last) + 1), slice(box[axis].start, box[axis].stop)
+    rows = np.zeros(1, np.intp)
+    for part, size in zip(box[:axis] + box[axis + 1 :], spec.row_shape, strict=True):
+        rows = np.add.outer(rows * size, part).reshape(-1)
+    return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] < len(rows) else rows
 
 
 def _tile(spec: TensorSpec, output: Node, standard: Standard, box: Box, y: Estimate) -> Expected:
@@ -60,7 +62,8 @@ def _tile(spec: TensorSpec, output: Node, standard: Standard, box: Box, y: Estim
     if "output" in standard.rounding:
         slack = file_slack(standard, "output", y.size)
         bound, spread = bound + slack, None if spread is None else spread + slack
-    tile = Expected(*_place(spec, box), as_matrix(y.value), as_matrix(bound), undefined=undefined)
+    columns = slice(box[spec.column_axis].start, box[spec.column_axis].stop)
+    tile = Expected(_rows(spec, box), columns, as_matrix(y.value), as_matrix(bound), undefined=undefined)
     return tile if spread is None else tile._replace(deviation=as_matrix(spread))
 
 
@@ -71,14 +74,13 @@ def _tiles(
         FEW_ELEMENTS if sample is not None and len(sample) <= FEW_ROWS else TILE_ELEMENTS // (4 if with_samples else 1)
     )
     reader, output = Reader(output, operands, standard, with_samples), reshaped(output, spec.shape)
-    for box, estimate in estimates(output, _wanted(spec, boxes(output, spec.column_axis, most), sample), reader):
+    wanted = boxes(output, spec.column_axis, most, partial(_is_wanted, spec, sample))
+    for box, estimate in estimates(output, wanted, reader):
         yield sampled(_tile(spec, output, standard, box, estimate), sample)
 
 
-def _wanted(spec: TensorSpec, every: Iterator[Box], sample: "Array | None") -> Iterator[Box]:
-    for box in every:
-        if sample is None or np.ptp(np.searchsorted(sample, ((rows := _place(spec, box)[0]).start, rows.stop))):
-            yield box
+def _is_wanted(spec: TensorSpec, sample: "Array | None", box: Box) -> bool:
+    return sample is None or bool(np.isin(row_indices(_rows(spec, box)), sample).any())
 
 
 def _is_narrow(tile: Expected, data_type: str) -> bool:

@@ -9,9 +9,18 @@ import numpy as np
 from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.formulas.graph import Node
 from graph_validate.reference.formulas.estimate import Accuracy, Estimate, Terms, distance
+from graph_validate.reference.formulas.needs import Box, whole_box
 from graph_validate.reference.formulas.sampling import SAMPLES, noise_by_channel
 
 REGROUPING_UNITS = 4  # a fused kernel may fold constants and change the order, so no value in it is what ours is
+
+
+class Band(NamedTuple):
+    """A part of an image, and the step that gives just that from a part of its first input."""
+
+    output: Box
+    input: Box
+    own: "Callable[[], Opaque]"
 
 
 class Opaque(NamedTuple):
@@ -25,6 +34,7 @@ class Opaque(NamedTuple):
     ends: tuple[float, float] = -np.inf, np.inf  # of the result
     channel_axis: int | None = None
     with_f32_sums: "Opaque | None" = None  # for one whose limits allow sums in f16
+    band: Callable[[Box], Band] | None = None  # the smallest that holds a box of its result
 
 
 def _corners(inputs: Sequence[Estimate]) -> Iterator[list[Array]]:
@@ -58,8 +68,11 @@ def _sample(node: Node, own: Opaque, value: Array, bound: Array, rng: np.random.
     return np.asarray(np.rint(moved))
 
 
-def through_opaque(node: Node, inputs: Sequence[Estimate], accuracy: Accuracy, rng: np.random.Generator) -> Estimate:
+def through_opaque(
+    node: Node, box: Box, inputs: Sequence[Estimate], accuracy: Accuracy, rng: np.random.Generator
+) -> Estimate:
     own: Opaque = node.attrs["own"]
+    own = own.band(box).own() if own.band and box != whole_box(node.shape) else own
     own = own.with_f32_sums if own.with_f32_sums and accuracy.accumulator.max > FLOATS["f16"].max else own
     value, bound = first = own.outcome(*(x.value for x in inputs))
     y = Estimate(value if node.type in FLOATS or own.exact else np.rint(np.nan_to_num(value)).clip(*own.ends))

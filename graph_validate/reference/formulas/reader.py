@@ -10,12 +10,13 @@ from graph_validate.formulas.graph import FUNCTIONS, MOVES, SUMS, Node
 from graph_validate.reference.bounds import F32_ULPS, file_slack
 from graph_validate.reference.expected import Standard
 from graph_validate.reference.formulas.estimate import HEADROOM, Accuracy, Estimate, accuracy_of, added, distance
+from graph_validate.reference.formulas.long_sums import in_runs
+from graph_validate.reference.formulas.needs import Box, is_long_sum, whole_box
 from graph_validate.reference.formulas.opaque import through_opaque
 from graph_validate.reference.formulas.rules import LIKELY_SHARE, RULES
 from graph_validate.reference.formulas.sampling import SAMPLES, at_both_ends, narrowed, noise
-from graph_validate.reference.formulas.tiles import Box, cropped
+from graph_validate.reference.formulas.tiles import cropped
 
-MOST_LOST = 0.25  # of a value, by another formula for it
 SCALAR_ULPS = 2  # of f32, for a constant such as 1 / sqrt(size), which a kernel works out itself
 
 
@@ -76,10 +77,6 @@ def _floor(rule: Callable[..., Array], node: Node, inputs: Sequence[Estimate], a
     return np.where(least < 0, -np.inf, np.where(is_flushed, 0, least))
 
 
-def _capped(errors: Callable[[], Array], most: Array) -> Array:
-    return np.asarray(np.fmin(errors(), most))
-
-
 def _widens(node: Node) -> bool:
     source = node.inputs[0].type
     return node.primitive == "convert" and source in FLOATS and node.type == "f32"
@@ -95,18 +92,24 @@ class Reader:
     def __call__(self, node: Node, box: Box, inputs: Sequence[Estimate]) -> Estimate:
         if node.primitive in MOVES:
             return _moved(node, tuple(map(len, box)), inputs)
-        accuracy = accuracy_of(node.type, self._standard.accumulator, self._standard.ulps, self._standard.f32_range)
+        accuracy = self._accuracy(node)
         if node.primitive == "operand":
             return self._operand(node, box, accuracy)
         if node.primitive == "constant":
             return self._constant(node, box, accuracy)
         if node.primitive == "opaque":
             assert self._rng is not None
-            y = through_opaque(node, inputs, accuracy, self._rng)
+            y = through_opaque(node, box, inputs, accuracy, self._rng)
+        elif is_long_sum(node):
+            y = in_runs(node, box, self, self._by_rule, accuracy.accumulator.unit_roundoff)
         else:
-            y = self._by_rule(node, inputs, accuracy)
+            y = self._by_rule(node, box, inputs)
         # The worst case starts again from the narrower limit, or else it would soon leave the range of a function.
         return narrowed(y, node.type) if node.primitive in (*SUMS, "opaque") and node is not self._output else y
+
+    def _accuracy(self, node: Node) -> Accuracy:
+        standard = self._standard
+        return accuracy_of(node.type, standard.accumulator, standard.ulps, standard.f32_range, standard.users_data)
 
     def _disturbed(self, y: Estimate, samples: "Array | None", likely: "Array | None") -> Estimate:
         if self._rng is not None and likely is not None:
@@ -116,18 +119,18 @@ class Reader:
 
     def _operand(self, node: Node, box: Box, accuracy: Accuracy) -> Estimate:
         given = self._operands[role := node.attrs["name"]]
+        part = partial(cropped, box=box, within=whole_box(node.shape))
         if isinstance(given, Estimate):
-            return given.moved(partial(cropped, box=box, within=tuple(map(range, node.shape))))
-        y = Estimate(given.reshape(node.shape)[tuple(slice(part.start, part.stop) for part in box)].astype(np.float64))
-        y.value = np.asarray(y.value)
+            return given.moved(part)
+        y = Estimate(part(given.reshape(node.shape)).astype(np.float64))
         printed = file_slack(self._standard, role, y.size) if role in self._standard.rounding else None
         y.bound = added(printed, y.lost_below(accuracy.form.tiny))
         y.whole = y.bound is None and _is_whole(y.value)
         return self._disturbed(y, None, None if y.bound is None else LIKELY_SHARE * y.bound)
 
     def _constant(self, node: Node, box: Box, accuracy: Accuracy) -> Estimate:
-        part = tuple(slice(each.start, each.stop) for each in box)
-        y, slack = Estimate(np.asarray(node.attrs["value"][part])), node.attrs.get("slack")
+        part = partial(cropped, box=box, within=whole_box(node.shape))
+        y, slack = Estimate(part(node.attrs["value"])), node.attrs.get("slack")
         stored = y.value.astype(numpy_dtype(node.type)).astype(np.float64)
         if not (inexact := (stored != y.value) & np.isfinite(y.value)).any() and slack is None:
             y.whole = _is_whole(y.value)
@@ -135,20 +138,17 @@ class Reader:
         # A table, such as the speeds of a rotary embedding, comes from a function, and often from an exponential.
         ulps = SCALAR_ULPS if node.size == 1 else F32_ULPS * (1 + np.abs(np.log(y.size + (y.size == 0))) / 4)
         computed = np.where(y.value.astype(np.float32) == y.value, 0, ulps * FLOATS["f32"].unit_roundoff * y.size)
-        computed = computed if slack is None else np.maximum(computed, slack[part])
+        computed = computed if slack is None else np.maximum(computed, part(slack))
         y.bound = computed + np.where(inexact, accuracy.rounding * np.maximum(y.size, accuracy.form.tiny), 0)
         y.overflowed = np.where(np.isinf(stored), stored, y.value) if y.largest > accuracy.form.max else None
         return self._disturbed(y, None, LIKELY_SHARE * y.bound)
 
-    def _by_rule(self, node: Node, inputs: Sequence[Estimate], accuracy: Accuracy) -> Estimate:
-        rule = RULES[node.primitive]
+    def _by_rule(self, node: Node, box: Box, inputs: Sequence[Estimate]) -> Estimate:
+        rule, accuracy = RULES[node.primitive], self._accuracy(node)
         if rule.jumps:
             inputs = [narrowed(x, source.type) for x, source in zip(inputs, node.inputs, strict=True)]
         y = Estimate(np.asarray(rule.value(node, *(x.value for x in inputs))))
         carried, own, likely, rounds = rule.errors(node, accuracy, y, *inputs)
-        if node.primitive == "either" and self._standard.users_data and own is not None and likely:
-            # On data that the user chose, a value that the second formula loses is a wrong result like any other.
-            own, likely = np.fmin(own, MOST_LOST * y.size), partial(_capped, likely, MOST_LOST * y.size)
         is_whole = rule.jumps or (rule.keeps_whole and own is None and all(x.whole for x in inputs))
         rounding = None
         if (

@@ -13,9 +13,10 @@ from graph_validate.reference.bounds import finished
 from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Standard
 from graph_validate.reference.formulas.estimate import Estimate
 from graph_validate.reference.formulas.expected import Operands, formula_tiles
+from graph_validate.reference.formulas.needs import Box, whole_box
 from graph_validate.reference.formulas.reader import Reader
 from graph_validate.reference.formulas.sampling import WIDE_SHARE, narrowed, rms
-from graph_validate.reference.formulas.tiles import Box, boxes, estimates
+from graph_validate.reference.formulas.tiles import boxes, estimates
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class FormulaReference:
         with np.errstate(all="ignore"):
             next(estimates(output, boxes(output, output.rank - 1, TILE_ELEMENTS), read))
         node = output
-        while (widest := max(node.inputs, key=widths.__getitem__, default=None)) and (
+        while (widest := max(filter(widths.__contains__, node.inputs), key=widths.__getitem__, default=None)) and (
             widths[widest] >= min(WIDE_SHARE, widths[node]) or node.primitive in MOVES
         ):
             node = widest
@@ -72,5 +73,5 @@ def whole_estimates(
         return y
 
     with np.errstate(all="ignore"):
-        next(estimates(output, [tuple(map(range, output.shape))], read))
+        next(estimates(output, [whole_box(output.shape)], read))
     return found

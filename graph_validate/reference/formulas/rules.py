@@ -18,6 +18,8 @@ LIKELY_SHARE = 0.6  # the deviation of an error that is spread evenly up to its 
 # two roundings, and the reciprocal one more if it is refined in the type itself.
 DIVISION_UNITS = 1 / 3
 ARGUMENT_ROUNDINGS = 2  # of a function's input, which a kernel may multiply by a rounded constant such as log2(e)
+SMALL_SHIFT = 2**-8  # of a function's input. Its slope then tells the result, at a fraction of the cost
+MOST_LOST = 0.25  # of a value, by another formula for it
 DRIFT_SHARE = 0.25  # of the worst case of a sum of one sign, whose roundings may all go one way
 
 
@@ -42,7 +44,7 @@ class Rule(NamedTuple):
 
 def _axes(node: Node) -> tuple[int, ...]:
     """Counted from the end."""
-    return tuple(axis - node.rank for axis in node.attrs.get("axes") or [node.attrs["axis"]])
+    return tuple(axis - node.rank for axis in (node.attrs["axes"] if "axes" in node.attrs else [node.attrs["axis"]]))
 
 
 def _reach(
@@ -71,6 +73,9 @@ def _passed_on(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Erro
 def _moved_by(shift: Array, node: Node, x: Estimate, y: Array) -> Array:
     """How far a function's value gets, if its input is off by the shift."""
     function = partial(_function_value, node)
+    if node.primitive in ("exp", "sigmoid", "tanh") and (most := shift.max()) < SMALL_SHIFT:
+        slope = y if node.primitive == "exp" else y * (1 - y) if node.primitive == "sigmoid" else 1 - y * y
+        return np.asarray(slope * shift * math.exp(2 * most))  # no slope of these grows faster than that
     if node.primitive in ("exp", "expm1"):  # past the range of float64 this is NaN, as it should be
         return np.asarray(function(x.value + shift) - y)
     if node.primitive in ("sigmoid", "tanh", "erf", "atan"):  # these are steepest at zero
@@ -202,12 +207,14 @@ def _sum(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Errors:
     carried = None if x.bound is None else fold(x.bound)
     total = plus(sizes := fold(x.span), carried)
     # An addition loses at most u of the sum, or else the whole term. The largest term is never lost.
-    share = total.size / x.value.size if node.primitive == "mean" else 1
+    share = 1 / node.terms if node.primitive == "mean" else 1
     step = _step(accuracy, total, plus(y.size / share, carried))
     if node.primitive == "cumsum":
         own = np.minimum(fold(x.span > 0) * step, total)
     else:
-        own = fold(np.minimum(x.span, step)) - np.minimum(x.span.max(_axes(node), keepdims=True), step)
+        # A sum along no axis ends a long one, and each of its values stands for many terms.
+        most = step * x.terms.number if x.terms and not _axes(node) else step
+        own = fold(np.minimum(x.span, most)) - np.minimum(x.span.max(_axes(node), keepdims=True), step)
     count = np.nan_to_num(own / step) + 1
     overflow, y.terms = _overflow_of_a_sum(accuracy, y, sizes, y.value / share), Terms(count, total * share, u)
     if x.whole and share == 1 and total.max() * u <= 1:
@@ -271,7 +278,11 @@ def _where(node: Node, accuracy: Accuracy, y: Estimate, condition: Estimate, a: 
 
 def _either(node: Node, accuracy: Accuracy, y: Estimate, usual: Estimate, other: Estimate) -> Errors:
     more = None if other.bound is None else np.maximum(other.bound - (0 if usual.bound is None else usual.bound), 0)
-    return Errors(usual.bound, more, lambda: other.spread)
+    if more is None or not accuracy.users_data:
+        return Errors(usual.bound, more, lambda: other.spread)
+    # On data that the user chose, a value that the second formula loses is a wrong result like any other.
+    most = MOST_LOST * y.size
+    return Errors(usual.bound, np.fmin(more, most), lambda: np.fmin(other.spread, most))
 
 
 def _of(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -336,7 +347,7 @@ RULES = {
     ),
     "sum": Rule(_folded, _sum, keeps_whole=True, floor=_floor_of_terms),
     "cumsum": Rule(_folded, _sum, keeps_whole=True),
-    "mean": Rule(lambda node, x: x.mean(_axes(node), keepdims=True), _sum, floor=_floor_of_terms),
+    "mean": Rule(lambda node, x: _folded(node, x) / node.terms, _sum, floor=_floor_of_terms),
     "reduce-max": _exact(lambda node, x: x.max(_axes(node), keepdims=True), _monotonic),
     "matmul": Rule(_of(np.matmul), _matmul, keeps_whole=True),
 }

@@ -5,6 +5,7 @@ After two or three products in a row the worst case is useless, since it has eve
 
 import math
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -17,6 +18,7 @@ COMMON_SHARE = 0.5  # of an error, which many values have alike, so that an aver
 POOLED_SHARE = 0.5  # of the tensor's usual deviation, which a value gets even where its own samples happen to agree
 PEER_RATIO, FEWEST_PEERS = 32, 32
 LEAST_CODE_DEVIATION = 0.25
+SHORTEST_TABLE, LONGEST_TABLE = 2**14, 2**21
 WIDE_SHARE = 0.1  # of the outputs' usual size. Limits past it let gross faults through
 
 
@@ -25,15 +27,28 @@ def rms(values: Array) -> float:
     return math.sqrt(np.square(finite).mean()) if finite.size else 0.0
 
 
+@cache
+def _normals(count: int) -> Array:
+    return np.random.default_rng(count).standard_normal(count, np.float32)
+
+
+def _normal(rng: np.random.Generator, shape: Shape) -> Array:
+    """A run of a table, from anywhere in it, since to draw each value would cost more than all the arithmetic."""
+    if (size := math.prod(shape)) > LONGEST_TABLE // 4:
+        return rng.standard_normal(shape, np.float32)
+    table = _normals(max(SHORTEST_TABLE, 4 << size.bit_length()))
+    return table[(start := rng.integers(len(table) - size)) : start + size].reshape(shape)
+
+
 def noise(rng: np.random.Generator, value: Array) -> Array:
     """For each sample. A part is common to the tensor, as from a function or a constant that is a little off."""
     common = np.multiply.outer(np.copysign(COMMON_SHARE, rng.random(SAMPLES) - 0.5), np.copysign(1, value))
-    return np.asarray(rng.standard_normal((SAMPLES, *value.shape), np.float32) + common)
+    return np.asarray(_normal(rng, (SAMPLES, *value.shape)) + common)
 
 
 def noise_by_channel(rng: np.random.Generator, shape: Shape, axis: int | None) -> Array:
     """For one sample. A part is common to each channel."""
-    own, channels = rng.standard_normal(shape, np.float32), [size if at == axis else 1 for at, size in enumerate(shape)]
+    own, channels = _normal(rng, shape), [size if at == axis else 1 for at, size in enumerate(shape)]
     return np.asarray(own if axis is None else own + COMMON_SHARE * rng.standard_normal(channels, np.float32))
 
 

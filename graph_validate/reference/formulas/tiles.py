@@ -10,15 +10,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from graph_validate.core.dtypes import Array, Shape
-from graph_validate.formulas.graph import Node, followed_axes, ordered
+from graph_validate.formulas.graph import Node, ordered
 from graph_validate.reference.formulas.estimate import Estimate
+from graph_validate.reference.formulas.needs import Box, is_long_sum, needs, whole_box
 
 # Of a tensor that all rows of a tile need, such as weights. Its columns are cut only past this, since each cut has the
 # rows worked out again.
 SHARED_ELEMENTS = 2**22
 UNSHARED_ELEMENTS = 2**19  # where a cut repeats little, as when each value of the output is the loss of a long row
-LEAST_ROWS = 8  # of a product, which is slow with fewer
-Box: TypeAlias = tuple[range, ...]
+LEAST_ROWS = 8  # of a product, which is slow with fewer, and of a convolution, whose bands overlap
+Read: TypeAlias = Callable[[Node, Box, Sequence[Estimate]], Estimate]
 
 
 class Part(NamedTuple):
@@ -40,78 +41,84 @@ def cropped(values: Array, box: Box, within: Box) -> Array:
 
 
 def _holding(node: Node, box: Box) -> Part:
-    """A step that cannot be cut along an axis is worked out for all of it."""
-    free = {axis for axes in followed_axes(node) for axis in axes}
-    cut = (part if axis in free or not node.inputs else range(node.shape[axis]) for axis, part in enumerate(box))
-    return Part(node, tuple(cut))
-
-
-def _reached(gather: Node, box: Box, needed: Box) -> Box:
-    """Indices that are known need only a run of their axis, such as one head of the keys."""
-    axis, indices = gather.attrs["axis"], gather.inputs[1].attrs["value"]
-    own = indices[
-        tuple(
-            slice(part.start, part.stop) if size > 1 else slice(1)
-            for part, size in zip(box, indices.shape, strict=True)
-        )
-    ]
-    return (*needed[:axis], range(int(own.min()), int(own.max()) + 1), *needed[axis + 1 :])
+    return Part(node, needs(node, box)[0])
 
 
 @lru_cache(maxsize=64)
 def _plan(output: Node, box: Box) -> Plan:
+    """A long sum fetches its terms itself."""
     wanted: dict[Node, dict[Part, None]] = {output: {_holding(output, box): None}}
     plan: Plan = {}
     for node in reversed(ordered([output])):
-        for part in wanted.pop(node):
-            plan[part] = []
-            for source, axes in zip(node.inputs, followed_axes(node), strict=True):
-                needed = tuple(
-                    range(size)
-                    if at is None
-                    else range(*(end * size // node.shape[at] for end in (part.box[at].start, part.box[at].stop)))
-                    for size, at in zip(source.shape, axes, strict=True)
-                )
-                if node.primitive == "gather" and source is node.inputs[0] and node.inputs[1].primitive == "constant":
-                    needed = _reached(node, part.box, needed)
-                plan[part].append((held := _holding(source, needed), needed))
-                wanted.setdefault(source, {})[held] = None
+        for part in wanted.pop(node, ()):
+            sources = () if is_long_sum(node) else zip(node.inputs, needs(*part)[1], strict=True)
+            plan[part] = [(_holding(source, needed), needed) for source, needed in sources]
+            for held, _ in plan[part]:
+                wanted.setdefault(held.node, {})[held] = None
     return dict(reversed(plan.items()))
 
 
+def _split(output: Node, tile: Sequence[int], axis: int) -> tuple[set[Part], set[Part]]:
+    """Of a tile that is one value thick along this axis: the parts that have shrunk with it, and the others."""
+    usual, thin = (_plan(output, whole_box(each)) for each in (tuple(tile), (*tile[:axis], 1, *tile[axis + 1 :])))
+    return thin.keys() - usual.keys(), thin.keys() & usual.keys()
+
+
+def fitting(output: Node, tile: Sequence[int], axis: int, elements: int) -> int:
+    """How long the tile can be along this axis, if its tensors are to have about so many values."""
+    shrunk = _split(output, tile, axis)[0]
+    each = max([math.prod(tile) // tile[axis], *(part.size for part in shrunk)])
+    kinds = {part.node.primitive for part in shrunk}
+    room = SHARED_ELEMENTS // 2 if "matmul" in kinds and axis == output.rank - 2 else UNSHARED_ELEMENTS
+    least = min(LEAST_ROWS, room // each) if room > UNSHARED_ELEMENTS or "opaque" in kinds else 1
+    return min(max(elements // each, least, 1), tile[axis])
+
+
 def _tile_shape(output: Node, columns: int, most: int) -> Shape:
-    """Whole rows where they fit, and then a run of them that follow each other."""
+    """Whole rows where they fit, and then a run of them."""
     tile = list(output.shape)
-
-    def fitting(axis: int, elements: int) -> int:
-        usual, thin = (tuple(map(range, sizes)) for sizes in (tile, (*tile[:axis], 1, *tile[axis + 1 :])))
-        moving = _plan(output, thin).keys() - _plan(output, usual).keys()
-        each = max(part.size for part in (*moving, Part(output, thin)))
-        multiplies = any(part.node.primitive == "matmul" for part in moving) and axis == output.rank - 2
-        return min(max(elements // each, min(LEAST_ROWS, SHARED_ELEMENTS // 2 // each) * multiplies, 1), tile[axis])
-
     for axis in (axis for axis in range(output.rank) if axis != columns and tile[axis] > 1):
-        tile[axis] = fitting(axis, most)
-        if tile[axis] > 1:
-            break
-    usual, thin = (tuple(map(range, sizes)) for sizes in (tile, (*tile[:columns], 1, *tile[columns + 1 :])))
-    repeated = sum(part.size for part in _plan(output, usual).keys() & _plan(output, thin).keys())
-    tile[columns] = fitting(columns, SHARED_ELEMENTS if repeated > most else UNSHARED_ELEMENTS)
+        # A convolution gives all its channels at once, so those stay whole, and a later axis is cut.
+        stuck = {part.node for part in _split(output, tile, axis)[1] if part.size > most}
+        later = (part.node for at in range(axis + 1, output.rank) for part in _split(output, tile, at)[0])
+        if not any(node in stuck and node.primitive == "opaque" for node in later):
+            tile[axis] = fitting(output, tile, axis, most)
+            if tile[axis] > 1:
+                break
+    repeated = sum(part.size for part in _split(output, tile, columns)[1])
+    tile[columns] = fitting(output, tile, columns, SHARED_ELEMENTS if repeated > most else UNSHARED_ELEMENTS)
     return tuple(tile)
 
 
-def boxes(output: Node, columns: int, most: int) -> Iterator[Box]:
+def _largest(output: Node, box: Box) -> Part:
+    return max(_plan(output, box), key=lambda part: part.size)
+
+
+def _halved(output: Node, box: Box, most: int) -> Iterator[Box]:
+    """A tile that lies across a seam of a reshape needs all of both sides."""
+    cut = [axis for axis, part in enumerate(box) if 1 < len(part) < output.shape[axis]]
+    if not cut or _largest(output, box).size <= most:
+        yield box
+        return
+    part = box[axis := cut[0]]
+    for half in part[: len(part) // 2], part[len(part) // 2 :]:
+        yield from _halved(output, (*box[:axis], half, *box[axis + 1 :]), most)
+
+
+def boxes(output: Node, columns: int, most: int, wanted: Callable[[Box], bool] = lambda box: True) -> Iterator[Box]:
     """`columns` is the axis of the output's columns. A tile's tensors have about `most` values where that can be."""
-    whole = tuple(map(range, output.shape))
-    if max(part.size for part in _plan(output, whole)) <= most:
-        return iter([whole])
+    whole = whole_box(output.shape)
+    if _largest(output, whole).size <= most:
+        return filter(wanted, [whole])
     tile = _tile_shape(output, columns, most)
     cuts = [[part[start : start + step] for start in part[::step]] for part, step in zip(whole, tile, strict=True)]
-    return (box for run in cuts[columns] for box in product(*cuts[:columns], [run], *cuts[columns + 1 :]))
+    every = (box for run in cuts[columns] for box in product(*cuts[:columns], [run], *cuts[columns + 1 :]))
+    usual = max(2 * _largest(output, whole_box(tile)).size, UNSHARED_ELEMENTS)
+    return (half for box in filter(wanted, every) for half in _halved(output, box, usual) if wanted(half))
 
 
 def largest_part(output: Node, columns: int, most: int) -> Part:
-    return max(_plan(output, next(boxes(output, columns, most))), key=lambda part: part.size)
+    return _largest(output, next(boxes(output, columns, most)))
 
 
 def _still_needed(plan: Plan, held: Iterable[Part]) -> Counter[Part]:
@@ -127,9 +134,7 @@ def _taken(estimate: Estimate, part: Part, box: Box) -> Estimate:
     return estimate if box == part.box else estimate.moved(partial(cropped, box=box, within=part.box))
 
 
-def estimates(
-    output: Node, tiles: Iterable[Box], read: Callable[[Node, Box, Sequence[Estimate]], Estimate]
-) -> Iterator[tuple[Box, Estimate]]:
+def estimates(output: Node, tiles: Iterable[Box], read: Read) -> Iterator[tuple[Box, Estimate]]:
     """Each part is held until its last use, and from one tile to the next if that needs it too."""
     held: dict[Part, Estimate] = {}
     for (box, plan), (_, following) in pairwise(chain(((box, _plan(output, box)) for box in tiles), [((), Plan())])):
