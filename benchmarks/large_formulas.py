@@ -7,9 +7,9 @@ import numpy as np
 from graph_validate import formula, ops
 
 
-@formula(x="m n", y="m n")
-def squared_error(x: Any, y: Any) -> Any:
-    return ((x - y) ** 2).mean()
+@formula(x="m n")
+def centred(x: Any) -> Any:
+    return x - np.tanh(x).mean()
 
 
 @formula(x="b s n", gamma="n")

@@ -32,7 +32,7 @@ LARGE: dict[str, dict[str, Any]] = {
     f"{EXAMPLES}:add_rms_norm": {"set": "m=4096,n=4096"},
     f"{EXAMPLES}:label_probability": {"set": "m=512,n=32768"},
     f"{EXAMPLES}:capped_attention": {"set": "heads=2,length=1024,size=64"},
-    f"{LARGE_FORMULAS}:squared_error": {"set": "m=512,n=4096", "x-range-low": -2},
+    f"{LARGE_FORMULAS}:centred": {"set": "m=1024,n=4096"},
     f"{LARGE_FORMULAS}:flattened": {"set": "b=3,s=1021,n=2048"},
     f"{LARGE_FORMULAS}:two_convs": {"set": "size=256,c=32", "x-range-low": -2},
 }
