@@ -120,6 +120,8 @@ def _check_size(operator: Operator, params: ExampleParams) -> None:
     verb, terms, steps = ("sum", "products", "multiply-adds") if operator.multiplies else ("take", "values", "steps")
     if (depth := operator.terms(layer)) > limits.MAX_DEPTH:
         raise InputError(f"Each output would {verb} {depth:,} {terms}; the limit is {limits.MAX_DEPTH:,}.")
-    if (work := operator.work(layer)) > limits.MAX_MULTIPLY_ADDS:
+    if (
+        work := (operator.cost if layer.formula and operator.cost else operator.work)(layer)
+    ) > limits.MAX_MULTIPLY_ADDS:
         raise InputError(f"The layer needs {work:,} {steps}; the limit is {limits.MAX_MULTIPLY_ADDS:,}.")
     limits.check_memory(sum(spec.nbytes for spec in layer.specs.values()))

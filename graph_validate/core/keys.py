@@ -101,6 +101,13 @@ LIMIT_KEYS = (
         "The type that f16 products are summed in",
         fits=lambda value, own, merged: value == "f32" or merged.get("type") == "f16",
     ),
+    Key(
+        "finite-math",
+        None,
+        SWITCH,
+        "The kernel promises nothing for NaN or inf in its operands",
+        implied=lambda keys: not keys.get("finite-math"),
+    ),
 )
 FLAT_KEYS = "kernel-name", "kernel-args", "global-size", "local-size"  # of a kernel without an adapter
 TARGET_KEYS = ("device", *names(KERNEL_KEYS))  # these mean something only with their target

@@ -55,6 +55,7 @@ class Limits(NamedTuple):
     absolute: float | None
     share: float | None
     accumulator: str | None
+    finite_math: bool | None
 
     @property
     def fixed(self) -> bool:
@@ -86,13 +87,13 @@ class ExampleParams(NamedTuple):
         return {name: value for name, value in keys.items() if not name.startswith(SET)} | own
 
     def arithmetic(self, ours: bool) -> str:
-        """The narrowest float type that the kernel may compute in. Unless told, only ours are known to use f32."""
+        """The narrowest float type that a value between two steps may be rounded to. Our kernels keep f32."""
         own = self.layer.output.type if self.layer.input.quant else self.layer.type
-        return self.limits.accumulator or (own if own in ("f16", "bf16") and not ours else "f32")
+        return own if own in ("f16", "bf16") and (not ours or self.limits.accumulator == "f16") else "f32"
 
     def accumulator(self, ours: bool) -> str:
-        """The float type that its sums are held to. No kernel sums in bf16, which has too few bits."""
-        return "f16" if self.arithmetic(ours) == "f16" else "f32"
+        """The narrowest float type that its sums may be in. No kernel sums in bf16, which has too few bits."""
+        return self.limits.accumulator or ("f16" if self.arithmetic(ours) == "f16" else "f32")
 
 
 class Case(NamedTuple):

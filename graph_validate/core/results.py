@@ -31,6 +31,7 @@ class Element(NamedTuple):
     actual: float
     expected: float
     limit: float
+    input: float | None = None  # of a function of one value
 
 
 class ErrorMaps(NamedTuple):
@@ -63,6 +64,7 @@ class PassReport:
     rel_limit: float = 0.0
     max_error_to_limit: float = 0.0
     rms_error_to_limit: float | None = None  # for the tensor-wide and Winograd limits
+    grade: str | None = None  # of 16-bit arithmetic: mixed, or half if a run was held to that
     scales: dict[str, Any] = field(default_factory=dict)
     worst: list[Element] = field(default_factory=list)
 
@@ -82,6 +84,11 @@ class Place(NamedTuple):
     outputs: tuple[str, ...]
     group: str | None  # the operators that are judged together, such as 3-5,8
     dump: int
+
+    @property
+    def members(self) -> list[int]:
+        runs = (part.split("-") for part in (self.group or str(self.operator)).split(","))
+        return [index for ends in runs for index in range(int(ends[0]), int(ends[-1]) + 1)]
 
 
 @dataclass

@@ -162,6 +162,7 @@ OPERATORS = (
         expected=convert,
         formula=lambda x: x,
         monotonic=True,
+        of_one_value=lambda layer: True,
         passes=(
             Pass("random", _random, proves=True),
             Pass("every", _every, proves=True, least_runs=every_runs),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -12,6 +13,7 @@ from graph_validate.devices.warm import any_edited, edition
 from graph_validate.files.locate import absolute_spec
 from graph_validate.layers.operator import Operator
 from graph_validate.targets.table import function_name
+from graph_validate.verify.special_values import special_passes
 
 if TYPE_CHECKING:
     from graph_validate.formulas.declaration import Formula
@@ -69,7 +71,10 @@ def layer_name(word: object) -> str | None:
 @cache
 def _operator(name: str) -> Operator:
     operators: tuple[Operator, ...] = import_module(f"graph_validate.layers.{MODULES[name]}").OPERATORS
-    return next(operator for operator in operators if operator.name == name)
+    own = next(operator for operator in operators if operator.name == name)
+    if MODULES[name].startswith("moves."):  # they have a pass of every kind of value, and compute nothing
+        return own
+    return replace(own, passes=(*own.passes, *special_passes(own.passes, own.terms)))
 
 
 def names_a_formula(word: object) -> bool:

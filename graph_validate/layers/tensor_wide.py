@@ -6,17 +6,17 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS
 from graph_validate.core.results import Finding
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.reference.expected import Standard
-from graph_validate.reference.formulas.sampling import WIDE_SHARE, rms
+from graph_validate.reference.formulas.sampling import rms
 from graph_validate.reference.spread import Order, Terms, sample_outputs, worst_order
 from graph_validate.verify.checks import Judgement, Overall, Rejudge
 
 SAMPLE_SIGMAS = 4  # the RMS of n errors strays by about 1 / sqrt(n); the limit allows this many times that
 TRUNCATED_RMS = 0.6  # of `one_way`. Truncation loses 0.7 units of a running sum, which is on average half its largest
 INWARD_SHARE = 0.65  # of the errors. The sign of a running sum is not always that of the result
+PLAUSIBLE_SHARE = 0.025  # of the outputs' size: half of a gross fault
 TermsOf: TypeAlias = Callable[[Layer, Tensors, Standard], Terms]
 
 
@@ -56,14 +56,14 @@ def for_users_floats(terms_of: TermsOf, run: Judgement) -> Overall | None:
 
 
 def passing_under(runs: Sequence[Judgement], rejudge: Rejudge, accumulator: str, **attrs: object) -> list[Judgement]:
-    """The runs judged again under wider limits, or nothing if one of them still fails."""
+    """The runs judged again under wider limits, or nothing if one of them still fails or is grossly off."""
     again = []
     for run in runs:
         layer = run.data.params.layer
         exact = run.standard.exact and layer.type == "f16"  # only f16 data is drawn so that f16 sums are exact
         standard = run.standard._replace(accumulator=accumulator, exact=exact)
         again.append(rejudge(run, layer.with_attrs(attrs), standard))
-        if again[-1].report.failed:
+        if again[-1].report.failed or again[-1].off_by > PLAUSIBLE_SHARE:
             return []
     return again
 
@@ -101,9 +101,3 @@ def summing_hints(terms_of: TermsOf, runs: Sequence[Judgement], rejudge: Rejudge
     elif layer.type == "f16" and f32_sums and widespread(runs) and passing_under(runs, rejudge, "f16"):
         message = "The errors are those of reduced precision: they fit sums in f16. If so, use --accumulator f16."
         yield Finding("f16-sums", message)
-
-
-def long_f16_sums(units: Callable[[Layer], int], run: Judgement) -> str | None:
-    """For a layer with no such limit. `units` is what the worst case of its sums adds to each bound."""
-    is_wide = run.data.name == "user" and units(run.data.params.layer) * FLOATS["f16"].unit_roundoff >= WIDE_SHARE
-    return "sums this long may lose much in f16" if is_wide else None

@@ -11,7 +11,7 @@ from graph_validate.formulas.steps import cast, reshaped
 from graph_validate.layers.formulas.applied import applied_layer
 from graph_validate.model.network import Network
 from graph_validate.model.tensors import CODE_NAMES, FLOAT_NAMES, Tensor, is_float
-from graph_validate.reference.formulas.opaque import Opaque
+from graph_validate.reference.formulas.opaque import Opaque, Outcome
 
 
 class Converter:
@@ -77,11 +77,13 @@ def _opaque(tensor: Tensor, data_type: str) -> Opaque:
     likes = [np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in tensor.inputs]
     form = FLOATS.get(data_type, FLOATS["f32"])
 
-    def outcome(*arrays: Array) -> tuple[Array, Array]:
+    def outcome(*arrays: Array) -> Outcome:
         given = iter(arrays)
         operands = [next(given).astype(like.dtype) if like.size else like for like in likes]
         value = np.asarray(compute(*operands)).astype(dtype).reshape(shape).astype(np.float64)
-        return value, np.zeros(()) if slack is None else slack(form.unit_roundoff, value, *operands) + form.tiny
+        return Outcome(
+            value, np.zeros(()) if slack is None else slack(form.unit_roundoff, value, *operands) + form.tiny
+        )
 
     ends = (
         (-np.inf, np.inf) if is_float(dtype) or dtype.kind not in "iu" else (np.iinfo(dtype).min, np.iinfo(dtype).max)

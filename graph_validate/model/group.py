@@ -23,11 +23,17 @@ from graph_validate.reference.expected import Standard
 from graph_validate.reference.formulas.estimate import Estimate
 from graph_validate.reference.formulas.reference import whole_estimates
 from graph_validate.report.result import Result
-from graph_validate.suite.in_model import ModelInputs, second_look
+from graph_validate.suite.in_model import ModelInputs, dead_branch, second_look
+from graph_validate.verify.doubts import Doubt, is_uniform
+from graph_validate.verify.teeth import unseen_steps
 
 JUMPED_SHARE = 0.01  # of the outputs
 DUMP_MORE = "Dump more of the tensors in between."
-_LIMIT_KEYS = "rel-tolerance", "abs-tolerance", "tolerance-num", "ulps"
+_DEAD = Doubt("weak-evidence", "data", "the operator gives one value all over")
+_UNSEEN = Doubt(
+    "weak-evidence", "limits", "the operator could be grossly wrong, and its group would still have passed", DUMP_MORE
+)
+_LIMIT_KEYS = "rel-tolerance", "abs-tolerance", "tolerance-num", "ulps", "finite-math"
 
 
 class Group:
@@ -97,9 +103,31 @@ class Group:
         rounding = dict.fromkeys(files, Rounding()) | self._rounding | printed
         return Case(params, files | {"actual": actual.reshape(params.layer.output.shape)}, rounding)
 
-    def judged(self, theirs: Tensor, inputs: ModelInputs, diagnose: bool) -> Result:
+    def _unseen(self, graph: Graph, result: Result, inputs: ModelInputs) -> dict[int, Result]:
+        """For each operator that could be grossly wrong though the group has passed, its own result."""
+        assert graph.tally.last is not None
+        hidden = {node: each for each, node in self._converter.nodes.items() if each.members and not each.certain}
+        # A tensor that was cut loose stands for all the operators before it, and any other for the last.
+        own = {node: each.members if each.estimate else {max(each.members)} for node, each in hidden.items()}
+        unseen, results = unseen_steps(graph.operator, graph.case, graph.tally.last, hidden), dict[int, Result]()
+        for node in unseen:
+            is_dead = is_uniform(hidden[node].value)
+            verdict, finding = dead_branch(_DEAD, inputs) if is_dead else ("inconclusive", _UNSEEN.finding)
+            results |= dict.fromkeys(own[node], replace(result, verdict=verdict, findings=[finding]))
+        seen = {index for node in own.keys() - unseen for index in own[node]}
+        return {index: each for index, each in results.items() if index not in seen}
+
+    def judged(self, theirs: Tensor, inputs: ModelInputs, in_full: bool) -> tuple[Result, dict[int, Result]]:
+        """With the operators that have another result. Unless it is `in_full`, it only looks for a failure."""
         graph = Graph(self._case(theirs)).run()
-        result, doubt = second_look(graph, inputs, diagnose), graph.tally.doubt
+        result = self._result(graph, second_look(graph, inputs, in_full), theirs)
+        is_proof = result.verdict == "pass" and not result.has("dead-branch") and not graph.case.params.limits.fixed
+        return result, self._unseen(graph, result, inputs) if in_full and is_proof and len(
+            self._tensor.members
+        ) > 1 else {}
+
+    def _result(self, graph: Graph, result: Result, theirs: Tensor) -> Result:
+        doubt = graph.tally.doubt
         if result.verdict == "inconclusive" and doubt and doubt.cause == "limits":
             return replace(result, findings=[doubt._replace(advice=DUMP_MORE).finding])
         few = max(JUMPED_SHARE * theirs.size, 1)

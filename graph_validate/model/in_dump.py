@@ -1,6 +1,6 @@
 """Judge each tensor of a dump against the nearest dumped ones before it, so that a fault is blamed only once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import partial
@@ -60,10 +60,15 @@ class InDump(Walk):
         self._reshapes: dict[str, frozenset[int]] = {}  # by hidden tensor: those on the way to it that only relabel
         self._between = frozenset[int]()  # the same, for the tensor that is being judged. A fault may be theirs too
         self._uniform: set[str] = set()  # the hidden tensors that follow from uniform ones alone
+        # By operator: what adds its case, unless another dumped tensor shows more of it.
+        self._unseen: dict[int, Callable[[], None]] = {}
         self._blocked: set[int] = set()  # by another, which cannot be checked
 
     def run(self) -> None:
         super().run()
+        for index, add in self._unseen.items():
+            if not self._verdicts[index]:
+                add()
         for node in self.network.nodes if self._only is None else ():
             if reason := self._why_unjudged(node):
                 label = self.labels.get(node.index) or label_of(node)
@@ -218,27 +223,27 @@ class InDump(Walk):
             after.members = frozenset({node.index})
             del self._verdicts[node.index]
             return after
-        judged = self._as_a_formula(after, theirs)
+        judged, _ = self._as_a_formula(after, theirs)
         if judged.verdict == "fail":
             self._report(node, ours.members, _as_activation_fault(judged, node), theirs)
         else:
             self._judge(node, ours, before)
         return theirs
 
-    def _as_a_formula(self, ours: Tensor, theirs: Tensor) -> Result:
+    def _as_a_formula(self, ours: Tensor, theirs: Tensor) -> tuple[Result, dict[int, Result]]:
         """A search that only some operators are judged for needs no causes."""
         if (equal := if_plainly_equal(ours, theirs)) is not None:
-            return equal
+            return equal, {}
         return Group(self.network, ours, self.precision.keys).judged(theirs, self.cases.inputs, self._only is None)
 
     def _judge(self, node: Node, ours: Tensor, theirs: Tensor) -> None:
         core, members = ours.core, ours.members
         if not (members and ours.size and core.step and _has_sure_operands(core, theirs)):
-            judged = self._as_a_formula(ours, theirs)
+            judged, unseen = self._as_a_formula(ours, theirs)
             if judged.verdict == "pass" and not judged.has("dead-branch") and self._is_fed_uniformly(node):
                 verdict, finding = dead_branch(Doubt("weak-evidence", "data", UNIFORM_INPUT), self.cases.inputs)
                 judged = replace(judged, verdict=verdict, findings=[finding])
-            self._report(node, members, judged, theirs)
+            self._report(node, members, judged, theirs, unseen)
             return
         keys = self.cases.layer_keys(core, theirs)
         for index in sorted(members):
@@ -247,14 +252,25 @@ class InDump(Walk):
                 self.network.by_index[index], self.labels[index], layer_of(core), keys, members | self._between
             )
 
-    def _report(self, node: Node, members: Collection[int], judged: Result, theirs: Tensor) -> None:
-        """An operator on constants or shapes, or one that relabels, is worth a line only if it is wrong."""
-        for index in sorted(members or [node.index] * (judged.verdict == "fail")):
-            if judged.verdict not in (verdicts := self._verdicts.setdefault(index, set())):
-                verdicts.add(judged.verdict)
-                self.cases.add_judged(
-                    self.network.by_index[index], self.labels[index], judged, theirs, {*members, *self._between}
-                )
+    def _report(
+        self, node: Node, members: Collection[int], judged: Result, theirs: Tensor, unseen: Mapping[int, Result] = {}
+    ) -> None:
+        """An operator on constants or shapes, or one that relabels, is worth a line only if it is wrong.
+
+        A wrong group is one failure, for which its first operator stands.
+        """
+        has_failed, is_told = judged.verdict == "fail", False
+        for index in sorted(members or [node.index] * has_failed):
+            verdicts, group = self._verdicts.setdefault(index, set()), {*members, *self._between}
+            own = unseen.get(index, judged)
+            add = partial(self.cases.add_judged, self.network.by_index[index], self.labels[index], own, theirs, group)
+            if index in unseen:
+                self._unseen.setdefault(index, add)
+                continue
+            if own.verdict not in verdicts and not (has_failed and is_told):
+                add()
+                is_told = True
+            verdicts.add(own.verdict)
 
 
 def _has_nan(tensor: Tensor) -> bool:

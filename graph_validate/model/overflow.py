@@ -16,7 +16,7 @@ def _overflows(tensor: Tensor) -> bool:
     operands = [each.value for each in tensor.inputs]
     if tensor.step:
         with np.errstate(all="ignore"):
-            exact, _ = layer_outcome(tensor.step.params, *operands)
+            exact = layer_outcome(tensor.step.params, *operands).value
         if (np.isfinite(exact) & np.isinf(tensor.value)).any():
             return True
         if not all(each.all() for each in operands):  # a division by zero is infinite in any type

@@ -197,7 +197,9 @@ class _Planner:
             "tolerance": "no layer in that table",
         }
         for name in (
-            self._precision.keys.keys() - self._precision.used - {"rel-tolerance", "abs-tolerance", "tolerance-num"}
+            self._precision.keys.keys()
+            - self._precision.used
+            - {"rel-tolerance", "abs-tolerance", "tolerance-num", "finite-math"}
         ):
             raise InputError(f"--{name} would be ignored: the model has {reasons.get(name, 'no layer that takes it')}.")
 

@@ -18,7 +18,7 @@ from graph_validate.layers.table import find_operator
 from graph_validate.model.sizes import check_output
 from graph_validate.model.steps import Call, Like, type_of, with_keys
 from graph_validate.model.tensors import FLOAT_NAMES, UNSCALED, DType, Tensor, computed, is_float, known
-from graph_validate.reference.bounds import F32_ULPS, NARROW_ULPS
+from graph_validate.reference.bounds import F32_ULPS, HALF_ULPS
 from graph_validate.targets.base import refuse_if
 
 FUSABLE = "relu", "relu6"
@@ -243,7 +243,7 @@ def approximate(function: Any, *inputs: Tensor) -> Tensor:
         return np.asarray(function(*(array.astype(np.float64) for array in arrays)))
 
     def slack(unit_roundoff: float, y: Array, x: Array, *others: Array) -> Array:
-        unit = unit_roundoff * (F32_ULPS if unit_roundoff == FLOATS["f32"].unit_roundoff else NARROW_ULPS)
+        unit = unit_roundoff * (F32_ULPS if unit_roundoff == FLOATS["f32"].unit_roundoff else HALF_ULPS)
         moved = (np.abs(wide(x.astype(np.float64) * (1 + step), *others) - y) for step in (unit, -unit))
         return np.asarray(unit * (np.abs(y) + 1) + np.fmax(np.fmax(*moved), 0))
 

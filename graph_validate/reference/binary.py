@@ -65,7 +65,8 @@ def _undefined(layer: Layer, function: Function, a: Array, b: Array, y: Array) -
     if not function.rounded_once:  # at zero these have no slope that would bound what flushing an operand does
         tiny = FLOATS[layer.type].tiny
         steep = b if layer.operator == "div" else a
-        return np.asarray((np.abs(steep) < tiny) & (steep != 0) & (layer.operator != "squared-difference"))
+        is_flushed = (np.abs(steep) < tiny) & (steep != 0) & (layer.operator != "squared-difference")
+        return np.asarray(is_flushed | (np.isnan(a + b) & (y == 1)))  # 1 to the power of NaN, and NaN to that of 0
     return None
 
 

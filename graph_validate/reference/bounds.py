@@ -1,5 +1,7 @@
 """The kinds of bound that layers share. docs/verdict.md derives them."""
 
+import math
+
 import numpy as np
 
 from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array, Rounding
@@ -10,8 +12,10 @@ from graph_validate.reference.expected import Expected, Standard
 CODE_STEPS = 0.75
 FLOAT32_NOISE = 2.0**-21  # a multiplier and a product in float32: a few roundings of 2^-24
 RELU6_LIMIT = 6.0
-# Libraries stay within 7.5 of these units in f32. In 16 bits, each step is computed wider and rounded once.
-F32_ULPS, NARROW_ULPS = 16, 4
+# Libraries stay within 7.5 of these units in f32. A 16-bit kernel whose sums are in f32 has its functions in f32 too,
+# and gets one for a rounding within them. One that is all in f16 rounds each step of its polynomials.
+F32_ULPS, MIXED_ULPS, HALF_ULPS = 16, 1, 4
+WELFORD_ROUNDINGS = 3  # times the root of the count of terms: 7 deviations of what so many roundings add up to
 # From OpenCL C's tables of accuracy, the wider of its two profiles. Its ulp is the gap between two floats, which is up
 # to twice the unit roundoff. Every other function that we have gets more than its entry from the units above.
 OPENCL_ULP = {("pow", "f32"): 16, ("pow", "f16"): 5, ("exp", "f16"): 3, ("log", "f16"): 3}
@@ -90,8 +94,17 @@ def finite_or_zero(sizes: Array) -> Array:
     return np.where(sizes < np.inf, sizes, 0)
 
 
+def usual_ulps(data_type: str, accumulator: str) -> int:
+    return F32_ULPS if data_type == "f32" else MIXED_ULPS if accumulator == "f32" else HALF_ULPS
+
+
 def _default_ulps(standard: Standard) -> int:
-    return F32_ULPS if standard.arithmetic == "f32" else NARROW_ULPS
+    return usual_ulps(standard.arithmetic, standard.accumulator)
+
+
+def running_mean_error(terms: int) -> float:
+    """As a share of the terms' mean size. Welford's update rounds the mean at each term, even at one that is zero."""
+    return min(terms, WELFORD_ROUNDINGS * math.sqrt(terms)) * FLOATS["f32"].unit_roundoff
 
 
 def ulps_unit(layer: Layer, standard: Standard) -> float:

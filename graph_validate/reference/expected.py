@@ -26,11 +26,17 @@ class Standard(NamedTuple):
     # For a file that was computed before the tensors were rounded on their way in: by role, and "output".
     rounding: Mapping[str, Rounding] = {}
     ulps: float | None = None  # for each function in a formula, if not the usual number
-    f32_range: bool = False  # for a mistake: the steps of a formula overflow and vanish only where f32 does
+    # Whether the steps of a formula overflow and are flushed only where those of f32 are. None leaves it to the layer.
+    f32_range: bool | None = None
 
     @property
     def users_data(self) -> bool:
         return self.pass_name == "user"
+
+    @property
+    def grade(self) -> str | None:
+        """Of 16-bit arithmetic."""
+        return None if self.arithmetic == "f32" else "half" if self.accumulator == "f16" else "mixed"
 
 
 class Expected(NamedTuple):
@@ -49,6 +55,7 @@ class Expected(NamedTuple):
     # `bound` then spans them all.
     choices: "Array | None" = None
     deviation: "Array | None" = None  # of likely errors, to which all errors together are held
+    terms: "Array | None" = None  # of a float sum: those that are not zero
 
     def nearest_to(self, actual: Array) -> "Expected":
         """With the one of its choices that each output is nearest to."""

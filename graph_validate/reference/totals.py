@@ -4,7 +4,15 @@ import numpy as np
 
 from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.tensors import Layer
-from graph_validate.reference.bounds import as_float32, clamp_limits, clamped, file_slack, finished, operand_slack
+from graph_validate.reference.bounds import (
+    as_float32,
+    clamp_limits,
+    clamped,
+    file_slack,
+    finished,
+    operand_slack,
+    running_mean_error,
+)
 from graph_validate.reference.expected import Expected, Rows, Standard
 from graph_validate.reference.weighted.expected import FLOAT32_SUM_NOISE
 
@@ -21,6 +29,7 @@ def _float_bound(layer: Layer, standard: Standard, sizes: Array, value: Array, d
         bound = np.minimum(bound, least)
     if divisor is not None:
         bound += DIVIDING_ROUNDINGS * FLOATS[standard.arithmetic].unit_roundoff * np.abs(value)
+        bound += running_mean_error(sizes.shape[1]) * total
     if standard.rounding or sizes.min(where=sizes > 0, initial=np.inf) < FLOATS[layer.type].tiny:
         bound += operand_slack(layer, standard, "input", sizes).sum(axis=1) / (1 if divisor is None else divisor)
     return bound
@@ -39,9 +48,8 @@ def summed(
     one_sign = (sizes.sum(axis=1) + np.abs(total)) / 2
     overflows = np.isfinite(one_sign) & (one_sign > FLOATS[standard.accumulator].max)
     bound = _float_bound(layer, standard, sizes, value, divisor)
-    return finished(
-        layer, standard, Expected(*place, value, bound, may_overflow=overflows if overflows.any() else None)
-    )
+    tile = Expected(*place, value, bound, may_overflow=overflows if overflows.any() else None)
+    return finished(layer, standard, tile._replace(terms=np.count_nonzero(sizes, axis=1)))
 
 
 def largest(layer: Layer, standard: Standard, place: tuple[Rows, slice], terms: Array, start: float) -> Expected:

@@ -19,6 +19,7 @@ from graph_validate.reference.bounds import (
 from graph_validate.reference.erf import erf
 from graph_validate.reference.expected import Expected, Standard, plain_tiles
 
+COMPARING = "relu", "relu6", "clip", "leaky-relu", "hard-sigmoid"
 EXP_HEADROOM = 1.42  # just over the root of 2
 EXP_FLUSHED_BELOW = 2 * FLOATS["f32"].tiny  # under this, 2^n times a rest below 1 may be subnormal
 
@@ -27,6 +28,7 @@ class Function(NamedTuple):
     value: Callable[[Array, Mapping[str, Any]], Array]
     # What its error is measured against. "absolute" adds 1 to the usual size.
     accuracy: Literal["exact", "relative", "absolute"] = "relative"
+    ends: tuple[float, float] | None = None  # of its results
 
 
 def _sigmoid(x: Array) -> Array:
@@ -40,19 +42,19 @@ FUNCTIONS = {
     "clip": Function(lambda x, attrs: x.clip(as_float32(attrs["min"]), as_float32(attrs["max"])), "exact"),
     "leaky-relu": Function(lambda x, attrs: np.where(x < 0, x * as_float32(attrs["alpha"]), x)),
     "hard-sigmoid": Function(
-        lambda x, attrs: (as_float32(attrs["alpha"]) * x + as_float32(attrs["beta"])).clip(0, 1), "absolute"
+        lambda x, attrs: (as_float32(attrs["alpha"]) * x + as_float32(attrs["beta"])).clip(0, 1), "absolute", (0, 1)
     ),
-    "sigmoid": Function(lambda x, attrs: _sigmoid(x), "absolute"),
-    "tanh": Function(lambda x, attrs: np.tanh(x), "absolute"),
-    "erf": Function(lambda x, attrs: erf(x), "absolute"),
-    "exp": Function(lambda x, attrs: np.exp(x)),
+    "sigmoid": Function(lambda x, attrs: _sigmoid(x), "absolute", (0, 1)),
+    "tanh": Function(lambda x, attrs: np.tanh(x), "absolute", (-1, 1)),
+    "erf": Function(lambda x, attrs: erf(x), "absolute", (-1, 1)),
+    "exp": Function(lambda x, attrs: np.exp(x), ends=(0, np.inf)),
     "log": Function(lambda x, attrs: np.log(x)),
-    "sqrt": Function(lambda x, attrs: np.sqrt(x)),
+    "sqrt": Function(lambda x, attrs: np.sqrt(x), ends=(0, np.inf)),
     "rsqrt": Function(lambda x, attrs: 1 / np.sqrt(x)),
     "expm1": Function(lambda x, attrs: np.expm1(x)),
     "log1p": Function(lambda x, attrs: np.log1p(x)),
-    "sin": Function(lambda x, attrs: np.sin(x), "absolute"),
-    "cos": Function(lambda x, attrs: np.cos(x), "absolute"),
+    "sin": Function(lambda x, attrs: np.sin(x), "absolute", (-1, 1)),
+    "cos": Function(lambda x, attrs: np.cos(x), "absolute", (-1, 1)),
     "atan": Function(lambda x, attrs: np.arctan(x)),
     "abs": Function(lambda x, attrs: np.abs(x), "exact"),
     "neg": Function(lambda x, attrs: -x, "exact"),
@@ -63,8 +65,9 @@ def _with_bound(layer: Layer, standard: Standard, function: Function, x: Array, 
     y, size, form = tile.value, np.abs(x), FLOATS[standard.arithmetic]
     unit = 0 if function.accuracy == "exact" else ulps_unit(layer, standard)
     floor = float(function.accuracy == "absolute")
-    # Processors differ on what NaN gives, and at an infinite input the usual formula may give NaN itself.
-    bound, undefined = unit * (np.abs(y) + floor + form.tiny), ~np.isfinite(x) & np.isnan(y)
+    # Processors differ on what a comparison with NaN gives, and at an infinite input the usual formula may give NaN.
+    is_open = ~np.isfinite(x) if layer.operator in COMPARING else np.isinf(x)
+    bound, undefined = unit * (np.abs(y) + floor + form.tiny), is_open & np.isnan(y)
     shift = unit * size + file_slack(standard, "input", size)
     if unit or standard.rounding:  # a rounded input moves the result by x f'(x), as far as f is straight
         bound += np.fmax(np.fmax(*(np.abs(function.value(x + step, layer.attrs) - y) for step in (shift, -shift))), 0)

@@ -78,7 +78,7 @@ class Overview:
         if result.verdict == "pass" and result.has("dead-branch"):
             self._dead.add(place.operator)
         elif result.verdict in ("pass", "fail"):
-            self._judged.add(place.operator)
+            self._judged.update(place.members if result.verdict == "fail" else [place.operator])
         elif result.verdict != "inconclusive":
             self._gaps.add(place.operator)
         if result.verdict == "unsupported":

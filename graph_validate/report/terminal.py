@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from rich.console import Console
 from rich.text import Text
 
-from graph_validate.core.results import CaseResult, ErrorMaps, PassReport
+from graph_validate.core.results import CaseResult, Element, ErrorMaps
 from graph_validate.core.text import printable
 from graph_validate.report.text import number, operator_line, place, ran_line
 
 STYLES = {"pass": "green", "fail": "red", "error": "magenta", "unsupported": "yellow", "inconclusive": "yellow"}
+_GRADES = {
+    "half": "half: it needs the limits for arithmetic in f16",
+    "mixed": "mixed: it meets the limits for sums in f32",
+}
 _INDENT = " " * 12
 
 
@@ -50,13 +54,10 @@ def _pass_table(result: CaseResult) -> Iterator[Text]:
         yield Text("  " + " ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip(), style)
 
 
-def _worst(report: PassReport) -> Text:
-    lines = [
-        f"{place(element.at)}: got {number(element.actual, 9)}, expected {number(element.expected, 9)}, "
-        f"limit {number(element.limit)}"
-        for element in report.worst[:3]
-    ]
-    return labelled("worst", "\n".join(lines))
+def _element(element: Element) -> str:
+    given = "" if element.input is None else f"for {number(element.input, 9)}, "
+    values = f"got {number(element.actual, 9)}, expected {number(element.expected, 9)}"
+    return f"{place(element.at)}: {given}{values}, limit {number(element.limit)}"
 
 
 def _map(maps: ErrorMaps) -> Iterator[Text]:
@@ -83,8 +84,11 @@ def case_lines(result: CaseResult) -> Iterator[Text]:
     yield labelled("ran", ran_line(result))
     if result.passes:
         yield from _pass_table(result)
+    grades = {report.grade for report in result.passes if report.max_abs_error}
+    if result.verdict == "pass" and (grade := next((each for each in _GRADES if each in grades), None)):
+        yield labelled("grade", _GRADES[grade])
     if report := next((report for report in result.passes if report.failed and report.worst), None):
-        yield _worst(report)
+        yield labelled("worst", "\n".join(map(_element, report.worst[:3])))
     if result.maps:
         yield from _map(result.maps)
     for finding in result.findings:

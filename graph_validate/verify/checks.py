@@ -9,8 +9,9 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding, PassReport
 from graph_validate.core.tensors import NO_TENSORS, Layer, Tensors
 from graph_validate.formulas.graph import Node
-from graph_validate.reference.expected import Reference, Standard
+from graph_validate.reference.expected import Expected, Reference, Standard
 from graph_validate.reference.window import Window
+from graph_validate.verify.compare import noticeable_share
 from graph_validate.verify.doubts import Doubt
 from graph_validate.verify.passes import Pass, PassData
 from graph_validate.verify.trial import Mistake, Trial
@@ -27,6 +28,12 @@ class Judgement(NamedTuple):
     doubt: Doubt | None = None
     earlier: Tensors = NO_TENSORS  # the operands of the run before it, where they were others
     unmoved: bool = False  # that run gave the very same output
+    off_by: float = 0  # the errors that are within their limits, as a share of the outputs' size
+    tiles: Sequence[Expected] = ()  # what it was held to, if that is slow to work out and small enough to keep
+
+    @property
+    def is_noticeable(self) -> bool:
+        return self.off_by > noticeable_share(self.data.params.layer)
 
 
 class Overall(NamedTuple):
@@ -59,11 +66,14 @@ class Checks:
     shared_terms: Callable[[Layer], int] = lambda layer: 0
     window: Callable[[Layer], Window | None] = lambda layer: None  # of a layer that slides one over its input
     overall: Callable[[Judgement], Overall | None] = lambda run: None
+    # The least and the largest result of a function, which no limit reaches past.
+    ends: Callable[[Layer], tuple[float, float] | None] = lambda layer: None
+    of_one_value: Callable[[Layer], bool] = lambda layer: False  # each output follows from the input in its place alone
     # What the user's operands hide of this layer's arithmetic.
     weakness: Callable[[Judgement], str | None] = lambda run: None
     # The step of a formula from which on its limits are useless, if they are.
     lost_at: Callable[[Judgement], Node | None] = lambda run: None
-    # Why its limits for f16 sums let gross faults through. Only an output that meets those for f32 sums then passes.
+    # Why its limits for f16 sums let faults through on any data. An output must then meet those for f32 sums.
     wide_in_f16: Callable[[Judgement], str | None] = lambda run: None
     # For a failure that no mistake reproduces: under which wider limit it would pass.
     hints: Callable[[Sequence[Judgement], Rejudge], Iterable[Finding]] = lambda runs, rejudge: ()

@@ -1,5 +1,6 @@
 """Compare one output with the expected tiles, element by element."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -8,12 +9,24 @@ import numpy as np
 from graph_validate.core.dtypes import FLOATS, Array, bits
 from graph_validate.core.results import Element, PassReport
 from graph_validate.core.tensors import Layer
-from graph_validate.reference.bounds import clamp_limits
+from graph_validate.reference.bounds import clamp_limits, finite_or_zero
 from graph_validate.reference.expected import Expected, row_indices
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.together import Together
 
 WORST_SHOWN = 5
+# An error is noticeable past this many roundings of the output, or else past these shares of its size.
+FEW_ROUNDINGS, NOTICEABLE_SHARES = 16, (1e-3, 0.02)
+LEAST_CODE_SIZE = 100  # so that it takes two steps
+OUTLIER = 4  # one error counts as much as an RMS that is so many times smaller
+
+
+def noticeable_share(layer: Layer) -> float:
+    roundings = [
+        FEW_ROUNDINGS * FLOATS[name].unit_roundoff for name in (layer.type, layer.output.type) if name in FLOATS
+    ]
+    least, most = NOTICEABLE_SHARES
+    return most if layer.output.type not in FLOATS else min(max(least, *roundings), most)
 
 
 def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
@@ -21,7 +34,7 @@ def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
     error = np.abs(actual - tile.value)
     overflows = 0
     if not error.max() < np.inf:
-        agrees = (actual == tile.value) | (np.isnan(actual) & np.isnan(tile.value))
+        agrees = (actual == tile.value) | (~np.isfinite(actual) & np.isnan(tile.value))
         if layer.activation != "none":  # the maximum of NaN and 0 is NaN on some processors, and 0 on others
             agrees |= np.isnan(tile.value) & np.isin(actual, clamp_limits(layer))
         if layer.output.type in FLOATS:
@@ -48,6 +61,7 @@ class Comparison:
     beyond_type: int = 0  # those that are finite but too large for the output's type. They are not among the former
     free: int = 0  # those that are finite, and on no clamp
     overflows: int = 0
+    off_by: float = 0  # as in a Judgement, in the worst tile
     together: Together = field(default_factory=Together)
     # The constant outputs (zero, and the code of real zero) that would have passed so far.
     unseen_constants: dict[float, int] = field(default_factory=dict)
@@ -60,8 +74,12 @@ def compare(
     report: PassReport,
     share: float = 0,
     maps: MapBuilder | None = None,
+    hasty: bool = False,
 ) -> Comparison:
-    """Fill in `report`. `output` is a matrix; `share` of its values may miss their bound."""
+    """Fill in `report`. `output` is a matrix; `share` of its values may miss their bound.
+
+    If it is `hasty`, it only tells that an output fails.
+    """
     zero = layer.output.zero
     result = Comparison(report, unseen_constants={0: 0, zero: 0})
     allowed = int(share * output.size)
@@ -75,10 +93,14 @@ def compare(
             # A file may have been through a format that keeps no payload.
             wrong |= differs if report.subject == "target" else differs & ~np.isnan(actual)
         report.compared += error.size - (0 if tile.undefined is None else int(tile.undefined.sum()))
-        if error.any():
-            _note_errors(report, tile, error, zero)
-        if wrong.any():
+        if any_wrong := wrong.any():
             _note_mismatches(layer, result, tile, actual, error, wrong)
+            if hasty and report.mismatches > allowed:
+                break
+        if error.any():
+            size = np.abs(tile.value - zero if zero else tile.value)
+            _note_errors(layer, report, tile, error, size, wrong)
+            result.off_by = max(result.off_by, _off_by(layer, np.where(wrong, 0, error) if any_wrong else error, size))
         if tile.deviation is not None:
             result.together.add(tile, error, zero)
         if maps:
@@ -103,12 +125,26 @@ def _ratios(error: Array, bound: Array) -> Array:
     return ratios
 
 
-def _note_errors(report: PassReport, tile: Expected, error: Array, zero: int) -> None:
+def _off_by(layer: Layer, error: Array, size: Array) -> float:
+    size = size if size.max() < np.inf else finite_or_zero(size)
+    usual = max(_rms(size), 0 if layer.output.type in FLOATS else LEAST_CODE_SIZE)
+    if not usual:
+        return 0
+    is_large = error.max() > OUTLIER * NOTICEABLE_SHARES[0] * usual
+    return max(_rms(error) / usual, float((error / (size + usual)).max()) / OUTLIER if is_large else 0)
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.einsum("ij,ij", values, values) / values.size)
+
+
+def _note_errors(layer: Layer, report: PassReport, tile: Expected, error: Array, size: Array, wrong: Array) -> None:
     largest = error.argmax()
     if error.flat[largest] > report.max_abs_error:
         report.max_abs_error, report.abs_limit = float(error.flat[largest]), float(tile.bound.flat[largest])
-    size = np.abs(tile.value - zero if zero else tile.value)
-    size[~(size > 0)] = np.inf
+    # A value that is within its limit of zero has no relative error to speak of, unless it is wrong.
+    least = FLOATS[layer.output.type].tiny if layer.output.type in FLOATS else 0
+    size = np.where((size > tile.bound) | (wrong & (size > least)), size, np.inf)
     relative = np.fmax(error / size, 0)
     largest = relative.argmax()
     if relative.flat[largest] > report.max_rel_error:
@@ -144,6 +180,7 @@ def _note_mismatches(
 def merge(total: PassReport, repeat: PassReport) -> None:
     """Add one more run of a pass to its report."""
     total.runs += 1
+    total.grade = "half" if repeat.grade == "half" else total.grade
     total.compared += repeat.compared
     total.mismatches += repeat.mismatches
     if repeat.failed and not total.failed:

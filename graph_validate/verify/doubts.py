@@ -7,12 +7,13 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
 from graph_validate.core.tensors import TensorSpec
-from graph_validate.verify.compare import Comparison
+from graph_validate.verify.compare import NOTICEABLE_SHARES, Comparison
 
 LEAST_FINITE_SHARE = 0.5
 LEAST_FREE_SHARE = 0.01  # the sparsest layers of real networks have several times as many
-NOTICEABLE = 1e-3  # of a value, in f32
+NOTICEABLE = NOTICEABLE_SHARES[0]
 UNIFORM_INPUT = "all values of the input are the same, so a kernel that reads the wrong ones would pass"
+_F32_SUMS = "If the sums are in f32, the output is wrong: add --accumulator f32."
 _OTHER_DATA = "Use other data, or generated data."
 
 
@@ -62,8 +63,14 @@ def sums_overflow(count: int, accumulator: str) -> Doubt:
 
 
 def needs_f16_sums(reason: str) -> Doubt:
-    advice = "If the sums are in f32, the output is wrong: add --accumulator f32."
-    return Doubt("weak-evidence", "error", f"the output is off by more than f32 sums explain, and {reason}", advice)
+    return Doubt("weak-evidence", "error", f"the output is off by more than f32 sums explain, and {reason}", _F32_SUMS)
+
+
+def gross_fault_passes(fault: str, off_by: float, accumulator: str) -> Doubt:
+    reason = f"the output is off by {off_by:.1%} of its size, under limits that would also have passed {fault}"
+    if accumulator == "f16":
+        return Doubt("weak-evidence", "error", f"{reason}. They are those for sums in f16", _F32_SUMS)
+    return Doubt("weak-evidence", "error", reason, "Try generated data, or validate it in smaller parts.")
 
 
 def of_outputs(comparison: Comparison, output: TensorSpec) -> Doubt | None:

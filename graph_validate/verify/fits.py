@@ -7,8 +7,9 @@ import numpy as np
 
 from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array
 from graph_validate.core.results import Finding
+from graph_validate.core.tensors import Layer
 from graph_validate.reference.bounds import CODE_STEPS, clamp_limits
-from graph_validate.verify.trial import Trial
+from graph_validate.verify.trial import Trial, evidence
 
 MOST_VALUES = 2**20  # of one run
 LEAST_SPARE = 8  # wrong values beyond the one that each constant takes. So many do not agree by chance
@@ -54,7 +55,7 @@ def _values(trial: Trial, rows: Array, before_activation: bool) -> Values:
     return Values(expected, actual, bound, (low, high))
 
 
-def _fit(values: Values, base: "Array | None", by_channel: bool) -> Fit | None:
+def _fit(layer: Layer, values: Values, base: "Array | None", by_channel: bool) -> Fit | None:
     """actual = base + k * (expected - base); or with no `base`, actual = expected + k."""
     shape = values.expected.shape if by_channel else (-1, 1)
     expected, actual, bound = (array.reshape(shape) for array in values[:3])
@@ -80,9 +81,13 @@ def _fit(values: Values, base: "Array | None", by_channel: bool) -> Fit | None:
     telling &= base is None or (least > 0) | (most < 0)  # a factor of 0 explains nothing
     if base is None and values.in_steps:  # rounding that is wrong only in places would fit a small constant too
         telling &= (np.abs(likeliest) >= CODE_STEPS) | (most - least >= 2 * (CODE_STEPS - ONE_ROUNDING))
-    wrong = (free & (np.abs(actual - expected) > bound)).sum(axis=0)
-    constants = {int(at): float(np.clip(likeliest[at], least[at], most[at])) for at in np.flatnonzero(off)}
-    return Fit(constants, int(np.maximum(wrong - 1, 0)[telling].sum()))
+    wrong, found = free & (np.abs(actual - expected) > bound), np.where(off, likeliest.clip(least, most), neutral)
+    if not values.in_steps:
+        errors = np.abs(actual - start - found * slope), np.abs(actual - expected)
+        if (weighed := evidence(layer, expected, *errors, wrong, free)).refutes or not weighed.convinces:
+            return None
+    constants = {int(at): float(found[at]) for at in np.flatnonzero(off)}
+    return Fit(constants, int(np.maximum(wrong.sum(axis=0) - 1, 0)[telling].sum()))
 
 
 class Model(NamedTuple):
@@ -139,7 +144,9 @@ def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
         for model in _models(trials[0][0]):
             fits = []
             for trial, rows, values in runs:
-                if (fit := _fit(values, _base(trial, rows, values, model.scaled), model.by_channel)) is None:
+                if (
+                    fit := _fit(trial.layer, values, _base(trial, rows, values, model.scaled), model.by_channel)
+                ) is None:
                     break
                 fits.append(fit)
             if len(fits) == len(runs) and sum(fit.spare for fit in fits) >= LEAST_SPARE:

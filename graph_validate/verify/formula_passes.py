@@ -9,14 +9,18 @@ import numpy as np
 
 from graph_validate.core.dtypes import FLOATS, Array, Shape
 from graph_validate.core.tensors import Layer
-from graph_validate.formulas.graph import SUMS, Node, followed_axes, ordered
+from graph_validate.formulas.graph import MOVES, SUMS, Node, followed_axes, ordered
 from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.passes import Pass
+from graph_validate.verify.turns import Stretches, stretches
 
 FEW_TERMS = 3  # that are live in a sum, besides its ends
 # The lines take turns: which ends are live, since that is where a loop loses a term, and whether others are too.
 LIVE_ENDS = ((-1,), False), ((0,), False), ((0, -1), True), ((-1,), True)
 COMB_TERMS, MOST_COMBS = 16, 8  # so few are live at a time, unless it would take more runs to reach every term
+TURN_TERMS = {"f32": 256, "f16": 16, "bf16": 8}  # that can be live at once, while the loss of one breaks the limits
+TURN_SPREAD = 0.125  # of the sizes of those terms
+STEP_VALUES = 2**11  # take as long as to start a step does
 MOST_GAIN = 32  # of the live terms of a product, which make up for the others
 DEAD_LOGIT = -20  # and below: a million such powers of e together are next to nothing
 NEAR_SHIFT, FAR_SHIFT = 3, 200  # exp overflows f32 at the second, and vanishes at its negative
@@ -41,6 +45,8 @@ class Use(NamedTuple):
     multiplied: bool  # it is a factor of a product of matrices
     domain: tuple[float | None, float | None]
     guards: tuple[int, ...] = ()  # as powers of two, the sizes at which the formula's small constants come into play
+    is_logit: bool = False  # it goes into a softmax, at most scaled and shifted
+    work: int = 0  # of one run of the formula, as the values of a plain layer that take as long
 
     @property
     def matrix_shape(self) -> tuple[int, int]:
@@ -52,6 +58,9 @@ class Use(NamedTuple):
         """Every so many terms one is live."""
         lines, length = self.matrix_shape
         return min(math.ceil(length / COMB_TERMS), lines * MOST_COMBS) if length > COMB_TERMS else min(length, 2)
+
+    def stretches(self, layer: Layer) -> Stretches:
+        return stretches(*self.matrix_shape, TURN_TERMS[layer.type], self.work)
 
     def from_matrix(self, matrix: Array) -> Array:
         order = (*(axis for axis in range(len(self.shape)) if axis not in self.summed), *self.summed)
@@ -77,6 +86,16 @@ def _summed_axes(steps: Sequence[Node]) -> set[tuple[Node, int]]:
     return summed
 
 
+def _logits(steps: Sequence[Node]) -> list[Node]:
+    def terms(node: Node) -> Sequence[Node]:
+        is_scaled = node.primitive in ("mul", "div") and any(each.size == 1 for each in node.inputs)
+        return node.inputs if is_scaled or node.primitive in ("add", "where", "convert", *MOVES) else ()
+
+    has_exp = any(node.primitive == "exp" for node in steps)
+    maxima = (node.inputs[0] for node in steps if node.primitive == "reduce-max" and has_exp)
+    return [node for node in ordered(maxima, terms) if node.size > 1]
+
+
 @lru_cache(maxsize=4)
 def uses_in(outputs: tuple[Node, ...]) -> dict[str, Use]:
     steps, depths, factors = ordered(outputs), dict[Node, int](), set[Node]()
@@ -85,7 +104,8 @@ def uses_in(outputs: tuple[Node, ...]) -> dict[str, Use]:
         if own := [each.unmoved for each in node.inputs[:2] if each.unmoved.primitive == "operand" and terms > 1]:
             depths[own[-1]] = max(depths.get(own[-1], 1), terms)
             factors.update(own)
-    summed = _summed_axes(steps)
+    summed, logits = _summed_axes(steps), _logits(steps)
+    work = sum(STEP_VALUES + 2 * node.size for node in steps)
     scalars = (abs(node.attrs["value"].item()) for node in steps if node.primitive == "constant" and node.size == 1)
     small = sorted(each for each in scalars if FLOATS["f32"].tiny < each < SMALL_CONSTANT)
     guards = tuple(dict.fromkeys(round(math.log2(each) / root) for each in small for root in (1, 2)))[:MOST_GUARDS]
@@ -97,6 +117,8 @@ def uses_in(outputs: tuple[Node, ...]) -> dict[str, Use]:
             node in factors,
             node.attrs["domain"],
             guards,
+            node in logits,
+            work,
         )
         for node in steps
         if node.primitive == "operand"
@@ -106,6 +128,8 @@ def uses_in(outputs: tuple[Node, ...]) -> dict[str, Use]:
 def _live(draw: Draw, use: Use, kind: str, lines: Array) -> Array:
     """Which terms of these lines are. `lines` go on counting from one turn to the next."""
     length = use.matrix_shape[1]
+    if kind == "turn":
+        return use.stretches(draw.layer).live(lines)
     if kind == "comb":
         return np.asarray(np.arange(length) % use.combs == lines[:, None] % use.combs)
     live = np.zeros((len(lines), length), bool)
@@ -136,9 +160,17 @@ def _of_kind(draw: Draw, use: Use, kind: str, turn: int, x: Array) -> Array:
     if kind in ("near", "far above", "far below"):
         shift = {"near": NEAR_SHIFT, "far above": FAR_SHIFT, "far below": -FAR_SHIFT}[kind]
         return np.asarray(x + np.float32(shift * use.size))
-    if kind in ("few", "comb", "dead few", "dead comb"):
+    if kind == "padding":
+        hidden = _in_runs(draw, x.shape, turn)
+        return np.where(hidden & ~hidden.all(axis=1, keepdims=True), -np.inf, x)
+    if kind.removeprefix("dead ") in ("few", "comb", "turn"):
         live = _live(draw, use, kind.removeprefix("dead "), lines)
         gain = min(math.sqrt(live.size / max(live.sum(), 1)), MOST_GAIN) if use.multiplied else 1
+        x = (
+            np.copysign(TURN_SPREAD * np.float32(use.size) * np.minimum(np.abs(x / use.size), 1), x)
+            if "turn" in kind
+            else x
+        )
         if "dead" in kind:
             return np.where(live, x, DEAD_LOGIT - np.abs(x))
         # A live term near zero could be lost unseen.
@@ -202,6 +234,10 @@ def _uses(graphs: Graphs, layer: Layer) -> dict[str, Use]:
     return {role: used.get(role) or Use(spec.shape, (), 1, False, (None, None)) for role, spec in layer.inputs.items()}
 
 
+def _of_floats(graphs: Graphs, layer: Layer) -> dict[str, Use]:
+    return {role: use for role, use in _uses(graphs, layer).items() if layer.inputs[role].type in FLOATS}
+
+
 def _padded(uses: Mapping[str, Use]) -> Iterator[Kinds]:
     """For the masks and the other whole numbers."""
     turns = max((math.ceil(RUN_PATTERNS / use.matrix_shape[0]) for use in uses.values()), default=0)
@@ -224,6 +260,15 @@ def _sparse(uses: Mapping[str, Use]) -> Iterator[Kinds]:
             yield from (dict.fromkeys(group, (f"{dead}comb", turn)) for turn in range(turns))
 
 
+def _turns(layer: Layer, uses: Mapping[str, Use]) -> Iterator[Kinds]:
+    """For long sums, of which the combs leave too many terms live, or share their lines with other kinds."""
+    own = {role: use.stretches(layer) for role, use in uses.items() if use.summed}
+    if any(each.number > (1 if _is_large(layer) else uses[role].combs) for role, each in own.items()):
+        yield from (dict.fromkeys(own, ("turn", turn)) for turn in range(max(each.runs for each in own.values())))
+        for role in (role for role in own if uses[role].is_logit):
+            yield from ({role: ("dead turn", turn)} for turn in range(own[role].runs))
+
+
 def _range(uses: Mapping[str, Use]) -> Iterator[Kinds]:
     yield from (dict.fromkeys(uses, (kind, 0)) for kind in ("tiny", "tiniest", "all large"))
     yield from ({role: (kind, 0)} for role in uses for kind in ("large", "tiny", "near", "far above", "far below"))
@@ -237,12 +282,19 @@ def _edges(uses: Mapping[str, Use]) -> Iterator[Kinds]:
     yield from (dict.fromkeys(used, ("guard", turn)) for turn in range(guards))
     yield from (dict.fromkeys(uses, (kind, 0)) for kind in ("steps", "zeros", "alike")[: 2 + (len(uses) > 1)])
     yield from ({role: ("zeros", 0)} for role in uses if len(uses) > 1)
+    for role, use in uses.items():
+        turns = math.ceil(RUN_PATTERNS / use.matrix_shape[0]) if use.is_logit and use.domain[0] is None else 0
+        yield from ({role: ("padding", turn)} for turn in range(turns))
+
+
+def _is_large(layer: Layer) -> bool:
+    return max(spec.size for spec in layer.specs.values()) > SHARED_FROM
 
 
 def _runs(graphs: Graphs, listing: Callable[[Mapping[str, Use]], Iterator[Kinds]], layer: Layer) -> list[list[Kinds]]:
     """For each run, the kinds that the lines take turns with."""
-    uses, is_large = _uses(graphs, layer), max(spec.size for spec in layer.specs.values()) > SHARED_FROM
-    every = list(listing({role: use for role, use in uses.items() if layer.inputs[role].type in FLOATS}))
+    uses, is_large = _uses(graphs, layer), _is_large(layer)
+    every = list(listing(_of_floats(graphs, layer)))
     if listing is _edges:
         every += _padded({role: use for role, use in uses.items() if layer.inputs[role].type not in FLOATS})
     lines = min((uses[role].matrix_shape[0] for kinds in every for role in kinds), default=1)
@@ -264,12 +316,24 @@ def _draw(graphs: Graphs, keys: Mapping[str, str], runs: Callable[[Layer], list[
 def formula_passes(graphs: Graphs, keys: Mapping[str, str], types: tuple[str, ...]) -> tuple[Pass, ...]:
     """`keys` are those of the operands' files, by role."""
 
-    def made(name: str, listing: Callable[[Mapping[str, Use]], Iterator[Kinds]]) -> Pass:
-        runs = partial(_runs, graphs, listing)
+    def of_runs(name: str, runs: Callable[[Layer], list[list[Kinds]]]) -> Pass:
         usual = Pass(name, partial(_draw, graphs, keys, runs), types, proves=True)
         return usual._replace(least_runs=lambda layer: len(runs(layer)), applies=lambda layer: bool(runs(layer)))
 
+    def made(name: str, listing: Callable[[Mapping[str, Use]], Iterator[Kinds]]) -> Pass:
+        return of_runs(name, partial(_runs, graphs, listing))
+
+    turns = of_runs("turns", lambda layer: [[kinds] for kinds in _turns(layer, _of_floats(graphs, layer))])
     signs = made("signs", lambda uses: iter([dict.fromkeys(uses, ("signs", 0))]))
     ranges = made("range", _range)._replace(proves=False, rude=("large, tiny or shifted values",))
-    edges = made("edges", _edges)._replace(proves=False, rude=("zeros, ties, equal or tiny values, or runs in a mask",))
-    return made("random", _random), signs._replace(proves=False), made("sparse", _sparse), ranges, edges
+    edges = made("edges", _edges)._replace(
+        proves=False, rude=("zeros, ties, equal or tiny values, runs in a mask, or -inf",)
+    )
+    return (
+        made("random", _random),
+        signs._replace(proves=False),
+        made("sparse", _sparse),
+        turns._replace(fills=False),
+        ranges,
+        edges,
+    )

@@ -1,6 +1,7 @@
 """Judge one output of one run: hold it to every limit that applies, and tell whether passing proves anything."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from graph_validate.verify.doubts import Doubt
 from graph_validate.verify.fixed_limits import fixed_limits, fixed_tiles
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.passes import PassData, pass_named
+
+MOST_KEPT = 2**20  # of a formula's outputs, whose limits are kept for the faults that are tried next
 
 
 def standard_for(checks: Checks, case: Case, data: PassData, subject: str) -> Standard:
@@ -34,40 +37,80 @@ def standard_for(checks: Checks, case: Case, data: PassData, subject: str) -> St
     )
 
 
+def _within(ends: tuple[float, float], output: Array, tile: Expected) -> Expected:
+    actual = output[tile.rows, tile.columns]
+    if not (outside := (actual < ends[0]) | (actual > ends[1])).any():
+        return tile
+    room = np.where(actual < ends[0], tile.value - ends[0], ends[1] - tile.value)
+    return tile._replace(bound=np.where(outside, np.fmin(tile.bound, room), tile.bound))
+
+
+def _open_if_nan(tile: Expected) -> Expected:
+    return tile._replace(undefined=np.isnan(tile.value) | (False if tile.undefined is None else tile.undefined))
+
+
 def _tiles(checks: Checks, case: Case, data: PassData, standard: Standard, output: Array) -> Iterator[Expected]:
-    if not data.params.limits.fixed:
-        return checks.expected(data.params.layer, data.tensors, standard, None)
-    return fixed_tiles(
-        checks, data, output, case.files.get(case.params.layer.output_key("reference", data.params.layer.part))
-    )
+    layer, tensors = data.params.layer, data.tensors
+    if finite_math := data.params.limits.finite_math:  # all that follows from an infinity is then marked as NaN is
+        floats = {role: x for role, x in tensors.items() if layer.inputs[role].type in FLOATS}
+        tensors = {**tensors, **{role: np.where(np.isinf(x), x * 0, x) for role, x in floats.items()}}
+    if data.params.limits.fixed:
+        reference = case.files.get(case.params.layer.output_key("reference", layer.part))
+        tiles = fixed_tiles(checks, data._replace(tensors=tensors), output, reference)
+    else:
+        tiles = checks.expected(layer, tensors, standard, None)
+        if layer.output.type in FLOATS and (ends := checks.ends(layer)):
+            tiles = map(partial(_within, ends, output), tiles)
+    return map(_open_if_nan, tiles) if finite_math else tiles
+
+
+def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: bool = False) -> Judgement:
+    """Of `run`, only the data, the standard, the output and the names in the report are read."""
+    params, layer, named = run.data.params, run.data.params.layer, run.report
+    grade = None if params.limits.fixed else run.standard.grade
+    report = PassReport(named.name, named.subject, named.output, grade=grade, scales=layer.scale_keys())
+    share = fixed_limits(checks, params).share
+    comparison = compare(layer, tiles, run.output, report, share, hasty=hasty)
+    run = Judgement(run.data, run.standard, run.output, report, comparison.wrong, off_by=comparison.off_by)
+    if report.failed:
+        return run
+    overall = None if params.limits.fixed or not comparison.finite else _overall(checks, run, comparison)
+    if overall and overall.error_to_limit is not None:
+        report.rms_error_to_limit, report.failed = overall.error_to_limit, overall.error_to_limit > 1
+    # A tensor-wide limit leaves out the values that the user's share forgives, so it needs most of them.
+    catches_zeros = bool(overall and overall.catches_zeros and share < 1 / 2)
+    return run if report.failed else run._replace(doubt=_doubt(checks, run, comparison, catches_zeros))
 
 
 def judge(
     checks: Checks, case: Case, data: PassData, subject: str, tensor: Array, standard: Standard | None = None
 ) -> Judgement:
-    """`subject` is whose output `tensor` is: the target's, or the `actual` or `reference` file."""
-    params, layer = data.params, data.params.layer
-    output, standard = layer.output.as_matrix(tensor), standard or standard_for(checks, case, data, subject)
-    report = PassReport(
-        data.name, subject, layer.part or next(iter(case.params.layer.outputs)), scales=layer.scale_keys()
-    )
-    share = fixed_limits(checks, params).share
-    with np.errstate(all="ignore"):
-        comparison = compare(layer, _tiles(checks, case, data, standard, output), output, report, share)
-        run = Judgement(data, standard, output, report, comparison.wrong)
-        overall = (
-            None if report.failed or params.limits.fixed or not comparison.finite else _overall(checks, run, comparison)
-        )
-        if overall and overall.error_to_limit is not None:
-            report.rms_error_to_limit, report.failed = overall.error_to_limit, overall.error_to_limit > 1
-    if report.failed:
-        return run
-    if standard.accumulator == "f16" and not params.limits.fixed and (reason := checks.wide_in_f16(run)):
-        narrow = judge(checks, case, data, subject, tensor, standard._replace(accumulator="f32"))
-        return run._replace(doubt=doubts.needs_f16_sums(reason) if narrow.report.failed else narrow.doubt)
-    # A tensor-wide limit leaves out the values that the user's share forgives, so it needs most of them.
-    catches_zeros = bool(overall and overall.catches_zeros and share < 1 / 2)
-    return run._replace(doubt=_doubt(checks, run, comparison, catches_zeros))
+    """`subject` is whose output `tensor` is: the target's, or the `actual` or `reference` file.
+
+    Where sums may be in f16, the limits for sums in f32 are tried first, unless a `standard` is given.
+    """
+    layer, widest = data.params.layer, standard or standard_for(checks, case, data, subject)
+    named = PassReport(data.name, subject, layer.part or next(iter(case.params.layer.outputs)))
+    run = Judgement(data, widest, layer.output.as_matrix(tensor), named, None)
+    has_grades = widest.grade == "half" and not standard and not data.params.limits.fixed
+    for each in (widest._replace(accumulator="f32"), widest)[not has_grades :]:
+        with np.errstate(all="ignore"):
+            tiles: Iterable[Expected] = _tiles(checks, case, data, each, run.output)
+            kept = list(tiles) if layer.formula and each.users_data and layer.output.size <= MOST_KEPT else []
+            run = _held_to(checks, run._replace(standard=each), kept or tiles, each is not widest)._replace(tiles=kept)
+        if not run.report.failed:
+            reason = checks.wide_in_f16(run) if run.report.grade == "half" else None
+            return run._replace(doubt=doubts.needs_f16_sums(reason)) if reason else run
+    if checks.of_one_value(layer):
+        x = data.tensors[layer.first_role].reshape(layer.output.shape)
+        run.report.worst = [each._replace(input=float(x[tuple(each.at.values())])) for each in run.report.worst]
+    return run
+
+
+def judge_again(checks: Checks, case: Case, run: Judgement, output: Array) -> Judgement:
+    """Another output under the same limits. It is a matrix, and a failure is not looked into."""
+    tiles = run.tiles or _tiles(checks, case, run.data, run.standard, output)
+    return _held_to(checks, run._replace(output=output), tiles, hasty=True)
 
 
 def _overall(checks: Checks, run: Judgement, comparison: Comparison) -> Overall | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
-from itertools import combinations, permutations
+from itertools import combinations, permutations, product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ ALIGNMENTS = (2, 4, 8, 16, 32, 64, 128, 256)  # in values, which also covers tho
 MOST_PADDING = 16  # values after a row, that no alignment explains
 BLOCKS = (4, 8, 16, 2, 32)
 MOST_PERMUTED_AXES = 4
+SHIFTS = *range(1, 9), 16, 32, 64
 
 
 class Placement(NamedTuple):
@@ -148,6 +149,20 @@ def _both_ways(layer: Layer, kind: Callable[[TensorSpec], Iterator[Placement]]) 
     for role in ("output", *layer.inputs):
         for placement in kind(layer.spec(role)):
             yield from (_misplaced({role: placement}, gathers) for gathers in (True, False))
+
+
+def _shifted(spec: TensorSpec, axis: int, step: int, trial: Trial) -> Variants:
+    at = np.indices(spec.shape, sparse=True)[axis] + step
+    places = np.arange(spec.size).reshape(spec.shape) + step * math.prod(spec.shape[axis + 1 :])
+    places = np.where((at >= 0) & (at < spec.shape[axis]), places, spec.size).reshape(-1)
+    wording = f"the right values are moved by {abs(step)} toward the {'end' if step > 0 else 'start'}"
+    yield f"{wording} of axis {spec.axes[axis]}", _with_moved(trial, "output", places, gathers=True, zeros=False)
+
+
+def shifts(layer: Layer) -> Iterator[Mistake]:
+    for size, axis, sign in product(SHIFTS, range(len(layer.output.shape)), (-1, 1)):
+        if 2 * size <= layer.output.shape[axis]:
+            yield Mistake("shifted", lambda layer: True, partial(_shifted, layer.output, axis, sign * size))
 
 
 def reorderings(layer: Layer) -> Iterator[Mistake]:

@@ -44,6 +44,14 @@ def first_image_reused(trial: Trial) -> Variants:
     yield "every image gets the first image's output", trial.with_tensors(input=np.repeat(x[:1], len(x), 0))
 
 
+@mistake("first-image-reused")
+def first_part_reused(trial: Trial) -> Variants:
+    for role, x in trial.tensors.items():
+        if x.ndim > 2 and len(x) > 1:
+            wording = f"the first part of {role} along its first axis, such as its first image, is taken for each"
+            yield wording, trial.with_tensors(**{role: np.repeat(x[:1], len(x), 0)})
+
+
 @mistake("input-ignored")
 def input_ignored(trial: Trial) -> Variants:
     role = trial.layer.first_role
@@ -70,7 +78,7 @@ def _in_narrower_type(trial: Trial, name: str, wholly: bool) -> Trial:
     layer = layer.with_attrs({"type": name}) if layer.formula and wholly else layer
     if wholly:
         standard = standard._replace(arithmetic=name, accumulator=name, exact=False)
-    return trial._replace(layer=layer, standard=standard, finish=finish)
+    return trial._replace(layer=layer, standard=standard, finish=finish, is_proved=True)
 
 
 @mistake("reduced-precision", lambda layer: layer.type in FLOATS and not layer.quantised)

@@ -1,10 +1,11 @@
 """The mistakes that any formula can be computed with. Each is its graph, changed in one way."""
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from itertools import combinations
+from functools import cache, partial
+from itertools import combinations, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,11 +15,11 @@ from graph_validate.formulas.graph import ELEMENTWISE, MOVES, Node, ordered, reb
 from graph_validate.formulas.stand_in import StandIn
 from graph_validate.formulas.steps import applied, constant, converted, selected
 from graph_validate.reference.expected import Expected
-from graph_validate.reference.formulas.opaque import Opaque
+from graph_validate.reference.formulas.opaque import Opaque, Outcome
 from graph_validate.reference.formulas.reference import FormulaReference
+from graph_validate.verify.lost_terms import Loss, Losses, at_an_end, other_losses, usual_losses
 from graph_validate.verify.trial import Mistake, Trial, Variants
 
-BLOCKS = 4, 8, 16, 32, 64, 128  # the lanes of a vector, and the tiles of a long sum
 NEAREST = 16  # of a step's earlier tensors, which a kernel may take for it
 # Near the ends of a type a kernel may or may not overflow. But of so many values past them, it must lose this share.
 LEAST_OVERFLOWS, OVERFLOWED_SHARE = 8, 0.25
@@ -215,36 +216,37 @@ def _summed_shape(node: Node) -> tuple[int, ...]:
     return tuple(size if axis in axes else 1 for axis, size in enumerate(node.inputs[0].shape))
 
 
-def _weighted(part: Callable[[int], slice], weight: int, node: Node) -> Node:
-    x, weights = node.inputs[0], np.ones(_summed_shape(node))
-    weights.reshape(-1)[part(weights.size)] = weight
+def _weighted(loss: Loss, weight: int, node: Node) -> Node:
+    x, shape = node.inputs[0], _summed_shape(node)
+    weights = np.where(loss(np.arange(math.prod(shape)), math.prod(shape)), weight, 1).reshape(shape)
     changed = applied("mul", x, weights.astype(np.int8)) if weight else selected(weights, x, 0)
     return replace(node, inputs=(changed, *node.inputs[1:]))
 
 
-def _wrong_terms(steps: Sequence[Node], weight: int) -> Iterator[Mutant]:
-    sums = {node: int(np.prod(_summed_shape(node))) for node in steps if node.primitive in ("sum", "mean", "matmul")}
-    alike = (tuple(node for node in sums if sums[node] == length) for length in sums.values())
-    for group in dict.fromkeys((tuple(sums), *alike, *((node,) for node in sums))) if sums else ():
-        parts = {"the last term is": lambda n: slice(n - 1, n), "the first term is": lambda n: slice(1)}
-        for block in (block for block in BLOCKS if not weight and any(sums[node] > block for node in group)):
-            parts[f"the terms past the last multiple of {block} are"] = partial(_tail, block)
-        which = "each sum" if len(group) == len(sums) else f"the sum{'s' * (len(group) > 1)} of {sums[group[0]]} terms"
-        for wording, part in parts.items():
-            verb = "counted twice in" if weight else "left out of"
-            yield Mutant(f"{wording} {verb} {which}", dict.fromkeys(group, partial(_weighted, part, weight)), group[0])
+def _wrong_terms(
+    losses: Callable[[str, Collection[int]], Losses], weight: int, steps: Sequence[Node]
+) -> Iterator[Mutant]:
+    sums = {node: math.prod(_summed_shape(node)) for node in steps if node.primitive in ("sum", "mean", "matmul")}
+    alike = [tuple(node for node in sums if sums[node] == length) for length in sums.values()]
+    verb = "counted twice in" if weight else "left out of"
 
+    def of(group: tuple[Node, ...]) -> Iterator[Mutant]:
+        counts = {sums[node] for node in group}
+        which = "each sum" if len(group) == len(sums) else f"the sum{'s' * (len(group) > 1)} of {min(counts)} terms"
+        for wording, loss in losses("term", counts):
+            yield Mutant(f"{wording} {verb} {which}", dict.fromkeys(group, partial(_weighted, loss, weight)), group[0])
 
-def _tail(block: int, length: int) -> slice:
-    return slice(length // block * block, None)
+    # The groups take turns, so that the budget is not spent on one.
+    groups = [tuple(sums)] * (bool(sums) and losses is not other_losses) + alike + [(node,) for node in sums]
+    return (each for turn in zip_longest(*map(of, dict.fromkeys(groups))) for each in turn if each)
 
 
 def _rounded(data_type: str, node: Node) -> Node:
     """A wider bound alone would fit any small fault, so the values are really rounded."""
     count = node.terms if node.primitive == "mean" else 1  # a kernel has the sum, and then divides
 
-    def outcome(x: Array) -> tuple[Array, Array]:
-        return (x * count).astype(numpy_dtype(data_type)).astype(np.float64) / count, np.zeros(())
+    def outcome(x: Array) -> Outcome:
+        return Outcome((x * count).astype(numpy_dtype(data_type)).astype(np.float64) / count, np.zeros(()))
 
     own = Opaque(outcome, exact=True, monotonic=True)
     return Node("opaque", (node,), node.shape, node.type, {"own": own})
@@ -265,8 +267,8 @@ def _narrower_steps(steps: Sequence[Node]) -> Iterator[Mutant]:
 Kind = Callable[[Sequence[Node]], Iterator[Mutant]]
 _KINDS: dict[str, Kind] = {
     "bias-missing": _bias_left_out,
-    "terms-dropped": partial(_wrong_terms, weight=0),
-    "terms-repeated": partial(_wrong_terms, weight=2),
+    "terms-dropped": partial(_wrong_terms, usual_losses, 0),
+    "terms-repeated": partial(_wrong_terms, lambda noun, counts: at_an_end(noun), 2),
     "maximum-starts-at-zero": _maximum_from_zero,
     "maximum-not-subtracted": _no_maximum,
     "exp-overflows": _overflowing,
@@ -281,15 +283,21 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-def _overflowed(right: Callable[[], Array], tile: Expected, actual: Array) -> Expected:
+def _overflowed(usual: Callable[[], Sequence[Array]], tile: Expected, actual: Array) -> Expected:
     """Such a mutant shows just where its limits are lost: there a kernel gives inf or NaN."""
     if tile.undefined is None:
         return tile
     shown = tile.undefined & ~np.isfinite(actual)
-    foretold = np.count_nonzero(tile.undefined & ~np.isnan(right()[tile.rows, tile.columns]))
+    foretold = np.count_nonzero(tile.undefined & ~np.isnan(usual()[0][tile.rows, tile.columns]))
     if foretold >= LEAST_OVERFLOWS and shown.sum() < OVERFLOWED_SHARE * foretold:
         return tile._replace(bound=np.full(actual.shape, -1.0), undefined=None)
     return tile._replace(value=np.where(shown, actual, tile.value), undefined=tile.undefined & ~shown)
+
+
+def _of_mutant(reference: FormulaReference, mutant: Callable[[], Node], *given: Any) -> Iterator[Expected]:
+    """The graph is made only now, since most mutants are passed over in all runs but the first."""
+    layer, tensors, standard, sample = given
+    return reference(layer, tensors, standard, sample, mutant())
 
 
 def _variants(reference: FormulaReference, kind: Kind, trial: Trial) -> Variants:
@@ -302,10 +310,9 @@ def _variants(reference: FormulaReference, kind: Kind, trial: Trial) -> Variants
         )
         seen[wording] += 1
         changed = trial._replace(
-            reference=partial(reference, mutant=rebuilt(output, changes)),
-            standard=trial.standard._replace(f32_range=name == "f32"),
-            finish=partial(_overflowed, trial.right) if overflows else None,
-            sharp=True,
+            reference=partial(_of_mutant, reference, cache(partial(rebuilt, output, changes))),
+            standard=trial.standard._replace(f32_range=name == "f32" if overflows else None),
+            finish=partial(_overflowed, trial.usual) if overflows else None,
         )
         # Runs are matched by the wording, so two alike on one line must differ, if only in what is not shown.
         yield wording + "\0" * (seen[wording] - 1), changed
@@ -321,4 +328,6 @@ def as_mistake(reference: FormulaReference, code: str, kind: Kind) -> Mistake:
 
 def mutants(reference: FormulaReference, *codes: str) -> tuple[Mistake, ...]:
     """Those with these codes, or else all."""
-    return tuple(as_mistake(reference, code, _KINDS[code]) for code in codes or _KINDS)
+    own = [as_mistake(reference, code, _KINDS[code]) for code in codes or _KINDS]
+    any_loss = as_mistake(reference, "terms-dropped", partial(_wrong_terms, other_losses, 0))._replace(is_unlikely=True)
+    return (*own, any_loss) if any(each.code == any_loss.code for each in own) else tuple(own)

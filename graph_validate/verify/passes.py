@@ -13,6 +13,7 @@ from graph_validate.core.params import Case, ExampleParams
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.verify.draw import Draw, Drawn
 
+NAN_PASS = "nan"
 LEAST_VALUES = 256  # with fewer, a fault that shows in one value of ten can slip through
 # The runs of a small layer go to the target in batches, whose requests usually fit a pipe.
 BATCH_RUNS, BATCHED_BYTES, BATCHED_OUTPUT_BYTES = 20, 2**14, 2**10
@@ -32,6 +33,7 @@ class Pass(NamedTuple):
     # What each of its runs holds, in turn, if it is of special data. A case gets its verdict without such a pass.
     rude: tuple[str, ...] = ()
     applies: Callable[[Layer], bool] = lambda layer: True
+    fills: bool = True  # it is repeated until it has given LEAST_VALUES
 
     def fits(self, layer: Layer) -> bool:
         return layer.type in self.types and self.applies(layer)
@@ -64,6 +66,7 @@ def passes_for(passes: Sequence[Pass], case: Case) -> list[Pass]:
     if params.labels.pass_name or case.files or any("-range-" in name for name in params.keys):
         return [pass_named(passes, params.layer, params.labels.pass_name or "user")]
     fitting = [entry for entry in passes if entry.fits(params.layer)]
+    fitting = [entry for entry in fitting if entry.name != NAN_PASS or not params.limits.finite_math]
     return fitting[:1] if params.limits.fixed else fitting
 
 
@@ -74,7 +77,7 @@ def repeats(case: Case, chosen: Pass) -> int:
     count = math.ceil(LEAST_VALUES / layer.output.size)
     if layer.activation != "none":  # half the values sit on the clamp
         count = 2 * count if chosen.mirrored else math.ceil(2 * LEAST_VALUES / layer.output.size)
-    return max(count, chosen.least_runs(layer), len(chosen.rude))
+    return max(count if chosen.fills else 1, chosen.least_runs(layer), len(chosen.rude))
 
 
 def batches(case: Case, chosen: Pass) -> list[range]:
@@ -86,6 +89,13 @@ def batches(case: Case, chosen: Pass) -> list[range]:
     return [range(1), *(range(first, min(first + step, count)) for first in range(1, count, step))]
 
 
+def _finite(spec: TensorSpec | None, tensor: Array) -> Array:
+    if spec is None or spec.type not in FLOATS:
+        return tensor
+    largest = FLOATS[spec.type].max
+    return np.nan_to_num(tensor.astype(np.float32), posinf=largest, neginf=-largest).astype(tensor.dtype)
+
+
 def pass_data(case: Case, chosen: Pass, repeat: int, milder: int = 0) -> PassData:
     params = case.params
     if all(role in case.files for role in params.layer.inputs):
@@ -94,6 +104,8 @@ def pass_data(case: Case, chosen: Pass, repeat: int, milder: int = 0) -> PassDat
     seed = params.run.seed, zlib.crc32(chosen.name.encode()), repeat // 2 if mirrored else repeat
     sign = -1 if mirrored and repeat % 2 else 1
     layer, tensors = chosen.draw(Draw(case, params.layer, np.random.default_rng(seed), repeat, sign, milder))
+    if params.limits.finite_math:
+        tensors = {role: x if role in case.files else _finite(layer.inputs.get(role), x) for role, x in tensors.items()}
     params = params if layer is params.layer else params._replace(layer=layer)  # a target can then skip some work
     return PassData(chosen.name, params, {role: tensors[role] for role in layer.inputs}, repeat)
 

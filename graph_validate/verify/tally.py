@@ -12,8 +12,10 @@ from graph_validate.files.debug_record import DebugRecord
 from graph_validate.verify.checks import Checks, Judgement
 from graph_validate.verify.compare import merge
 from graph_validate.verify.doubts import WEAK_TOLERANCE, Doubt, lost_at
+from graph_validate.verify.input_range import InputRange
 from graph_validate.verify.judge import error_maps
 from graph_validate.verify.passes import PassData, pass_named
+from graph_validate.verify.teeth import Teeth
 from graph_validate.verify.where import locate
 from graph_validate.verify.why import explain
 
@@ -41,9 +43,12 @@ class Tally:
         self._kept: dict[Judged, list[Judgement]] = {}
         self._kept_bytes = 0
         self._wrong: dict[Judged, Array] = {}
+        self._ranges: dict[Judged, InputRange] = {}
         self._not_tried: dict[str, str] = {}
         self._unproved: dict[str, Judgement | None] = dict.fromkeys(case.params.layer.outputs)  # its first run in doubt
         self._error: Doubt | None = None
+        self._teeth = {name: Teeth(checks, case) for name in case.params.layer.outputs}
+        self.last: Judgement | None = None  # of a formula on the user's data
 
     def note(self, finding: Finding) -> None:
         self._findings.setdefault(finding.code, finding)
@@ -64,7 +69,10 @@ class Tally:
         self.note(Finding(verdict, message))
 
     def add(self, judgement: Judgement) -> None:
-        report = judgement.report
+        report, self.last = (
+            judgement.report,
+            judgement if judgement.standard.users_data and judgement.data.params.layer.formula else None,
+        )
         subject, output = judged = Judged(report.subject, report.output)
         if total := self._reports.get((report.name, judged)):
             first_failure = report.failed and not total.failed
@@ -73,6 +81,8 @@ class Tally:
             total, first_failure = self._reports.setdefault((report.name, judged), replace(report)), report.failed
         if report.failed and judgement.wrong is not None:
             self._wrong[judged] = self._wrong.get(judged, False) | judgement.wrong
+            if self._checks.of_one_value(judgement.data.params.layer):
+                self._ranges.setdefault(judged, InputRange()).add(judgement)
         size = sum(tensor.nbytes for tensor in judgement.data.tensors.values()) + judgement.output.nbytes
         kept = self._kept.setdefault(judged, [])
         telling = (
@@ -80,12 +90,14 @@ class Tally:
         )
         fits = telling and self._kept_bytes + size <= KEPT_BYTES
         if fits or (report.failed and not any(run.report.failed for run in kept)):
-            kept.append(judgement)
+            kept.append(judgement._replace(tiles=()))
             self._kept_bytes += size
         params = self.case.params
         # A saved run is replayed to see whether that one failure is gone.
         replay = params.labels.pass_name and subject == "target"
         proves, doubt = replay or pass_named(self._checks.passes, params.layer, report.name).proves, judgement.doubt
+        if not self.failing_data and not report.failed and subject != "reference":
+            self._teeth[output].add(judgement)
         if doubt and doubt.cause == "error":  # no other run makes up for that
             self._error = doubt
         elif subject != "reference" and proves and output in self._unproved:
@@ -97,8 +109,9 @@ class Tally:
     def doubt(self) -> Doubt | None:
         """Why the runs that did not fail prove too little."""
         labels = self.case.params.labels
-        if self._error or not self._unproved or (labels.pass_name and labels.backed_by):
-            return self._error
+        toothless = next(filter(None, (each.doubt for each in self._teeth.values())), None)
+        if self._error or toothless or not self._unproved or (labels.pass_name and labels.backed_by):
+            return self._error or toothless
         output, run = next(iter(self._unproved.items()))
         doubt = (run and run.doubt) or Doubt("inconclusive", "data", f"the {labels.pass_name} pass only finds faults")
         if run and doubt is not WEAK_TOLERANCE and (step := self._checks.lost_at(run)):
@@ -173,10 +186,12 @@ class Tally:
         result.maps = error_maps(self._checks, self.case, runs[first][0])
 
     def _where(self, run: Judgement) -> list[Finding]:
-        layer, wrong = run.data.params.layer, self._wrong.get(Judged(run.report.subject, run.report.output))
-        if wrong is not None:
+        layer, judged = run.data.params.layer, Judged(run.report.subject, run.report.output)
+        if (wrong := self._wrong.get(judged)) is not None:
             window = self._checks.window(layer)
             findings = locate(layer.output, layer.output.from_matrix(wrong), window.border if window else None)
+            if judged in self._ranges and (ranges := self._ranges[judged].findings(self._kept[judged])):
+                findings = [each for each in findings if each.code not in ("everywhere", "scattered")] + ranges
         else:
             excess = f"the errors are {run.report.rms_error_to_limit:.3g} times what rounding can explain"
             findings = [Finding("tensor-wide", f"Each value is within its worst-case bound, but together {excess}.")]

@@ -1,18 +1,50 @@
 """A run as the diagnosis sees it: something that can be changed in one way and computed again."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.tensors import NO_TENSORS, Layer, Tensors
 from graph_validate.reference.expected import Expected, Reference, Standard
 from graph_validate.verify.compare import errors_of
 
-SHARPNESS = 4
+FAR_BETTER = 4  # times nearer to the output than the right value is
+SAME_ROUNDINGS = 4  # two computations that are nearer than this cannot be told apart
+LEAST_VOTES, LEAST_SHARE = 16, 0.25  # even a mistake that drowns in the roundings is the nearer one half the time
 Finish: TypeAlias = Callable[[Expected, Array], Expected]
+
+
+class Evidence(NamedTuple):
+    """How a mistake compares with the right computation, in counts of outputs."""
+
+    wrong: int = 0  # but for those that follow from unknown memory
+    known: int = 0  # of those: the mistake gives them a value
+    explained: int = 0  # of those: it fits far better
+    telling: int = 0  # of all outputs: one of the two fits better
+    nearer: int = 0  # of those: the mistake does
+
+    def plus(self, other: "Evidence") -> "Evidence":
+        return Evidence(*map(sum, zip(self, other, strict=True)))
+
+    @property
+    def refutes(self) -> bool:
+        return self.telling >= LEAST_VOTES and self.nearer < LEAST_SHARE * self.telling
+
+    @property
+    def convinces(self) -> bool:
+        return self.known >= LEAST_SHARE * self.wrong and 2 * self.explained >= self.known
+
+
+def evidence(layer: Layer, value: Array, errors: Array, usual: Array, wrong: Array, known: Array) -> Evidence:
+    """`errors` are those against the mistake's values, and `usual` those against the right ones."""
+    form = FLOATS.get(layer.output.type)
+    same = SAME_ROUNDINGS * form.unit_roundoff * np.abs(value) + form.tiny if form else 1
+    telling, explained = known & (np.abs(errors - usual) > same), wrong & known & (FAR_BETTER * errors <= usual)
+    marked = wrong, wrong & known, explained, telling, telling & (errors < usual)
+    return Evidence(*(int(np.count_nonzero(each)) for each in marked))
 
 
 class Trial(NamedTuple):
@@ -21,7 +53,8 @@ class Trial(NamedTuple):
     output: Array  # as a matrix
     standard: Standard
     reference: Reference
-    right: Callable[[], Array] = lambda: np.zeros((0, 0))  # the exact output of the unchanged trial, as a matrix
+    # Of the unchanged trial, as matrices: the exact output, the errors, and which of those are wrong.
+    usual: Callable[[], Sequence[Array]] = tuple
     finish: Finish | None = None  # changes an expected tile, given the actual values
     regrouped: bool = False  # its matrix has other rows than the run's, so a sample of those means nothing
     earlier: Tensors = NO_TENSORS  # as in a Judgement
@@ -29,7 +62,7 @@ class Trial(NamedTuple):
     # and so are those that are marked here.
     fills: tuple[Tensors, ...] = ()
     unknown: "Array | None" = None
-    sharp: bool = False  # it counts only where its limits are narrow, as every mistake in a formula does
+    is_proved: bool = False  # it checks the output's bits, so it need not fit better than the right values do
 
     def with_attrs(self, changes: Mapping[str, Any]) -> "Trial":
         return self._replace(layer=self.layer.with_attrs(changes))
@@ -51,47 +84,49 @@ class Trial(NamedTuple):
     def regroup(self, **changes: Any) -> "Trial":
         """The same memory, with another shape or `along` for the input and the output."""
         layer = self.layer.with_spec("input", **changes).with_spec("output", **changes)
-        output = layer.output.as_matrix(self.layer.output.from_matrix(self.output).reshape(layer.output.shape))
-        changed = self.with_tensors(input=self.tensors["input"].reshape(layer.input.shape))
-        return changed._replace(layer=layer, output=output, regrouped=True)
 
-    def matches(self, rows: Array) -> bool:
-        """Whether the output is what this computation gives, in these rows."""
+        def regrouped(matrix: Array) -> Array:
+            return layer.output.as_matrix(self.layer.output.from_matrix(matrix).reshape(layer.output.shape))
+
+        changed = self.with_tensors(input=self.tensors["input"].reshape(layer.input.shape))
+        return changed._replace(
+            layer=layer, output=regrouped(self.output), usual=lambda: list(map(regrouped, self.usual())), regrouped=True
+        )
+
+    def _compared(self, rows: Array) -> Iterator[tuple[Expected, Array, Array]]:
+        """Each tile, with its errors and the outputs that are unknown."""
         sample = None if self.regrouped else rows
         others = [self.reference(self.layer, {**self.tensors, **fill}, self.standard, sample) for fill in self.fills]
         for tile in self.reference(self.layer, self.tensors, self.standard, sample):
-            actual = self.output[tile.rows, tile.columns].astype(np.float64)
-            tile = self._finished(tile)
-            agrees = errors_of(self.layer, tile, actual)[0] <= tile.bound
-            if not (agrees | self.unknown_in(tile, map(next, others))).all():
-                return False
-        return True
+            actual, final = self.output[tile.rows, tile.columns].astype(np.float64), self._finished(tile)
+            yield final, errors_of(self.layer, final, actual)[0], self._unknown_in(tile, map(next, others))
+
+    def matches(self, rows: Array) -> bool:
+        """Whether the output is what this computation gives, in these rows."""
+        return all(((errors <= tile.bound) | unknown).all() for tile, errors, unknown in self._compared(rows))
 
     def _finished(self, tile: Expected) -> Expected:
         tile = tile.nearest_to(actual := self.output[tile.rows, tile.columns])
         return self.finish(tile, actual.astype(np.float64)) if self.finish else tile
 
-    def unknown_in(self, tile: Expected, with_other_fills: Iterable[Expected]) -> Array:
+    def _unknown_in(self, tile: Expected, with_other_fills: Iterable[Expected]) -> Array:
         unknown = np.zeros(tile.value.shape, bool) if self.unknown is None else self.unknown[tile.rows, tile.columns]
         for other in with_other_fills:
             unknown = unknown | (_before_clamps(tile) != _before_clamps(other))
         return unknown
 
-    def known_among(self, marked: "Array | None", rows: Array) -> int:
-        """How many of the marked outputs in these rows it says anything of."""
-        if marked is None or self.regrouped:
-            return 0 if marked is None else int(marked.sum())
-        fills = ({}, *self.fills)
-        tiles = (self.reference(self.layer, {**self.tensors, **fill}, self.standard, rows) for fill in fills)
-        count = np.intp(0)
-        for tile, *rest in zip(*tiles, strict=True):
-            known, final = marked[tile.rows, tile.columns] & ~self.unknown_in(tile, rest), self._finished(tile)
-            known &= True if final.undefined is None else ~final.undefined
-            if self.layer.formula or self.sharp:
-                # A limit that is not far below the error which it explains would fit whatever a kernel does.
-                known &= ~(SHARPNESS * final.bound > np.abs(final.value - self.right()[tile.rows, tile.columns]))
-            count += np.count_nonzero(known)
-        return int(count)
+    def weighed(self, rows: Array) -> Evidence | None:
+        """None unless it matches. Wide limits would fit whatever a kernel does, so a match alone says little."""
+        found, (_, usual, wrong) = Evidence(), self.usual()
+        # The limits of codes are a step at most, so that no mistake can be told from another within them.
+        is_proved = self.is_proved or (self.layer.quantised and not self.layer.formula)
+        for tile, errors, unknown in self._compared(rows):
+            if not ((errors <= tile.bound) | unknown).all():
+                return None
+            place, known = (tile.rows, tile.columns), ~unknown & (True if tile.undefined is None else ~tile.undefined)
+            errors = np.zeros(errors.shape) if is_proved else errors
+            found = found.plus(evidence(self.layer, tile.value, errors, usual[place], wrong[place] & ~unknown, known))
+        return found
 
 
 def _before_clamps(tile: Expected) -> Array:
@@ -107,6 +142,7 @@ class Mistake(NamedTuple):
     code: str
     applies: Callable[[Layer], object]
     variants: Callable[[Trial], Variants]
+    is_unlikely: bool = False  # its variants are so many that they are tried last, as far as the budget reaches
 
 
 def mistake(

@@ -14,6 +14,7 @@ CHANCE = 0.02  # at most this likely, that as many values drawn at random would 
 VECTOR_LANES = (4, 8, 16)
 EVERYWHERE_SHARE = 0.75  # of the positions, and of the channels or of each other axis
 MOST_LISTED = 12
+WIDEST_FRAME = 8
 
 
 class Region(NamedTuple):
@@ -35,6 +36,9 @@ def _spatial_regions(hit: Array, border: "Array | None") -> Iterator[Region]:
     if border is not None:
         yield Region("border", "on the border, where the window reaches into the padding", border)
     yield Region("border", "on the border", (y == 0) | (x == 0) | (y == last_y) | (x == last_x))
+    depth = np.minimum(np.minimum(y, last_y - y), np.minimum(x, last_x - x))
+    if (width := int(depth[hit].max()) + 1) <= WIDEST_FRAME and hit[depth < width].mean() >= 1 / 2:
+        yield Region("border", f"in a frame that is {width} pixels wide", depth < width)
     yield Region("one-column", f"in one column (w={first_x})", x == first_x)
     yield Region("one-row", f"in one row (h={first_y})", y == first_y)
 

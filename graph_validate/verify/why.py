@@ -1,10 +1,7 @@
 """Look for the cause of a failure. A mistake is named only when making it reproduces the outputs."""
 
-import time
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cache
-from itertools import accumulate, chain
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -15,20 +12,22 @@ from graph_validate.core.results import Finding
 from graph_validate.core.tensors import Layer
 from graph_validate.reference.expected import Standard, rounded_output
 from graph_validate.verify.checks import Checks, Judgement
+from graph_validate.verify.compare import errors_of
+from graph_validate.verify.effort import Effort, ExhaustedError
 from graph_validate.verify.fits import fitted
-from graph_validate.verify.judge import judge
-from graph_validate.verify.memory_mistakes import looks_swapped, pitches, reorderings, swapped_bytes
+from graph_validate.verify.judge import judge, standard_for
+from graph_validate.verify.memory_mistakes import looks_swapped, pitches, reorderings, shifts, swapped_bytes
 from graph_validate.verify.mistakes import input_ignored
 from graph_validate.verify.passes import pass_named
-from graph_validate.verify.trial import Mistake, Trial
+from graph_validate.verify.trial import Evidence, Mistake, Trial
 
-BUDGET_SECONDS = 5.0
 # With fewer wrong values, one of so many mistakes could match by chance. A code holds far fewer bits than a float.
 LEAST_WRONG_FLOATS, LEAST_WRONG_CODES = 2, 6
 SAMPLE_TERMS = 2**27  # a fraction of a second for each mistake that gets this far
 LEAST_SAMPLE_ROWS, FEW_ROWS = 8, 4
 LARGEST_TENSOR = 2**24  # the mistakes copy whole tensors
 LEAST_MISPLACED_SHARE = 0.25  # of the outputs. A misplaced tensor spoils more, even behind an activation
+_CUT_SHORT = Finding("diagnosis-skipped", "The case is too large to try all the usual mistakes on; try --shrink.")
 
 
 class _Run(NamedTuple):
@@ -38,17 +37,19 @@ class _Run(NamedTuple):
     wrong: "Array | None"
 
 
-def _as_trial(checks: Checks, run: Judgement) -> _Run:
+def _as_trial(checks: Checks, case: Case, run: Judgement) -> _Run:
     layer, tensors = run.data.params.layer, run.data.tensors
+    standard = standard_for(checks, case, run.data, run.report.subject)
 
     @cache
-    def right() -> Array:
-        values = np.empty(run.output.shape, np.float32)
-        for tile in checks.expected(layer, tensors, run.standard, None):
-            values[tile.rows, tile.columns] = tile.value
-        return values
+    def usual() -> tuple[Array, Array, Array]:
+        values, errors = np.empty((2, *run.output.shape), np.float32)
+        for tile in checks.expected(layer, tensors, standard, None):
+            tile = tile.nearest_to(actual := run.output[place := (tile.rows, tile.columns)].astype(np.float64))
+            values[place], errors[place] = tile.value, errors_of(layer, tile, actual)[0]
+        return values, errors, np.zeros(values.shape, bool) if run.wrong is None else run.wrong
 
-    trial = Trial(layer, tensors, run.output, run.standard, checks.expected, right, earlier=run.earlier)
+    trial = Trial(layer, tensors, run.output, standard, checks.expected, usual, earlier=run.earlier)
     rows, columns = run.output.shape
     wrong = np.flatnonzero(run.wrong.any(axis=1)) if run.wrong is not None else np.arange(1)
     most = max(SAMPLE_TERMS // (checks.terms(run.data.params.layer) * columns), LEAST_SAMPLE_ROWS)
@@ -58,56 +59,87 @@ def _as_trial(checks: Checks, run: Judgement) -> _Run:
     )
 
 
-def _reproduces(mistake: Mistake, runs: Sequence[_Run], deadline: float) -> tuple[str, Trial] | None:
-    first, *others = runs
-    for wording, trial in mistake.variants(first.trial):
-        if time.monotonic() > deadline:
-            raise TimeoutError
-        # One that reaches unknown memory, or leaves its function's domain, must not match by saying nothing.
-        partial = bool(trial.fills) or trial.unknown is not None
-        if not trial.matches(first.few) or (partial and not trial.known_among(first.wrong, first.few)):
-            continue
-        if not trial.matches(first.many):
-            continue
-        # A run whose scales leave no room for this variant is computed rightly.
-        same = (next((v for w, v in mistake.variants(run.trial) if w == wording), run.trial) for run in others)
-        variants = [trial, *same]
-        if not all(variant.matches(run.many) for variant, run in zip(variants[1:], others, strict=True)):
-            continue
-        known = (variant.known_among(run.wrong, run.many) for variant, run in zip(variants, runs, strict=True))
-        least = LEAST_WRONG_CODES if partial or trial.layer.quantised else LEAST_WRONG_FLOATS
-        if any(count >= least for count in accumulate(known)):
-            return wording, trial
-    return None
+class _Search:
+    def __init__(self, checks: Checks, runs: Sequence[_Run], of_file: bool) -> None:
+        self._runs, self._of_file, self._effort = runs, of_file, Effort(checks, runs[0].trial)
+        self.is_exhausted = False
+
+    def _spend(self, trial: Trial, rows: Array) -> None:
+        self._effort.spend(1 if trial.regrouped else len(rows) / len(trial.output))
+
+    def _same(self, mistake: Mistake, wording: str, run: _Run) -> Trial:
+        """A run whose scales leave no room for this variant is computed rightly."""
+        for own, trial in mistake.variants(run.trial):
+            self._effort.skip()
+            if own == wording:
+                return trial
+        return run.trial
+
+    def _in_each_run(self, first: Trial, same: Callable[[_Run], Trial], runs: Sequence[_Run]) -> list[Trial]:
+        """Nothing, unless the variant reproduces them all."""
+        self._spend(first, runs[0].few)
+        if not first.matches(runs[0].few):
+            return []
+        variants, found = [], list[Evidence]()
+        for run in runs:
+            variants.append(trial := first if run is runs[0] else same(run))
+            self._spend(trial, run.many)
+            if (weighed := trial.weighed(run.many)) is None or weighed.refutes:
+                return []
+            found.append(weighed)
+        # One that reaches unknown memory, or leaves its function's domain, must not match by saying little.
+        total, is_partial = reduce(Evidence.plus, found), bool(first.fills) or first.unknown is not None
+        least = LEAST_WRONG_CODES if is_partial or first.layer.quantised else LEAST_WRONG_FLOATS
+        return variants if total.explained >= least and total.convinces else []
+
+    def _needs_f16_sums(self, variants: Sequence[Trial], runs: Sequence[_Run]) -> bool:
+        return runs[0].trial.standard.grade == "half" and not all(
+            each._replace(standard=each.standard._replace(accumulator="f32")).matches(run.many)
+            for each, run in zip(variants, runs, strict=True)
+        )
+
+    def _findings(self, code: str, wording: str, trial: Trial) -> list[Finding]:
+        cause = Finding(code, f"The output is reproduced if {wording.rstrip(chr(0))}.")
+        if self._of_file and code == "byte-order" and looks_swapped(self._runs[0].trial.tensors, trial.tensors):
+            advice = "An operand's file seems to be big-endian, and the output's file is right for it."
+            return [Finding("operand-off", f"{advice} Save the operand as .npy, which keeps its byte order."), cause]
+        return [cause]
+
+    def first_of(self, mistakes: Iterable[Mistake], count: int | None = None) -> list[Finding]:
+        """In so many of the runs. One that needs the limits for f16 sums is named only if no other does without."""
+        runs, loose = self._runs[:count], list[Finding]()
+        try:
+            for mistake in (each for each in mistakes if each.applies(runs[0].trial.layer)):
+                for wording, trial in mistake.variants(runs[0].trial):
+                    if variants := self._in_each_run(trial, partial(self._same, mistake, wording), runs):
+                        if not self._needs_f16_sums(variants, runs):
+                            return self._findings(mistake.code, wording, trial)
+                        loose = loose or self._findings(mistake.code, wording, trial)
+        except ExhaustedError:
+            self.is_exhausted = True
+        return loose
 
 
-def _first_that_reproduces(
-    mistakes: Iterable[Mistake], runs: Sequence[_Run], deadline: float, of_file: bool
-) -> list[Finding]:
-    for mistake in mistakes:
-        if mistake.applies(runs[0].trial.layer) and (found := _reproduces(mistake, runs, deadline)):
-            cause = Finding(mistake.code, f"The output is reproduced if {found[0].rstrip(chr(0))}.")
-            if of_file and mistake.code == "byte-order" and looks_swapped(runs[0].trial.tensors, found[1].tensors):
-                advice = "An operand's file seems to be big-endian, and the output's file is right for it."
-                return [
-                    Finding("operand-off", f"{advice} Save the operand as .npy, which keeps its byte order."),
-                    cause,
-                ]
-            return [cause]
-    return []
+def _is_constant(output: Array) -> bool:
+    return bool((bits(output) == bits(output).flat[0]).all())
 
 
-def _input_ignored(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
+def _one_value(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
+    """Sparse data can leave one run's output constant, so each must be."""
+    first = runs[0]
+    if first.output.size < LEAST_WRONG_CODES or not all(
+        _is_constant(run.output) or not run.output.any() for run in runs
+    ):
+        return []
+    if _is_constant(rounded_output(checks.expected, first.data.params.layer, first.data.tensors)):
+        return []
+    held = f"every value is {first.output.flat[0]}" if first.output.any() else "it is all zero"
+    return [Finding("input-ignored", f"The output does not follow the input: {held}.")]
+
+
+def _unmoved(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
     for run in (run for run in runs if run.report.failed):
-        layer, tensors, output = run.data.params.layer, run.data.tensors, bits(run.output)
-        if output.size >= LEAST_WRONG_CODES and (output == output.flat[0]).all():
-            right = bits(rounded_output(checks.expected, layer, tensors))
-            if (right != right.flat[0]).any():
-                return [
-                    Finding(
-                        "input-ignored", f"The output does not follow the input: every value is {run.output.flat[0]}."
-                    )
-                ]
+        layer, tensors = run.data.params.layer, run.data.tensors
         if run.unmoved and layer.first_role in run.earlier:
             one, other = (rounded_output(checks.expected, layer, {**tensors, **more}) for more in ({}, run.earlier))
             if np.count_nonzero(bits(one) != bits(other)) > one.size / 4:
@@ -116,31 +148,31 @@ def _input_ignored(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
     return []
 
 
-def _cause(checks: Checks, judgements: Sequence[Judgement]) -> list[Finding]:
-    deadline, of_file = time.monotonic() + BUDGET_SECONDS, judgements[0].report.subject != "target"
-    runs, layer = [_as_trial(checks, run) for run in judgements], judgements[0].data.params.layer
+def _cause(checks: Checks, case: Case, judgements: Sequence[Judgement]) -> list[Finding]:
+    runs, layer = [_as_trial(checks, case, run) for run in judgements], judgements[0].data.params.layer
     # Where only the tensor-wide limit failed, the right computation "reproduces" every element too.
     if all(run.trial.matches(run.many) for run in runs):
         return []
-    mistakes = chain(checks.mistakes, checks.more_mistakes(runs[0].trial), swapped_bytes(layer))
-    with suppress(TimeoutError):  # a large formula has more mutants than there is time for, and a fit is quick
-        if found := _first_that_reproduces(mistakes, runs, deadline, of_file):
-            return found
-        # An input that is kept for good is known only in the run that follows it.
-        if found := _first_that_reproduces(
-            [input_ignored], runs[:1] if runs[0].trial.earlier else runs, deadline, of_file
-        ):
-            return found
+    # Many mistakes leave nothing but zeros in floats. In codes, a multiplier that is flushed is the likely one.
+    if not layer.quantised and not judgements[0].output.any() and (found := _one_value(checks, judgements)):
+        return found
+    search = partial(_Search, checks, runs, of_file=judgements[0].report.subject != "target")
+    usual, own = search(), [*checks.mistakes, *checks.more_mistakes(runs[0].trial), *swapped_bytes(layer)]
+    # An input that is kept for good is known only in the run that follows it.
+    stale = partial(usual.first_of, [input_ignored], 1 if runs[0].trial.earlier else None)
+    if found := usual.first_of(each for each in own if not each.is_unlikely) or stale():
+        return found
     if (layer.quantised or layer.output.type in FLOATS) and (fit := fitted([(run.trial, run.many) for run in runs])):
         return [fit]
-    if time.monotonic() > deadline:
-        raise TimeoutError
-    if found := _input_ignored(checks, judgements):
+    if found := _one_value(checks, judgements) or _unmoved(checks, judgements):
         return found
-    widespread = any(run.wrong is not None and run.wrong.mean() >= LEAST_MISPLACED_SHARE for run in runs)
-    # Both can be true: three channels in a block of four are also rows with a pitch of four.
-    kinds = (reorderings(layer), pitches(layer)) if widespread else ()
-    return [finding for kind in kinds for finding in _first_that_reproduces(kind, runs, deadline, of_file)]
+    # A large formula has more mutants than the budget allows, so each further kind of mistake has its own.
+    if any(run.wrong is not None and run.wrong.mean() >= LEAST_MISPLACED_SHARE for run in runs):
+        moves = search()
+        # Both can be true: three channels in a block of four are also rows with a pitch of four.
+        found = moves.first_of(shifts(layer)) or moves.first_of(reorderings(layer)) + moves.first_of(pitches(layer))
+    found = found or search().first_of(each for each in own if each.is_unlikely)
+    return found or [_CUT_SHORT] * usual.is_exhausted
 
 
 def explain(checks: Checks, case: Case, runs: Sequence[Judgement]) -> list[Finding]:
@@ -163,8 +195,6 @@ def explain(checks: Checks, case: Case, runs: Sequence[Judgement]) -> list[Findi
     ordinary = [run for run in runs if not (run.report.failed and pass_named(checks.passes, layer, run.data.name).rude)]
     runs = ordinary if enough(ordinary) and not layer.formula else runs
     with np.errstate(all="ignore"):
-        try:
-            found = _cause(checks, runs) if enough(runs) else []
-        except TimeoutError:
-            return [Finding("diagnosis-skipped", "Time ran out before all usual mistakes were tried; try --shrink.")]
-        return found or ([] if case.params.limits.fixed else list(checks.hints(runs, rejudge)))
+        found = _cause(checks, case, runs) if enough(runs) else []
+        needs_hints = found in ([], [_CUT_SHORT]) and not case.params.limits.fixed
+        return [*checks.hints(runs, rejudge), *found] if needs_hints else found

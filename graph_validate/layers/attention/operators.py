@@ -20,9 +20,8 @@ from graph_validate.layers.other import stale_operand
 from graph_validate.layers.roles import ULPS, unusual
 from graph_validate.layers.shaped import check_depth, operand_role, shaped, shaped_input
 from graph_validate.layers.softmax.formulas import ULPS_SHARE, softmax
-from graph_validate.layers.tensor_wide import long_f16_sums
 from graph_validate.verify.approximate import approximate_hints
-from graph_validate.verify.mistakes import reduced_precision
+from graph_validate.verify.mistakes import first_part_reused, reduced_precision
 from graph_validate.verify.mutants import SOFTMAX_CODES, mutants
 
 AXES = "[batch, heads, length, size]"
@@ -160,8 +159,7 @@ OPERATORS = (
         expected=_REFERENCE,
         passes=PASSES,
         terms=_terms,
-        wide_in_f16=partial(long_f16_sums, lambda layer: 3 * sum(layer.inputs["key"].shape[2:])),
-        mistakes=(*MISTAKES, *_MUTANTS, stale_operand, reduced_precision),
+        mistakes=(*MISTAKES, *_MUTANTS, first_part_reused, stale_operand, reduced_precision),
         hints=approximate_hints,
         draw=_draw,
         dull=lambda layer: layer.inputs["key"].shape[2] == 1,

@@ -6,15 +6,24 @@ import numpy as np
 
 from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
 from graph_validate.core.tensors import Layer
-from graph_validate.layers.softmax.passes import DEAD_LOGIT, FAR_LOGIT, LIVE_SPREAD, MASK_LOGIT, ORDINARY_LOGIT
+from graph_validate.layers.softmax.passes import (
+    DEAD_LOGIT,
+    FAR_LOGIT,
+    LIVE_SPREAD,
+    MASK_LOGIT,
+    ORDINARY_LOGIT,
+    TURN_SPREAD,
+)
 from graph_validate.verify.draw import ORDINARY_SIZE, Draw, Drawn
 from graph_validate.verify.edges import after_relu
 from graph_validate.verify.passes import Pass
+from graph_validate.verify.turns import Stretches, stretches, turns_pass
 
 SCORE_SIGMA = 1.5
 RANGE_TURNS = 5
 RAMP = 40  # from the first key's score to the last's, so that a running maximum keeps changing
-MOST_SPARSE_RUNS = 24
+MOST_SPARSE_RUNS = 8
+LIVE_KEYS = {"f32": 256, "f16": 16, "bf16": 12}  # at once, while the loss of one still breaks the limits
 RUDE = "exact zeros, and masks of -inf", "huge values, and masks of the lowest value", "tiny values"
 
 
@@ -86,6 +95,28 @@ def _sparse_runs(layer: Layer) -> int:
     return min(math.ceil(max(layer.inputs["key"].shape[2:]) / layer.input.matrix_shape[0]), MOST_SPARSE_RUNS)
 
 
+def _stretches(layer: Layer) -> Stretches:
+    """The queries of one key head that have the same channel see the same keys."""
+    (batch, heads, queries, size), (_, key_heads, length, _) = layer.input.shape, layer.inputs["key"].shape
+    lines = batch * key_heads * min(heads // key_heads * queries, size)
+    return stretches(
+        lines, length, LIVE_KEYS[layer.type], max(layer.inputs["key"].size, batch * heads * queries * length)
+    )
+
+
+def _in_turns(draw: Draw) -> Drawn:
+    """The values are positive, so that a key that is lost from the sum of the weights alone shows too."""
+    batch, key_heads, _, size = shape = draw.layer.inputs["key"].shape
+    used = _channels(draw).reshape(batch, key_heads, -1)[..., :size]
+    live = _stretches(draw.layer).live(np.arange(used.size) + draw.repeat * used.size)
+    scores, (image, head, _) = np.full(shape, DEAD_LOGIT, np.float32), np.indices(used.shape)
+    own = np.where(live, -TURN_SPREAD * draw.rng.random(live.shape, np.float32), DEAD_LOGIT)
+    scores[image, head, :, used] = own.reshape(*used.shape, -1)
+    layer, tensors = _from_scores(draw, scores)
+    masks = {"mask": np.zeros_like(tensors["mask"])} if "mask" in tensors else {}
+    return layer, {**tensors, "value": np.abs(tensors["value"]), **masks}
+
+
 def _masked(draw: Draw, value: float) -> "Array | None":
     """Half the keys are hidden, often the first ones. Each query keeps one in sight, also under `causal`."""
     if (spec := draw.layer.inputs.get("mask")) is None or spec.shape[-1] == 1:
@@ -115,5 +146,6 @@ PASSES = (
     Pass("random", _random, FLOAT_TYPES, proves=True),
     Pass("range", _range, FLOAT_TYPES, least_runs=_range_runs),
     Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=_sparse_runs),
+    turns_pass(_in_turns, _stretches),
     Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
 )

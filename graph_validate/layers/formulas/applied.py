@@ -1,6 +1,5 @@
 """One of our layers as a step of a graph: by its own formula if it is in floats, and else by its own reference."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -17,7 +16,7 @@ from graph_validate.layers.table import find_operator
 from graph_validate.reference.bounds import clamp_limits
 from graph_validate.reference.expected import Reference, Standard
 from graph_validate.reference.formulas.needs import Box
-from graph_validate.reference.formulas.opaque import Band, Opaque
+from graph_validate.reference.formulas.opaque import Band, Opaque, Outcome
 from graph_validate.reference.formulas.reference import FormulaReference
 from graph_validate.reference.formulas.tiles import UNSHARED_ELEMENTS
 from graph_validate.reference.window import Window
@@ -49,10 +48,12 @@ def _standard(params: ExampleParams) -> Standard:
     return Standard(params.arithmetic(ours=False), params.accumulator(ours=False), rounding=rounding)
 
 
-def _outcome(reference: Reference, layer: Layer, tensors: Tensors, standard: Standard) -> tuple[Array, Array]:
-    value, bound = np.empty(layer.output.matrix_shape), np.empty(layer.output.matrix_shape)
+def _outcome(reference: Reference, layer: Layer, tensors: Tensors, standard: Standard) -> Outcome:
+    value, bound, terms = (np.empty(layer.output.matrix_shape) for _ in range(3))
+    usual = find_operator(layer.operator).terms(layer)
     for tile in reference(layer, tensors, standard, None):
         value[tile.rows, tile.columns] = tile.value
+        terms[tile.rows, tile.columns] = usual if tile.terms is None else tile.terms
         unknown = [mask for mask in (tile.undefined, tile.may_overflow) if mask is not None]
         bound[tile.rows, tile.columns] = (
             np.where(np.any(unknown, axis=0), np.nan, tile.bound) if unknown else tile.bound
@@ -61,24 +62,24 @@ def _outcome(reference: Reference, layer: Layer, tensors: Tensors, standard: Sta
         bound[(value == 0) & (bound <= 2 * FLOATS[layer.output.type].tiny)] = 0
         # A runtime that never stores this tensor may hold it in a wider type, where it does not overflow.
         bound[np.isfinite(value) & (np.abs(value) > FLOATS[layer.output.type].max)] = np.nan
-    return layer.output.from_matrix(value), layer.output.from_matrix(bound)
+    return Outcome(*map(layer.output.from_matrix, (value, bound, terms)))
 
 
-def layer_outcome(params: ExampleParams, *arrays: Array) -> tuple[Array, Array]:
+def layer_outcome(params: ExampleParams, *arrays: Array) -> Outcome:
     """In float64: the exact values, and the limit on them, which is NaN where they are left to the kernel."""
     layer = params.layer
     return _outcome(find_operator(layer.operator).expected, layer, as_operands(layer, arrays), _standard(params))
 
 
-def _likely_error(params: ExampleParams, terms: int, value: Array, bound: Array) -> Array:
+def _likely_error(params: ExampleParams, outcome: Outcome) -> Array:
     """The limit on a sum has every rounding go the same way. Real ones mostly cancel."""
-    layer = params.layer
+    layer, (value, bound, terms) = params.layer, outcome
     if layer.quantised:
         return np.asarray(CODE_JITTER * (bound - 0.5).clip(0))
     if layer.attrs.get("dynamic") or layer.attrs.get("method") == "winograd":
-        return np.asarray(SPARSE_ALLOWANCE * bound / math.sqrt(terms + 1))
-    unit = FLOATS[params.accumulator(ours=False)].unit_roundoff * math.sqrt(terms + 1) / 2
-    unit += FLOATS[layer.output.type].unit_roundoff / 2
+        return np.asarray(SPARSE_ALLOWANCE * bound / np.sqrt(terms + 1))
+    unit = FLOATS[params.accumulator(ours=False)].unit_roundoff * np.sqrt(terms + 1) / 2
+    unit = unit + FLOATS[layer.output.type].unit_roundoff / 2
     return np.asarray(bound / (terms + 1) + np.nan_to_num(unit * np.abs(value), posinf=0))
 
 
@@ -109,7 +110,7 @@ def _own(params: ExampleParams) -> Opaque:
     window = None if layer.attrs.get("dynamic") or layer.attrs.get("method") == "winograd" else operator.window(layer)
     return Opaque(
         partial(layer_outcome, params),
-        partial(_likely_error, params, terms),
+        partial(_likely_error, params),
         operator.is_exact(layer),
         operator.monotonic,
         1 if operator.selects else terms,
@@ -159,7 +160,7 @@ def _mistaken(params: ExampleParams, mistake: Mistake, *arrays: Array) -> dict[s
     }
 
 
-def _mistaken_outcome(params: ExampleParams, mistake: Mistake, wording: str, *arrays: Array) -> tuple[Array, Array]:
+def _mistaken_outcome(params: ExampleParams, mistake: Mistake, wording: str, *arrays: Array) -> Outcome:
     trial = _mistaken(params, mistake, *arrays).get(wording)
     return (
         _outcome(trial.reference, trial.layer, trial.tensors, trial.standard)
@@ -182,5 +183,5 @@ def mistakes_of_its_layers(reference: FormulaReference, output: Node) -> Iterato
     """Each layer in a graph can be computed with any of its own mistakes, if it is small enough to be held whole."""
     for node in (each for each in ordered([output]) if each.size <= UNSHARED_ELEMENTS):
         for mistake in find_operator(node.applied.layer.operator).mistakes if node.applied else ():
-            if mistake.applies(node.attrs["params"].layer):
+            if mistake.applies(node.attrs["params"].layer) and not mistake.is_unlikely:
                 yield as_mistake(reference, mistake.code, partial(_mutants, node, mistake))

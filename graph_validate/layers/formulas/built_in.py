@@ -16,7 +16,7 @@ from graph_validate.core.tensors import Layer, Tensors, TensorSpec, dashed
 from graph_validate.formulas.graph import Node
 from graph_validate.formulas.stand_in import StandIn, called
 from graph_validate.formulas.steps import applied, converted, reshaped
-from graph_validate.reference.bounds import RELU6_LIMIT, ulps_unit
+from graph_validate.reference.bounds import MIXED_ULPS, RELU6_LIMIT, ulps_unit
 from graph_validate.reference.expected import Standard
 from graph_validate.reference.formulas.reference import FormulaReference
 
@@ -78,11 +78,16 @@ def _graph_of(formula: LayerFormula, layer: Layer, tensors: Tensors, standard: S
     return _graph(formula, standard.arithmetic, tuple(layer.attrs.items()), (*specs, ("", layer.output)), layer.roles)
 
 
-def _ulps(share: float, layer: Layer, standard: Standard) -> float:
-    """Less the rounding of the function's result, which is counted apart."""
-    return max(share * ulps_unit(layer, standard) / FLOATS[standard.arithmetic].unit_roundoff - 1, 0)
+def _of_steps(share: float, layer: Layer, standard: Standard) -> Standard:
+    """A kernel whose sums are in f32 has its squares and its scores there too, so they neither overflow nor vanish."""
+    ulps = ulps_unit(layer, standard) / FLOATS[standard.arithmetic].unit_roundoff
+    # The rounding of the function's result is counted apart.
+    own = max(share * ulps - 1, share * min(ulps, MIXED_ULPS) if standard.grade else 0)
+    return standard._replace(
+        ulps=own, f32_range=standard.grade == "mixed" if standard.f32_range is None else standard.f32_range
+    )
 
 
 def reference_of(formula: LayerFormula, share: float = 1) -> FormulaReference:
     """The layer's `ulps` are for all of it, so each function in it gets a `share` of them."""
-    return FormulaReference(partial(_graph_of, formula), partial(_ulps, share))
+    return FormulaReference(partial(_graph_of, formula), partial(_of_steps, share))

@@ -13,7 +13,7 @@ from graph_validate.core.limits import MEMORY_FACTOR, check_memory
 from graph_validate.core.tensors import MAX_RANK, PLAIN_AXES, SET, Layer, Tensors, TensorSpec, dashed, settings_in
 from graph_validate.core.values import TENSOR
 from graph_validate.formulas.declaration import Formula, Operand
-from graph_validate.formulas.graph import Node, ordered
+from graph_validate.formulas.graph import ELEMENTWISE, Node, ordered
 from graph_validate.formulas.tracing import traced, with_rounded_keywords
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.formulas.applied import mistakes_of_its_layers
@@ -25,12 +25,14 @@ from graph_validate.reference.expected import TILE_ELEMENTS, Standard
 from graph_validate.reference.formulas.estimate import Estimate
 from graph_validate.reference.formulas.reference import FormulaReference
 from graph_validate.reference.formulas.tiles import largest_part
+from graph_validate.reference.unary import FUNCTIONS
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.checks import Judgement
 from graph_validate.verify.doubts import uniform_input
 from graph_validate.verify.formula_passes import formula_passes
-from graph_validate.verify.mistakes import reduced_precision
+from graph_validate.verify.mistakes import first_part_reused, reduced_precision
 from graph_validate.verify.mutants import mutants
+from graph_validate.verify.special_values import special_passes
 from graph_validate.verify.trial import Mistake, Trial, Variants
 
 PART_BYTES = 400  # for each value of a tensor that cannot be cut into tiles: it and a few others, with their samples
@@ -120,6 +122,20 @@ def _keyword_wrong(formula: Formula, trial: Trial) -> Variants:
                     yield f"{name} is taken to be {other}, not {value}", changed
 
 
+def _ends(formula: Formula, layer: Layer) -> tuple[float, float] | None:
+    node = _graphs_of(formula, layer)[layer.part or formula.outputs[0]]
+    while node.primitive in ("reshape", "transpose", "convert"):
+        node = node.inputs[0]
+    return FUNCTIONS[node.primitive].ends if node.primitive in FUNCTIONS else None
+
+
+def _is_of_one_value(formula: Formula, layer: Layer) -> bool:
+    steps = ordered([_graphs_of(formula, layer)[layer.part or formula.outputs[0]]])
+    in_place = (*ELEMENTWISE, "operand", "reshape")
+    is_plain = all(node.primitive in in_place or (node.primitive == "constant" and node.size == 1) for node in steps)
+    return is_plain and len(layer.inputs) == 1 and layer.input.size == layer.output.size
+
+
 def _weakness(run: Judgement) -> str | None:
     specs = {role: spec for role, spec in run.data.params.layer.inputs.items() if not spec.constant}
     role = max(specs, key=lambda role: specs[role].size, default=None)
@@ -152,6 +168,11 @@ def formula_operator(formula: Formula, name: str, known: Mapping[str, Estimate] 
         dice.pick_type(types)
         draw_sizes(formula, dice)
 
+    def terms(layer: Layer) -> int:
+        return max(node.terms for node in ordered(graphs(layer).values()))
+
+    passes = formula_passes(graphs, {role.name: role.file_key for role in roles}, types)
+    bounded = [role for role, each in formula.operands.items() if (each.low, each.high) != (None, None)]
     settings = ", ".join(f"{key.name.removeprefix(SET)}={key.default}" for key in keys)
     return Operator(
         name=name,
@@ -167,14 +188,16 @@ def formula_operator(formula: Formula, name: str, known: Mapping[str, Estimate] 
         outline=partial(_outline, formula),
         graphs=graphs,
         expected=reference,
-        passes=formula_passes(graphs, {role.name: role.file_key for role in roles}, types),
-        terms=lambda layer: max(node.terms for node in ordered(graphs(layer).values())),
+        passes=(*passes, *special_passes(passes, terms, bounded)),
+        terms=terms,
         cost=lambda layer: sum(node.size * node.terms for node in ordered(graphs(layer).values())),
+        ends=partial(_ends, formula),
+        of_one_value=partial(_is_of_one_value, formula),
         weakness=_weakness,
         lost_at=lambda run: reference.where_lost(run.data.params.layer, run.data.tensors, run.standard),
         mistakes=(
             Mistake("parameter-ignored", lambda layer: True, partial(_keyword_wrong, formula)),
-            *(reduced_precision, *mutants(reference), stale_operand),
+            *(reduced_precision, *mutants(reference), first_part_reused, stale_operand),
         ),
         more_mistakes=lambda trial: mistakes_of_its_layers(reference, reference.graph(*trial[:2], trial.standard)),
         hints=approximate_hints,

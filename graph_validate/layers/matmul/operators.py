@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import TYPES, Shape
+from graph_validate.core.dtypes import TYPES, Array, Shape
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Key, Keys
 from graph_validate.core.tensors import Quant, TensorSpec
@@ -22,9 +22,9 @@ from graph_validate.layers.tensor_wide import for_users_floats, summing_hints
 from graph_validate.layers.weighted.code_mistakes import ROUNDING_MISTAKES, SUM_MISTAKES
 from graph_validate.reference.matmul import depth_last, depth_of, matmul, matmul_terms
 from graph_validate.verify.code_mistakes import offset_ignored, offset_negated
+from graph_validate.verify.lost_terms import terms_dropped
 from graph_validate.verify.mistakes import reduced_precision
 from graph_validate.verify.trial import Trial, Variants, mistake
-from graph_validate.verify.where import VECTOR_LANES
 
 USUAL_COLUMNS = 13
 BYTES = "qasymm8", "qasymm8_signed"
@@ -114,16 +114,10 @@ def _broadcast_wrong(trial: Trial) -> Variants:
         yield f"each matrix of {role} serves neighbours", trial.with_tensors(**{role: stretched.reshape(shape)})
 
 
-@mistake("terms-dropped", lambda layer: depth_of(layer) > 1)
-def _dropped(trial: Trial) -> Variants:
-    depth = depth_of(trial.layer)
-    gone = {"the last product is": slice(-1, None), "the first product is": slice(1)}
-    gone |= {f"the products past the last multiple of {n} are": slice(depth // n * n, None) for n in VECTOR_LANES}
-    for wording, terms in gone.items():
-        if terms != slice(0, None):
-            x = trial.tensors["input"].astype(np.float32)
-            depth_last(trial.layer, "input", x)[..., terms] = trial.layer.input.zero
-            yield f"{wording} left out of each sum", trial.with_tensors(input=x)
+def _without(trial: Trial, lost: Array) -> Trial:
+    x = trial.tensors["input"].astype(np.float32)
+    depth_last(trial.layer, "input", x)[..., lost] = trial.layer.input.zero
+    return trial.with_tensors(input=x)
 
 
 def _draw(dice: Dice) -> None:
@@ -193,7 +187,8 @@ OPERATORS = (
         hints=partial(summing_hints, matmul_terms),
         mistakes=(
             *(_transpose_wrong, _first_matrix, _broadcast_wrong, stale_operand, scale_shared),
-            *(offset_ignored, offset_negated, *ROUNDING_MISTAKES, *SUM_MISTAKES, _dropped, reduced_precision),
+            *(offset_ignored, offset_negated, *ROUNDING_MISTAKES, *SUM_MISTAKES),
+            *(*terms_dropped(lambda layer: "product", depth_of, _without), reduced_precision),
         ),
         draw=_draw,
         simplest={"shape": 1, "other-shape": 1},

@@ -1,6 +1,7 @@
 """The data for a norm over rows."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from graph_validate.reference.expected import Standard
 from graph_validate.verify.draw import ORDINARY_SIZE, Draw, Drawn
 from graph_validate.verify.edges import after_relu
 from graph_validate.verify.passes import Pass
+from graph_validate.verify.turns import Stretches, stretches, turns_pass
 
 F16_SQUARES = 2**13  # that a row's squares may add up to, so that an f16 sum stays finite
 RANGE_TURNS = 5
@@ -19,7 +21,8 @@ FAR_MEAN = 100  # in deviations, where the type's precision allows it
 FAR_PEAK = 200
 CANCELLED = 0.02  # the share of a variance that a kernel which computes it in one pass may lose on such a row
 LIVE_PAIRS = 1, 2, 4, 1, 3
-MOST_SPARSE_RUNS = 24
+# The pairs that can be live at once, all of one size, while the loss of one term still breaks the limits.
+TURN_PAIRS = {"f32": 128, "f16": 8, "bf16": 4}
 RUDE = "rows of zeros, and constant rows", "huge values", "tiny values"
 
 
@@ -54,8 +57,8 @@ def _even(draw: Draw) -> Array:
 
 
 def _far_mean(draw: Draw) -> float:
-    standard = Standard(draw.case.params.arithmetic(ours=False), _widest_sums(draw))
-    unit = ulps_unit(draw.layer, standard) + row_length(draw.layer) * FLOATS[standard.accumulator].unit_roundoff
+    unit = ulps_unit(draw.layer, Standard(draw.layer.type, draw.layer.type))
+    unit += row_length(draw.layer) * FLOATS[_widest_sums(draw)].unit_roundoff
     return min(math.sqrt(CANCELLED / unit / 3), FAR_MEAN)
 
 
@@ -83,29 +86,42 @@ def _range(draw: Draw) -> Drawn:
     return _drawn(draw, x)
 
 
+def _in_pairs(draw: Draw, live: Array, lone: "Array | bool" = False) -> Drawn:
+    """`live` is [row, pair]. Each pair are neighbours that sum to zero, so that a running mean stays small."""
+    (rows, length), most = _shape(draw.layer), int(live.sum(axis=1).max())
+    unit = 2.0 ** math.floor(math.log2(min(math.sqrt(length), _largest(draw, 2 * most + 4)) / 4))
+    sizes = (draw.rng.integers(2, 5, (rows, 1)) * unit).astype(np.float32)
+    values, x = sizes * live * (1 - 2 * draw.coin(live.shape).astype(np.float32)), np.zeros((rows, length), np.float32)
+    whole = length // 2
+    x[:, 0 : 2 * whole : 2], x[:, 1::2] = values[:, :whole], -values[:, :whole]
+    if length % 2:  # the last pair of an odd row reaches back
+        x[:, -2:] += (values[:, -1:] * [1, -1])[:, :length]
+    x[:, -1] += np.copysign(sizes[:, 0], x[:, -1]) * lone
+    layer, tensors = _drawn(draw, x)
+    bias = tensors["bias"].copy()
+    bias.reshape(-1)[1::2] = 0  # its rounding would hide an error of the mean, which is tiny here
+    return layer, {**tensors, "bias": bias}
+
+
 def _sparse(draw: Draw) -> Drawn:
-    """A few live terms in each row, which sum to zero. Each pair are neighbours, so that a running mean stays small."""
+    """A few live pairs in each row, one of them near an end. Every other row ends in one more term, so has a mean."""
     (rows, length), turn = _shape(draw.layer), _turns(draw)
-    x, places = np.zeros((rows, length + 1), np.float32), (length + 1) // 2
-    counts, reaches_all = np.take(LIVE_PAIRS, turn, mode="wrap"), _sparse_runs(draw.layer) < MOST_SPARSE_RUNS
-    before = turn // len(LIVE_PAIRS) * sum(LIVE_PAIRS) + np.take(np.cumsum(LIVE_PAIRS), turn, mode="wrap") - counts
-    unit = 2.0 ** math.floor(math.log2(min(math.sqrt(length), _largest(draw, 2 * max(LIVE_PAIRS))) / 4))
-    for pair in range(max(LIVE_PAIRS)):
-        live = np.flatnonzero(pair < counts)
-        # From both ends by turns, since that is where a loop loses a term.
-        count = before[live] + pair if reaches_all else turn[live]
-        place = np.where(count % 2, count // 2, -1 - count // 2) % places
-        place = place if reaches_all or not pair else draw.rng.integers(places, size=len(live))
-        at = np.minimum(2 * place, max(length - 2, 0))
-        values = draw.rng.integers(2, 5, len(live)) * unit * (1 - 2.0 * draw.coin(live.shape))
-        x[live, at], x[live, at + 1] = x[live, at] + values, x[live, at + 1] - values
-    return _drawn(draw, x[:, :length])
+    live = np.zeros((rows, pairs := (length + 1) // 2), bool)
+    # From both ends by turns, since that is where a loop loses a term.
+    live[np.arange(rows), np.where(turn % 2, turn // 2, -1 - turn // 2) % pairs] = True
+    for more in range(1, max(LIVE_PAIRS)):
+        own = np.flatnonzero(more < np.take(LIVE_PAIRS, turn, mode="wrap"))
+        live[own, draw.rng.integers(pairs, size=len(own))] = True
+    return _in_pairs(draw, live, lone=turn % 2 == 1)
 
 
-def _sparse_runs(layer: Layer) -> int:
+def _stretches(layer: Layer) -> Stretches:
     rows, length = _shape(layer)
-    turns = math.ceil(length / 2 / sum(LIVE_PAIRS)) * len(LIVE_PAIRS)
-    return min(math.ceil(turns / rows), MOST_SPARSE_RUNS)
+    return stretches(rows, (length + 1) // 2, TURN_PAIRS[layer.type], layer.input.size)
+
+
+def _runs_for(turns: int, layer: Layer) -> int:
+    return math.ceil(turns / _shape(layer)[0])
 
 
 def _edges(draw: Draw) -> Drawn:
@@ -121,7 +137,8 @@ def _edges(draw: Draw) -> Drawn:
 
 PASSES = (
     Pass("random", _random, FLOAT_TYPES, proves=True),
-    Pass("range", _range, FLOAT_TYPES, least_runs=lambda layer: math.ceil(2 * RANGE_TURNS / _shape(layer)[0])),
-    Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=_sparse_runs),
+    Pass("range", _range, FLOAT_TYPES, least_runs=partial(_runs_for, 2 * RANGE_TURNS)),
+    Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=partial(_runs_for, 2 * len(LIVE_PAIRS))),
+    turns_pass(lambda draw: _in_pairs(draw, _stretches(draw.layer).live(_turns(draw))), _stretches),
     Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
 )

@@ -1,7 +1,6 @@
 """Each row is divided by its deviation. A row is all values along `axis` and the later axes."""
 
 import math
-from functools import partial
 
 import numpy as np
 
@@ -25,7 +24,6 @@ from graph_validate.layers.shaped import (
     shaped,
     shaped_input,
 )
-from graph_validate.layers.tensor_wide import long_f16_sums
 from graph_validate.layers.weighted.roles import NO_BIAS
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.mistakes import reduced_precision
@@ -73,7 +71,6 @@ def _norm(name: str, summary: str) -> Operator:
         expected=reference,
         passes=PASSES,
         shared_terms=row_length,
-        wide_in_f16=partial(long_f16_sums, row_length),
         mistakes=(
             *family.MISTAKES,
             *mutants(reference, *SUM_CODES),

@@ -11,6 +11,7 @@ from graph_validate.verify.draw import Draw, Drawn, in_pieces
 from graph_validate.verify.edges import all_after_relu, edge_codes
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import with_offsets, with_scale
+from graph_validate.verify.turns import Stretches, stretches, turns_pass
 
 ORDINARY_LOGIT = 2.9
 FAR_LOGIT = 200  # its exponential overflows float32, and its negative's vanishes
@@ -19,7 +20,12 @@ DEAD_LOGIT = -20  # and below: a million such terms together move an 8-bit outpu
 LIVE_SPREAD = 1.5  # of the live logits in a sparse row, so that each has a good share of the sum
 LIVE_COUNTS = 3, 2, 8, 24, 1  # with 24, each has several steps of an 8-bit output; with 1, that output saturates
 TAIL = 1.2  # the mean of logits with an exponential tail. Above 1, a few of them lead however long the row is
-EDGE_FLOATS = "exact zeros", "masks of the lowest value, and tiny values", "a huge value in each row"
+EDGE_FLOATS = (
+    *("exact zeros", "masks of the lowest value, and tiny values", "a huge value in each row"),
+    *("-inf before the live terms of a row", "-inf after the live terms of a row, or between them"),
+)
+# The terms that can be live at once, nearly equal, while the loss of one still breaks the limits.
+LIVE_TERMS, TURN_SPREAD = {"f32": 256, "f16": 24, "bf16": 24}, 0.25
 
 
 def _turns(draw: Draw) -> Array:
@@ -96,6 +102,11 @@ def _edge_floats(draw: Draw) -> Drawn:
         # Where x is large, x - max would overflow.
         x[::2, 1::2] = -form.max if draw.layer.attrs["beta"] >= 1 else -form.max / 2
         x[1::2] = draw.full_mantissas(x[1::2].shape, int(math.log2(form.tiny)), exponent_bits=2)
+    elif turn > 2:  # as padding, which an online softmax meets before it has any maximum
+        places, kept = np.arange(x.shape[1]), draw.rng.integers(x.shape[1], size=(len(x), 1))
+        kept[::2] = x.shape[1] - 1 if turn == 3 else 0
+        scattered = (draw.coin(x.shape) > 0) & (np.arange(len(x))[:, None] % 2 == 1) & (places != kept)
+        x[places < kept if turn == 3 else (places > kept) | scattered] = -np.inf
     elif math.frexp(beta := draw.layer.attrs["beta"])[0] == 0.5:  # else the rounding of beta * x could overflow exp
         x[np.arange(len(x)), draw.rng.integers(x.shape[1], size=len(x))] = form.max / 4 / max(beta, 1)
     return draw.layer, {"input": spec.from_matrix(x)}
@@ -117,6 +128,16 @@ def _sparse_floats(draw: Draw) -> Drawn:
     return _as_floats(draw, _sparse_logits(draw))
 
 
+def _stretches(layer: Layer) -> Stretches:
+    return stretches(*layer.input.matrix_shape, LIVE_TERMS[layer.type], layer.input.size)
+
+
+def _in_turns(draw: Draw) -> Drawn:
+    spread = draw.rng.random(draw.layer.input.matrix_shape, np.float32)
+    live = _stretches(draw.layer).live(_turns(draw))
+    return _as_floats(draw, np.where(live, -TURN_SPREAD * spread, DEAD_LOGIT - spread))
+
+
 def _sparse_codes(draw: Draw) -> Drawn:
     draw = _scaled(draw, -DEAD_LOGIT * draw.rng.uniform(1.1, 1.4))
     return _as_codes(draw, _sparse_logits(draw), draw.code_range("input")[1])
@@ -126,6 +147,7 @@ PASSES = (
     Pass("random", _random_floats, FLOAT_TYPES, proves=True),
     Pass("range", _range_floats, FLOAT_TYPES, least_runs=_runs_for(10)),
     Pass("sparse", _sparse_floats, FLOAT_TYPES, proves=True, least_runs=_runs_for(12)),
+    turns_pass(_in_turns, _stretches),
     Pass("random", _random_codes, CODE_TYPES, proves=True, least_runs=lambda layer: 2),
     Pass("range", _range_codes, CODE_TYPES, least_runs=lambda layer: 2 * _runs_for(3)(layer)),
     # Enough rows saturate for a wrap-around to be named.

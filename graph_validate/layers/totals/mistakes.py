@@ -1,5 +1,6 @@
 """The mistakes that pools and reductions share."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -9,8 +10,8 @@ from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.tensors import Layer
 from graph_validate.reference.bounds import CODE_STEPS, as_float32, clamp_limits
 from graph_validate.reference.expected import Expected
+from graph_validate.verify.lost_terms import terms_dropped
 from graph_validate.verify.trial import Mistake, Trial, Variants, mistake
-from graph_validate.verify.where import VECTOR_LANES
 
 
 @mistake("maximum-starts-at-zero")
@@ -23,22 +24,21 @@ def starts_at_zero(trial: Trial) -> Variants:
         yield "the search for the maximum starts from code 0", trial.computed_with(start=0)
 
 
-def _dropped(shape_of: Callable[[Layer], Shape], trial: Trial) -> Variants:
+def _line_dropped(shape_of: Callable[[Layer], Shape], trial: Trial) -> Variants:
     shape = shape_of(trial.layer)
-    terms = np.arange(np.prod(shape)).reshape(-1, shape[-1])
-    kept = {"the last term is": terms.flat[:-1], "the first term is": terms.flat[1:]}
-    if min(terms.shape) > 1:
-        kept |= {"the last row of the terms is": terms[:-1], "the last column of the terms is": terms[:, :-1]}
-    for lanes in VECTOR_LANES:
-        kept[f"the terms past the last multiple of {lanes} are"] = terms.flat[: terms.size // lanes * lanes]
-    for wording, rest in kept.items():
-        if 0 < rest.size < terms.size:
-            yield f"{wording} left out of each output", trial.computed_with(kept=rest.reshape(-1))
+    terms = np.arange(math.prod(shape)).reshape(-1, shape[-1])
+    for noun, kept in (("row", terms[:-1]), ("column", terms[:, :-1])) if min(terms.shape) > 1 else ():
+        yield f"the last {noun} of the terms is left out of each output", trial.computed_with(kept=kept.reshape(-1))
 
 
-def terms_dropped(shape_of: Callable[[Layer], Shape]) -> Mistake:
+def dropped(shape_of: Callable[[Layer], Shape]) -> tuple[Mistake, ...]:
     """`shape_of` gives the sizes of the axes that an output's terms lie along."""
-    return Mistake("terms-dropped", lambda layer: np.prod(shape_of(layer)) > 1, partial(_dropped, shape_of))
+    usual = terms_dropped(
+        lambda layer: "term",
+        lambda layer: math.prod(shape_of(layer)),
+        lambda trial, lost: trial.computed_with(kept=np.flatnonzero(~lost)),
+    )
+    return *usual, usual[0]._replace(variants=partial(_line_dropped, shape_of))
 
 
 def _overflow(count_of: Callable[[Layer], int], divides: bool, trial: Trial) -> Variants:

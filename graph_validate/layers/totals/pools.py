@@ -18,7 +18,7 @@ from graph_validate.layers.sharing import SHARED, following, not_rescaled
 from graph_validate.layers.tensor_wide import for_users_floats, summing_hints
 from graph_validate.layers.totals.lines import Lines
 from graph_validate.layers.totals.max_passes import max_passes
-from graph_validate.layers.totals.mistakes import starts_at_zero, sum_overflows, terms_dropped
+from graph_validate.layers.totals.mistakes import dropped, starts_at_zero, sum_overflows
 from graph_validate.layers.totals.sum_passes import sum_passes
 from graph_validate.reference.pools import average_pool, average_terms, max_pool, pool_window
 from graph_validate.verify.code_mistakes import CODE_MISTAKES
@@ -110,7 +110,7 @@ _DEFINITION = (
 )
 _WINDOW_MISTAKES = (
     *(activation_wrong, window.padding_side, window.window_steps),
-    terms_dropped(lambda layer: (layer.attrs["pool-height"], layer.attrs["pool-width"])),
+    *dropped(lambda layer: (layer.attrs["pool-height"], layer.attrs["pool-width"])),
     *(not_rescaled, *CODE_MISTAKES, layout_swapped, first_image_reused, reduced_precision),
 )
 _pool = partial(

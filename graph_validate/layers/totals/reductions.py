@@ -19,7 +19,7 @@ from graph_validate.layers.sharing import SHARED, following, not_rescaled
 from graph_validate.layers.tensor_wide import for_users_floats, summing_hints
 from graph_validate.layers.totals.lines import Lines
 from graph_validate.layers.totals.max_passes import max_passes
-from graph_validate.layers.totals.mistakes import starts_at_zero, sum_overflows, terms_dropped
+from graph_validate.layers.totals.mistakes import dropped, starts_at_zero, sum_overflows
 from graph_validate.layers.totals.sum_passes import sum_passes
 from graph_validate.reference.reductions import count_of, from_lines, reduced_axes, reduction, reduction_terms
 from graph_validate.verify.code_mistakes import CODE_MISTAKES
@@ -82,8 +82,8 @@ def _peak_places(layer: Layer, terms: Array) -> Array:
 
 
 _LINES = Lines(lambda layer: (layer.output.size, count_of(layer)), from_lines, count_of, reduction)
-_DROPPED = terms_dropped(lambda layer: tuple(layer.input.shape[axis] for axis in reduced_axes(layer)))
-_MISTAKES = _axis_wrong, _DROPPED, not_rescaled, *CODE_MISTAKES, reduced_precision
+_DROPPED = dropped(lambda layer: tuple(layer.input.shape[axis] for axis in reduced_axes(layer)))
+_MISTAKES = _axis_wrong, *_DROPPED, not_rescaled, *CODE_MISTAKES, reduced_precision
 _DEFINITION = "An output with no axis left has shape (1,)."
 _reduction = partial(
     Operator,

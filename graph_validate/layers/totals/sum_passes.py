@@ -11,11 +11,11 @@ from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.layers.fitting import fitted
 from graph_validate.layers.sharing import OWN_SCALES, rescaled, with_shared_scale
 from graph_validate.layers.totals.lines import Lines
-from graph_validate.layers.turns import live_terms, turns_for
 from graph_validate.verify.draw import ORDINARY_SIZE, Draw, Drawn
 from graph_validate.verify.edges import EDGE_PLACES, edge_codes
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import USUAL_SPANS, as_scale, with_offsets, with_scale
+from graph_validate.verify.turns import live_terms, turns_for
 
 LEVEL = 7.0  # of a line. Means then cross both limits of relu6
 F16_SUM = 2**14  # that the levels may add up to, so that an f16 sum stays finite

@@ -106,6 +106,8 @@ def _operator(name: str) -> Operator:
         monotonic=name in FUNCTIONS and name not in ("abs", "leaky-relu"),
         selects=name == "relu",
         exact_in_floats=exact,
+        ends=lambda layer: FUNCTIONS[name].ends if name in FUNCTIONS else None,
+        of_one_value=lambda layer: True,
         passes=PASSES,
         mistakes=(*optional, *CODE_MISTAKES, function_wrong, reduced_precision),
         hints=(lambda runs, rejudge: ()) if exact else approximate_hints,

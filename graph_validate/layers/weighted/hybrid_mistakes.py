@@ -33,8 +33,17 @@ def block_wrong(trial: Trial) -> Variants:
         for wording, taken in (
             (f"every block has the {both} of the first", 0 * blocks),
             (f"the last block has the {both} of the one before it", np.minimum(blocks, spec.blocks - 2)),
+            (f"each block after the first has the {both} of the one before it", np.maximum(blocks - 1, 0)),
+            (f"each block before the last has the {both} of the next one", np.minimum(blocks + 1, spec.blocks - 1)),
+            (f"each block has the {both} of the one before it in its filter", np.roll(blocks, 1)),
+            (f"each block has the {both} of the next one in its filter", np.roll(blocks, -1)),
+            (f"the blocks of each pair have each other's {both}", np.minimum(blocks ^ 1, spec.blocks - 1)),
+            (f"both blocks of each pair have the {both} of the first", blocks // 2 * 2),
         ):
             yield wording, _with_tables(trial, **{name: own[name][:, taken] for name in names})
+        for wording, step in (("before", 1), ("after", -1)):
+            moved = {name: np.roll(own[name], step) for name in names}
+            yield f"each block has the {both} of the one {wording} it in memory", _with_tables(trial, **moved)
         swapped = {name: own[name].reshape(spec.blocks, -1).T for name in names}
         yield f"the {both} are looked up as [block, output]", _with_tables(trial, **swapped)
     last = blocks == spec.blocks - 1

@@ -8,7 +8,6 @@ import numpy as np
 
 from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array, Shape, numpy_dtype
 from graph_validate.core.tensors import Layer
-from graph_validate.layers.turns import live_terms, turns_for
 from graph_validate.layers.weighted.draws import biases, drawn, filters_or_file, live_share
 from graph_validate.layers.weighted.float_passes import SUM_SIGMA, integers, one_product, rms_of, usual_shift
 from graph_validate.reference.weighted.hybrid import by_weight, is_hybrid
@@ -17,6 +16,7 @@ from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.edges import after_relu, dead
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import as_scale
+from graph_validate.verify.turns import live_terms, turns_for
 
 SCALE_SPREAD = 0.4, 1.6  # so that a neighbour's scale gives another result
 WIDEST_CODE = 7  # of the exact pass, as steps from the offset

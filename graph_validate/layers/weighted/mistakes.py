@@ -9,7 +9,8 @@ from graph_validate.core.tensors import permutation
 from graph_validate.layers.weighted.code_mistakes import CODE_MISTAKES, padding_code
 from graph_validate.layers.weighted.hybrid_mistakes import HYBRID_MISTAKES
 from graph_validate.layers.window import padding_side, window_steps
-from graph_validate.reference.weighted.operands import as_filters, from_filters
+from graph_validate.reference.weighted.operands import as_filters, from_filters, geometry_of
+from graph_validate.verify.lost_terms import terms_dropped
 from graph_validate.verify.mistakes import (
     activation_wrong,
     first_image_reused,
@@ -18,7 +19,6 @@ from graph_validate.verify.mistakes import (
     reduced_precision,
 )
 from graph_validate.verify.trial import Mistake, Trial, Variants, mistake
-from graph_validate.verify.where import VECTOR_LANES
 
 
 def ohwi(trial: Trial) -> Array:
@@ -75,27 +75,27 @@ def _weights_order(layouts: tuple[str, ...], trial: Trial) -> Variants:
             yield f"the weights are read in the order {layout}", _weights_read_as(trial, layout)
 
 
-@mistake("terms-dropped")
-def _dropped(trial: Trial) -> Variants:
+def _without(trial: Trial, channels: "slice | Array", taps: "slice | int" = slice(None)) -> Trial:
     spec = trial.layer.inputs["weights"]
-    filters = as_filters(spec, trial.tensors["weights"])
+    filters = as_filters(spec, trial.tensors["weights"]).astype(np.float32)
+    filters[:, taps, channels] = as_filters(spec, spec.zeros())[:, taps, channels]
+    return with_filters(trial, filters)
 
-    def without(taps: slice, channels: slice) -> Trial:
-        weights = filters.astype(np.float32)
-        weights[:, taps, channels] = as_filters(spec, spec.zeros())[:, taps, channels]
-        return with_filters(trial, weights)
 
-    _, taps, channels = filters.shape
-    everything, last = slice(None), slice(-1, None)
-    for multiple in VECTOR_LANES:
-        if channels % multiple and channels > multiple:
-            wording = f"the input channels past the last multiple of {multiple} are left out of each sum"
-            yield wording, without(everything, slice(channels // multiple * multiple, None))
-    yield "the last product is left out of each sum", without(last, last)
-    yield "the first product is left out of each sum", without(slice(1), slice(1))
-    if taps > 1 < channels:
-        yield "the last tap is left out of each sum", without(last, everything)
-        yield "the last input channel is left out of each sum", without(everything, last)
+@mistake("terms-dropped", lambda layer: geometry_of(layer).window.taps > 1)
+def _tap_dropped(trial: Trial) -> Variants:
+    yield "the last product is left out of each sum", _without(trial, slice(-1, None), -1)
+    yield "the first product is left out of each sum", _without(trial, slice(1), 0)
+    yield "the last tap is left out of each sum", _without(trial, slice(None), -1)
+    for tap in range(geometry_of(trial.layer).window.taps - 1):
+        yield f"tap {tap} is left out of each sum", _without(trial, slice(None), tap)
+
+
+_CHANNELS_DROPPED = terms_dropped(
+    lambda layer: "input channel" if layer.input.is_image else "product",
+    lambda layer: layer.inputs["weights"].length("i"),
+    _without,
+)
 
 
 def weighted_mistakes(layouts: tuple[str, ...], *own: Mistake, window: bool = True) -> tuple[Mistake, ...]:
@@ -109,5 +109,5 @@ def weighted_mistakes(layouts: tuple[str, ...], *own: Mistake, window: bool = Tr
         *own,
         *((layout_swapped, all_swapped) if window else ()),
         Mistake("weights-order", lambda layer: True, partial(_weights_order, layouts)),
-        *(_dropped, first_image_reused, reduced_precision),
+        *(*_CHANNELS_DROPPED, _tap_dropped, first_image_reused, reduced_precision),
     )

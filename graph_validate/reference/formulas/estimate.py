@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graph_validate.core.dtypes import FLOATS, Array, FloatFormat, numpy_dtype
-from graph_validate.reference.bounds import F32_ULPS, NARROW_ULPS, finite_or_zero
+from graph_validate.reference.bounds import finite_or_zero, usual_ulps
 
-# Where sums are in f32, a function of 16-bit values is too. This is for a kernel that rounds once more within it.
-MIXED_ULPS = 1
 # A fused kernel may scale a value before it uses it, as by log2(e), so one this near the type's end may overflow.
 HEADROOM = 2
 
@@ -24,6 +22,7 @@ class Accuracy(NamedTuple):
     rounding: float  # the unit roundoff; 0 for whole numbers
     unit: float  # what a function may be off by, for each unit of size
     users_data: bool = False
+    subnormal: float = 0  # what rounding loses of a value that is too small for the type, but is not flushed
 
 
 @cache
@@ -33,14 +32,14 @@ def accuracy_of(data_type: str, accumulator: str, ulps: float | None, f32_range:
         exact = FloatFormat(np.finfo(np.float64).nmant, 0, np.iinfo(dtype).max + 1 if dtype.kind in "iu" else np.inf)
         return Accuracy(exact._replace(max=exact.max * HEADROOM), exact._replace(max=np.inf), 0, 0)
     form, is_half = FLOATS[data_type], data_type == accumulator == "f16"
-    usual = F32_ULPS if data_type == "f32" else NARROW_ULPS if is_half else MIXED_ULPS
-    unit = (usual if ulps is None else ulps) * form.unit_roundoff
+    unit = (usual_ulps(data_type, "f16" if is_half else "f32") if ulps is None else ulps) * form.unit_roundoff
     return Accuracy(
         FLOATS["f32"] if f32_range else form,
         FLOATS["f16" if is_half and not f32_range else "f32"],
         form.unit_roundoff,
         unit,
         users_data,
+        form.tiny * form.unit_roundoff if f32_range and data_type == "f16" else 0,
     )
 
 

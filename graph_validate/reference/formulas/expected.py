@@ -1,7 +1,7 @@
 """A formula's output as a reference gives it: in tiles, with the narrower of its two limits."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -13,6 +13,7 @@ from graph_validate.formulas.steps import reshaped
 from graph_validate.reference.bounds import file_slack
 from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Rows, Standard, row_indices, sampled
 from graph_validate.reference.formulas.estimate import Estimate
+from graph_validate.reference.formulas.nans import lenient_operands
 from graph_validate.reference.formulas.needs import Box
 from graph_validate.reference.formulas.reader import Reader
 from graph_validate.reference.formulas.sampling import deviation, narrowed, rms
@@ -40,7 +41,17 @@ def _rows(spec: TensorSpec, box: Box) -> Rows:
     return slice(int(rows[0]), int(rows[-1]) + 1) if rows[-1] - rows[0] < len(rows) else rows
 
 
-def _tile(spec: TensorSpec, output: Node, standard: Standard, box: Box, y: Estimate) -> Expected:
+def _must_keep_nan(output: Node, operands: Operands) -> bool:
+    """Whether operands hold NaN, and only where no step may drop it. A NaN that a step makes is left open."""
+    values = {role: x.value if isinstance(x, Estimate) else x for role, x in operands.items()}
+    spoilt = {role for role, x in values.items() if x.dtype.kind not in "biu" and np.isnan(x).any()}
+    is_known = any(isinstance(operands[role], Estimate) for role in spoilt)
+    return bool(spoilt) and not is_known and spoilt.isdisjoint(lenient_operands(output))
+
+
+def _tile(
+    spec: TensorSpec, output: Node, standard: Standard, keeps_nan: Callable[[], bool], box: Box, y: Estimate
+) -> Expected:
     def as_matrix(part: Array) -> Array:
         whole = np.broadcast_to(part, y.value.shape) if part.shape != y.value.shape else part
         columns_last = whole if spec.column_axis == whole.ndim - 1 else np.moveaxis(whole, spec.column_axis, -1)
@@ -56,9 +67,13 @@ def _tile(spec: TensorSpec, output: Node, standard: Standard, box: Box, y: Estim
         bound = (
             bound + (y.size - bound < form.tiny) * form.tiny if not y.size.min() - bound.max() >= form.tiny else bound
         )
-    if not bound.max() < np.inf or y.overflowed is not None or (y.bound is not None and np.isnan(y.value.max())):
-        unknown = ~np.isfinite(bound) | np.isnan(y.value) | (False if y.overflowed is None else y.overflowed != y.value)
-        bound, undefined = np.where(unknown, 0, bound), as_matrix(unknown)
+    if not bound.max() < np.inf or y.overflowed is not None or np.isnan(y.value.max()):
+        is_nan = np.isnan(y.value)
+        unknown = ~np.isfinite(bound) | is_nan | (False if y.overflowed is None else y.overflowed != y.value)
+        bound, undefined = (
+            np.where(unknown, 0, bound),
+            as_matrix(unknown ^ is_nan if is_nan.any() and keeps_nan() else unknown),
+        )
     if "output" in standard.rounding:
         slack = file_slack(standard, "output", y.size)
         bound, spread = bound + slack, None if spread is None else spread + slack
@@ -74,9 +89,10 @@ def _tiles(
         FEW_ELEMENTS if sample is not None and len(sample) <= FEW_ROWS else TILE_ELEMENTS // (4 if with_samples else 1)
     )
     reader, output = Reader(output, operands, standard, with_samples), reshaped(output, spec.shape)
+    keeps_nan = cache(partial(_must_keep_nan, output, operands))
     wanted = boxes(output, spec.column_axis, most, partial(_is_wanted, spec, sample))
     for box, estimate in estimates(output, wanted, reader):
-        yield sampled(_tile(spec, output, standard, box, estimate), sample)
+        yield sampled(_tile(spec, output, standard, keeps_nan, box, estimate), sample)
 
 
 def _is_wanted(spec: TensorSpec, sample: "Array | None", box: Box) -> bool:

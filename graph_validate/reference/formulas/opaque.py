@@ -15,6 +15,12 @@ from graph_validate.reference.formulas.sampling import SAMPLES, noise_by_channel
 REGROUPING_UNITS = 4  # a fused kernel may fold constants and change the order, so no value in it is what ours is
 
 
+class Outcome(NamedTuple):
+    value: Array  # exact
+    bound: Array
+    terms: "Array | int" = 1  # that each value is the sum of, without those that are zero
+
+
 class Band(NamedTuple):
     """A part of an image, and the step that gives just that from a part of its first input."""
 
@@ -26,8 +32,8 @@ class Band(NamedTuple):
 class Opaque(NamedTuple):
     """The defaults are the safe ones."""
 
-    outcome: Callable[..., tuple[Array, Array]]  # of the inputs' values: the exact result, and its bound
-    likely: Callable[[Array, Array], Array] = lambda value, bound: bound / 2  # the deviation of its errors
+    outcome: Callable[..., Outcome]  # of the inputs' values
+    likely: Callable[[Outcome], Array] = lambda outcome: outcome.bound / 2  # the deviation of its errors
     exact: bool = False  # it rounds nothing
     monotonic: bool = False  # each output only rises, or only falls, with each input
     terms: int = 1  # that each output is the sum of
@@ -46,8 +52,9 @@ def _corners(inputs: Sequence[Estimate]) -> Iterator[list[Array]]:
         yield [x.value if x.bound is None else x.value + moves[x] * x.bound for x in inputs]
 
 
-def _reach(own: Opaque, accuracy: Accuracy, centre: Array, value: Array, bound: Array) -> Array:
+def _reach(own: Opaque, accuracy: Accuracy, centre: Array, outcome: Outcome) -> Array:
     """From the centre to the farthest value that this outcome allows."""
+    value, bound, _ = outcome
     if own.exact:
         return np.where(np.isnan(bound), np.nan, distance(value, centre))
     if accuracy.rounding:
@@ -57,10 +64,11 @@ def _reach(own: Opaque, accuracy: Accuracy, centre: Array, value: Array, bound: 
     return np.asarray(np.nan_to_num(reach, nan=own.ends[1] - own.ends[0]))
 
 
-def _sample(node: Node, own: Opaque, value: Array, bound: Array, rng: np.random.Generator) -> Array:
+def _sample(node: Node, own: Opaque, outcome: Outcome, rng: np.random.Generator) -> Array:
+    value, bound, _ = outcome
     if own.exact:
         return np.where(np.isnan(bound), np.nan, value)
-    moved = (value + noise_by_channel(rng, value.shape, own.channel_axis) * own.likely(value, bound)).clip(*own.ends)
+    moved = (value + noise_by_channel(rng, value.shape, own.channel_axis) * own.likely(outcome)).clip(*own.ends)
     if node.type in FLOATS:
         return np.asarray(moved)
     if np.isnan(moved).any():  # a NaN may become any code
@@ -68,31 +76,38 @@ def _sample(node: Node, own: Opaque, value: Array, bound: Array, rng: np.random.
     return np.asarray(np.rint(moved))
 
 
+def own_part(node: Node, box: Box) -> Opaque:
+    own: Opaque = node.attrs["own"]
+    return own.band(box).own() if own.band and box != whole_box(node.shape) else own
+
+
+def held(node: Node, own: Opaque, value: Array) -> Array:
+    """Codes are whole numbers."""
+    return value if node.type in FLOATS or own.exact else np.rint(np.nan_to_num(value)).clip(*own.ends)
+
+
 def through_opaque(
     node: Node, box: Box, inputs: Sequence[Estimate], accuracy: Accuracy, rng: np.random.Generator
 ) -> Estimate:
-    own: Opaque = node.attrs["own"]
-    own = own.band(box).own() if own.band and box != whole_box(node.shape) else own
+    own = own_part(node, box)
     own = own.with_f32_sums if own.with_f32_sums and accuracy.accumulator.max > FLOATS["f16"].max else own
-    value, bound = first = own.outcome(*(x.value for x in inputs))
-    y = Estimate(value if node.type in FLOATS or own.exact else np.rint(np.nan_to_num(value)).clip(*own.ends))
+    value, bound, terms = first = own.outcome(*(x.value for x in inputs))
+    y = Estimate(held(node, own, value))
     is_sure = all(x.bound is None for x in inputs)
     if is_sure and own.exact and not np.isnan(bound).any():
         return y
-    y.bound = _reach(own, accuracy, y.value, value, bound)
+    y.bound = _reach(own, accuracy, y.value, first)
     for corner in _corners(inputs) if own.monotonic else ():
-        y.bound = np.maximum(y.bound, _reach(own, accuracy, y.value, *own.outcome(*corner)))
+        y.bound = np.maximum(y.bound, _reach(own, accuracy, y.value, own.outcome(*corner)))
     if not (is_sure or own.monotonic):  # no corner need be its extreme, so only the samples tell
         y.bound = y.bound + np.inf
     if own.terms > 1 and node.type in FLOATS:
         u = accuracy.accumulator.unit_roundoff
-        y.terms = Terms(own.terms, bound / (own.terms * u) + 0 * y.size, u)
+        y.terms = Terms(live := np.maximum(terms, 1), bound / (live * u) + 0 * y.size, u)
     copies = [np.broadcast_to(_with_unknown(x), (SAMPLES, *x.value.shape)) for x in inputs]
     y.samples = np.empty((SAMPLES, *y.value.shape))
     for turn in range(SAMPLES):
-        y.samples[turn] = _sample(
-            node, own, *(first if is_sure else own.outcome(*(each[turn] for each in copies))), rng
-        )
+        y.samples[turn] = _sample(node, own, first if is_sure else own.outcome(*(each[turn] for each in copies)), rng)
     return y
 
 

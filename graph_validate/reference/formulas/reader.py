@@ -56,7 +56,7 @@ def _joined(node: Node, inputs: Sequence[Estimate]) -> Estimate:
     return y
 
 
-def _moved(node: Node, shape: Shape, inputs: Sequence[Estimate]) -> Estimate:
+def moved(node: Node, shape: Shape, inputs: Sequence[Estimate]) -> Estimate:
     if node.primitive == "concat":
         return _joined(node, inputs)
     if node.primitive != "gather":
@@ -91,7 +91,7 @@ class Reader:
 
     def __call__(self, node: Node, box: Box, inputs: Sequence[Estimate]) -> Estimate:
         if node.primitive in MOVES:
-            return _moved(node, tuple(map(len, box)), inputs)
+            return moved(node, tuple(map(len, box)), inputs)
         accuracy = self._accuracy(node)
         if node.primitive == "operand":
             return self._operand(node, box, accuracy)
@@ -109,7 +109,9 @@ class Reader:
 
     def _accuracy(self, node: Node) -> Accuracy:
         standard = self._standard
-        return accuracy_of(node.type, standard.accumulator, standard.ulps, standard.f32_range, standard.users_data)
+        return accuracy_of(
+            node.type, standard.accumulator, standard.ulps, bool(standard.f32_range), standard.users_data
+        )
 
     def _disturbed(self, y: Estimate, samples: "Array | None", likely: "Array | None") -> Estimate:
         if self._rng is not None and likely is not None:
@@ -124,7 +126,7 @@ class Reader:
             return given.moved(part)
         y = Estimate(part(given.reshape(node.shape)).astype(np.float64))
         printed = file_slack(self._standard, role, y.size) if role in self._standard.rounding else None
-        y.bound = added(printed, y.lost_below(accuracy.form.tiny))
+        y.bound = added(printed, y.lost_below(FLOATS.get(node.type, accuracy.form).tiny))
         y.whole = y.bound is None and _is_whole(y.value)
         return self._disturbed(y, None, None if y.bound is None else LIKELY_SHARE * y.bound)
 
@@ -159,7 +161,8 @@ class Reader:
         ):
             # Under twice the smallest normal number, a step within a function may be flushed.
             below = accuracy.form.tiny * (2 if node.primitive in FUNCTIONS else 1)
-            rounding = added(accuracy.rounding * y.size if rounds else None, y.lost_below(below))
+            subnormal = np.minimum(y.size, accuracy.subnormal) if accuracy.subnormal else None
+            rounding = added(accuracy.rounding * y.size if rounds else None, y.lost_below(below), subnormal)
         y.bound = added(carried, own if accuracy.rounding else None, rounding)
         after_overflow = self._follow_overflow(node, inputs, accuracy, y)
         y.bound = added(y.bound, after_overflow)

@@ -12,6 +12,7 @@ from graph_validate.formulas.graph import MOVES, Node
 from graph_validate.reference.bounds import finished
 from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Standard
 from graph_validate.reference.formulas.estimate import Estimate
+from graph_validate.reference.formulas.exact import Spoilt, exact_output
 from graph_validate.reference.formulas.expected import Operands, formula_tiles
 from graph_validate.reference.formulas.needs import Box, whole_box
 from graph_validate.reference.formulas.reader import Reader
@@ -19,11 +20,14 @@ from graph_validate.reference.formulas.sampling import WIDE_SHARE, narrowed, rms
 from graph_validate.reference.formulas.tiles import boxes, estimates
 
 
+def _with_ulps(layer: Layer, standard: Standard) -> Standard:
+    return standard._replace(ulps=layer.attrs.get("ulps"))
+
+
 @dataclass(frozen=True)
 class FormulaReference:
     graph: Callable[[Layer, Tensors, Standard], Node]
-    # What each function in it may be off by.
-    ulps: Callable[[Layer, Standard], float | None] = lambda layer, standard: layer.attrs.get("ulps")
+    of_steps: Callable[[Layer, Standard], Standard] = _with_ulps  # what each step is held to, given what the layer is
     known: Mapping[str, Estimate] = field(default_factory=dict)  # uncertain operands, such as a model's hidden tensors
 
     def __call__(
@@ -31,17 +35,20 @@ class FormulaReference:
     ) -> Iterator[Expected]:
         """A `mutant` takes the place of the layer's graph."""
         output, operands = mutant or self.graph(layer, tensors, standard), dict[str, Any](tensors) | dict(self.known)
-        standard = standard._replace(ulps=self.ulps(layer, standard))
+        standard = self.of_steps(layer, standard)
         # Our own layers have passes under which the worst case is tight, so they need no samples.
         for tile in formula_tiles(output, layer.output, operands, standard, sample, narrows=bool(layer.formula)):
             yield finished(layer, standard, tile) if layer.quantised and not layer.formula else tile
 
+    def exact(self, layer: Layer, tensors: Tensors, standard: Standard, spoilt: Spoilt) -> Array:
+        """The output tensor, as real values or unrounded codes."""
+        y = exact_output(self.graph(layer, tensors, standard), layer.output, {**tensors, **self.known}, spoilt)
+        return y / layer.output.scale + layer.output.zero if layer.quantised and not layer.formula else y
+
     def where_lost(self, layer: Layer, tensors: Tensors, standard: Standard) -> Node | None:
         """The step from which on the limits are wide, if they are. It looks at the first tile."""
         output, widths = self.graph(layer, tensors, standard), dict[Node, float]()
-        reader = Reader(
-            output, {**tensors, **self.known}, standard._replace(ulps=self.ulps(layer, standard)), sampled=True
-        )
+        reader = Reader(output, {**tensors, **self.known}, self.of_steps(layer, standard), sampled=True)
 
         def read(node: Node, box: Box, inputs: Sequence[Estimate]) -> Estimate:
             y = reader(node, box, inputs)

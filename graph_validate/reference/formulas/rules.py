@@ -11,7 +11,9 @@ import numpy as np
 from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.formulas.graph import FUNCTIONS, Node
 from graph_validate.reference import unary
+from graph_validate.reference.bounds import running_mean_error
 from graph_validate.reference.formulas.estimate import Accuracy, Estimate, Terms, added, distance, plus, scaled
+from graph_validate.reference.formulas.sampling import DEVIATIONS
 
 LIKELY_SHARE = 0.6  # the deviation of an error that is spread evenly up to its bound
 # A division gets a third of a function's unit, which covers OpenCL's 2.5 ulp in f32. A reciprocal and a product take
@@ -219,9 +221,16 @@ def _sum(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Errors:
     overflow, y.terms = _overflow_of_a_sum(accuracy, y, sizes, y.value / share), Terms(count, total * share, u)
     if x.whole and share == 1 and total.max() * u <= 1:
         return Errors(None)
-    # A kernel may multiply each term by a rounded 1 / n.
-    own = own if share == 1 else own * share + 2 * u * y.terms.total + count * tiny * u
-    return Errors(scaled(carried, share), plus(own, overflow), partial(_wandering, y, own))
+    if share == 1:
+        return Errors(carried, plus(own, overflow), partial(_wandering, y, own))
+    # A kernel may multiply each term by a rounded 1 / n, or keep a running mean.
+    own, running = (
+        own * share + 2 * u * y.terms.total + count * tiny * u,
+        running_mean_error(node.terms) * y.terms.total,
+    )
+    return Errors(
+        scaled(carried, share), plus(own + running, overflow), lambda: _wandering(y, own) + running / DEVIATIONS
+    )
 
 
 def _folded(node: Node, x: Array) -> Array:
@@ -254,7 +263,9 @@ def _matmul(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estimat
 
 
 def _comparison(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estimate) -> Errors:
-    if (reach := added(a.bound, b.bound)) is None:
+    # Kernels write a comparison either way round, which gives another result for NaN.
+    spoilt = (np.where(np.isnan(x.value), np.nan, 0) for x in (a, b) if np.isnan(x.value.max()))
+    if (reach := added(a.bound, b.bound, *spoilt)) is None:
         return Errors(None)
     unsure = ~(distance(a.value, b.value) > reach) & (reach != 0)
     for (source, top), x in zip((node.inputs, node.inputs[::-1]), (a, b), strict=True):

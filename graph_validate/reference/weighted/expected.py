@@ -134,7 +134,7 @@ class _FloatBounds:
         if not total.max() < self._accumulator.max:
             may_overflow = np.isfinite(total) & ((total + magnitude) / 2 + bound > self._accumulator.max)
         bound = with_output_rounding(self._layer, self._standard, magnitude, bound)
-        return Expected(tile.pixels, tile.outputs, value, bound, None, self._undefined(tile), may_overflow)
+        return Expected(tile.pixels, tile.outputs, value, bound, None, self._undefined(tile), may_overflow, terms=terms)
 
     def _terms(self, tile: Tile) -> Array:
         """The non-zero terms of each sum. Adding zero rounds nothing."""

@@ -1,0 +1,66 @@
+"""Passes that any layer in floats gets: its usual data with some NaN in it, or so small that the results underflow."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+import numpy as np
+
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS
+from graph_validate.core.tensors import Layer
+from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.passes import NAN_PASS, Pass, pass_named
+
+SPOILT_SHARE = 1 / 4  # of the outputs, so that the others show a NaN that spreads
+PLACES = 3  # in a row: the first and the last, which a neighbouring row may read by mistake, and any
+# As powers of two, for the first operand and for the others. f16 is subnormal below -14, and has nothing below -24.
+VANISHING = (-9, -9), (-15, -15), (-15, 0)
+
+
+def _fed(layer: Layer) -> list[str]:
+    return [role for role, spec in layer.inputs.items() if spec.type in FLOATS and not spec.constant]
+
+
+def _spoilt_rows(terms: Callable[[Layer], int], layer: Layer, role: str) -> int:
+    spec = layer.inputs[role]
+    return max(int(SPOILT_SHARE * min(spec.matrix_shape[0], spec.size / terms(layer))), 1)
+
+
+def _nan_runs(terms: Callable[[Layer], int], layer: Layer) -> int:
+    has_room = all(_spoilt_rows(terms, layer, role) >= PLACES for role in _fed(layer))
+    return len(_fed(layer)) * (1 if has_room else PLACES)
+
+
+def _with_nan(usual: Sequence[Pass], terms: Callable[[Layer], int], draw: Draw) -> Drawn:
+    """The operands take turns."""
+    layer, tensors = pass_named(usual, draw.layer, "random").draw(draw)
+    turn, at = divmod(draw.repeat, len(_fed(layer)))
+    spec, count = layer.inputs[role := _fed(layer)[at]], _spoilt_rows(terms, layer, role)
+    matrix = spec.as_matrix(tensors[role]).copy()
+    columns = np.choose((np.arange(count) + turn) % PLACES, [0, -1, draw.rng.integers(matrix.shape[1], size=count)])
+    matrix[draw.rng.choice(len(matrix), count, replace=False), columns] = np.nan
+    return layer, {**tensors, role: spec.from_matrix(matrix)}
+
+
+def _vanishing(usual: Sequence[Pass], bounded: Collection[str], draw: Draw) -> Drawn:
+    layer, tensors = pass_named(usual, draw.layer, "random").draw(draw)
+    exponents, small = VANISHING[draw.repeat % len(VANISHING)], dict(tensors)
+    for role in (role for role, spec in layer.inputs.items() if spec.type == "f16" and role not in bounded):
+        factor = 0 if role == "bias" else 2.0 ** exponents[role != layer.first_role]
+        small[role] = (tensors[role].astype(np.float32) * np.float32(factor)).astype(np.float16)
+    return layer, small
+
+
+def special_passes(usual: Sequence[Pass], terms: Callable[[Layer], int], bounded: Collection[str] = ()) -> list[Pass]:
+    """`bounded` operands must stay in their domain."""
+
+    def applies(layer: Layer) -> bool:
+        # An input that is quantised on the way has one scale, which a NaN or a tiny value spoils for all.
+        return bool(_fed(layer)) and not layer.attrs.get("dynamic")
+
+    types = tuple(name for name in FLOAT_TYPES if any(name in each.types for each in usual))
+    nan = Pass(NAN_PASS, partial(_with_nan, usual, terms), types, rude=("NaN in an operand",), applies=applies)
+    tiny = Pass("underflow", partial(_vanishing, usual, bounded), tuple({"f16"}.intersection(types)), applies=applies)
+    return [
+        tiny._replace(rude=("values so small that results underflow",) * len(VANISHING), fills=False),
+        nan._replace(least_runs=partial(_nan_runs, terms), fills=False),
+    ]
