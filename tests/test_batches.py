@@ -43,7 +43,7 @@ def test_a_run_that_gives_no_output_ends_the_case_there(slip, code):
 def test_one_wrong_value_in_the_middle_of_a_batch_fails_and_the_target_stays_in_step():
     target = slipping("y[0, 5] += 1")
     result = validate("fc", target=target)
-    assert (result.verdict, [entry.mismatches for entry in result.passes]) == ("fail", [1, 0, 0, 0])
+    assert (result.verdict, [entry.mismatches for entry in result.passes]) == ("fail", [1, 0, 0, 0, 0])
     assert [entry.runs for entry in passes("fc", target=target).passes] == [20] * 4
 
 

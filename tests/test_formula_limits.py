@@ -128,7 +128,7 @@ def test_lines_take_turns_in_a_large_case():
     softmax = formula(x="m n")(lambda x: kernel(x - x.max(-1, keepdims=True)))
     result = judged(softmax, kernel, set={"m": 512, "n": 300})
     assert result.has("maximum-not-subtracted")
-    assert sum(each.runs for each in result.passes) == 5
+    assert sum(each.runs for each in result.passes) == 8
 
 
 def test_useless_limits_are_inconclusive_and_name_their_step():

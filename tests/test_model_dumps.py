@@ -89,9 +89,7 @@ def test_in_every_form_only_the_guilty_operator_fails(tensors, form):
 def test_a_fault_fails_its_group_alone(tensors):
     fused = "conv/0", "norm:0", "conv/1"
     assert list(checked("net.onnx", save(without(tensors, *fused))).values()) == ["pass"] * 8
-    assert not_passed("net.onnx", save(without(with_fault(tensors, "norm:0"), *fused))) == dict.fromkeys(
-        range(3), "fail"
-    )
+    assert not_passed("net.onnx", save(without(with_fault(tensors, "norm:0"), *fused))) == {0: "fail"}
 
 
 def test_the_whole_model_is_one_group_in_onnxs_test_data(tensors):
@@ -240,7 +238,7 @@ def test_a_masks_huge_values_hide_no_fault_in_a_group(dtype, hidden, shown):
     y = onnx_run(onnx_model(nodes, feeds, {"w": (floats(32, 32) / 4).astype(dtype)}), feeds)["y"]
     assert not_passed("net.onnx", save(feeds | {"y": y})) == {}
     y[:, :shown] *= 1.2
-    assert not_passed("net.onnx", save(feeds | {"y": y})) == dict.fromkeys(range(3), "fail")
+    assert not_passed("net.onnx", save(feeds | {"y": y})) == {0: "fail"}
 
 
 def test_a_hidden_reshape_shares_the_blame(tensors):
@@ -284,4 +282,4 @@ def test_the_code_of_a_nan_may_be_any():
     y = onnx_run(onnx_model(nodes, feeds, {"scale": np.float32(0.004)}), feeds)["y"]
     for y[3, 2] in (0, 255):
         assert not_passed("net.onnx", save(feeds | {"y": y})) == {}
-    assert not_passed("net.onnx", save(feeds | {"y": spoiled(y * (y < 255))})) == {0: "fail", 1: "fail"}
+    assert not_passed("net.onnx", save(feeds | {"y": spoiled(y * (y < 255))})) == {0: "fail"}

@@ -34,7 +34,10 @@ def verdict(layer, data_type, ulp, **keys):
     if layer in ("div", "pow"):
         operands["other"] = rng.uniform(0.01, 1, 4096).astype(dtype)
     exact = TABLE[layer][0](*(each.astype(np.float64) for each in operands.values()))
-    return validate(layer, type=data_type, **operands, actual=off_by(exact, ulp, dtype), **keys).verdict
+    actual = off_by(exact, ulp, dtype).clip(
+        None, 1 if layer in ("tanh", "erf") else np.inf
+    )  # no limit passes the range
+    return validate(layer, type=data_type, **operands, actual=actual, **keys).verdict
 
 
 @pytest.mark.parametrize("layer", TABLE)
@@ -71,4 +74,5 @@ def test_the_coarsest_conformant_function_passes_in_a_dump(kind):
     for dtype, ulp in zip((np.float32, np.float16), IN_MODELS[kind], strict=True):
         x = np.geomspace(low, high, 2000).astype(dtype)
         onnx_model([node(kind, "x", "y")], {"x": x}, opset=29)
-        assert not_passed("net.onnx", save({"x": x, "y": off_by(function(x.astype(np.float64)), ulp, dtype)})) == {}
+        y = off_by(function(x.astype(np.float64)), ulp, dtype).clip(None, 1 if kind in ("Sin", "Cos") else np.inf)
+        assert not_passed("net.onnx", save({"x": x, "y": y})) == {}

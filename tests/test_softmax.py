@@ -42,7 +42,7 @@ def test_one_lost_term_shows_in_a_long_row(data_type):
     )
 
 
-@pytest.mark.parametrize("shape", [[2, 7, 33], [5000]])
+@pytest.mark.parametrize("shape", [[14, 500], [5000]])
 def test_a_kernel_wholly_in_f16_passes_unless_f32_is_claimed(shape):
     keys = {"type": "f16", "shape": shape, "beta": 0.3, "target": python_target("softmax_in_f16", "plain")}
     passes("softmax", **keys)

@@ -84,4 +84,4 @@ def test_a_fused_group_has_a_cause(changed, code):
     feeds, constants = {"x": floats(5, 21, seed=1)}, {"w": floats(8, 21), "b": floats(8)}
     wrong = onnx_run(onnx_model(nodes, feeds, constants | changed, opset=20), feeds)["y"]
     found = results(onnx_model(nodes, feeds, constants, opset=20), save(feeds | {"y": wrong}))
-    assert "(operator 0, Gemm)" in dict(found["1:gelu"].findings)[code]
+    assert "(operator 0, Gemm)" in dict(found["0:fully-connected"].findings)[code]

@@ -21,7 +21,8 @@ COMPARISONS = "less", "less-equal", "equal"
 BINARY = "add", "sub", "mul", "div", "pow", "minimum", "maximum", *COMPARISONS
 ELEMENTWISE = frozenset((*UNARY, *BINARY, "where", "convert", "hard-sigmoid", "either", "certain"))
 SUMS = "sum", "mean", "cumsum", "matmul"
-MOVES = "reshape", "transpose", "slice", "concat", "gather"
+VIEWS = "reshape", "transpose", "slice"
+MOVES = *VIEWS, "concat", "gather"
 _NOT_THE_USERS = tuple(os.path.dirname(folder) + os.sep for folder in (os.path.dirname(__file__), np.__file__))
 LONGEST_EXPRESSION = 48
 _TRACER = os.path.join(os.path.dirname(__file__), "tracing.py")
@@ -101,6 +102,17 @@ class Node:
         if self.primitive in ("matmul", "cumsum"):
             return self.inputs[0].shape[int(self.attrs.get("axis", -1))]
         return int(self.attrs["own"].terms) if self.primitive == "opaque" else 1
+
+    @property
+    def summed_axes(self) -> tuple[int, ...]:
+        """Of its first input, where they are known."""
+        if self.primitive in ("matmul", "cumsum"):
+            return (self.attrs.get("axis", self.rank - 1),)
+        return tuple(self.attrs.get("axes", ()))
+
+    @property
+    def is_a_maximum(self) -> bool:
+        return self.unmoved.primitive == "reduce-max"
 
     @property
     def unmoved(self) -> "Node":

@@ -63,7 +63,7 @@ def passing_under(runs: Sequence[Judgement], rejudge: Rejudge, accumulator: str,
         exact = run.standard.exact and layer.type == "f16"  # only f16 data is drawn so that f16 sums are exact
         standard = run.standard._replace(accumulator=accumulator, exact=exact)
         again.append(rejudge(run, layer.with_attrs(attrs), standard))
-        if again[-1].report.failed or again[-1].off_by > PLAUSIBLE_SHARE:
+        if again[-1].report.failed or (run.data.name in ("random", "user") and again[-1].off_by > PLAUSIBLE_SHARE):
             return []
     return again
 

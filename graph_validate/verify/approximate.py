@@ -12,6 +12,7 @@ from graph_validate.verify.checks import Judgement, Rejudge
 
 LARGEST_SHARE = 0.05  # of a value, or of the codes. The crudest exp in use, from a float's own bits, is off by 4%
 LEAST_ROWS = 0.25  # with wrong values in fewer, the fault has a place
+FLAT_VALUES = 3
 ULPS_STEP = 2**0.5
 
 
@@ -31,6 +32,12 @@ def _all_over(wrong: Array, least_share: float) -> bool:
     return bool(wrong.any(axis=1).mean() >= LEAST_ROWS and (in_columns or not least_share))
 
 
+def _is_cut_off(run: Judgement) -> bool:
+    """A function that is held at its ends too early is no approximation, however small the errors are."""
+    values = run.output[run.wrong].astype(np.float32)
+    return len(values) > FLAT_VALUES**2 and len(np.unique(values)) <= FLAT_VALUES
+
+
 def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge, least_share: float = 0.01) -> Iterator[Finding]:
     """For a layer with an `ulps` key. With fewer wrong values than `least_share`, one entry of a table is wrong."""
     layer, failing = runs[0].data.params.layer, [run for run in runs if run.wrong is not None]
@@ -43,7 +50,7 @@ def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge, least_share: 
         if steps <= LARGEST_SHARE * (high - low):
             yield Finding("approximate", f"{wording} It is {steps} steps at most: --abs-tolerance {steps} would pass.")
         return
-    ulps: float | None = 4
+    ulps: float | None = None if _is_cut_off(failing[0]) else 4
     for run in failing:
         ulps = ulps and _least_ulps(run, rejudge, ulps)
     if ulps:  # only a few runs are kept, so they cannot vouch for the rest

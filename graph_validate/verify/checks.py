@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding, PassReport
 from graph_validate.core.tensors import NO_TENSORS, Layer, Tensors
@@ -34,6 +34,17 @@ class Judgement(NamedTuple):
     @property
     def is_noticeable(self) -> bool:
         return self.off_by > noticeable_share(self.data.params.layer)
+
+    @property
+    def is_close(self) -> bool:
+        """Limits in 16 bits are often wide, but an output that is within a few roundings does not need them."""
+        limits, is_float = self.data.params.limits, self.data.params.layer.output.type in FLOATS
+        return bool(
+            self.standard.grade
+            and is_float
+            and self.off_by
+            and not (self.is_noticeable or limits.fixed or limits.share)
+        )
 
 
 class Overall(NamedTuple):

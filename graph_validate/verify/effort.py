@@ -1,6 +1,6 @@
 """The search for a cause has a budget of work, not of seconds, so that its report is the same on a busy machine."""
 
-from graph_validate.formulas.graph import MOVES, Node, ordered
+from graph_validate.formulas.graph import MOVES, VIEWS, Node, ordered
 from graph_validate.reference.formulas.reference import FormulaReference
 from graph_validate.verify.checks import Checks
 from graph_validate.verify.trial import Trial
@@ -16,7 +16,7 @@ class ExhaustedError(Exception):
 
 
 def _work_of(node: Node) -> float:
-    if node.primitive in ("reshape", "transpose", "slice"):
+    if node.primitive in VIEWS:
         return 0
     return node.size * (
         RESULT_VALUE + TERM * node.terms if node.inputs and node.primitive not in MOVES else OPERAND_VALUE

@@ -136,9 +136,9 @@ def _doubt(checks: Checks, run: Judgement, comparison: Comparison, catches_zeros
     if comparison.overflows:
         return doubts.sums_overflow(comparison.overflows, run.standard.accumulator)
     doubt = doubts.of_outputs(comparison, layer.output)
-    if not doubt and comparison.unseen_constants and not catches_zeros:
+    if not doubt and comparison.unseen_constants and not catches_zeros and not run.is_close:
         doubt = doubts.WEAK_TOLERANCE if params.limits.fixed or params.limits.share else doubts.ZEROS_PASS
-    if not doubt and 2 * comparison.together.wide > comparison.finite:
+    if not doubt and 2 * comparison.together.wide > comparison.finite and not run.is_close:
         doubt = doubts.wide_limits(comparison.together.width)
     if not doubt and layer.formula:
         doubt = doubts.weak(doubts.few_outputs(comparison, layer.output.size))

@@ -81,7 +81,7 @@ def _halves(steps: Sequence[Node]) -> Iterator[tuple[Node, Node, Node]]:
 
 def _wrong_maximum(wording: str, change: Callable[[Node], Node], steps: Sequence[Node]) -> Iterator[Mutant]:
     for node, _, top in _halves(steps):
-        if node.primitive == "sub" and top.unmoved.primitive == "reduce-max":
+        if node.primitive == "sub" and top.is_a_maximum:
             yield Mutant(wording, {top.unmoved: change}, node)
 
 
@@ -212,8 +212,7 @@ def _overflowing(steps: Sequence[Node]) -> Iterator[Mutant]:
 
 
 def _summed_shape(node: Node) -> tuple[int, ...]:
-    axes = (node.rank - 1,) if node.primitive == "matmul" else node.attrs["axes"]
-    return tuple(size if axis in axes else 1 for axis, size in enumerate(node.inputs[0].shape))
+    return tuple(size if axis in node.summed_axes else 1 for axis, size in enumerate(node.inputs[0].shape))
 
 
 def _weighted(loss: Loss, weight: int, node: Node) -> Node:

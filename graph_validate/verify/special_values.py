@@ -16,8 +16,12 @@ PLACES = 3  # in a row: the first and the last, which a neighbouring row may rea
 VANISHING = (-9, -9), (-15, -15), (-15, 0)
 
 
-def _fed(layer: Layer) -> list[str]:
-    return [role for role, spec in layer.inputs.items() if spec.type in FLOATS and not spec.constant]
+def _free(bounded: Collection[str], layer: Layer) -> list[str]:
+    return [role for role, spec in layer.inputs.items() if spec.type in FLOATS and role not in bounded]
+
+
+def _fed(bounded: Collection[str], layer: Layer) -> list[str]:
+    return [role for role in _free(bounded, layer) if not layer.inputs[role].constant]
 
 
 def _spoilt_rows(terms: Callable[[Layer], int], layer: Layer, role: str) -> int:
@@ -25,16 +29,16 @@ def _spoilt_rows(terms: Callable[[Layer], int], layer: Layer, role: str) -> int:
     return max(int(SPOILT_SHARE * min(spec.matrix_shape[0], spec.size / terms(layer))), 1)
 
 
-def _nan_runs(terms: Callable[[Layer], int], layer: Layer) -> int:
-    has_room = all(_spoilt_rows(terms, layer, role) >= PLACES for role in _fed(layer))
-    return len(_fed(layer)) * (1 if has_room else PLACES)
+def _nan_runs(terms: Callable[[Layer], int], bounded: Collection[str], layer: Layer) -> int:
+    roles = _fed(bounded, layer)
+    return len(roles) * (1 if all(_spoilt_rows(terms, layer, role) >= PLACES for role in roles) else PLACES)
 
 
-def _with_nan(usual: Sequence[Pass], terms: Callable[[Layer], int], draw: Draw) -> Drawn:
+def _with_nan(usual: Sequence[Pass], terms: Callable[[Layer], int], bounded: Collection[str], draw: Draw) -> Drawn:
     """The operands take turns."""
     layer, tensors = pass_named(usual, draw.layer, "random").draw(draw)
-    turn, at = divmod(draw.repeat, len(_fed(layer)))
-    spec, count = layer.inputs[role := _fed(layer)[at]], _spoilt_rows(terms, layer, role)
+    turn, at = divmod(draw.repeat, len(roles := _fed(bounded, layer)))
+    spec, count = layer.inputs[role := roles[at]], _spoilt_rows(terms, layer, role)
     matrix = spec.as_matrix(tensors[role]).copy()
     columns = np.choose((np.arange(count) + turn) % PLACES, [0, -1, draw.rng.integers(matrix.shape[1], size=count)])
     matrix[draw.rng.choice(len(matrix), count, replace=False), columns] = np.nan
@@ -44,7 +48,7 @@ def _with_nan(usual: Sequence[Pass], terms: Callable[[Layer], int], draw: Draw) 
 def _vanishing(usual: Sequence[Pass], bounded: Collection[str], draw: Draw) -> Drawn:
     layer, tensors = pass_named(usual, draw.layer, "random").draw(draw)
     exponents, small = VANISHING[draw.repeat % len(VANISHING)], dict(tensors)
-    for role in (role for role, spec in layer.inputs.items() if spec.type == "f16" and role not in bounded):
+    for role in (role for role in _free(bounded, layer) if layer.inputs[role].type == "f16"):
         factor = 0 if role == "bias" else 2.0 ** exponents[role != layer.first_role]
         small[role] = (tensors[role].astype(np.float32) * np.float32(factor)).astype(np.float16)
     return layer, small
@@ -55,12 +59,12 @@ def special_passes(usual: Sequence[Pass], terms: Callable[[Layer], int], bounded
 
     def applies(layer: Layer) -> bool:
         # An input that is quantised on the way has one scale, which a NaN or a tiny value spoils for all.
-        return bool(_fed(layer)) and not layer.attrs.get("dynamic")
+        return bool(_fed(bounded, layer)) and not layer.attrs.get("dynamic")
 
     types = tuple(name for name in FLOAT_TYPES if any(name in each.types for each in usual))
-    nan = Pass(NAN_PASS, partial(_with_nan, usual, terms), types, rude=("NaN in an operand",), applies=applies)
+    nan = Pass(NAN_PASS, partial(_with_nan, usual, terms, bounded), types, rude=("NaN in an operand",), applies=applies)
     tiny = Pass("underflow", partial(_vanishing, usual, bounded), tuple({"f16"}.intersection(types)), applies=applies)
     return [
         tiny._replace(rude=("values so small that results underflow",) * len(VANISHING), fills=False),
-        nan._replace(least_runs=partial(_nan_runs, terms), fills=False),
+        nan._replace(least_runs=partial(_nan_runs, terms, bounded), fills=False),
     ]

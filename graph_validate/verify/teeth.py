@@ -58,7 +58,7 @@ def _grossly_wrong(node: Node, seed: int) -> Spoilt:
 
 def _can_be_wrong(node: Node) -> bool:
     """A maximum is often only a shift that cancels, and a mask or an index has no size to be off by."""
-    return node.type in (*FLOATS, *CODE_RANGES) and node.unmoved.primitive != "reduce-max"
+    return node.type in (*FLOATS, *CODE_RANGES) and not node.is_a_maximum
 
 
 def _some(steps: Sequence[Node]) -> Sequence[Node]:
@@ -74,7 +74,7 @@ def _faults_of_steps(reference: FormulaReference, run: Judgement) -> Iterator[tu
         return f" ({node.line})" if node.line else ""
 
     for node in _some([each for each in steps if each.terms > 1 and each.inputs[0].type in FLOATS]):
-        axes = (-1,) if node.primitive == "matmul" else node.attrs.get("axes", [node.attrs.get("axis")])
+        axes = node.summed_axes
         lost = Spoilt(node, first_input=partial(_partly_zero, axes[0] if len(axes) == 1 else None))
         yield f"the loss of a sixteenth of a sum{at(node)}", partial(reference.exact, *given, lost)
     for node in _some(steps):
@@ -90,6 +90,10 @@ def _gross_faults(checks: Checks, run: Judgement) -> list[tuple[str, Fault]]:
     elif checks.terms(layer) > 1 and layer.type in FLOATS:
         faults.append(("the loss of a sixteenth of each sum", partial(_input_partly_lost, checks, run)))
     return faults
+
+
+def _is_ruled_out(run: Judgement, faulty: Judgement) -> bool:
+    return faulty.report.failed or (faulty.is_noticeable and run.is_close)
 
 
 def _with_fault(checks: Checks, case: Case, run: Judgement, fault: Fault) -> Judgement:
@@ -130,8 +134,7 @@ class Teeth:
         elif self._hidden:
             faults = _gross_faults(self._checks, run)
             for number in list(self._hidden):
-                faulty = _with_fault(self._checks, self._case, run, faults[number][1])
-                if faulty.report.failed or (faulty.is_noticeable and not run.is_noticeable):
+                if _is_ruled_out(run, _with_fault(self._checks, self._case, run, faults[number][1])):
                     del self._hidden[number]
 
 
@@ -153,7 +156,7 @@ def unseen_steps(checks: Checks, case: Case, run: Judgement, steps: Collection[N
     behind, seen = _always_behind(output), {output}
     for node in (each for each in ordered([output]) if each in steps and _can_be_wrong(each)):
         faults = (partial(reference.exact, *given, _grossly_wrong(node, seed)) for seed in range(TRIES))
-        if node in seen or all(_with_fault(checks, case, run, fault).report.failed for fault in faults):
+        if node in seen or all(_is_ruled_out(run, _with_fault(checks, case, run, fault)) for fault in faults):
             seen |= behind[node]
         else:
             unseen.append(node)

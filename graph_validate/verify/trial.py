@@ -34,8 +34,13 @@ class Evidence(NamedTuple):
         return self.telling >= LEAST_VOTES and self.nearer < LEAST_SHARE * self.telling
 
     @property
+    def counts(self) -> bool:
+        """One that leaves most wrong values open, as after an overflow, would fit the others by chance."""
+        return self.known >= LEAST_SHARE * self.wrong
+
+    @property
     def convinces(self) -> bool:
-        return self.known >= LEAST_SHARE * self.wrong and 2 * self.explained >= self.known
+        return 2 * self.explained >= self.known
 
 
 def evidence(layer: Layer, value: Array, errors: Array, usual: Array, wrong: Array, known: Array) -> Evidence:

@@ -80,13 +80,13 @@ class _Search:
         self._spend(first, runs[0].few)
         if not first.matches(runs[0].few):
             return []
-        variants, found = [], list[Evidence]()
+        variants, found = [], [Evidence()]
         for run in runs:
             variants.append(trial := first if run is runs[0] else same(run))
             self._spend(trial, run.many)
             if (weighed := trial.weighed(run.many)) is None or weighed.refutes:
                 return []
-            found.append(weighed)
+            found += [weighed] * weighed.counts
         # One that reaches unknown memory, or leaves its function's domain, must not match by saying little.
         total, is_partial = reduce(Evidence.plus, found), bool(first.fills) or first.unknown is not None
         least = LEAST_WRONG_CODES if is_partial or first.layer.quantised else LEAST_WRONG_FLOATS

@@ -129,7 +129,8 @@ def _sparse_floats(draw: Draw) -> Drawn:
 
 
 def _stretches(layer: Layer) -> Stretches:
-    return stretches(*layer.input.matrix_shape, LIVE_TERMS[layer.type], layer.input.size)
+    halved = layer.operator == "log-softmax" and layer.type == "bf16"  # a logarithm of 3 has coarser steps
+    return stretches(*layer.input.matrix_shape, LIVE_TERMS[layer.type] // (1 + halved), layer.input.size)
 
 
 def _in_turns(draw: Draw) -> Drawn:

@@ -121,7 +121,7 @@ def _add(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estimate) 
     if not (a.terms or b.terms) or (a.whole and b.whole and y.terms.total.max() * u <= 1):
         return Errors(carried)
     apart = plus(accuracy.rounding * (a.size + b.size), added(_waived(a), _waived(b)))
-    if node.inputs[1].unmoved.primitive == "reduce-max":  # no sum can start from its own maximum
+    if node.inputs[1].is_a_maximum:  # no sum can start from its own maximum
         y.terms = y.terms._replace(number=2)
         return Errors(carried, apart)
     # As when a kernel starts its sum from the bias: each term of either may then round away u of the other.
