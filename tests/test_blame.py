@@ -138,7 +138,8 @@ def test_a_runner_for_another_machine_loads_with_large_pages(android, page, tmp_
 def test_a_file_size_limit_is_an_error_that_names_it(words):
     if "target cl" in words:
         need_device("cl")
-    line = f"ulimit -f 4; exec {' '.join(COMMAND)} {words}"
+    # Under the limit, Python would cut its own compiled files short, which spoils later imports.
+    line = f"ulimit -f 4; PYTHONDONTWRITEBYTECODE=1 exec {' '.join(COMMAND)} {words}"
     done = subprocess.run(["bash", "-c", line], capture_output=True, text=True)
     assert (done.returncode, "ulimit -f" in " ".join(done.stderr.split())) == (3, True), done.stdout + done.stderr
 

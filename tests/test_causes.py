@@ -4,7 +4,7 @@ import mistaken
 import pytest
 from support import CAUSE_CODES, failure_codes, python_target
 
-from graph_validate.core.dtypes import CODE_TYPES
+from graph_validate.core.dtypes import CODE_TYPES, FLOAT_TYPES
 from graph_validate.layers.table import MODULES, all_operators, find_operator
 
 MIXED, BYTES, SAME = ("f32", "f16", "qasymm8"), ("qasymm8", "qasymm8_signed"), {"padding_mode": "same"}
@@ -102,6 +102,7 @@ CAUSES_BY_LAYER = {
     ("softmax", "maximum-starts-at-zero"): (("f32",), {}),
     ("attention", "maximum-starts-at-zero"): (("f32",), {}),
     ("batch-norm", "axis-wrong"): (MIXED, {"shape": [2, 13, 13]}),
+    ("attention", "first-image-reused"): (FLOAT_TYPES, {"shape": [2, 4, 5, 16]}),
     ("pad", "padding-side"): (MIXED, {}),
     ("pad", "padding-code-zero"): (CODE_TYPES, {}),
     ("concat", "not-rescaled"): (CODE_TYPES, {"scale": 0.03, "other_scale": 0.0213}),

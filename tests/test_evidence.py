@@ -83,7 +83,7 @@ def test_an_operator_whose_faults_its_group_hides_is_not_counted():
 def test_no_limit_reaches_past_a_functions_range(layer):
     def kernel(input=None, x=None):
         y = np.tanh(2 * x if input is None else input)
-        return np.where(y == 1, np.nextafter(y, 2 * y), y)
+        return np.where(y == 1, 1 + 2**-20, y)
 
     result = judged(layer, kernel, ulps=100)
     assert codes(result)[0] == "input-range"
@@ -141,6 +141,7 @@ def test_a_nan_neither_vanishes_nor_spreads(layer, kernel, keys):
         (formula(x="n n")(lambda x: x * np.tri(len(x))), lambda x: np.tril(x)),
         (formula(x=operand("m n", low=1, high=2))(lambda x: 1 / x), lambda x: 1 / np.fmax(x, 1)),
         ("fc", lambda **t: np.where(np.isnan(y := dense(**t)), -np.inf, y)),
+        ("fc", lambda **t: np.fmin(dense(**t), np.finfo(F32).max)),
     ],
 )
 def test_a_nan_may_be_lost_at_a_maximum_a_comparison_or_a_mask(layer, kernel):

@@ -112,7 +112,8 @@ def with_small_files(*words):
     def limit():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2**14, 2**14))
 
-    done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, preexec_fn=limit)
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # the limit would cut Python's compiled files short
+    done = subprocess.run([*COMMAND, *words], capture_output=True, text=True, preexec_fn=limit, env=variables)
     assert "A bug in" not in done.stderr, done.stderr
     return done
 

@@ -38,6 +38,8 @@ def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
         if layer.activation != "none":  # the maximum of NaN and 0 is NaN on some processors, and 0 on others
             agrees |= np.isnan(tile.value) & np.isin(actual, clamp_limits(layer))
         if layer.output.type in FLOATS:
+            # Libraries clamp even where there is no activation, at inf or at the largest value.
+            agrees |= np.isnan(tile.value) & (np.abs(actual) == FLOATS[layer.output.type].max)
             beyond_range = np.abs(tile.value) + tile.bound > FLOATS[layer.output.type].max
             agrees |= beyond_range & np.isinf(actual) & (np.sign(actual) == np.sign(tile.value))
         agrees &= ~np.isnan(tile.bound)

@@ -18,6 +18,7 @@ from graph_validate.verify.fixed_limits import fixed_limits, fixed_tiles
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.passes import PassData, pass_named
 
+OVERSHOOT = 2**-21  # past a function's range. ONNX Runtime's tanh reaches the float32 after 1, by its last rounding
 MOST_KEPT = 2**20  # of a formula's outputs, whose limits are kept for the faults that are tried next
 
 
@@ -38,10 +39,10 @@ def standard_for(checks: Checks, case: Case, data: PassData, subject: str) -> St
 
 
 def _within(ends: tuple[float, float], output: Array, tile: Expected) -> Expected:
-    actual = output[tile.rows, tile.columns]
-    if not (outside := (actual < ends[0]) | (actual > ends[1])).any():
+    actual, low, high = output[tile.rows, tile.columns], np.float32(ends[0] - OVERSHOOT), np.float32(ends[1] + OVERSHOOT)
+    if not (outside := (actual < low) | (actual > high)).any():
         return tile
-    room = np.where(actual < ends[0], tile.value - ends[0], ends[1] - tile.value)
+    room = np.where(actual < low, tile.value - low, high - tile.value)
     return tile._replace(bound=np.where(outside, np.fmin(tile.bound, room), tile.bound))
 
 
