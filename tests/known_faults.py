@@ -258,10 +258,12 @@ WRAPS = each(lambda actual, expected, keys: on_a_clamp(expected, keys)), share(1
 ONLY_THE_OFFSET = each(lambda actual, expected, keys: actual == keys["output-offset"])
 AT_THE_ENDS = share(0.4)  # `edges` has zeros in part of one run of three, and huge values in half of another
 
+LOSES_NAN = each(lambda actual, expected, keys: math.isnan(expected) and math.isfinite(actual)), share(1 / 4)
+
 ORT, XNNPACK, ACL = ("onnxruntime",), ("xnnpack",), ("acl",)
 LITERT, OPENCV, ANY_ACL = ("litert-reference", "litert-builtin"), ("opencv", "opencv-opencl"), ("acl", "acl24")
 POOLS, PRODUCTS = ("max-pool", "average-pool"), ("fully-connected", "conv", "depthwise")
-EDGES, RANGE = ("edges",), ("range",)
+EDGES, RANGE, NAN = ("edges",), ("range",), ("nan",)
 
 # fmt: off
 FAULTS = (
@@ -297,6 +299,8 @@ FAULTS = (
            AT_THE_ENDS), EDGES),
     Fault("xnnpack-log-avx2", XNNPACK, ("log",), (FLOATS,),
           (each(lambda actual, expected, keys: expected > 88), AT_THE_ENDS), EDGES),
+    # It has other kernels for each processor, which clamp their input in the same way.
+    Fault("xnnpack-nan-no-avx512", XNNPACK, ("exp", "log", "sigmoid", "tanh"), (FLOATS,), LOSES_NAN, NAN),
 
     Fault("acl-small-multiplier", ACL, PRODUCTS, (BYTES,),
           (lambda failure: ONLY_THE_OFFSET(failure) and multiplier(failure.keys) < 1e-5,)),
@@ -331,13 +335,17 @@ FAULTS = (
     Fault("acl-concat-16", ACL, ("concat",), (INT16,), (finding("not-rescaled"),)),
     Fault("acl-hard-swish-16", ACL, ("hard-swish",), (INT16,), (finding("crash"),)),
     Fault("acl-winograd", ACL, ("transposed-conv",), (F32,),
-          (each(lambda actual, expected, keys: not math.isfinite(actual)),), RANGE),
+          (each(lambda actual, expected, keys: not math.isfinite(actual)),), RANGE + NAN),
     Fault("acl-log", ACL, ("log",), (F32,), (error(LOG_ERROR),)),
     Fault("acl-log", ACL, ("pow",), (F32,), (lambda failure: failure.relative_error <= POW_ERROR,)),
     Fault("acl-pow-negative", ACL, ("pow",), (F32,),
           (each(lambda actual, expected, keys: actual == math.inf or close_power(actual, expected, keys)),), EDGES),
     Fault("acl-log-0", ACL, ("log",), (F32,),
           (each(lambda actual, expected, keys: -89 < actual < -88 and expected == -math.inf), AT_THE_ENDS), EDGES),
+    # Its other errors show in that pass too.
+    Fault("acl-nan", ACL, ("log", "pow"), (F32,),
+          (each(lambda actual, expected, keys: math.isnan(expected) or close_power(actual, expected, keys)
+                or abs(actual - expected) <= LOG_ERROR), share(1 / 4)), NAN),
     Fault("acl-sqrt", ACL, ("sqrt",), (F32,),
           (each(lambda actual, expected, keys: expected < actual < 1.1e-12), AT_THE_ENDS), EDGES),
     Fault("acl-rsqrt", ACL, ("rsqrt",), (F32,),
@@ -352,6 +360,7 @@ FAULTS = (
           (each(lambda actual, expected, keys: actual == 0),)),
     Fault("opencv-relu", OPENCV, ("relu",), (),
           (each(lambda actual, expected, keys: math.isnan(actual) and expected == 0), AT_THE_ENDS), EDGES),
+    Fault("opencv-nan-no-avx512", OPENCV, ("sigmoid", "tanh"), (), LOSES_NAN, NAN),
     # The two kinds of GELU are up to 4.7e-4 apart.
     Fault("opencv-gelu", OPENCV, ("gelu-tanh",), (), (finding("function-wrong"), error(5e-4))),
     Fault("opencv-dilations", OPENCV, ("transposed-conv",), (dilated,), (finding("wrong-shape"),)),

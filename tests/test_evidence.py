@@ -75,8 +75,8 @@ def saturated_net(gain):
 
 def test_an_operator_whose_faults_its_group_hides_is_not_counted():
     assert not_passed(*saturated_net(0.01)) == {}
-    assert not_passed(*saturated_net(1e-9)) == dict.fromkeys(range(3), "inconclusive")
-    assert "could be grossly wrong" in str(results(*saturated_net(1e-9))["0:matmul"])
+    assert not_passed(*saturated_net(3e-8)) == dict.fromkeys(range(3), "inconclusive")
+    assert "could be grossly wrong" in str(results(*saturated_net(3e-8))["0:matmul"])
 
 
 @pytest.mark.parametrize("layer", ["tanh", formula(x="m n")(lambda x: np.tanh(2 * x))])

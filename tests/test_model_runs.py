@@ -14,7 +14,6 @@ from models import (
     codes,
     floats,
     node,
-    not_passed,
     onnx_model,
     onnx_run,
     results,
@@ -135,7 +134,7 @@ def test_a_fault_of_fusion_is_narrowed_to_its_group(monkeypatch):
     small_onnx()
     monkeypatch.setenv("PYTHONPATH", str(KERNELS))
     monkeypatch.setattr(plan, "HostedBackend", lambda _, *arguments: HostedBackend("fusing_runner", *arguments))
-    assert not_passed("net.onnx", whole=True) == {0: "fail", 1: "fail"}
+    assert [each.place.group for each in results("net.onnx", whole=True).values() if each.verdict == "fail"] == ["0-1"]
 
 
 def test_sums_that_saturate_in_16_bits_are_named():

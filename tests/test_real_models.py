@@ -109,7 +109,7 @@ def test_a_planted_fault_fails_its_operator_alone(name, operator):
 def test_in_a_fused_dump_a_fault_fails_its_group_alone(fault, group):
     kinds = dump_of(OCR, "--fused", *fault)
     found = {int(name.partition(":")[0]): verdict for name, verdict in checked(model(OCR), "dump.npz").items()}
-    assert found == dict.fromkeys(kinds, "pass") | dict.fromkeys(group, "fail")
+    assert found == dict.fromkeys(kinds.keys() - group, "pass") | dict.fromkeys(group[:1], "fail")
 
 
 @pytest.mark.parametrize("name", ["hand_recrop", "kws_ref_model"])

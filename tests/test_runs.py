@@ -144,13 +144,13 @@ def test_a_pass_that_only_finds_faults_proves_nothing_alone(first_release):
     cli("conv", "--export=out", code=0)
     compute_exported(faulty.bias_missing)
     if first_release:
-        cases = [case for case in tomllib.loads(Path("out/suite.toml").read_text())["case"] if case["pass"] != "range"]
+        cases = tomllib.loads(Path("out/suite.toml").read_text())["case"][:3]
         write_suite(*({k: v for k, v in case.items() if k != "backed-by"} for case in cases), path="out/suite.toml")
     cli("suite", "out/suite.toml", "-k", "precision", code=4)
-    assert verdicts(report("suite", "out/suite.toml", "--shard=3/5", code=4)) == {"conv/precision-1": "inconclusive"}
+    assert verdicts(report("suite", "out/suite.toml", "--shard=3/8", code=4)) == {"conv/precision-1": "inconclusive"}
     compute_exported(plain.layer)
     cli("suite", "out/suite.toml", code=0)
-    assert verdicts(report("suite", "out/suite.toml", "--shard=3/5", code=0)) == {"conv/precision-1": "pass"}
+    assert verdicts(report("suite", "out/suite.toml", "--shard=3/8", code=0)) == {"conv/precision-1": "pass"}
 
 
 def test_cases_cannot_back_each_other():

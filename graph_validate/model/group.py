@@ -29,7 +29,7 @@ from graph_validate.verify.teeth import unseen_steps
 
 JUMPED_SHARE = 0.01  # of the outputs
 DUMP_MORE = "Dump more of the tensors in between."
-_DEAD = Doubt("weak-evidence", "data", "the operator gives one value all over")
+_DEAD = Doubt("weak-evidence", "data", "nothing that the operator gives reaches the output of its group")
 _UNSEEN = Doubt(
     "weak-evidence", "limits", "the operator could be grossly wrong, and its group would still have passed", DUMP_MORE
 )
@@ -110,8 +110,9 @@ class Group:
         # A tensor that was cut loose stands for all the operators before it, and any other for the last.
         own = {node: each.members if each.estimate else {max(each.members)} for node, each in hidden.items()}
         unseen, results = unseen_steps(graph.operator, graph.case, graph.tally.last, hidden), dict[int, Result]()
-        for node in unseen:
-            is_dead = is_uniform(hidden[node].value)
+        for node, has_effect in unseen.items():
+            # Codes also stay the same where a fault is rounded away.
+            is_dead = not has_effect and (self._output.type in FLOATS or is_uniform(hidden[node].value))
             verdict, finding = dead_branch(_DEAD, inputs) if is_dead else ("inconclusive", _UNSEEN.finding)
             results |= dict.fromkeys(own[node], replace(result, verdict=verdict, findings=[finding]))
         seen = {index for node in own.keys() - unseen for index in own[node]}

@@ -19,9 +19,11 @@ from graph_validate.files.write import portable
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import find_operator
 from graph_validate.reference.expected import rounded_output
+from graph_validate.reference.formulas.sampling import WIDE_SHARE
 from graph_validate.report.result import Result
 from graph_validate.targets.user.folder import PARAMETER_FILE, header_files, parameter_file, raw_files
-from graph_validate.verify.judge import judge_each
+from graph_validate.verify.checks import Judgement
+from graph_validate.verify.judge import judge_again, judge_each
 from graph_validate.verify.passes import PassData, all_runs, passes_for
 
 SUITE_NAME = "suite.toml"
@@ -159,4 +161,14 @@ def _is_blind(operator: Operator, case: Case, data: PassData) -> bool:
     """Whether even the right output would prove nothing."""
     parts = {name: data.params.layer.only(name) for name in data.params.layer.outputs}
     right = {name: rounded_output(operator.expected, layer, data.tensors) for name, layer in parts.items()}
-    return any(run.doubt for run in judge_each(operator, case, data, "actual", right))
+    runs = list(judge_each(operator, case, data, "actual", right))
+    return any(run.doubt or _is_wide_in_f16(operator, case, run) for run in runs)
+
+
+def _is_wide_in_f16(operator: Operator, case: Case, run: Judgement) -> bool:
+    """The right output meets the limits for f32 sums, but the kernel's may need the others."""
+    if run.data.params.accumulator(ours=False) != "f16" or run.output.dtype != np.float16:
+        return False
+    with np.errstate(all="ignore"):
+        half = run._replace(standard=run.standard._replace(accumulator="f16"), tiles=())
+        return not judge_again(operator, case, half, run.output * np.float16(1 + WIDE_SHARE)).report.failed

@@ -6,8 +6,8 @@ from graph_validate.verify.checks import Checks
 from graph_validate.verify.trial import Trial
 
 # A unit of work is about a nanosecond of one core.
-BUDGET = 4e9
-STEP, OPERAND_VALUE, RESULT_VALUE, TERM = 8e4, 6, 25, 0.5
+BUDGET = 8e9
+STEP, OPERAND_VALUE, RESULT_VALUE, TERM = 1e5, 6, 25, 0.5
 SAMPLED = 10  # a step with a reference of its own is worked out so many times
 
 
@@ -24,8 +24,8 @@ def _work_of(node: Node) -> float:
 
 
 class Effort:
-    def __init__(self, checks: Checks, trial: Trial) -> None:
-        layer, self._left = trial.layer, BUDGET
+    def __init__(self, checks: Checks, trial: Trial, share: float) -> None:
+        layer, self._left = trial.layer, share * BUDGET
         self._each = 3 * STEP + OPERAND_VALUE * sum(spec.size for spec in layer.inputs.values())
         self._for_all_rows = layer.output.size * (RESULT_VALUE + TERM * checks.terms(layer))
         if isinstance(checks.expected, FormulaReference):
@@ -34,9 +34,9 @@ class Effort:
             self._each += STEP * len(steps) + whole
             self._for_all_rows = sum(map(_work_of, steps))
 
-    def spend(self, share: float) -> None:
+    def spend(self, share: float, times: int) -> None:
         """On working out this share of the output's rows."""
-        self._left -= self._each + share * self._for_all_rows
+        self._left -= times * (self._each + share * self._for_all_rows)
         if self._left < 0:
             raise ExhaustedError
 

@@ -39,7 +39,11 @@ def standard_for(checks: Checks, case: Case, data: PassData, subject: str) -> St
 
 
 def _within(ends: tuple[float, float], output: Array, tile: Expected) -> Expected:
-    actual, low, high = output[tile.rows, tile.columns], np.float32(ends[0] - OVERSHOOT), np.float32(ends[1] + OVERSHOOT)
+    actual, low, high = (
+        output[tile.rows, tile.columns],
+        np.float32(ends[0] - OVERSHOOT),
+        np.float32(ends[1] + OVERSHOOT),
+    )
     if not (outside := (actual < low) | (actual > high)).any():
         return tile
     room = np.where(actual < low, tile.value - low, high - tile.value)

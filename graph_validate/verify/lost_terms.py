@@ -11,7 +11,7 @@ from graph_validate.core.tensors import Layer
 from graph_validate.verify.trial import Mistake, Trial, Variants
 
 BLOCKS = 4, 8, 16, 32, 64, 128, 256  # the lanes of a vector, and the tiles of a long sum
-LANES = BLOCKS[:4]
+LANES, TILES = BLOCKS[:4], (64, 128, 32, 256, 16, 8, 4)
 Loss: TypeAlias = Callable[[Array, int], Array]  # marks the lost ones, given the terms' places and their count
 Losses: TypeAlias = Iterator[tuple[str, Loss]]
 
@@ -40,9 +40,9 @@ def _overwritten(lanes: int, places: Array, count: int) -> Array:
 
 
 def other_losses(noun: str, counts: Collection[int]) -> Losses:
-    """Any one tile, lane or term. They are many, so the longest come first."""
+    """Any one tile, lane or term. They are many, so the usual sizes of a tile come first."""
     count = max(counts)
-    for size in (size for size in reversed(BLOCKS) if size < count):
+    for size in (size for size in TILES if size < count):
         for start in range(0, count, size):
             wording = f"the {noun}s {start} to {min(start + size, count) - 1} are"
             yield wording, partial(lambda k, first, at, n: at // k == first // k, size, start)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -148,16 +148,16 @@ def _always_behind(output: Node) -> dict[Node, frozenset[Node]]:
     return behind
 
 
-def unseen_steps(checks: Checks, case: Case, run: Judgement, steps: Collection[Node]) -> list[Node]:
-    """Those that could be grossly wrong while this run passes, as they can be before a softmax that saturates."""
+def unseen_steps(checks: Checks, case: Case, run: Judgement, steps: Collection[Node]) -> dict[Node, bool]:
+    """Those that could be grossly wrong while this run passes, each with whether that changes the output at all."""
     reference, given = checks.expected, (run.data.params.layer, run.data.tensors, run.standard)
     assert isinstance(reference, FormulaReference)
-    output, unseen = reference.graph(*given), []
-    behind, seen = _always_behind(output), {output}
+    output, unseen = reference.graph(*given), {}
+    behind, seen, right = _always_behind(output), {output}, cache(partial(reference.exact, *given, Spoilt()))
     for node in (each for each in ordered([output]) if each in steps and _can_be_wrong(each)):
-        faults = (partial(reference.exact, *given, _grossly_wrong(node, seed)) for seed in range(TRIES))
+        faults = [cache(partial(reference.exact, *given, _grossly_wrong(node, seed))) for seed in range(TRIES)]
         if node in seen or all(_is_ruled_out(run, _with_fault(checks, case, run, fault)) for fault in faults):
             seen |= behind[node]
         else:
-            unseen.append(node)
+            unseen[node] = not np.array_equal(faults[0](), right(), equal_nan=True)
     return unseen

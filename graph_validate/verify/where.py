@@ -37,7 +37,7 @@ def _spatial_regions(hit: Array, border: "Array | None") -> Iterator[Region]:
         yield Region("border", "on the border, where the window reaches into the padding", border)
     yield Region("border", "on the border", (y == 0) | (x == 0) | (y == last_y) | (x == last_x))
     depth = np.minimum(np.minimum(y, last_y - y), np.minimum(x, last_x - x))
-    if (width := int(depth[hit].max()) + 1) <= WIDEST_FRAME and hit[depth < width].mean() >= 1 / 2:
+    if (width := int(depth[hit].max()) + 1) <= WIDEST_FRAME and hit[depth < width].mean() >= EVERYWHERE_SHARE:
         yield Region("border", f"in a frame that is {width} pixels wide", depth < width)
     yield Region("one-column", f"in one column (w={first_x})", x == first_x)
     yield Region("one-row", f"in one row (h={first_y})", y == first_y)

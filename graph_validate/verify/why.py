@@ -46,7 +46,8 @@ def _as_trial(checks: Checks, case: Case, run: Judgement) -> _Run:
         values, errors = np.empty((2, *run.output.shape), np.float32)
         for tile in checks.expected(layer, tensors, standard, None):
             tile = tile.nearest_to(actual := run.output[place := (tile.rows, tile.columns)].astype(np.float64))
-            values[place], errors[place] = tile.value, errors_of(layer, tile, actual)[0]
+            values[place], own = tile.value, errors_of(layer, tile, actual)[0]
+            errors[place] = own if tile.undefined is None else np.where(tile.undefined, np.nan, own)
         return values, errors, np.zeros(values.shape, bool) if run.wrong is None else run.wrong
 
     trial = Trial(layer, tensors, run.output, standard, checks.expected, usual, earlier=run.earlier)
@@ -59,13 +60,18 @@ def _as_trial(checks: Checks, case: Case, run: Judgement) -> _Run:
     )
 
 
+def _with_f32_sums(trial: Trial) -> Trial:
+    return trial._replace(standard=trial.standard._replace(accumulator="f32"))
+
+
 class _Search:
-    def __init__(self, checks: Checks, runs: Sequence[_Run], of_file: bool) -> None:
-        self._runs, self._of_file, self._effort = runs, of_file, Effort(checks, runs[0].trial)
+    def __init__(self, checks: Checks, runs: Sequence[_Run], share: float, of_file: bool) -> None:
+        """It gets this share of the budget."""
+        self._runs, self._of_file, self._effort = runs, of_file, Effort(checks, runs[0].trial, share)
         self.is_exhausted = False
 
     def _spend(self, trial: Trial, rows: Array) -> None:
-        self._effort.spend(1 if trial.regrouped else len(rows) / len(trial.output))
+        self._effort.spend(1 if trial.regrouped else len(rows) / len(trial.output), 1 + 2 * len(trial.fills))
 
     def _same(self, mistake: Mistake, wording: str, run: _Run) -> Trial:
         """A run whose scales leave no room for this variant is computed rightly."""
@@ -94,8 +100,7 @@ class _Search:
 
     def _needs_f16_sums(self, variants: Sequence[Trial], runs: Sequence[_Run]) -> bool:
         return runs[0].trial.standard.grade == "half" and not all(
-            each._replace(standard=each.standard._replace(accumulator="f32")).matches(run.many)
-            for each, run in zip(variants, runs, strict=True)
+            _with_f32_sums(each).matches(run.many) for each, run in zip(variants, runs, strict=True)
         )
 
     def _findings(self, code: str, wording: str, trial: Trial) -> list[Finding]:
@@ -116,7 +121,7 @@ class _Search:
                             return self._findings(mistake.code, wording, trial)
                         loose = loose or self._findings(mistake.code, wording, trial)
         except ExhaustedError:
-            self.is_exhausted = True
+            self.is_exhausted, loose = True, []
         return loose
 
 
@@ -156,8 +161,8 @@ def _cause(checks: Checks, case: Case, judgements: Sequence[Judgement]) -> list[
     # Many mistakes leave nothing but zeros in floats. In codes, a multiplier that is flushed is the likely one.
     if not layer.quantised and not judgements[0].output.any() and (found := _one_value(checks, judgements)):
         return found
-    search = partial(_Search, checks, runs, of_file=judgements[0].report.subject != "target")
-    usual, own = search(), [*checks.mistakes, *checks.more_mistakes(runs[0].trial), *swapped_bytes(layer)]
+    search = partial(_Search, checks, of_file=judgements[0].report.subject != "target")
+    usual, own = search(runs, 1 / 2), [*checks.mistakes, *checks.more_mistakes(runs[0].trial), *swapped_bytes(layer)]
     # An input that is kept for good is known only in the run that follows it.
     stale = partial(usual.first_of, [input_ignored], 1 if runs[0].trial.earlier else None)
     if found := usual.first_of(each for each in own if not each.is_unlikely) or stale():
@@ -168,10 +173,12 @@ def _cause(checks: Checks, case: Case, judgements: Sequence[Judgement]) -> list[
         return found
     # A large formula has more mutants than the budget allows, so each further kind of mistake has its own.
     if any(run.wrong is not None and run.wrong.mean() >= LEAST_MISPLACED_SHARE for run in runs):
-        moves = search()
+        moves = search(runs, 1 / 4)
         # Both can be true: three channels in a block of four are also rows with a pitch of four.
         found = moves.first_of(shifts(layer)) or moves.first_of(reorderings(layer)) + moves.first_of(pitches(layer))
-    found = found or search().first_of(each for each in own if each.is_unlikely)
+    # Of so many similar mistakes, the limits for f16 sums would fit a wrong one.
+    narrow = [run._replace(trial=_with_f32_sums(run.trial)) for run in runs]
+    found = found or search(narrow, 1 / 4).first_of(each for each in own if each.is_unlikely)
     return found or [_CUT_SHORT] * usual.is_exhausted
 
 

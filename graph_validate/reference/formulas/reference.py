@@ -42,7 +42,8 @@ class FormulaReference:
 
     def exact(self, layer: Layer, tensors: Tensors, standard: Standard, spoilt: Spoilt) -> Array:
         """The output tensor, as real values or unrounded codes."""
-        y = exact_output(self.graph(layer, tensors, standard), layer.output, {**tensors, **self.known}, spoilt)
+        with np.errstate(all="ignore"):
+            y = exact_output(self.graph(layer, tensors, standard), layer.output, {**tensors, **self.known}, spoilt)
         return y / layer.output.scale + layer.output.zero if layer.quantised and not layer.formula else y
 
     def where_lost(self, layer: Layer, tensors: Tensors, standard: Standard) -> Node | None:
