@@ -301,6 +301,9 @@ FAULTS = (
           (each(lambda actual, expected, keys: expected > 88), AT_THE_ENDS), EDGES),
     # It has other kernels for each processor, which clamp their input in the same way.
     Fault("xnnpack-nan-no-avx512", XNNPACK, ("exp", "log", "sigmoid", "tanh"), (FLOATS,), LOSES_NAN, NAN),
+    Fault("xnnpack-nan-spreads-no-avx512", XNNPACK, ("depthwise", "conv"),
+          (FLOATS, lambda keys: keys.get("groups", keys["channels"]) == keys["channels"]),
+          (each(lambda actual, expected, keys: math.isnan(actual)),), NAN),
 
     Fault("acl-small-multiplier", ACL, PRODUCTS, (BYTES,),
           (lambda failure: ONLY_THE_OFFSET(failure) and multiplier(failure.keys) < 1e-5,)),

@@ -21,6 +21,7 @@ LIKELY_SHARE = 0.6  # the deviation of an error that is spread evenly up to its 
 DIVISION_UNITS = 1 / 3
 ARGUMENT_ROUNDINGS = 2  # of a function's input, which a kernel may multiply by a rounded constant such as log2(e)
 SMALL_SHIFT = 2**-8  # of a function's input. Its slope then tells the result, at a fraction of the cost
+NEARLY_FLUSHED = 4  # times the smallest normal number. The errors of its operands may take such a value below it
 MOST_LOST = 0.25  # of a value, by another formula for it
 DRIFT_SHARE = 0.25  # of the worst case of a sum of one sign, whose roundings may all go one way
 
@@ -139,12 +140,15 @@ def _distributed(y: Estimate, x: Estimate, factor: Array) -> "Array | None":
     return y.terms.total * (x.terms.rounding * x.terms.number if x.whole else x.terms.rounding)
 
 
-def _underflow(accuracy: Accuracy, y: Estimate, factors: tuple[tuple[Array, float], ...]) -> "Array | None":
+def _underflow(
+    accuracy: Accuracy, y: Estimate, factors: tuple[tuple[Array, float], ...], carried: "Array | None"
+) -> "Array | None":
     """Of three factors, a kernel may take the two small ones first, and flush their product."""
     y.factors, (sizes, largest) = factors, zip(*factors, strict=True)
-    if len(factors) < 3 or y.lost_below(accuracy.form.tiny * max(largest)) is None:
+    if len(factors) < 3 or y.lost_below(NEARLY_FLUSHED * accuracy.form.tiny * max(largest)) is None:
         return None
-    return y.lost_below(accuracy.form.tiny * reduce(np.maximum, sizes))
+    flushed = accuracy.form.tiny * reduce(np.maximum, sizes)
+    return np.where(y.size < plus(flushed, carried), np.minimum(y.size, flushed), 0)
 
 
 def _is_power_of_two(node: Node) -> bool:
@@ -165,7 +169,9 @@ def _multiply(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estim
         return Errors(None)
     carried = added(None if a.bound is None else a.bound * plus(b.size, b.bound), scaled(b.bound, a.size))
     factors, one = (*(a.factors or [a.sizes])[-2:], *(b.factors or [b.sizes])[-2:]), _distributed(y, a, b.size)
-    return Errors(carried, added(one, one if a is b else _distributed(y, b, a.size), _underflow(accuracy, y, factors)))
+    return Errors(
+        carried, added(one, one if a is b else _distributed(y, b, a.size), _underflow(accuracy, y, factors, carried))
+    )
 
 
 def _divide(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estimate) -> Errors:
@@ -178,7 +184,7 @@ def _divide(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estimat
     units: Any = max(DIVISION_UNITS * accuracy.unit, roundings * accuracy.rounding) - accuracy.rounding
     if b.largest * accuracy.form.tiny > 1:  # its reciprocal may be flushed
         units = np.where(inverse < accuracy.form.tiny, 1, units)
-    flushed = _underflow(accuracy, y, (*(a.factors or [a.sizes])[-2:], (inverse, inverse.max())))
+    flushed = _underflow(accuracy, y, (*(a.factors or [a.sizes])[-2:], (inverse, inverse.max())), carried)
     return Errors(carried, added(units * y.size, _distributed(y, a, inverse), flushed))
 
 
