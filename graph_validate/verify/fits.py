@@ -17,6 +17,7 @@ LEAST_SPREAD = 4  # of a channel's expected values, in limits. With less, a cons
 ROUNDINGS = 4  # of the output's type, for the faulty step and for what follows it
 MOST_LISTED = 6
 HALF_STEP_SCATTER = 0.15
+LEAST_SCALED_STEPS = 1.5
 ONE_ROUNDING = 0.55  # in steps, with a little to spare
 
 
@@ -81,6 +82,8 @@ def _fit(layer: Layer, values: Values, base: "Array | None", by_channel: bool) -
     telling &= base is None or (least > 0) | (most < 0)  # a factor of 0 explains nothing
     if base is None and values.in_steps:  # rounding that is wrong only in places would fit a small constant too
         telling &= (np.abs(likeliest) >= CODE_STEPS) | (most - least >= 2 * (CODE_STEPS - ONE_ROUNDING))
+    if base is not None and values.in_steps:  # and so would a factor near 1
+        telling &= np.abs(actual - expected).max(axis=0, where=free, initial=0) >= LEAST_SCALED_STEPS
     wrong, found = free & (np.abs(actual - expected) > bound), np.where(off, likeliest.clip(least, most), neutral)
     if not values.in_steps:
         errors = np.abs(actual - start - found * slope), np.abs(actual - expected)

@@ -81,11 +81,18 @@ def _in_narrower_type(trial: Trial, name: str, wholly: bool) -> Trial:
     return trial._replace(layer=layer, standard=standard, finish=finish, is_proved=True)
 
 
+def _held_in_f16(trial: Trial, roles: tuple[str, ...]) -> tuple[str, Trial]:
+    """Tiny and large values are lost too."""
+    narrow = {role: trial.tensors[role].astype(np.float16).astype(np.float32) for role in roles}
+    return f"it has reduced precision, with {' and '.join(roles)} held in f16", trial.with_tensors(**narrow)
+
+
 @mistake("reduced-precision", lambda layer: layer.type in FLOATS and not layer.quantised)
 def reduced_precision(trial: Trial) -> Variants:
     floats = tuple(role for role in trial.tensors if trial.layer.inputs[role].type in FLOATS)
     operands = tuple(role for role in floats if role != "bias")
     groups = dict.fromkeys([operands, *((role,) for role in (*reversed(operands), *floats)), floats])
+    yield from (_held_in_f16(trial, roles) for roles in groups if trial.layer.type == "bf16")
     for name, wording in (("f16", "TF32 or f16"), ("bf16", "bf16")):
         precision = FLOATS[name].precision
         if precision >= FLOATS[trial.layer.type].precision:
@@ -96,8 +103,9 @@ def reduced_precision(trial: Trial) -> Variants:
                 ending = f"{verb} to {precision} significant bits ({wording})"
                 changed = trial.with_tensors(**{role: narrow[role] for role in roles})
                 yield f"it has reduced precision, with {' and '.join(roles)} {ending}", changed
-        for roles in groups if name == "f16" else ():  # as above, but tiny and large values are lost too
-            narrow = {role: trial.tensors[role].astype(np.float16).astype(np.float32) for role in roles}
-            yield f"it has reduced precision, with {' and '.join(roles)} held in f16", trial.with_tensors(**narrow)
+        yield from (_held_in_f16(trial, roles) for roles in groups if name == "f16")
         yield f"it has reduced precision, with the output rounded to {name}", _in_narrower_type(trial, name, False)
-        yield f"it has reduced precision, and runs wholly in {name}", _in_narrower_type(trial, name, True)
+        yield (
+            f"it has reduced precision, with the output and steps before it in {name}",
+            _in_narrower_type(trial, name, True),
+        )

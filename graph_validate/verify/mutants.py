@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import combinations, zip_longest
+from itertools import chain, combinations, product, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from graph_validate.reference.formulas.reference import FormulaReference
 from graph_validate.verify.lost_terms import Loss, Losses, at_an_end, other_losses, usual_losses
 from graph_validate.verify.trial import Mistake, Trial, Variants
 
+CLAMPS = 5, 6, 8, 10, 15, 20, 30, 50
 NEAREST = 16  # of a step's earlier tensors, which a kernel may take for it
 # Near the ends of a type a kernel may or may not overflow. But of so many values past them, it must lose this share.
 LEAST_OVERFLOWS, OVERFLOWED_SHARE = 8, 0.25
@@ -200,6 +201,17 @@ def _wrong_functions(steps: Sequence[Node], comparisons: bool) -> Iterator[Mutan
                 yield Mutant(wording, {node: partial(replace, primitive=other)}, node)
 
 
+def _clamped(limit: float, node: Node) -> Node:
+    return applied("minimum", applied("maximum", node, -limit), limit)
+
+
+def _clamps(steps: Sequence[Node]) -> Iterator[Mutant]:
+    """Kernels clamp what goes into a function, to keep an exp in range."""
+    sources = (node.inputs[0] for node in steps if node.primitive in ("exp", "sigmoid", "tanh"))
+    for node, limit in product(dict.fromkeys(sources), CLAMPS):
+        yield Mutant(f"{_noun(node)} is clamped to ±{limit}", {node: partial(_clamped, limit)}, node)
+
+
 def _quotient(form: Callable[[Any], tuple[Any, Any]], node: Node) -> Node:
     """The tracer must not take it for a sigmoid again."""
     return Node("div", tuple(each.node for each in form(StandIn(node.inputs[0]))), node.shape, node.type)
@@ -276,7 +288,7 @@ _KINDS: dict[str, Kind] = {
     "operand-wrong": _other_operand,
     "steps-swapped": _swapped_steps,
     "comparison-wrong": partial(_wrong_functions, comparisons=True),
-    "function-wrong": partial(_wrong_functions, comparisons=False),
+    "function-wrong": lambda steps: chain(_wrong_functions(steps, comparisons=False), _clamps(steps)),
     "constant-wrong": _wrong_constants,
     "reduced-precision": _narrower_steps,
 }
