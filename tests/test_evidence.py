@@ -66,17 +66,18 @@ def test_a_lost_part_of_a_sum_is_named_where_a_bias_hides_it():
     assert result.verdict != "pass"
 
 
-def saturated_net(gain):
-    nodes = [node("MatMul", "x w", "h"), node("Tanh", "h", "t"), node("Mul", "t small", "u"), node("Add", "u x", "y")]
+def net_with_a_faint_branch(gain):
+    nodes = [node("MatMul", "x w", "h"), node("Tanh", "h", "t"), node("Mul", "t small", "u"), node("Add", "u x", "v")]
+    nodes.append(node("Sigmoid", "v", "y"))
     feeds = {"x": floats(8, 16, low=0) + 1}
     model = onnx_model(nodes, feeds, {"w": floats(16, 16, seed=1), "small": F32([gain])})
     return model, save(feeds | {"y": onnx_run(model, feeds)["y"]})
 
 
 def test_an_operator_whose_faults_its_group_hides_is_not_counted():
-    assert not_passed(*saturated_net(0.01)) == {}
-    assert not_passed(*saturated_net(3e-8)) == dict.fromkeys(range(3), "inconclusive")
-    assert "could be grossly wrong" in str(results(*saturated_net(3e-8))["0:matmul"])
+    assert not_passed(*net_with_a_faint_branch(0.01)) == {}
+    assert not_passed(*net_with_a_faint_branch(1e-6)) == dict.fromkeys(range(3), "inconclusive")
+    assert "could be grossly wrong" in str(results(*net_with_a_faint_branch(1e-6))["0:matmul"])
 
 
 @pytest.mark.parametrize("layer", ["tanh", formula(x="m n")(lambda x: np.tanh(2 * x))])
@@ -140,12 +141,21 @@ def test_a_nan_neither_vanishes_nor_spreads(layer, kernel, keys):
         (formula(x="m n")(lambda x: x.max(-1)), lambda x: np.fmax.reduce(x, -1)),
         (formula(x="n n")(lambda x: x * np.tri(len(x))), lambda x: np.tril(x)),
         (formula(x=operand("m n", low=1, high=2))(lambda x: 1 / x), lambda x: 1 / np.fmax(x, 1)),
+        (formula(x="m n", keep=operand("m n", "bool"))(lambda x, keep: np.where(keep, x, 0)), lambda x, keep: x * keep),
+        (formula(x="m n")(lambda x: x.cumsum(-1)), lambda x: x @ np.tri(x.shape[1], dtype=F32).T),
         ("fc", lambda **t: np.where(np.isnan(y := dense(**t)), -np.inf, y)),
         ("fc", lambda **t: np.fmin(dense(**t), np.finfo(F32).max)),
     ],
 )
 def test_a_nan_may_be_lost_at_a_maximum_a_comparison_or_a_mask(layer, kernel):
     assert judged(layer, kernel).verdict == "pass"
+
+
+def test_a_causal_mask_may_be_added_to_scores_with_nan():
+    def kernel(input, key, value):
+        return softmax(input @ key.mT / F32(3) + np.triu(np.full((7, 7), -np.inf, F32), 1)) @ value
+
+    assert judged("attention", kernel, shape=[1, 2, 7, 9], causal=True).verdict == "pass"
 
 
 def test_with_finite_math_a_files_nan_is_not_judged():

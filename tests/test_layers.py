@@ -161,8 +161,6 @@ def test_an_export_is_judged_as_a_run_is(layer):
 def test_the_core_names_no_layer(layer):
     folders = [ROOT / "graph_validate" / name for name in ("core", "case", "verify", "report", "devices", "suite")]
     # The files on formulas name primitives, some of which are layers too.
-    paths = (
-        path for folder in folders for path in folder.rglob("*.py") if path.stem not in ("mutants", "formula_passes")
-    )
+    paths = (path for folder in folders for path in folder.rglob("*.py") if path.stem not in ("mutants", "uses"))
     naming = [path.name for path in paths if f'"{layer}"' in path.read_text()]
     assert naming == (["devices.py"] if layer == "conv" else [])  # `devices` tries each target on a conv

@@ -2,25 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS, Array, Shape
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.tensors import Layer
-from graph_validate.formulas.graph import MOVES, SUMS, Node, followed_axes, ordered
+from graph_validate.formulas.graph import Node
 from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.passes import Pass
-from graph_validate.verify.turns import Stretches, stretches
+from graph_validate.verify.special_values import SPOILT_SHARE
+from graph_validate.verify.uses import MOST_COMBS, Use, uses_in
 
 FEW_TERMS = 3  # that are live in a sum, besides its ends
 # The lines take turns: which ends are live, since that is where a loop loses a term, and whether others are too.
 LIVE_ENDS = ((-1,), False), ((0,), False), ((0, -1), True), ((-1,), True)
-COMB_TERMS, MOST_COMBS = 16, 8  # so few are live at a time, unless it would take more runs to reach every term
-TURN_TERMS = {"f32": 256, "f16": 16, "bf16": 8}  # that can be live at once, while the loss of one breaks the limits
 TURN_SPREAD = 0.125  # of the sizes of those terms
-STEP_VALUES = 2**11  # take as long as to start a step does
 MOST_GAIN = 32  # of the live terms of a product, which make up for the others
 DEAD_LOGIT = -20  # and below: a million such powers of e together are next to nothing
 NEAR_SHIFT, FAR_SHIFT = 3, 200  # exp overflows f32 at the second, and vanishes at its negative
@@ -28,101 +25,11 @@ NEAR_SHIFT, FAR_SHIFT = 3, 200  # exp overflows f32 at the second, and vanishes 
 SIZES = {"tiny": (-12.0, -8), "tiniest": (-22, -18), "large": (3, 7.5), "all large": (3, 7.5)}
 F16_SIZES = {"tiny": (-5.0, -4), "tiniest": (-6, -5), "large": (3, 7), "all large": (2, 4)}
 OPPOSED_SHIFT = 8  # of two factors: with 16 terms or more, exp vanishes for every score of an attention
-SMALL_CONSTANT, MOST_GUARDS = 0.01, 4  # such as an epsilon or the floor of a divisor, which only tiny values meet
 RUN_PATTERNS = 8  # of a mask: four places for its one change, and either value first
 # With more values than this, the lines of each tensor take turns with the kinds, in place of the runs.
 SHARED_FROM = 2**17
 Graphs = Callable[[Layer], Mapping[str, Node]]
 Kinds = Mapping[str, tuple[str, int]]  # by role: a kind of values and its turn. Other operands get the usual ones
-
-
-class Use(NamedTuple):
-    """How a formula uses an operand, as far as its data must know."""
-
-    shape: Shape
-    summed: tuple[int, ...]  # the axes along which it goes into sums or maxima. A line runs along them all
-    size: float  # of its usual values, which keep the products that it goes into near 1
-    multiplied: bool  # it is a factor of a product of matrices
-    domain: tuple[float | None, float | None]
-    guards: tuple[int, ...] = ()  # as powers of two, the sizes at which the formula's small constants come into play
-    is_logit: bool = False  # it goes into a softmax, at most scaled and shifted
-    work: int = 0  # of one run of the formula, as the values of a plain layer that take as long
-
-    @property
-    def matrix_shape(self) -> tuple[int, int]:
-        length = math.prod(self.shape[axis] for axis in self.summed)
-        return math.prod(self.shape) // length, length
-
-    @property
-    def combs(self) -> int:
-        """Every so many terms one is live."""
-        lines, length = self.matrix_shape
-        return min(math.ceil(length / COMB_TERMS), lines * MOST_COMBS) if length > COMB_TERMS else min(length, 2)
-
-    def stretches(self, layer: Layer) -> Stretches:
-        return stretches(*self.matrix_shape, TURN_TERMS[layer.type], self.work)
-
-    def from_matrix(self, matrix: Array) -> Array:
-        order = (*(axis for axis in range(len(self.shape)) if axis not in self.summed), *self.summed)
-        return matrix.reshape([self.shape[axis] for axis in order]).transpose(np.argsort(order))
-
-
-def _summed_axes(steps: Sequence[Node]) -> set[tuple[Node, int]]:
-    """Each axis of each operand is followed through the steps, until one sums along it."""
-    sources: dict[Node, list[set[tuple[Node, int]]]] = {}
-    summed: set[tuple[Node, int]] = set()
-    for node in steps:
-        own = sources[node] = [{(node, axis)} if node.primitive == "operand" else set() for axis in range(node.rank)]
-        for each, axes in zip(node.inputs, followed_axes(node), strict=True):
-            for at, (found, axis) in enumerate(zip(sources[each], axes, strict=True)):
-                if axis is None and node.primitive == "opaque" and not at and node.rank:  # the batch, or the filters
-                    axis = 0
-                if axis is None and node.primitive in (*SUMS, "reduce-max", "opaque"):
-                    summed |= found
-                elif each.shape[at] > 1:
-                    unmatched = (other for other in range(node.rank) if other not in axes and node.shape[other] > 1)
-                    for other in [axis] if axis is not None else unmatched:
-                        own[other] |= found
-    return summed
-
-
-def _logits(steps: Sequence[Node]) -> list[Node]:
-    def terms(node: Node) -> Sequence[Node]:
-        is_scaled = node.primitive in ("mul", "div") and any(each.size == 1 for each in node.inputs)
-        return node.inputs if is_scaled or node.primitive in ("add", "where", "convert", *MOVES) else ()
-
-    has_exp = any(node.primitive == "exp" for node in steps)
-    maxima = (node.inputs[0] for node in steps if node.primitive == "reduce-max" and has_exp)
-    return [node for node in ordered(maxima, terms) if node.size > 1]
-
-
-@lru_cache(maxsize=4)
-def uses_in(outputs: tuple[Node, ...]) -> dict[str, Use]:
-    steps, depths, factors = ordered(outputs), dict[Node, int](), set[Node]()
-    for node in steps:
-        terms = node.terms if node.primitive in ("matmul", "opaque") else 0
-        if own := [each.unmoved for each in node.inputs[:2] if each.unmoved.primitive == "operand" and terms > 1]:
-            depths[own[-1]] = max(depths.get(own[-1], 1), terms)
-            factors.update(own)
-    summed, logits = _summed_axes(steps), _logits(steps)
-    work = sum(STEP_VALUES + 2 * node.size for node in steps)
-    scalars = (abs(node.attrs["value"].item()) for node in steps if node.primitive == "constant" and node.size == 1)
-    small = sorted(each for each in scalars if FLOATS["f32"].tiny < each < SMALL_CONSTANT)
-    guards = tuple(dict.fromkeys(round(math.log2(each) / root) for each in small for root in (1, 2)))[:MOST_GUARDS]
-    return {
-        node.attrs["name"]: Use(
-            node.shape,
-            tuple(axis for axis in range(node.rank) if (node, axis) in summed),
-            depths.get(node, 1) ** -0.5,
-            node in factors,
-            node.attrs["domain"],
-            guards,
-            node in logits,
-            work,
-        )
-        for node in steps
-        if node.primitive == "operand"
-    }
 
 
 def _live(draw: Draw, use: Use, kind: str, lines: Array) -> Array:
@@ -311,6 +218,15 @@ def _draw(graphs: Graphs, keys: Mapping[str, str], runs: Callable[[Layer], list[
             values = drawn(draw, role, use, domain, turns[draw.repeat % len(turns)])
             tensors[role] = np.ascontiguousarray(values).reshape(spec.shape)
     return layer, tensors
+
+
+def with_nan_lines(graphs: Graphs, draw: Draw, role: str, x: Array) -> Array:
+    """Whole lines, since a scan or a window that is written as a product with a mask spreads NaN along them."""
+    use = _uses(graphs, draw.layer)[role]
+    lines = [1 if axis in use.mixed else size for axis, size in enumerate(use.shape)]
+    count = math.prod(lines)
+    spoilt = draw.rng.permutation(count).reshape(lines) < max(SPOILT_SHARE * count, 1)
+    return np.where(spoilt, x.dtype.type(np.nan), x.reshape(use.shape)).reshape(x.shape)
 
 
 def formula_passes(graphs: Graphs, keys: Mapping[str, str], types: tuple[str, ...]) -> tuple[Pass, ...]:

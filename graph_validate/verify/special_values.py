@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
 from graph_validate.core.tensors import Layer
 from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.passes import NAN_PASS, Pass, pass_named
@@ -14,6 +15,7 @@ SPOILT_SHARE = 1 / 4  # of the outputs, so that the others show a NaN that sprea
 PLACES = 3  # in a row: the first and the last, which a neighbouring row may read by mistake, and any
 # As powers of two, for the first operand and for the others. f16 is subnormal below -14, and has nothing below -24.
 VANISHING = (-9, -9), (-15, -15), (-15, 0)
+Spoil: TypeAlias = Callable[[Draw, str, Array], Array]
 
 
 def _free(bounded: Collection[str], layer: Layer) -> list[str]:
@@ -34,15 +36,19 @@ def _nan_runs(terms: Callable[[Layer], int], bounded: Collection[str], layer: La
     return len(roles) * (1 if all(_spoilt_rows(terms, layer, role) >= PLACES for role in roles) else PLACES)
 
 
-def _with_nan(usual: Sequence[Pass], terms: Callable[[Layer], int], bounded: Collection[str], draw: Draw) -> Drawn:
+def _at_ends_and_within(terms: Callable[[Layer], int], draw: Draw, role: str, x: Array) -> Array:
+    spec, count = draw.layer.inputs[role], _spoilt_rows(terms, draw.layer, role)
+    matrix, places = spec.as_matrix(x).copy(), (np.arange(count) + draw.repeat) % PLACES
+    columns = np.choose(places, [0, -1, draw.rng.integers(matrix.shape[1], size=count)])
+    matrix[draw.rng.choice(len(matrix), count, replace=False), columns] = np.nan
+    return spec.from_matrix(matrix)
+
+
+def _with_nan(usual: Sequence[Pass], bounded: Collection[str], spoil: Spoil, draw: Draw) -> Drawn:
     """The operands take turns."""
     layer, tensors = pass_named(usual, draw.layer, "random").draw(draw)
     turn, at = divmod(draw.repeat, len(roles := _fed(bounded, layer)))
-    spec, count = layer.inputs[role := roles[at]], _spoilt_rows(terms, layer, role)
-    matrix = spec.as_matrix(tensors[role]).copy()
-    columns = np.choose((np.arange(count) + turn) % PLACES, [0, -1, draw.rng.integers(matrix.shape[1], size=count)])
-    matrix[draw.rng.choice(len(matrix), count, replace=False), columns] = np.nan
-    return layer, {**tensors, role: spec.from_matrix(matrix)}
+    return layer, {**tensors, roles[at]: spoil(draw._replace(repeat=turn), roles[at], tensors[roles[at]])}
 
 
 def _vanishing(usual: Sequence[Pass], bounded: Collection[str], draw: Draw) -> Drawn:
@@ -54,15 +60,18 @@ def _vanishing(usual: Sequence[Pass], bounded: Collection[str], draw: Draw) -> D
     return layer, small
 
 
-def special_passes(usual: Sequence[Pass], terms: Callable[[Layer], int], bounded: Collection[str] = ()) -> list[Pass]:
-    """`bounded` operands must stay in their domain."""
+def special_passes(
+    usual: Sequence[Pass], terms: Callable[[Layer], int], bounded: Collection[str] = (), spoil: Spoil | None = None
+) -> list[Pass]:
+    """`bounded` operands must stay in their domain. `spoil` puts NaN into an operand in another way."""
 
     def applies(layer: Layer) -> bool:
         # An input that is quantised on the way has one scale, which a NaN or a tiny value spoils for all.
         return bool(_fed(bounded, layer)) and not layer.attrs.get("dynamic")
 
     types = tuple(name for name in FLOAT_TYPES if any(name in each.types for each in usual))
-    nan = Pass(NAN_PASS, partial(_with_nan, usual, terms, bounded), types, rude=("NaN in an operand",), applies=applies)
+    with_nan = partial(_with_nan, usual, bounded, spoil or partial(_at_ends_and_within, terms))
+    nan = Pass(NAN_PASS, with_nan, types, rude=("NaN in an operand",), applies=applies)
     tiny = Pass("underflow", partial(_vanishing, usual, bounded), tuple({"f16"}.intersection(types)), applies=applies)
     return [
         tiny._replace(rude=("values so small that results underflow",) * len(VANISHING), fills=False),

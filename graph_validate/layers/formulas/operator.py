@@ -29,7 +29,7 @@ from graph_validate.reference.unary import FUNCTIONS
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.checks import Judgement
 from graph_validate.verify.doubts import uniform_input
-from graph_validate.verify.formula_passes import formula_passes
+from graph_validate.verify.formula_passes import formula_passes, with_nan_lines
 from graph_validate.verify.mistakes import first_part_reused, reduced_precision
 from graph_validate.verify.mutants import mutants
 from graph_validate.verify.special_values import special_passes
@@ -188,7 +188,7 @@ def formula_operator(formula: Formula, name: str, known: Mapping[str, Estimate] 
         outline=partial(_outline, formula),
         graphs=graphs,
         expected=reference,
-        passes=(*passes, *special_passes(passes, terms, bounded)),
+        passes=(*passes, *special_passes(passes, terms, bounded, partial(with_nan_lines, graphs))),
         terms=terms,
         cost=lambda layer: sum(node.size * node.terms for node in ordered(graphs(layer).values())),
         ends=partial(_ends, formula),

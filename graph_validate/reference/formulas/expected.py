@@ -13,7 +13,7 @@ from graph_validate.formulas.steps import reshaped
 from graph_validate.reference.bounds import file_slack
 from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Rows, Standard, row_indices, sampled
 from graph_validate.reference.formulas.estimate import Estimate
-from graph_validate.reference.formulas.nans import lenient_operands
+from graph_validate.reference.formulas.nans import lenient_operands, operands_with_nan
 from graph_validate.reference.formulas.needs import Box
 from graph_validate.reference.formulas.reader import Reader
 from graph_validate.reference.formulas.sampling import deviation, narrowed, rms
@@ -43,8 +43,7 @@ def _rows(spec: TensorSpec, box: Box) -> Rows:
 
 def _must_keep_nan(output: Node, operands: Operands) -> bool:
     """Whether operands hold NaN, and only where no step may drop it. A NaN that a step makes is left open."""
-    values = {role: x.value if isinstance(x, Estimate) else x for role, x in operands.items()}
-    spoilt = {role for role, x in values.items() if x.dtype.kind not in "biu" and np.isnan(x).any()}
+    spoilt = operands_with_nan(operands)
     is_known = any(isinstance(operands[role], Estimate) for role in spoilt)
     return bool(spoilt) and not is_known and spoilt.isdisjoint(lenient_operands(output))
 

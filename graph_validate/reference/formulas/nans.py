@@ -1,11 +1,13 @@
 """Which operands of a formula must pass a NaN on."""
 
+from collections.abc import Mapping
 from functools import lru_cache
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.formulas.graph import Node, ordered
+from graph_validate.reference.formulas.estimate import Estimate
 
 _SELECTIONS = "minimum", "maximum", "reduce-max", "hard-sigmoid"
 
@@ -16,6 +18,11 @@ def _may_drop_nan(node: Node) -> bool:
         own = node.attrs["own"]
         return node.type not in FLOATS or own.terms == 1 or own.ends != (-np.inf, np.inf)
     return node.primitive in _SELECTIONS or node.type not in FLOATS
+
+
+def operands_with_nan(operands: Mapping[str, "Array | Estimate"]) -> set[str]:
+    values = {role: x.value if isinstance(x, Estimate) else x for role, x in operands.items()}
+    return {role for role, x in values.items() if x.dtype.kind not in "biu" and np.isnan(x).any()}
 
 
 @lru_cache(maxsize=16)
@@ -30,6 +37,8 @@ def lenient_operands(output: Node) -> frozenset[str]:
             with_zeros.add(node)
         if _may_drop_nan(node):
             lenient += node.inputs
-        elif node.primitive in ("mul", "matmul", "opaque"):  # a kernel may skip a product with a zero that it foresees
+        elif node.primitive == "opaque":  # a kernel may skip the weights that meet only padding
+            lenient += node.inputs[with_zeros.isdisjoint(node.inputs[1:]) :]
+        elif node.primitive in ("mul", "matmul"):  # a kernel may skip a product with a zero that it foresees
             lenient += [one for one in node.inputs if any(each in with_zeros - {one} for each in node.inputs)]
     return frozenset(node.attrs["name"] for node in ordered(lenient) if node.primitive == "operand")

@@ -1,7 +1,7 @@
 """Work out one step of a formula: its exact values, their worst case, and if asked, their samples."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from graph_validate.reference.bounds import F32_ULPS, file_slack
 from graph_validate.reference.expected import Standard
 from graph_validate.reference.formulas.estimate import HEADROOM, Accuracy, Estimate, accuracy_of, added, distance
 from graph_validate.reference.formulas.long_sums import in_runs
+from graph_validate.reference.formulas.nans import operands_with_nan
 from graph_validate.reference.formulas.needs import Box, is_long_sum, whole_box
 from graph_validate.reference.formulas.opaque import through_opaque
 from graph_validate.reference.formulas.rules import LIKELY_SHARE, RULES
@@ -107,6 +108,10 @@ class Reader:
         # The worst case starts again from the narrower limit, or else it would soon leave the range of a function.
         return narrowed(y, node.type) if node.primitive in (*SUMS, "opaque") and node is not self._output else y
 
+    @cached_property
+    def _has_nan(self) -> bool:
+        return bool(operands_with_nan(self._operands))
+
     def _accuracy(self, node: Node) -> Accuracy:
         standard = self._standard
         return accuracy_of(
@@ -166,6 +171,8 @@ class Reader:
         y.bound = added(carried, own if accuracy.rounding else None, rounding)
         after_overflow = self._follow_overflow(node, inputs, accuracy, y)
         y.bound = added(y.bound, after_overflow)
+        if node.primitive == "where" and self._has_nan:  # a kernel may multiply by a mask, or add one
+            y.bound = added(y.bound, np.where(np.isnan(inputs[1].value) | np.isnan(inputs[2].value), np.nan, 0))
         if y.bound is not None and not rule.rounds and not y.bound.any():
             y.bound = None
         y.whole = is_whole and y.bound is None
