@@ -53,6 +53,71 @@ def test_an_error_that_only_f16_sums_excuse_must_be_small_in_a_file(factor, verd
     assert verdict == "pass" or "would also have passed outputs 5% too large" in message(result, "weak-evidence")
 
 
+@pytest.mark.parametrize("factor", [0, 1.5])
+def test_a_peak_in_one_row_hides_no_fault_in_another(factor):
+    x = floats(2, 4096).astype(F16)
+    x[0, 7] = 20
+    actual = softmax(x.astype(F32)) * [[1], [factor]]
+    assert validate("softmax", type="f16", input=x, actual=actual.astype(F16)).verdict in ("fail", "inconclusive")
+
+
+def test_a_large_channel_hides_no_fault_in_the_others():
+    x = (floats(8, 3136, low=0) * ([[1000]] + [[1]] * 7) / 100).astype(F16)
+    actual = x.astype(F32).mean(-1) * ([1] + [0.57] * 7)
+    assert validate("mean", type="f16", input=x, actual=actual.astype(F16)).verdict == "inconclusive"
+
+
+def test_a_row_that_could_overflow_f16_is_judged_all_the_same():
+    keys = {"input": floats(16, 768).astype(F16), "weights": np.ones(768, F16), "type": "f16", "no_bias": True}
+    keys["input"][0, 5] = 300
+    x = keys["input"].astype(F32)
+    actual = (x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-5)).astype(F16)
+    assert validate("rms-norm", **keys, actual=actual).passes[0].compared == actual.size
+    actual[0] = np.nan
+    assert validate("rms-norm", **keys, actual=actual).verdict in ("fail", "inconclusive")
+    assert validate("rms-norm", **keys, actual=actual, accumulator="f32").verdict == "fail"
+
+
+def test_a_subnormal_result_may_be_flushed_but_not_be_any_other():
+    keys = {"type": "f16", "accumulator": "f32", "input": (4 * floats(1, 32000)).astype(F16)}
+    right = softmax(keys["input"].astype(F32))
+    assert validate("softmax", **keys, actual=(right * (right > 2**-14)).astype(F16)).verdict == "pass"
+    assert validate("softmax", **keys, actual=np.maximum(right, 5e-5).astype(F16)).verdict == "fail"
+
+
+@pytest.mark.parametrize("data_type", ["f16", "bf16"])
+def test_a_sum_may_be_rounded_before_its_bias(data_type):
+    def kernel(input, weights, bias):
+        return (input.astype(F32) @ weights.T.astype(F32)).astype(bias.dtype).astype(F32) + bias
+
+    assert judged("fc", kernel, type=data_type, accumulator="f32", width=300).verdict == "pass"
+
+
+@pytest.mark.parametrize("change", [lambda scores: 1.06 * scores, lambda scores: 30 * np.tanh(scores / 30)])
+def test_scores_that_are_a_little_off_show_in_bf16(change):
+    kernel = wide(lambda input, key, value: softmax(change(input @ key.mT / F32(4))) @ value)
+    result = judged("attention", kernel, type="bf16", shape=[1, 2, 1, 16], key_shape=[1, 1, 300, 16])
+    assert (result.verdict, result.has("scale-wrong")) == ("fail", False)
+
+
+def test_a_wrong_epsilon_shows_in_a_long_f16_row():
+    kernel = wide(
+        lambda input, weights, bias: input / np.sqrt((input**2).mean(-1, keepdims=True) + 1e-3) * weights + bias
+    )
+    assert judged("rms-norm", kernel, type="f16", shape=[64, 2048]).has("epsilon-misplaced")
+
+
+def test_the_ends_of_a_long_f16_model_are_held_to_f32_sums_first():
+    nodes = [
+        node(kind, f"t{at}" + " w" * (kind == "MatMul"), f"t{at + 1}")
+        for at, kind in enumerate(["MatMul", "Tanh"] * 15)
+    ]
+    x = floats(8, 256).astype(F16)
+    w = np.linalg.qr(floats(256, 256, seed=1))[0].astype(F16)
+    model = onnx_model(nodes, {"t0": x}, {"w": w})
+    assert not_passed(model, save({"t0": x, "t30": onnx_run(model, {"t0": x})["t30"]})) == {}
+
+
 def test_a_file_of_real_f16_sums_passes_under_limits_with_teeth():
     x, w = floats(4, 4096).astype(F16), (floats(64, 4096, seed=1) / 32).astype(F16)
     result = validate("fc", type="f16", input=x, weights=w, actual=one_by_one(x[:, None] * w))
@@ -238,6 +303,7 @@ def test_a_frame_is_named_with_its_width():
     x, w = floats(1, 16, 16, 3), floats(4, 1, 1, 3)
     actual = np.pad(ops.conv(x, w)[:, 2:-2, 2:-2], ((0, 0), (2, 2), (2, 2), (0, 0)))
     assert "2 pixels wide" in message(validate("conv", input=x, weights=w, actual=actual), "border")
+    assert "axes j and k that is 2 wide" in message(validate("neg", input=ops.conv(x, w), actual=-actual), "border")
 
 
 def test_the_scale_of_a_neighbouring_block_is_named():

@@ -72,7 +72,9 @@ INPUT_DATA_KEYS = (
     Key("input", None, TENSOR, "Input tensor"),
 )
 ACTIVATION = Key("activation", "none", choice("none", "relu", "relu6"), "Fused activation")
-ULPS = Key("ulps", None, real(0, 2**24), "Units of rounding error to allow  [default: 16, or 4 in 16 bits]")
+ULPS = Key(
+    "ulps", None, real(0, 2**24), "Units of rounding error to allow  [default: 16; in 16 bits 1, or 4 with f16 sums]"
+)
 
 
 def placements(shape: Shape, axes: str) -> Iterator[dict[str, int]]:

@@ -17,7 +17,7 @@ from graph_validate.verify.special_values import special_passes
 
 if TYPE_CHECKING:
     from graph_validate.formulas.declaration import Formula
-    from graph_validate.reference.formulas.estimate import Estimate
+    from graph_validate.reference.formulas.reference import Known
 
 # For each family, its modules and their layers.
 _TABLE = {
@@ -85,7 +85,7 @@ def names_a_formula(word: object) -> bool:
     )
 
 
-def with_name(formula: "Formula", name: str, known: "Mapping[str, Estimate] | None" = None) -> Operator:
+def with_name(formula: "Formula", name: str, known: "Known | None" = None) -> Operator:
     """From now on, the name stands for this formula, until one of its files is edited."""
     operator: Operator = import_module("graph_validate.layers.formulas.operator").formula_operator(formula, name, known)
     _formulas[name] = operator, {path: edition(path) for path in formula.files}

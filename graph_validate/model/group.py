@@ -21,7 +21,7 @@ from graph_validate.model.network import Network
 from graph_validate.model.tensors import Tensor, is_float
 from graph_validate.reference.expected import Standard
 from graph_validate.reference.formulas.estimate import Estimate
-from graph_validate.reference.formulas.reference import whole_estimates
+from graph_validate.reference.formulas.reference import whole_estimates, with_known
 from graph_validate.report.result import Result
 from graph_validate.suite.in_model import ModelInputs, dead_branch, second_look
 from graph_validate.verify.doubts import Doubt, is_uniform
@@ -45,7 +45,7 @@ class Group:
         self._operands: dict[str, Operand] = {}
         self._values: dict[str, Array] = {}
         self._rounding: dict[str, Rounding] = {}
-        self._known: dict[str, Estimate] = {}
+        self._known: dict[str, dict[str, Estimate]] = {}
         self._converter = Converter(network, keys.get("type", "f32"), self._leaf)
         self._output = self._converter.node(tensor)
         floats = {node.type for node in ordered([self._output])} & FLOATS.keys()
@@ -64,18 +64,20 @@ class Group:
             rounding = rounding._replace(relative=rounding.relative + FLOATS[data_type].unit_roundoff)
         if not rounding.lossless:
             self._rounding[name] = rounding
-        if tensor.estimate:
-            self._known[name] = tensor.estimate
+        if tensor.estimates:
+            self._known[name] = dict(tensor.estimates)
         return Node("operand", (), tensor.shape, data_type, {"name": name, "domain": (None, None)})
 
     def cut_loose(self, needed: Collection[object]) -> None:
         """Work out these tensors of it now, with their limits, so that the steps before them can be freed."""
         tensors = {node: each for each, node in self._converter.nodes.items() if each in needed and not each.certain}
-        accumulator = self._keys.get("accumulator", "f16" if self._type == "f16" else "f32")
-        standard = Standard(accumulator=accumulator, rounding=self._rounding, ulps=self._keys.get("ulps"))
-        for node, estimate in whole_estimates(self._output, {**self._values, **self._known}, standard, tensors):
-            tensors[node].estimate = estimate
-            tensors[node].cut_loose(tensors[node].stored(estimate.value))
+        has_grades = self._type == "f16" and self._keys.get("accumulator") != "f32"
+        for accumulator in ("f32", "f16")[: 1 + has_grades]:
+            standard = Standard(accumulator=accumulator, rounding=self._rounding, ulps=self._keys.get("ulps"))
+            operands = with_known(self._values, self._known, standard)
+            for node, estimate in whole_estimates(self._output, operands, standard, tensors):
+                tensors[node].estimates[accumulator] = estimate
+                tensors[node].cut_loose(tensors[node].stored(estimate.value))
 
     def _case(self, theirs: Tensor) -> Case:
         ours, output, step = self._tensor, StandIn(self._output), self._tensor.core.step
@@ -108,7 +110,7 @@ class Group:
         assert graph.tally.last is not None
         hidden = {node: each for each, node in self._converter.nodes.items() if each.members and not each.certain}
         # A tensor that was cut loose stands for all the operators before it, and any other for the last.
-        own = {node: each.members if each.estimate else {max(each.members)} for node, each in hidden.items()}
+        own = {node: each.members if each.estimates else {max(each.members)} for node, each in hidden.items()}
         unseen, results = unseen_steps(graph.operator, graph.case, graph.tally.last, hidden), dict[int, Result]()
         for node, has_effect in unseen.items():
             # Codes also stay the same where a fault is rounded away.

@@ -94,7 +94,8 @@ class Tensor:
     filed: Filed | None = None
     codes: "Tensor | None" = None  # which it was dequantised from
     twin: Twin | None = None
-    estimate: Estimate | None = field(default=None, init=False)  # of one that is uncertain, and was cut loose
+    # Of one that is uncertain and was cut loose, by the type of the sums on the way.
+    estimates: dict[str, Estimate] = field(default_factory=dict, init=False)
     _value: "Array | None" = field(default=None, init=False)
 
     def __post_init__(self) -> None:

@@ -95,6 +95,8 @@ def _value_and_sigma(layer: Layer, data: Terms, standard: Standard, chosen: Arra
     # n independent roundings add up to about sqrt(n) / 3 steps, and n that lean one way to n / 2.
     sigma = step * (np.sqrt(terms) / 3 + terms * drift**2 / 2) + output.unit_roundoff * np.abs(value) + output.tiny
     sigma += accumulator.unit_roundoff * joining + noise
+    if standard.grade == "mixed":  # the sum may be rounded before the bias is added
+        sigma += output.unit_roundoff / 2 * np.abs(value - bias) * (bias != 0)
 
     abs_x, abs_w = np.abs(x), np.abs(w)
     slack = operand_slack(layer, standard, "input", abs_x) * abs_w

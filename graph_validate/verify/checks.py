@@ -29,6 +29,7 @@ class Judgement(NamedTuple):
     earlier: Tensors = NO_TENSORS  # the operands of the run before it, where they were others
     unmoved: bool = False  # that run gave the very same output
     off_by: float = 0  # the errors that are within their limits, as a share of the outputs' size
+    unjudged: "Array | None" = None  # as in a Comparison
     tiles: Sequence[Expected] = ()  # what it was held to, if that is slow to work out and small enough to keep
 
     @property

@@ -11,6 +11,7 @@ from graph_validate.core.results import Element, PassReport
 from graph_validate.core.tensors import Layer
 from graph_validate.reference.bounds import clamp_limits, finite_or_zero
 from graph_validate.reference.expected import Expected, row_indices
+from graph_validate.verify import gross
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.together import Together
 
@@ -64,6 +65,8 @@ class Comparison:
     free: int = 0  # those that are finite, and on no clamp
     overflows: int = 0
     off_by: float = 0  # as in a Judgement, in the worst tile
+    grossly_off: float = 0  # the same for some of the values, if they were looked for
+    unjudged: "Array | None" = None  # a matrix, once a value is, if they were looked for
     together: Together = field(default_factory=Together)
     # The constant outputs (zero, and the code of real zero) that would have passed so far.
     unseen_constants: dict[float, int] = field(default_factory=dict)
@@ -77,10 +80,11 @@ def compare(
     share: float = 0,
     maps: MapBuilder | None = None,
     hasty: bool = False,
+    closely: bool = False,
 ) -> Comparison:
     """Fill in `report`. `output` is a matrix; `share` of its values may miss their bound.
 
-    If it is `hasty`, it only tells that an output fails.
+    If it is `hasty`, it only tells that an output fails. `closely` also looks for what wide limits let through.
     """
     zero = layer.output.zero
     result = Comparison(report, unseen_constants={0: 0, zero: 0})
@@ -103,6 +107,8 @@ def compare(
             size = np.abs(tile.value - zero if zero else tile.value)
             _note_errors(layer, report, tile, error, size, wrong)
             result.off_by = max(result.off_by, _off_by(layer, np.where(wrong, 0, error) if any_wrong else error, size))
+        if closely:
+            _look_closely(layer, result, tile, actual, (error > 0) & ~wrong)
         if tile.deviation is not None:
             result.together.add(tile, error, zero)
         if maps:
@@ -119,6 +125,16 @@ def compare(
                 del result.unseen_constants[constant]
     report.failed = report.mismatches > allowed
     return result
+
+
+def _look_closely(layer: Layer, result: Comparison, tile: Expected, actual: Array, excused: Array) -> None:
+    if tile.undefined is not None:
+        result.unjudged = np.zeros(layer.output.matrix_shape, bool) if result.unjudged is None else result.unjudged
+        result.unjudged[tile.rows, tile.columns] = tile.undefined
+    tiny, value = FLOATS[layer.output.type].tiny, np.where(np.isfinite(tile.value), tile.value, 0)
+    error = np.where(excused & ((actual != 0) | (np.abs(value) > tiny)), actual - value, 0)  # but for a flush to zero
+    one = gross.off_by(value, error, tiny) if result.report.grade == "half" else 0
+    result.grossly_off = max(result.grossly_off, gross.scaled_by(value, error), one)
 
 
 def _ratios(error: Array, bound: Array) -> Array:

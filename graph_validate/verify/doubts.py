@@ -14,6 +14,7 @@ LEAST_FREE_SHARE = 0.01  # the sparsest layers of real networks have several tim
 NOTICEABLE = NOTICEABLE_SHARES[0]
 UNIFORM_INPUT = "all values of the input are the same, so a kernel that reads the wrong ones would pass"
 _F32_SUMS = "If the sums are in f32, the output is wrong: add --accumulator f32."
+_IN_PARTS = "Try generated data, or validate it in smaller parts."
 _OTHER_DATA = "Use other data, or generated data."
 
 
@@ -66,11 +67,16 @@ def needs_f16_sums(reason: str) -> Doubt:
     return Doubt("weak-evidence", "error", f"the output is off by more than f32 sums explain, and {reason}", _F32_SUMS)
 
 
+def grossly_off(share: float, accumulator: str) -> Doubt:
+    reason = f"some outputs are off by {share:.0%} of their size, which only wide limits excuse"
+    return Doubt("weak-evidence", "error", reason, _F32_SUMS if accumulator == "f16" else _IN_PARTS)
+
+
 def gross_fault_passes(fault: str, off_by: float, accumulator: str) -> Doubt:
     reason = f"the output is off by {off_by:.1%} of its size, under limits that would also have passed {fault}"
     if accumulator == "f16":
         return Doubt("weak-evidence", "error", f"{reason}. They are those for sums in f16", _F32_SUMS)
-    return Doubt("weak-evidence", "error", reason, "Try generated data, or validate it in smaller parts.")
+    return Doubt("weak-evidence", "error", reason, _IN_PARTS)
 
 
 def of_outputs(comparison: Comparison, output: TensorSpec) -> Doubt | None:

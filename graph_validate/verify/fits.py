@@ -34,6 +34,8 @@ class Values(NamedTuple):
 class Fit(NamedTuple):
     constants: dict[int, float]  # by channel, for those that are off
     spare: int
+    least: Array  # the constants that would fit, for each channel
+    most: Array
 
 
 def _values(trial: Trial, rows: Array, before_activation: bool) -> Values:
@@ -90,7 +92,7 @@ def _fit(layer: Layer, values: Values, base: "Array | None", by_channel: bool) -
         if (weighed := evidence(layer, expected, *errors, wrong, free)).refutes or not weighed.convinces:
             return None
     constants = {int(at): float(found[at]) for at in np.flatnonzero(off)}
-    return Fit(constants, int(np.maximum(wrong.sum(axis=0) - 1, 0)[telling].sum()))
+    return Fit(constants, int(np.maximum(wrong.sum(axis=0) - 1, 0)[telling].sum()), least, most)
 
 
 class Model(NamedTuple):
@@ -138,6 +140,12 @@ def _all_half_a_step(fits: Sequence[Fit]) -> bool:
     return all(abs(abs(constant) - 0.5) < HALF_STEP_SCATTER for fit in fits for constant in fit.constants.values())
 
 
+def _is_steady(model: Model, fits: Sequence[Fit]) -> bool:
+    """On special data many a fault looks like a factor. A true one is the same in each run, or else is in all."""
+    is_shared = np.max([fit.least for fit in fits], axis=0) <= np.min([fit.most for fit in fits], axis=0)
+    return all(model.by_channel and all(at in fit.constants for fit in fits) for at in np.flatnonzero(~is_shared))
+
+
 def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
     """`trials` have the rows to look at. Each run gets constants of its own, as it has its own bias and scales."""
     layer = trials[0][0].layer
@@ -152,7 +160,9 @@ def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
                 ) is None:
                     break
                 fits.append(fit)
-            if len(fits) == len(runs) and sum(fit.spare for fit in fits) >= LEAST_SPARE:
+            is_found = len(fits) == len(runs) and sum(fit.spare for fit in fits) >= LEAST_SPARE
+            has_scales = any(spec.quant for spec in layer.specs.values())  # which differ from run to run
+            if is_found and (has_scales or model.scaled is None or _is_steady(model, fits)):
                 constants = next(fit.constants for fit in fits if fit.constants)
                 if layer.quantised and model.scaled is None and _all_half_a_step(fits):
                     model = model._replace(code="truncation", wording="The error is half a step, as from truncating")

@@ -19,6 +19,7 @@ from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.passes import PassData, pass_named
 
 OVERSHOOT = 2**-21  # past a function's range. ONNX Runtime's tanh reaches the float32 after 1, by its last rounding
+SUBNORMAL_SHARE = 1 / 16  # of the smallest normal number: many roundings of subnormal values
 MOST_KEPT = 2**20  # of a formula's outputs, whose limits are kept for the faults that are tried next
 
 
@@ -50,6 +51,15 @@ def _within(ends: tuple[float, float], output: Array, tile: Expected) -> Expecte
     return tile._replace(bound=np.where(outside, np.fmin(tile.bound, room), tile.bound))
 
 
+def _unless_flushed(output: Array, tile: Expected) -> Expected:
+    """A bound that spans zero allows for a flush, which gives zero and no other subnormal value."""
+    if not (spans := np.abs(tile.value) < tile.bound).any():
+        return tile
+    tiny, is_kept = FLOATS["f16"].tiny, spans & (output[tile.rows, tile.columns] != 0)
+    narrower = np.minimum(np.maximum(tile.bound - tiny, 0) + SUBNORMAL_SHARE * tiny, tile.bound)
+    return tile._replace(bound=np.where(is_kept, narrower, tile.bound))
+
+
 def _open_if_nan(tile: Expected) -> Expected:
     return tile._replace(undefined=np.isnan(tile.value) | (False if tile.undefined is None else tile.undefined))
 
@@ -66,6 +76,8 @@ def _tiles(checks: Checks, case: Case, data: PassData, standard: Standard, outpu
         tiles = checks.expected(layer, tensors, standard, None)
         if layer.output.type in FLOATS and (ends := checks.ends(layer)):
             tiles = map(partial(_within, ends, output), tiles)
+        if layer.output.type == "f16":  # whose subnormal values are large enough to matter, as in a long softmax
+            tiles = map(partial(_unless_flushed, output), tiles)
     return map(_open_if_nan, tiles) if finite_math else tiles
 
 
@@ -75,8 +87,10 @@ def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: b
     grade = None if params.limits.fixed else run.standard.grade
     report = PassReport(named.name, named.subject, named.output, grade=grade, scales=layer.scale_keys())
     share = fixed_limits(checks, params).share
-    comparison = compare(layer, tiles, run.output, report, share, hasty=hasty)
+    closely = bool(grade and run.standard.users_data and layer.output.type in FLOATS)
+    comparison = compare(layer, tiles, run.output, report, share, hasty=hasty, closely=closely)
     run = Judgement(run.data, run.standard, run.output, report, comparison.wrong, off_by=comparison.off_by)
+    run = run._replace(unjudged=comparison.unjudged)
     if report.failed:
         return run
     overall = None if params.limits.fixed or not comparison.finite else _overall(checks, run, comparison)
@@ -85,6 +99,17 @@ def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: b
     # A tensor-wide limit leaves out the values that the user's share forgives, so it needs most of them.
     catches_zeros = bool(overall and overall.catches_zeros and share < 1 / 2)
     return run if report.failed else run._replace(doubt=_doubt(checks, run, comparison, catches_zeros))
+
+
+def _excuse_of_f16(checks: Checks, case: Case, run: Judgement) -> str | None:
+    """Why it proves nothing that the output meets the limits for f16 sums."""
+    if run.unjudged is not None:
+        mixed = run._replace(standard=run.standard._replace(accumulator="f32"))
+        with np.errstate(all="ignore"):
+            wrong = _held_to(checks, mixed, _tiles(checks, case, run.data, mixed.standard, run.output)).wrong
+        if wrong is not None and (count := np.count_nonzero(wrong & run.unjudged)):
+            return f"for {count} values, only a step that overflows or vanishes in f16 could excuse that"
+    return checks.wide_in_f16(run)
 
 
 def judge(
@@ -104,7 +129,7 @@ def judge(
             kept = list(tiles) if layer.formula and each.users_data and layer.output.size <= MOST_KEPT else []
             run = _held_to(checks, run._replace(standard=each), kept or tiles, each is not widest)._replace(tiles=kept)
         if not run.report.failed:
-            reason = checks.wide_in_f16(run) if run.report.grade == "half" else None
+            reason = _excuse_of_f16(checks, case, run) if run.report.grade == "half" else None
             return run._replace(doubt=doubts.needs_f16_sums(reason)) if reason else run
     if checks.of_one_value(layer):
         x = data.tensors[layer.first_role].reshape(layer.output.shape)
@@ -140,6 +165,8 @@ def _doubt(checks: Checks, run: Judgement, comparison: Comparison, catches_zeros
     layer = params.layer
     if comparison.overflows:
         return doubts.sums_overflow(comparison.overflows, run.standard.accumulator)
+    if comparison.grossly_off:
+        return doubts.grossly_off(comparison.grossly_off, run.standard.accumulator)
     doubt = doubts.of_outputs(comparison, layer.output)
     if not doubt and comparison.unseen_constants and not catches_zeros and not run.is_close:
         doubt = doubts.WEAK_TOLERANCE if params.limits.fixed or params.limits.share else doubts.ZEROS_PASS

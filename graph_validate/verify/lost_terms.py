@@ -10,7 +10,7 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import Layer
 from graph_validate.verify.trial import Mistake, Trial, Variants
 
-BLOCKS = 4, 8, 16, 32, 64, 128, 256  # the lanes of a vector, and the tiles of a long sum
+BLOCKS = 4, 8, 16, 32, 64, 128, 256, 512, 1024  # the lanes of a vector, and the tiles of a long sum
 LANES, TILES = BLOCKS[:4], (64, 128, 32, 256, 16, 8, 4)
 Loss: TypeAlias = Callable[[Array, int], Array]  # marks the lost ones, given the terms' places and their count
 Losses: TypeAlias = Iterator[tuple[str, Loss]]

@@ -90,7 +90,7 @@ class Tally:
         )
         fits = telling and self._kept_bytes + size <= KEPT_BYTES
         if fits or (report.failed and not any(run.report.failed for run in kept)):
-            kept.append(judgement._replace(tiles=()))
+            kept.append(judgement._replace(tiles=(), unjudged=None))
             self._kept_bytes += size
         params = self.case.params
         # A saved run is replayed to see whether that one failure is gone.
@@ -111,7 +111,7 @@ class Tally:
         labels = self.case.params.labels
         toothless = next(filter(None, (each.doubt for each in self._teeth.values())), None)
         if self._error or toothless or not self._unproved or (labels.pass_name and labels.backed_by):
-            return self._error or toothless
+            return toothless or self._error
         output, run = next(iter(self._unproved.items()))
         doubt = (run and run.doubt) or Doubt("inconclusive", "data", f"the {labels.pass_name} pass only finds faults")
         if run and doubt is not WEAK_TOLERANCE and (step := self._checks.lost_at(run)):

@@ -23,6 +23,14 @@ class Region(NamedTuple):
     places: Array
 
 
+def _frames(hit: Array, axes: str = "") -> Iterator[Region]:
+    y, x = np.ogrid[: hit.shape[0], : hit.shape[1]]
+    depth = np.minimum(np.minimum(y, y[::-1]), np.minimum(x, x[:, ::-1]))
+    if (width := int(depth[hit].max()) + 1) <= WIDEST_FRAME and hit[depth < width].mean() >= EVERYWHERE_SHARE:
+        wording = f"along axes {' and '.join(axes)} that is {width}" if axes else f"that is {width} pixels"
+        yield Region("border", f"in a frame {wording} wide", depth < width)
+
+
 def _spatial_regions(hit: Array, border: "Array | None") -> Iterator[Region]:
     y, x = np.ogrid[: hit.shape[0], : hit.shape[1]]
     first_y, first_x = np.unravel_index(hit.argmax(), hit.shape)
@@ -36,9 +44,7 @@ def _spatial_regions(hit: Array, border: "Array | None") -> Iterator[Region]:
     if border is not None:
         yield Region("border", "on the border, where the window reaches into the padding", border)
     yield Region("border", "on the border", (y == 0) | (x == 0) | (y == last_y) | (x == last_x))
-    depth = np.minimum(np.minimum(y, last_y - y), np.minimum(x, last_x - x))
-    if (width := int(depth[hit].max()) + 1) <= WIDEST_FRAME and hit[depth < width].mean() >= EVERYWHERE_SHARE:
-        yield Region("border", f"in a frame that is {width} pixels wide", depth < width)
+    yield from _frames(hit)
     yield Region("one-column", f"in one column (w={first_x})", x == first_x)
     yield Region("one-row", f"in one row (h={first_y})", y == first_y)
 
@@ -124,6 +130,9 @@ def locate(spec: TensorSpec, wrong: Array, border: "Array | None") -> list[Findi
         findings += _named(
             _tails(wrong.reshape(-1), "element ", "flat-tail", "in the elements"), wrong.reshape(-1), count
         )
+    for at in range(wrong.ndim - 1) if PLAIN_AXES[0] in hits and not findings else ():
+        hit = np.asarray(wrong.any(axis=tuple(other for other in range(wrong.ndim) if other not in (at, at + 1))))
+        findings += _named(_frames(hit, spec.axes[at : at + 2]), hit, count)
     if findings:
         return findings
     share = f"{count / wrong.size:.0%} of the places" if count * 100 >= wrong.size else f"{count} places"

@@ -133,7 +133,7 @@ def _one_value(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
     """Sparse data can leave one run's output constant, so each must be."""
     first = runs[0]
     if first.output.size < LEAST_WRONG_CODES or not all(
-        _is_constant(run.output) or not run.output.any() for run in runs
+        _is_constant(run.output) or not run.output[run.output == run.output].any() for run in runs
     ):
         return []
     if _is_constant(rounded_output(checks.expected, first.data.params.layer, first.data.tensors)):

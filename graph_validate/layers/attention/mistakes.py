@@ -4,6 +4,9 @@ import numpy as np
 
 from graph_validate.verify.trial import Trial, Variants, mistake
 
+# As from the size of another head, or from powers of two in place of exp.
+FACTORS = {"a factor of 2": 2, "the root of 2": 2**0.5, "log2(e)": 1 / np.log(2)}
+
 
 @mistake("mask-wrong")
 def _mask_wrong(trial: Trial) -> Variants:
@@ -34,6 +37,8 @@ def _scale_wrong(trial: Trial) -> Variants:
         ("divided by the root of the head's size", size**-0.5),
         ("divided by the head's size", 1 / size),
         ("scaled twice", scale * scale),
+        *((f"too large by {name}", scale * factor) for name, factor in FACTORS.items()),
+        *((f"too small by {name}", scale / factor) for name, factor in FACTORS.items()),
     ):
         yield f"the scores are {wording}", trial.with_attrs({"score-scale": taken})
 

@@ -22,6 +22,7 @@ from graph_validate.verify.turns import Stretches, stretches, turns_pass
 SCORE_SIGMA = 1.5
 RANGE_TURNS = 5
 RAMP = 40  # from the first key's score to the last's, so that a running maximum keeps changing
+GAP, GAP_LEVELS = 6, (3, 24)  # a scale that is 2% off shows at the first, and a cap on the scores at the second
 MOST_SPARSE_RUNS = 8
 LIVE_KEYS = {"f32": 256, "f16": 16, "bf16": 12}  # at once, while the loss of one still breaks the limits
 RUDE = "exact zeros, and masks of -inf", "huge values, and masks of the lowest value", "tiny values"
@@ -104,6 +105,10 @@ def _stretches(layer: Layer) -> Stretches:
     )
 
 
+def _unmasked(drawn: Drawn) -> Drawn:
+    return drawn[0], {role: np.zeros_like(x) if role == "mask" else x for role, x in drawn[1].items()}
+
+
 def _in_turns(draw: Draw) -> Drawn:
     """The values are positive, so that a key that is lost from the sum of the weights alone shows too."""
     batch, key_heads, _, size = shape = draw.layer.inputs["key"].shape
@@ -112,9 +117,19 @@ def _in_turns(draw: Draw) -> Drawn:
     scores, (image, head, _) = np.full(shape, DEAD_LOGIT, np.float32), np.indices(used.shape)
     own = np.where(live, -TURN_SPREAD * draw.rng.random(live.shape, np.float32), DEAD_LOGIT)
     scores[image, head, :, used] = own.reshape(*used.shape, -1)
-    layer, tensors = _from_scores(draw, scores)
-    masks = {"mask": np.zeros_like(tensors["mask"])} if "mask" in tensors else {}
-    return layer, {**tensors, "value": np.abs(tensors["value"]), **masks}
+    layer, tensors = _unmasked(_from_scores(draw, scores))
+    return layer, {**tensors, "value": np.abs(tensors["value"])}
+
+
+def _gaps(draw: Draw) -> Drawn:
+    """The leading key has values of zero, so the output tells just how far the second one's score lies below it."""
+    *_, length, size = shape = draw.layer.inputs["key"].shape
+    levels = np.take(GAP_LEVELS, np.arange(size) + draw.repeat, mode="wrap").astype(np.float32)
+    scores = np.broadcast_to(levels + np.float32(2 * DEAD_LOGIT), shape).copy()
+    scores[..., 0, :], scores[..., max(length - draw.layer.input.shape[2], 1), :] = levels, levels - GAP
+    layer, tensors = _unmasked(_from_scores(draw, scores))
+    tensors["value"][..., 0, :] = 0
+    return layer, tensors
 
 
 def _masked(draw: Draw, value: float) -> "Array | None":
@@ -147,5 +162,13 @@ PASSES = (
     Pass("range", _range, FLOAT_TYPES, least_runs=_range_runs),
     Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=_sparse_runs),
     turns_pass(_in_turns, _stretches),
+    Pass(
+        "gaps",
+        _gaps,
+        FLOAT_TYPES,
+        least_runs=lambda layer: len(GAP_LEVELS),
+        applies=lambda layer: layer.inputs["key"].shape[2] > 1,
+        fills=False,
+    ),
     Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
 )

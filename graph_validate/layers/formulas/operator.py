@@ -22,8 +22,7 @@ from graph_validate.layers.operator import Operator
 from graph_validate.layers.other import stale_operand
 from graph_validate.layers.roles import ULPS, Role, Stored, placements, range_keys, unusual
 from graph_validate.reference.expected import TILE_ELEMENTS, Standard
-from graph_validate.reference.formulas.estimate import Estimate
-from graph_validate.reference.formulas.reference import FormulaReference
+from graph_validate.reference.formulas.reference import FormulaReference, Known
 from graph_validate.reference.formulas.tiles import largest_part
 from graph_validate.reference.unary import FUNCTIONS
 from graph_validate.verify.approximate import approximate_hints
@@ -152,7 +151,7 @@ def _outline(formula: Formula, keys: Keys) -> Iterator[str]:
     yield from unusual(keys, ULPS)
 
 
-def formula_operator(formula: Formula, name: str, known: Mapping[str, Estimate] | None = None) -> Operator:
+def formula_operator(formula: Formula, name: str, known: Known | None = None) -> Operator:
     """`name` is what a command calls it. `known` is as for its reference."""
     if taken := set(RESERVED).intersection((*formula.operands, *formula.outputs, *formula.sizes, *formula.keywords)):
         raise InputError(f"{formula.name} uses the name {min(taken)}, which a case has for itself. Choose another.")

@@ -20,6 +20,7 @@ RANGE_TURNS = 5
 FAR_MEAN = 100  # in deviations, where the type's precision allows it
 FAR_PEAK = 200
 CANCELLED = 0.02  # the share of a variance that a kernel which computes it in one pass may lose on such a row
+SMALL_DEVIATION = -7  # as a power of two. A wrong epsilon then shows, and the variance is still normal in f16
 LIVE_PAIRS = 1, 2, 4, 1, 3
 # The pairs that can be live at once, all of one size, while the loss of one term still breaks the limits.
 TURN_PAIRS = {"f32": 128, "f16": 8, "bf16": 4}
@@ -86,11 +87,12 @@ def _range(draw: Draw) -> Drawn:
     return _drawn(draw, x)
 
 
-def _in_pairs(draw: Draw, live: Array, lone: "Array | bool" = False) -> Drawn:
+def _in_pairs(draw: Draw, live: Array, lone: "Array | bool" = False, small: "Array | bool" = False) -> Drawn:
     """`live` is [row, pair]. Each pair are neighbours that sum to zero, so that a running mean stays small."""
     (rows, length), most = _shape(draw.layer), int(live.sum(axis=1).max())
     unit = 2.0 ** math.floor(math.log2(min(math.sqrt(length), _largest(draw, 2 * most + 4)) / 4))
-    sizes = (draw.rng.integers(2, 5, (rows, 1)) * unit).astype(np.float32)
+    units = np.where(small, 2.0 ** round(math.log2(length) / 2 + SMALL_DEVIATION), unit)
+    sizes = (draw.rng.integers(2, 5, rows) * units).astype(np.float32)[:, None]
     values, x = sizes * live * (1 - 2 * draw.coin(live.shape).astype(np.float32)), np.zeros((rows, length), np.float32)
     whole = length // 2
     x[:, 0 : 2 * whole : 2], x[:, 1::2] = values[:, :whole], -values[:, :whole]
@@ -112,7 +114,7 @@ def _sparse(draw: Draw) -> Drawn:
     for more in range(1, max(LIVE_PAIRS)):
         own = np.flatnonzero(more < np.take(LIVE_PAIRS, turn, mode="wrap"))
         live[own, draw.rng.integers(pairs, size=len(own))] = True
-    return _in_pairs(draw, live, lone=turn % 2 == 1)
+    return _in_pairs(draw, live, lone=turn % 2 == 1, small=turn % 3 == 2)
 
 
 def _stretches(layer: Layer) -> Stretches:

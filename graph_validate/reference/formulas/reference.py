@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,12 @@ from graph_validate.reference.formulas.reader import Reader
 from graph_validate.reference.formulas.sampling import WIDE_SHARE, narrowed, rms
 from graph_validate.reference.formulas.tiles import boxes, estimates
 
+Known: TypeAlias = Mapping[str, Mapping[str, Estimate]]
+
+
+def with_known(tensors: Tensors, known: Known, standard: Standard) -> Operands:
+    return {**tensors, **{role: each.get(standard.accumulator, each["f32"]) for role, each in known.items()}}
+
 
 def _with_ulps(layer: Layer, standard: Standard) -> Standard:
     return standard._replace(ulps=layer.attrs.get("ulps"))
@@ -28,13 +34,14 @@ def _with_ulps(layer: Layer, standard: Standard) -> Standard:
 class FormulaReference:
     graph: Callable[[Layer, Tensors, Standard], Node]
     of_steps: Callable[[Layer, Standard], Standard] = _with_ulps  # what each step is held to, given what the layer is
-    known: Mapping[str, Estimate] = field(default_factory=dict)  # uncertain operands, such as a model's hidden tensors
+    # Uncertain operands, such as a model's hidden tensors: by role, and then by the type of the sums before them.
+    known: Known = field(default_factory=dict)
 
     def __call__(
         self, layer: Layer, tensors: Tensors, standard: Standard, sample: "Array | None", mutant: Node | None = None
     ) -> Iterator[Expected]:
         """A `mutant` takes the place of the layer's graph."""
-        output, operands = mutant or self.graph(layer, tensors, standard), dict[str, Any](tensors) | dict(self.known)
+        output, operands = mutant or self.graph(layer, tensors, standard), with_known(tensors, self.known, standard)
         standard = self.of_steps(layer, standard)
         # Our own layers have passes under which the worst case is tight, so they need no samples.
         for tile in formula_tiles(output, layer.output, operands, standard, sample, narrows=bool(layer.formula)):
@@ -43,13 +50,15 @@ class FormulaReference:
     def exact(self, layer: Layer, tensors: Tensors, standard: Standard, spoilt: Spoilt) -> Array:
         """The output tensor, as real values or unrounded codes."""
         with np.errstate(all="ignore"):
-            y = exact_output(self.graph(layer, tensors, standard), layer.output, {**tensors, **self.known}, spoilt)
+            y = exact_output(
+                self.graph(layer, tensors, standard), layer.output, with_known(tensors, self.known, standard), spoilt
+            )
         return y / layer.output.scale + layer.output.zero if layer.quantised and not layer.formula else y
 
     def where_lost(self, layer: Layer, tensors: Tensors, standard: Standard) -> Node | None:
         """The step from which on the limits are wide, if they are. It looks at the first tile."""
         output, widths = self.graph(layer, tensors, standard), dict[Node, float]()
-        reader = Reader(output, {**tensors, **self.known}, self.of_steps(layer, standard), sampled=True)
+        reader = Reader(output, with_known(tensors, self.known, standard), self.of_steps(layer, standard), sampled=True)
 
         def read(node: Node, box: Box, inputs: Sequence[Estimate]) -> Estimate:
             y = reader(node, box, inputs)

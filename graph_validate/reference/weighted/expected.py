@@ -106,8 +106,9 @@ class _FloatBounds:
     def of(self, tile: Tile, products: Array) -> Expected:
         value = products + tile.bias
         if self._exact:
-            value = value.astype(np.float32).astype(self._layer.output.dtype).astype(np.float64)
-            return Expected(tile.pixels, tile.outputs, value, np.zeros(value.shape))
+            value = self._stored(value)
+            twice = self._stored(self._stored(products) + tile.bias) if self._standard.grade else value
+            return Expected(tile.pixels, tile.outputs, value, np.where(twice == value, 0, np.abs(twice - value)))
         if tile.weights is not self._block:
             self._block, self._abs_weights = tile.weights, tile.hybrid.sizes if tile.hybrid else np.abs(tile.weights)
             self._live_weights = (self._abs_weights != 0).astype(np.float32)
@@ -129,12 +130,17 @@ class _FloatBounds:
             bound += sums(np.minimum(abs_patches, self._half_step), np.abs(tile.weights))
         if not isinstance(tile.bias, int):
             bound += operand_slack(self._layer, self._standard, "bias", abs_bias)
+            if self._standard.grade == "mixed":  # the sum may be rounded to the type before the bias is added
+                bound += self._output.unit_roundoff * np.abs(products) * (abs_bias > 0)
         magnitude = np.abs(value)
         may_overflow = None
         if not total.max() < self._accumulator.max:
             may_overflow = np.isfinite(total) & ((total + magnitude) / 2 + bound > self._accumulator.max)
         bound = with_output_rounding(self._layer, self._standard, magnitude, bound)
         return Expected(tile.pixels, tile.outputs, value, bound, None, self._undefined(tile), may_overflow, terms=terms)
+
+    def _stored(self, values: Array) -> Array:
+        return values.astype(np.float32).astype(self._layer.output.dtype).astype(np.float64)
 
     def _terms(self, tile: Tile) -> Array:
         """The non-zero terms of each sum. Adding zero rounds nothing."""
