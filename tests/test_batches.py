@@ -44,7 +44,7 @@ def test_one_wrong_value_in_the_middle_of_a_batch_fails_and_the_target_stays_in_
     target = slipping("y[0, 5] += 1")
     result = validate("fc", target=target)
     assert (result.verdict, [entry.mismatches for entry in result.passes]) == ("fail", [1, 0, 0, 0, 0])
-    assert [entry.runs for entry in passes("fc", target=target).passes] == [20] * 4
+    assert [entry.runs for entry in passes("fc", target=target).passes] == [20, 20, 20, 20, 3]
 
 
 def test_each_turn_gets_its_own_weights_and_inputs(target):
