@@ -336,3 +336,22 @@ def test_the_search_ends_by_its_work_and_not_by_the_clock(monkeypatch):
     reports = [judged("fc", losing(lambda at: at == 30)).to_dict() for _ in range(2)]
     assert json.dumps(reports[0]) == json.dumps(reports[1])
     assert reports[0]["findings"][-1]["code"] == "diagnosis-skipped"
+
+
+def rms(x, kept=1):
+    return x / np.sqrt((x**2 * kept).mean(-1, keepdims=True) + 1e-5)
+
+
+def shares(x, kept=1):
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / (powers * kept).sum(-1, keepdims=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("data_type", ["f16", "bf16"])
+@pytest.mark.parametrize("function", [rms, shares])
+def test_one_lost_term_shows_in_the_middle_of_a_formulas_long_row(function, data_type):
+    keys, declared = {"type": data_type, "set": "m=4,n=2048"}, formula(x="m n")(lambda x: function(x))
+    assert judged(declared, wide(function), **keys).verdict == "pass"
+    lossy = wide(partial(function, kept=np.arange(2048) != 1237))
+    assert judged(declared, lossy, diagnose=False, **keys).verdict == "fail"

@@ -125,9 +125,8 @@ class Group:
         graph = Graph(self._case(theirs)).run()
         result = self._result(graph, second_look(graph, inputs, in_full), theirs)
         is_proof = result.verdict == "pass" and not result.has("dead-branch") and not graph.case.params.limits.fixed
-        return result, self._unseen(graph, result, inputs) if in_full and is_proof and len(
-            self._tensor.members
-        ) > 1 else {}
+        is_a_group = in_full and len(self._tensor.members) > 1
+        return result, self._unseen(graph, result, inputs) if is_proof and is_a_group else {}
 
     def _result(self, graph: Graph, result: Result, theirs: Tensor) -> Result:
         doubt = graph.tally.doubt

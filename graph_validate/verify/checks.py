@@ -11,8 +11,8 @@ from graph_validate.core.tensors import NO_TENSORS, Layer, Tensors
 from graph_validate.formulas.graph import Node
 from graph_validate.reference.expected import Expected, Reference, Standard
 from graph_validate.reference.window import Window
-from graph_validate.verify.compare import noticeable_share
 from graph_validate.verify.doubts import Doubt
+from graph_validate.verify.gross import noticeable_share
 from graph_validate.verify.passes import Pass, PassData
 from graph_validate.verify.trial import Mistake, Trial
 

@@ -1,6 +1,5 @@
 """Compare one output with the expected tiles, element by element."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -9,25 +8,13 @@ import numpy as np
 from graph_validate.core.dtypes import FLOATS, Array, bits
 from graph_validate.core.results import Element, PassReport
 from graph_validate.core.tensors import Layer
-from graph_validate.reference.bounds import clamp_limits, finite_or_zero
+from graph_validate.reference.bounds import clamp_limits
 from graph_validate.reference.expected import Expected, row_indices
 from graph_validate.verify import gross
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.together import Together
 
 WORST_SHOWN = 5
-# An error is noticeable past this many roundings of the output, or else past these shares of its size.
-FEW_ROUNDINGS, NOTICEABLE_SHARES = 16, (1e-3, 0.02)
-LEAST_CODE_SIZE = 100  # so that it takes two steps
-OUTLIER = 4  # one error counts as much as an RMS that is so many times smaller
-
-
-def noticeable_share(layer: Layer) -> float:
-    roundings = [
-        FEW_ROUNDINGS * FLOATS[name].unit_roundoff for name in (layer.type, layer.output.type) if name in FLOATS
-    ]
-    least, most = NOTICEABLE_SHARES
-    return most if layer.output.type not in FLOATS else min(max(least, *roundings), most)
 
 
 def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
@@ -106,7 +93,9 @@ def compare(
         if error.any():
             size = np.abs(tile.value - zero if zero else tile.value)
             _note_errors(layer, report, tile, error, size, wrong)
-            result.off_by = max(result.off_by, _off_by(layer, np.where(wrong, 0, error) if any_wrong else error, size))
+            result.off_by = max(
+                result.off_by, gross.off_by(layer, np.where(wrong, 0, error) if any_wrong else error, size)
+            )
         if closely:
             _look_closely(layer, result, tile, actual, (error > 0) & ~wrong)
         if tile.deviation is not None:
@@ -133,7 +122,7 @@ def _look_closely(layer: Layer, result: Comparison, tile: Expected, actual: Arra
         result.unjudged[tile.rows, tile.columns] = tile.undefined
     tiny, value = FLOATS[layer.output.type].tiny, np.where(np.isfinite(tile.value), tile.value, 0)
     error = np.where(excused & ((actual != 0) | (np.abs(value) > tiny)), actual - value, 0)  # but for a flush to zero
-    one = gross.off_by(value, error, tiny) if result.report.grade == "half" else 0
+    one = gross.one_off_by(value, error, tiny) if result.report.grade == "half" else 0
     result.grossly_off = max(result.grossly_off, gross.scaled_by(value, error), one)
 
 
@@ -141,19 +130,6 @@ def _ratios(error: Array, bound: Array) -> Array:
     """Error over limit: 0 for no error, and inf for an error where none is allowed."""
     ratios: Array = np.where(error == 0, 0, np.fmin(error / bound, np.inf))
     return ratios
-
-
-def _off_by(layer: Layer, error: Array, size: Array) -> float:
-    size = size if size.max() < np.inf else finite_or_zero(size)
-    usual = max(_rms(size), 0 if layer.output.type in FLOATS else LEAST_CODE_SIZE)
-    if not usual:
-        return 0
-    is_large = error.max() > OUTLIER * NOTICEABLE_SHARES[0] * usual
-    return max(_rms(error) / usual, float((error / (size + usual)).max()) / OUTLIER if is_large else 0)
-
-
-def _rms(values: Array) -> float:
-    return math.sqrt(np.einsum("ij,ij", values, values) / values.size)
 
 
 def _note_errors(layer: Layer, report: PassReport, tile: Expected, error: Array, size: Array, wrong: Array) -> None:

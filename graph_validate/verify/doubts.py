@@ -7,7 +7,8 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
 from graph_validate.core.tensors import TensorSpec
-from graph_validate.verify.compare import NOTICEABLE_SHARES, Comparison
+from graph_validate.verify.compare import Comparison
+from graph_validate.verify.gross import NOTICEABLE_SHARES
 
 LEAST_FINITE_SHARE = 0.5
 LEAST_FREE_SHARE = 0.01  # the sparsest layers of real networks have several times as many

@@ -17,7 +17,7 @@ from graph_validate.verify.uses import MOST_COMBS, Use, uses_in
 FEW_TERMS = 3  # that are live in a sum, besides its ends
 # The lines take turns: which ends are live, since that is where a loop loses a term, and whether others are too.
 LIVE_ENDS = ((-1,), False), ((0,), False), ((0, -1), True), ((-1,), True)
-TURN_SPREAD = 0.125  # of the sizes of those terms
+TURN_SPREAD = 0.125  # of the terms whose turn it is, so that each has a good share of the sum
 MOST_GAIN = 32  # of the live terms of a product, which make up for the others
 DEAD_LOGIT = -20  # and below: a million such powers of e together are next to nothing
 NEAR_SHIFT, FAR_SHIFT = 3, 200  # exp overflows f32 at the second, and vanishes at its negative
@@ -73,11 +73,8 @@ def _of_kind(draw: Draw, use: Use, kind: str, turn: int, x: Array) -> Array:
     if kind.removeprefix("dead ") in ("few", "comb", "turn"):
         live = _live(draw, use, kind.removeprefix("dead "), lines)
         gain = min(math.sqrt(live.size / max(live.sum(), 1)), MOST_GAIN) if use.multiplied else 1
-        x = (
-            np.copysign(TURN_SPREAD * np.float32(use.size) * np.minimum(np.abs(x / use.size), 1), x)
-            if "turn" in kind
-            else x
-        )
+        if "turn" in kind:
+            x = x.clip(-use.size, use.size) * np.float32(TURN_SPREAD)
         if "dead" in kind:
             return np.where(live, x, DEAD_LOGIT - np.abs(x))
         # A live term near zero could be lost unseen.

@@ -1,13 +1,43 @@
-"""Find outputs that are within wide limits and yet grossly off, even beside far larger ones that are right."""
+"""How far off an output is that meets its limits: as a whole, and in parts that larger values must not hide."""
+
+import math
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.tensors import Layer
+from graph_validate.reference.bounds import finite_or_zero
 
 SCALED_SHARE = 0.035  # of a line's values. It is below a gross fault, and far above what roundings make of many values
 OFF_SHARE = 0.1  # of one value and its neighbours' usual size together
 LEAST_LINE, LEAST_TELLING = 16, 8  # values, and of them those that are not far below the largest
 COHERENT_SHARE = 0.8  # of the errors' squares, which a factor explains
+# An error is noticeable past this many roundings of the output, or else past these shares of its size.
+FEW_ROUNDINGS, NOTICEABLE_SHARES = 16, (1e-3, 0.02)
+LEAST_CODE_SIZE = 100  # so that it takes two steps
+OUTLIER = 4  # one error counts as much as an RMS that is so many times smaller
+
+
+def noticeable_share(layer: Layer) -> float:
+    roundings = [
+        FEW_ROUNDINGS * FLOATS[name].unit_roundoff for name in (layer.type, layer.output.type) if name in FLOATS
+    ]
+    least, most = NOTICEABLE_SHARES
+    return most if layer.output.type not in FLOATS else min(max(least, *roundings), most)
+
+
+def off_by(layer: Layer, error: Array, size: Array) -> float:
+    """All errors together, as a share of the values' size."""
+    size = size if size.max() < np.inf else finite_or_zero(size)
+    usual = max(_rms(size), 0 if layer.output.type in FLOATS else LEAST_CODE_SIZE)
+    if not usual:
+        return 0
+    is_large = error.max() > OUTLIER * NOTICEABLE_SHARES[0] * usual
+    return max(_rms(error) / usual, float((error / (size + usual)).max()) / OUTLIER if is_large else 0)
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(np.einsum("ij,ij", values, values) / values.size)
 
 
 def scaled_by(value: Array, error: Array) -> float:
@@ -34,7 +64,7 @@ def _usual(sizes: Array, axis: int | None) -> "Array | float":
     return middle if axis is None else np.moveaxis(middle, 1, axis)
 
 
-def off_by(value: Array, error: Array, least: float) -> float:
+def one_off_by(value: Array, error: Array, least: float) -> float:
     """The most that one value is off. A sum may cancel, so its size counts with that of its row or its column."""
     sizes, errors = np.abs(value), np.abs(error) - least
     if not (errors > OFF_SHARE * sizes).any():

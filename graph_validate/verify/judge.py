@@ -1,7 +1,6 @@
 """Judge one output of one run: hold it to every limit that applies, and tell whether passing proves anything."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 
 import numpy as np
 
@@ -14,12 +13,11 @@ from graph_validate.verify import doubts
 from graph_validate.verify.checks import Checks, Judgement, Overall
 from graph_validate.verify.compare import Comparison, compare
 from graph_validate.verify.doubts import Doubt
-from graph_validate.verify.fixed_limits import fixed_limits, fixed_tiles
+from graph_validate.verify.fixed_limits import fixed_limits
+from graph_validate.verify.limits import expected_tiles
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.passes import PassData, pass_named
 
-OVERSHOOT = 2**-21  # past a function's range. ONNX Runtime's tanh reaches the float32 after 1, by its last rounding
-SUBNORMAL_SHARE = 1 / 16  # of the smallest normal number: many roundings of subnormal values
 MOST_KEPT = 2**20  # of a formula's outputs, whose limits are kept for the faults that are tried next
 
 
@@ -39,48 +37,6 @@ def standard_for(checks: Checks, case: Case, data: PassData, subject: str) -> St
     )
 
 
-def _within(ends: tuple[float, float], output: Array, tile: Expected) -> Expected:
-    actual, low, high = (
-        output[tile.rows, tile.columns],
-        np.float32(ends[0] - OVERSHOOT),
-        np.float32(ends[1] + OVERSHOOT),
-    )
-    if not (outside := (actual < low) | (actual > high)).any():
-        return tile
-    room = np.where(actual < low, tile.value - low, high - tile.value)
-    return tile._replace(bound=np.where(outside, np.fmin(tile.bound, room), tile.bound))
-
-
-def _unless_flushed(output: Array, tile: Expected) -> Expected:
-    """A bound that spans zero allows for a flush, which gives zero and no other subnormal value."""
-    if not (spans := np.abs(tile.value) < tile.bound).any():
-        return tile
-    tiny, is_kept = FLOATS["f16"].tiny, spans & (output[tile.rows, tile.columns] != 0)
-    narrower = np.minimum(np.maximum(tile.bound - tiny, 0) + SUBNORMAL_SHARE * tiny, tile.bound)
-    return tile._replace(bound=np.where(is_kept, narrower, tile.bound))
-
-
-def _open_if_nan(tile: Expected) -> Expected:
-    return tile._replace(undefined=np.isnan(tile.value) | (False if tile.undefined is None else tile.undefined))
-
-
-def _tiles(checks: Checks, case: Case, data: PassData, standard: Standard, output: Array) -> Iterator[Expected]:
-    layer, tensors = data.params.layer, data.tensors
-    if finite_math := data.params.limits.finite_math:  # all that follows from an infinity is then marked as NaN is
-        floats = {role: x for role, x in tensors.items() if layer.inputs[role].type in FLOATS}
-        tensors = {**tensors, **{role: np.where(np.isinf(x), x * 0, x) for role, x in floats.items()}}
-    if data.params.limits.fixed:
-        reference = case.files.get(case.params.layer.output_key("reference", layer.part))
-        tiles = fixed_tiles(checks, data._replace(tensors=tensors), output, reference)
-    else:
-        tiles = checks.expected(layer, tensors, standard, None)
-        if layer.output.type in FLOATS and (ends := checks.ends(layer)):
-            tiles = map(partial(_within, ends, output), tiles)
-        if layer.output.type == "f16":  # whose subnormal values are large enough to matter, as in a long softmax
-            tiles = map(partial(_unless_flushed, output), tiles)
-    return map(_open_if_nan, tiles) if finite_math else tiles
-
-
 def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: bool = False) -> Judgement:
     """Of `run`, only the data, the standard, the output and the names in the report are read."""
     params, layer, named = run.data.params, run.data.params.layer, run.report
@@ -89,8 +45,7 @@ def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: b
     share = fixed_limits(checks, params).share
     closely = bool(grade and run.standard.users_data and layer.output.type in FLOATS)
     comparison = compare(layer, tiles, run.output, report, share, hasty=hasty, closely=closely)
-    run = Judgement(run.data, run.standard, run.output, report, comparison.wrong, off_by=comparison.off_by)
-    run = run._replace(unjudged=comparison.unjudged)
+    run = Judgement(*run[:3], report, comparison.wrong, off_by=comparison.off_by, unjudged=comparison.unjudged)
     if report.failed:
         return run
     overall = None if params.limits.fixed or not comparison.finite else _overall(checks, run, comparison)
@@ -106,7 +61,7 @@ def _excuse_of_f16(checks: Checks, case: Case, run: Judgement) -> str | None:
     if run.unjudged is not None:
         mixed = run._replace(standard=run.standard._replace(accumulator="f32"))
         with np.errstate(all="ignore"):
-            wrong = _held_to(checks, mixed, _tiles(checks, case, run.data, mixed.standard, run.output)).wrong
+            wrong = _held_to(checks, mixed, expected_tiles(checks, case, run.data, mixed.standard, run.output)).wrong
         if wrong is not None and (count := np.count_nonzero(wrong & run.unjudged)):
             return f"for {count} values, only a step that overflows or vanishes in f16 could excuse that"
     return checks.wide_in_f16(run)
@@ -125,7 +80,7 @@ def judge(
     has_grades = widest.grade == "half" and not standard and not data.params.limits.fixed
     for each in (widest._replace(accumulator="f32"), widest)[not has_grades :]:
         with np.errstate(all="ignore"):
-            tiles: Iterable[Expected] = _tiles(checks, case, data, each, run.output)
+            tiles: Iterable[Expected] = expected_tiles(checks, case, data, each, run.output)
             kept = list(tiles) if layer.formula and each.users_data and layer.output.size <= MOST_KEPT else []
             run = _held_to(checks, run._replace(standard=each), kept or tiles, each is not widest)._replace(tiles=kept)
         if not run.report.failed:
@@ -139,7 +94,7 @@ def judge(
 
 def judge_again(checks: Checks, case: Case, run: Judgement, output: Array) -> Judgement:
     """Another output under the same limits. It is a matrix, and a failure is not looked into."""
-    tiles = run.tiles or _tiles(checks, case, run.data, run.standard, output)
+    tiles = run.tiles or expected_tiles(checks, case, run.data, run.standard, output)
     return _held_to(checks, run._replace(output=output), tiles, hasty=True)
 
 
@@ -190,6 +145,10 @@ def error_maps(checks: Checks, case: Case, run: Judgement) -> ErrorMaps:
     maps = MapBuilder(layer.output)
     with np.errstate(all="ignore"):
         compare(
-            layer, _tiles(checks, case, run.data, run.standard, run.output), run.output, PassReport("", ""), maps=maps
+            layer,
+            expected_tiles(checks, case, run.data, run.standard, run.output),
+            run.output,
+            PassReport("", ""),
+            maps=maps,
         )
     return maps.build()
