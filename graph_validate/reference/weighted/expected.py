@@ -12,6 +12,7 @@ from graph_validate.reference.bounds import (
     FLOAT32_NOISE,
     clamp_limits,
     clamped,
+    finite_or_zero,
     operand_slack,
     with_output_rounding,
 )
@@ -108,7 +109,7 @@ class _FloatBounds:
         if self._exact:
             value = self._stored(value)
             twice = self._stored(self._stored(products) + tile.bias) if self._standard.grade else value
-            return Expected(tile.pixels, tile.outputs, value, np.where(twice == value, 0, np.abs(twice - value)))
+            return Expected(tile.pixels, tile.outputs, value, finite_or_zero(np.abs(twice - value)))
         if tile.weights is not self._block:
             self._block, self._abs_weights = tile.weights, tile.hybrid.sizes if tile.hybrid else np.abs(tile.weights)
             self._live_weights = (self._abs_weights != 0).astype(np.float32)
