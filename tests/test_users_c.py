@@ -213,7 +213,7 @@ def test_arguments_of_every_kind_reach_their_places(device):
     checks += [
         "wide == 0.25",
         "byte == -7",
-        "s->flag == 3 && s->size == 333 && s->in.half == 0.5f && s->in.x == x",
+        "s->flag == 3 && s->size == 333 && s->in.half == 0.5f && !__builtin_memcmp(s->in.x, x, 4)",
         "!nothing",
     ]
     write(

@@ -26,6 +26,7 @@ EDGE_FLOATS = (
 )
 # The terms that can be live at once, nearly equal, while the loss of one still breaks the limits.
 LIVE_TERMS, TURN_SPREAD = {"f32": 256, "f16": 24, "bf16": 24}, 0.25
+LIVE_LOGARITHMS = 8  # in bf16, where the limit on a logarithm of 3 is as large as 8% of the sum
 
 
 def _turns(draw: Draw) -> Array:
@@ -129,8 +130,9 @@ def _sparse_floats(draw: Draw) -> Drawn:
 
 
 def _stretches(layer: Layer) -> Stretches:
-    halved = layer.operator == "log-softmax" and layer.type == "bf16"  # a logarithm of 3 has coarser steps
-    return stretches(*layer.input.matrix_shape, LIVE_TERMS[layer.type] // (1 + halved), layer.input.size)
+    is_coarse = layer.operator == "log-softmax" and layer.type == "bf16"
+    live = LIVE_LOGARITHMS if is_coarse else LIVE_TERMS[layer.type]
+    return stretches(*layer.input.matrix_shape, live, layer.input.size)
 
 
 def _in_turns(draw: Draw) -> Drawn:
