@@ -67,6 +67,7 @@ def test_a_large_channel_hides_no_fault_in_the_others():
     assert validate("mean", type="f16", input=x, actual=actual.astype(F16)).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_row_that_could_overflow_f16_is_judged_all_the_same():
     keys = {"input": floats(16, 768).astype(F16), "weights": np.ones(768, F16), "type": "f16", "no_bias": True}
     keys["input"][0, 5] = 300
@@ -93,6 +94,7 @@ def test_a_sum_may_be_rounded_before_its_bias(data_type):
     assert judged("fc", kernel, type=data_type, accumulator="f32", width=300).verdict == "pass"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [lambda scores: 1.06 * scores, lambda scores: 30 * np.tanh(scores / 30)])
 def test_scores_that_are_a_little_off_show_in_bf16(change):
     kernel = wide(lambda input, key, value: softmax(change(input @ key.mT / F32(4))) @ value)

@@ -37,6 +37,7 @@ def test_the_formula_itself_is_a_right_kernel(name, data_type):
     assert result, str(result)
 
 
+@pytest.mark.slow
 def test_a_failure_names_its_output_and_shrinks_and_repeats():
     (case,) = report(ADD_NORM, "--set", "n=33", "--set=m=4,epsilon=0.001", "--target", WRONG, "--shrink", code=1)
     assert {each["output"] for each in case["passes"] if each["failed"]} == {"normed"}

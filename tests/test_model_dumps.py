@@ -92,6 +92,7 @@ def test_a_fault_fails_its_group_alone(tensors):
     assert not_passed("net.onnx", save(without(with_fault(tensors, "norm:0"), *fused))) == {0: "fail"}
 
 
+@pytest.mark.slow
 def test_the_whole_model_is_one_group_in_onnxs_test_data(tensors):
     for number, y in enumerate((tensors["y"], with_fault(tensors, "sum")["y"])):
         os.makedirs(f"data/test_data_set_{number}")
@@ -114,6 +115,7 @@ def test_operators_after_the_last_dumped_tensor_are_not_called_checked(tensors):
     assert not_passed("net.onnx", save(without(tensors, "logits", "y"))) == {7: "unsupported", 8: "unsupported"}
 
 
+@pytest.mark.slow
 def test_a_back_end_that_runs_a_float_model_in_f16(tensors):
     import onnx
     from onnxruntime.transformers.float16 import convert_float_to_float16

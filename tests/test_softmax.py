@@ -35,6 +35,7 @@ def test_masked_terms_are_judged_and_rows_without_a_finite_maximum_are_not(any_t
     assert validate("softmax", **any_target, type=data_type, input=x[3:]).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data_type", ["f32", "f16", "bf16", "qasymm8", "qsymm16"])
 def test_one_lost_term_shows_in_a_long_row(data_type):
     assert "terms-dropped" in failure_codes(
@@ -42,6 +43,7 @@ def test_one_lost_term_shows_in_a_long_row(data_type):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [[14, 500], [5000]])
 def test_a_kernel_wholly_in_f16_passes_unless_f32_is_claimed(shape):
     keys = {"type": "f16", "shape": shape, "beta": 0.3, "target": python_target("softmax_in_f16", "plain")}
