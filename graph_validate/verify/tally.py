@@ -69,10 +69,9 @@ class Tally:
         self.note(Finding(verdict, message))
 
     def add(self, judgement: Judgement) -> None:
-        report, self.last = (
-            judgement.report,
-            judgement if judgement.standard.users_data and judgement.data.params.layer.formula else None,
-        )
+        report = judgement.report
+        if judgement.standard.users_data and judgement.data.params.layer.formula:
+            self.last = judgement
         subject, output = judged = Judged(report.subject, report.output)
         if total := self._reports.get((report.name, judged)):
             first_failure = report.failed and not total.failed

@@ -58,7 +58,7 @@ def _even(draw: Draw) -> Array:
 
 
 def _far_mean(draw: Draw) -> float:
-    unit = ulps_unit(draw.layer, Standard(draw.layer.type, draw.layer.type))
+    unit = ulps_unit(draw.layer, Standard(draw.layer.type, draw.layer.type))  # of the coarsest grade
     unit += row_length(draw.layer) * FLOATS[_widest_sums(draw)].unit_roundoff
     return min(math.sqrt(CANCELLED / unit / 3), FAR_MEAN)
 

@@ -47,7 +47,7 @@ class Rule(NamedTuple):
 
 def _axes(node: Node) -> tuple[int, ...]:
     """Counted from the end."""
-    return tuple(axis - node.rank for axis in (node.attrs["axes"] if "axes" in node.attrs else [node.attrs["axis"]]))
+    return tuple(axis - node.rank for axis in node.summed_axes)
 
 
 def _reach(
