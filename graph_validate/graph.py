@@ -156,7 +156,11 @@ class Graph:
         first = NO_TENSORS
         for outputs in runs:
             first = first or outputs.tensors
-            self.judge(data, subject, *outputs)
+            if outputs.gaps and self.tally.failing_data:
+                continue  # gaps are the cause only where all has passed without them
+            self.judge(data, subject, outputs.tensors, outputs.earlier, outputs.unmoved)
+            if outputs.gaps and self.tally.failing_data:
+                self.tally.note(outputs.gaps)
         if "reference" in self.case.files and not data.params.limits.fixed:
             self.judge(data, "reference", self.case.outputs("reference"))
         return first

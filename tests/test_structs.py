@@ -46,7 +46,8 @@ def test_each_enumeration_has_its_order(words):
 
 
 def test_the_sizes_agree():
-    assert holds(*(f"GV_{name} == {getattr(structs, name)}" for name in ("STRETCH", "PANEL", "PIXELS", "SOURCES")))
+    names = "STRETCH", "PANEL", "PIXELS", "SOURCES", "RUN", "BLOCK_ROWS"
+    assert holds(*(f"GV_{name} == {getattr(structs, name)}" for name in names))
 
 
 def test_a_false_condition_would_show():

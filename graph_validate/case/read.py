@@ -27,6 +27,11 @@ def case_from_files(operator: Operator, given: Keys, defaults: Keys, is_stored: 
         name: ArraySource(f"The {name} array", spec) if isinstance(spec, np.ndarray) else open_tensor(spec)
         for name, spec in specs.items()
     }
+    for name, source in sources.items():
+        if (form := source.block_format) and (name != "weights" or operator.name != "fully-connected"):
+            raise source.error(f"holds blocks of {form}, which only the weights of fully-connected can be.")
+        if form and (given := {"weights-type": form, **given})["weights-type"] != form:
+            raise source.error(f"holds blocks of {form}, but weights-type is {given['weights-type']}.")
     try:
         return _fitted(operator, given, defaults, sources, is_stored)
     except InputError as error:

@@ -5,7 +5,8 @@ import os
 import numpy as np
 
 from graph_validate.core import limits
-from graph_validate.core.dtypes import FLOATS
+from graph_validate.core.blocks import BLOCK_FORMATS
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, FP8_TYPES
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import KERNEL_KEYS, LABEL_KEYS, LIMIT_KEYS, OUTPUT_FILES, RUN_KEYS, Keys
 from graph_validate.core.params import ARRAY, ExampleParams, Labels, Limits, RunKeys
@@ -20,10 +21,18 @@ def _completed(operator: Operator, given: Keys) -> Keys:
     keys = {name: value for name, value in (operator.defaults | dict(given)).items() if value is not None}
     if keys["type"] not in operator.types:
         raise InputError(f"{operator.label} takes the types {', '.join(operator.types)}; not {keys['type']}.")
+    runs_its_own = not keys.keys() & {"kernel", "adapter", "actual"}
+    if "dynamic" in operator.all_keys and runs_its_own and find_target(keys["target"]).habits.narrows_input:
+        keys.setdefault("dynamic", operator.all_keys["dynamic"].fits(True, given, keys) or None)
     for derive in (*(role.derive for role in operator.roles), operator.derive):
         keys.update(derive(keys, given))
     for name, key in operator.all_keys.items():
-        if key.only_quantised and (keys.get(key.only_quantised) or keys["type"]) in FLOATS:
+        own = key.only_quantised and (keys.get(key.only_quantised) or keys["type"])
+        if own in BLOCK_FORMATS and given.get(name):
+            raise InputError(f"{name} does not apply to {own}, whose blocks hold their own scales.")
+        if own in FP8_TYPES and name.endswith(("offset", "narrow-weights")) and keys.pop(name, None):
+            raise InputError(f"{name} is for whole codes. A value of {own} is only multiplied by its scale.")
+        if own in FLOAT_TYPES or own in BLOCK_FORMATS:
             keys.pop(name, None)
     return {name: value for name, value in keys.items() if value is not None}
 
@@ -75,6 +84,8 @@ def resolve(operator: Operator, given: Keys) -> ExampleParams:
 def _check_limits(operator: Operator, params: ExampleParams) -> None:
     if params.limits.accumulator == "f16" and params.layer.type != "f16":
         raise InputError(f"accumulator f16 needs type f16, not {params.layer.type}.")
+    if params.limits.accumulator == "f16" and params.layer.is_mixed and params.layer.output.type != "f16":
+        raise InputError(f"A result in {params.layer.output.type} is summed in f32, so accumulator cannot be f16.")
     if "ulps" in params.keys and params.limits.fixed:
         raise InputError("ulps is a part of the derived limits, which a fixed tolerance replaces. Drop one of them.")
     if params.limits.tolerance == "acl" and operator.acl_limits is None:
@@ -109,14 +120,17 @@ def _check_ranges(operator: Operator, params: ExampleParams) -> None:
         if low is not None and high is not None and low > high:
             raise InputError(f"{role}-range-low ({low:g}) is above {role}-range-high ({high:g}).")
         largest = max(abs(low or 0), abs(high or 0))
-        if spec.type in FLOATS and largest > FLOATS[spec.type].max:
+        if spec.type in BLOCK_FORMATS and (low, high) != (None, None):
+            raise InputError(f"Generated blocks of {spec.type} use all their codes, so they take no {role} range.")
+        if spec.type in FLOAT_TYPES and largest > FLOATS[spec.type].max:
             raise InputError(f"The {role} range reaches {largest:g}; {spec.type} ends at {FLOATS[spec.type].max:g}.")
 
 
 def _check_size(operator: Operator, params: ExampleParams) -> None:
     layer = params.layer
     for role, spec in layer.specs.items():
-        limits.check_elements(role, spec.shape)
+        is_coded = role == "weights" and layer.is_hybrid
+        limits.check_elements(role, spec.shape, limits.MAX_BYTE_WEIGHTS if is_coded else limits.MAX_ELEMENTS)
     verb, terms, steps = ("sum", "products", "multiply-adds") if operator.multiplies else ("take", "values", "steps")
     if (depth := operator.terms(layer)) > limits.MAX_DEPTH:
         raise InputError(f"Each output would {verb} {depth:,} {terms}; the limit is {limits.MAX_DEPTH:,}.")

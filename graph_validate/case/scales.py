@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 import numpy as np
 
 from graph_validate.case.resolve import resolve
+from graph_validate.core.dtypes import FP8_TYPES
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import OUTPUT_FILES, Keys
 from graph_validate.core.params import Case
@@ -20,7 +21,12 @@ UNITS = {"scale": 1.0, "offset": 0}
 
 def _lacking(layer: Layer, roles: Collection[str]) -> dict[str, float]:
     known = layer.scale_keys()
-    units = {role_key(role, name): unit for role in roles for name, unit in UNITS.items()}
+    units = {
+        role_key(role, name): unit
+        for role in roles
+        for name, unit in UNITS.items()
+        if name == "scale" or layer.spec(role).type not in FP8_TYPES
+    }
     return {name: unit for name, unit in units.items() if name not in known}
 
 
@@ -28,7 +34,8 @@ def unit_scales(operator: Operator, keys: Keys, layer: Layer, files: Collection[
     """Scale 1 and offset 0, for what the keys leave out. `files` are the roles that have one."""
     units = dict[str, float]()
     coded = [role for role, spec in layer.inputs.items() if spec.quant]
-    roles = [role for role in coded if role in files] + ["output"] * (layer.quantised and set(coded) <= set(files))
+    output_follows = layer.output.quant is not None and set(coded if layer.quantised else layer.inputs) <= set(files)
+    roles = [role for role in coded if role in files] + ["output"] * output_follows
     for role in roles:  # one at a time, since a tensor may take its scale from an earlier one
         if more := _lacking(layer, [role]):
             layer = resolve(operator, {**keys, **(units := units | more)}).layer

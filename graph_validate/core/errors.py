@@ -54,6 +54,7 @@ EXTRAS = {
     "onnxruntime": "onnx onnxruntime",
     "opencv": "onnx opencv-python-headless",
     "torch": "onnx onnxscript torch",
+    "gguf": "gguf",
     "dask": '"dask[distributed]"',
 }
 

@@ -69,6 +69,7 @@ class Habits(NamedTuple):
     symmetric: bool = False  # it defines int8 weights as -127 to 127, with no offset
     no_16_bit_offsets: bool = False
     opencl: bool = False
+    narrows_input: bool = False  # its products are `dynamic` wherever they can be
 
 
 class ExampleParams(NamedTuple):
@@ -93,7 +94,8 @@ class ExampleParams(NamedTuple):
 
     def accumulator(self, ours: bool) -> str:
         """The narrowest float type that its sums may be in. No kernel sums in bf16, which has too few bits."""
-        return self.limits.accumulator or ("f16" if self.arithmetic(ours) == "f16" else "f32")
+        has_other_result = self.layer.is_mixed and self.layer.output.type != "f16"
+        return self.limits.accumulator or ("f16" if self.arithmetic(ours) == "f16" and not has_other_result else "f32")
 
 
 class Case(NamedTuple):

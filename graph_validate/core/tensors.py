@@ -7,12 +7,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array, Shape, numpy_dtype
+from graph_validate.core.blocks import BLOCK_FORMATS
+from graph_validate.core.dtypes import FLOATS, Array, Shape, numpy_dtype
 
 Tensors: TypeAlias = Mapping[str, Array]  # by role, each in its own dtype
 NO_TENSORS: Tensors = MappingProxyType({})
 PLAIN_AXES = "ijklmp"  # names for axes that mean nothing; n, h, w, c and o are taken
 MAX_RANK = len(PLAIN_AXES)
+_MIXING_KEYS = "weights-type", "other-type", "output-type", "key-type", "value-type"
 SET = "set."  # before the name of a formula's size or keyword, in its key
 
 
@@ -39,6 +41,24 @@ def settings_in(keys: Mapping[str, Any]) -> dict[str, Any]:
 def output_key(subject: str, name: str, outputs: tuple[str, ...]) -> str:
     """That of the first output has no suffix."""
     return subject if name in ("", outputs[0]) else f"{subject}-{dashed(name)}"
+
+
+class Table(tuple[Any, ...]):
+    """Generated scales or offsets. There may be millions, so equal ones are one object, and numpy gets its array."""
+
+    array: Array
+
+    def __new__(cls, array: Array) -> "Table":
+        distinct, places = np.unique(array := array.reshape(-1), return_inverse=True)
+        table = super().__new__(cls, np.array(distinct.tolist(), object)[places])
+        table.array = array
+        return table
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.array, dtype, copy=copy)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.array,)
 
 
 class Quant(NamedTuple):
@@ -71,6 +91,11 @@ class TensorSpec(NamedTuple):
         return self.size * self.dtype.itemsize
 
     @property
+    def block_bytes(self) -> int:
+        """1, unless it is in a block format."""
+        return BLOCK_FORMATS[self.type].size if self.type in BLOCK_FORMATS else 1
+
+    @property
     def scale(self) -> Any:
         return self.quant and self.quant.scale
 
@@ -86,6 +111,8 @@ class TensorSpec(NamedTuple):
     @property
     def blocks(self) -> int:
         """How many scales each index of the quantised axis has."""
+        if self.type in BLOCK_FORMATS:
+            return self.shape[-1] // self.block_bytes
         if not (self.quant and self.quant.block):
             return 1
         return -(-self.size // self.shape[self.quant.axis or 0] // self.quant.block)
@@ -94,12 +121,13 @@ class TensorSpec(NamedTuple):
         """Its scales or its offsets, as [index of the quantised axis, block]."""
         assert self.quant is not None
         count = 1 if self.quant.axis is None else self.shape[self.quant.axis]
-        return np.broadcast_to(np.reshape(values, (count, -1)) if np.ndim(values) else values, (count, self.blocks))
+        table = np.asarray(values)
+        return np.broadcast_to(table.reshape(count, -1) if table.ndim else table, (count, self.blocks))
 
     def zeros(self) -> Array:
         """A tensor of real zeros, in float32, which also holds an offset that is no code."""
         if not isinstance(self.offset, tuple):
-            return np.full(self.shape, self.zero, np.float32)
+            return np.full(self.shape, self.zero, np.uint8 if self.type in BLOCK_FORMATS else np.float32)
         assert self.quant is not None
         axis, offsets = self.quant.axis or 0, self.by_block(self.offset).astype(np.float32)
         length = self.size // self.shape[axis]
@@ -115,7 +143,9 @@ class TensorSpec(NamedTuple):
         return self.axes in ("nhwc", "nchw")
 
     def length(self, axis: str) -> int:
-        """1 for an axis that the tensor lacks."""
+        """1 for an axis that the tensor lacks. Blocks count as their values, though the shape has their bytes."""
+        if self.type in BLOCK_FORMATS and axis == self.axes[-1]:
+            return self.blocks * BLOCK_FORMATS[self.type].values
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1
 
     def place(self, flat_index: int) -> dict[str, int]:
@@ -205,7 +235,26 @@ class Layer(NamedTuple):
 
     @property
     def quantised(self) -> bool:
-        return self.output.quant is not None
+        """Whether its output is codes."""
+        return self.output.quant is not None and self.output.type not in FLOATS
+
+    @property
+    def is_hybrid(self) -> bool:
+        """Whether its filters need scales or lie in blocks, under float input."""
+        weights = self.inputs.get("weights")
+        is_coded = weights is not None and (weights.quant is not None or weights.type in BLOCK_FORMATS)
+        return is_coded and self.input.quant is None and not self.formula
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it computes on blocks, or on floats of several types."""
+        types = {spec.type for spec in self.specs.values() if spec.type in FLOATS or spec.type in BLOCK_FORMATS}
+        return (
+            len(types) > 1
+            and not self.formula
+            and any(name in self.attrs for name in _MIXING_KEYS)
+            and self.operator != "convert"
+        )
 
     @property
     def activation(self) -> str:

@@ -12,6 +12,7 @@ from graph_validate.core.results import Finding
 # The byte in memory that a kernel must not use, by `guard_front`. The first makes a NaN in every float type. But NaN
 # hides in a maximum, and as an integer it is a harmless -1. So the second makes a large number in every signed type.
 STRAY_FILLS = 0xFF, 0x7B
+EVERY_GAP = 1
 RENAMED_MAIN = "gv_main_"  # and its file's number, since a user's file may have a test of its own
 LANGUAGES = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "s": "assembler-with-cpp"}  # by a file's suffix
 
@@ -104,12 +105,16 @@ class Poison(NamedTuple):
     fill: int  # the byte that the output holds before the kernel runs
     # A guard page can touch only one end of a buffer: the first byte's, or else the last's. It also picks a stray fill.
     guard_front: bool
+    # Which gaps open in the tensors whose strides or starts a kernel takes: none, EVERY_GAP, or after that each alone.
+    gaps: int = 0
 
 
 class Run(NamedTuple):
     outputs: Mapping[str, Array]  # by name. A device gives bytes, and a target the tensors
     seconds: float
     faults: tuple[Finding, ...] = ()
+    gap_turns: int = 0  # the highest `gaps` of a Poison that means something to this kernel
+    gaps: Finding | None = None  # the cause, if the outputs are wrong only with the gaps of this run
 
 
 def out_of_bounds(verb: str, buffer: str, side: str, distance: int) -> Finding:

@@ -50,7 +50,7 @@ def _play_request(
     names: Sequence[str], inputs: Mapping[str, Array] | None, poison: Poison, timeout: float
 ) -> list[Any]:
     contents = [as_bytes(inputs[name]) for name in names] if inputs else []
-    return [_REQUEST.pack(_PLAY, 0, 0, bool(inputs), *poison, timeout), *contents]
+    return [_REQUEST.pack(_PLAY, 0, 0, bool(inputs), poison.fill, poison.guard_front, timeout), *contents]
 
 
 class Runner(Connection):

@@ -4,11 +4,14 @@ import math
 
 import numpy as np
 
+from graph_validate.core.blocks import BLOCK_FORMATS
 from graph_validate.core.dtypes import (
     CODE_RANGES,
     CODE_TYPES,
+    FLOAT_TYPES,
     FLOATS,
     FOUR_BIT_TYPES,
+    FP8_TYPES,
     Array,
     Rounding,
     Shape,
@@ -21,6 +24,8 @@ _TYPE_OF_DTYPE = {numpy_dtype(name).str[1:]: name for name in ("f16", *CODE_TYPE
 
 
 def _as_numbers(source: Source, chunk: Array, data_type: str, role: str) -> Array:
+    if chunk.dtype.name.startswith("float8") or (chunk.dtype.str == "|V1" and chunk.dtype.name not in FOUR_BIT_TYPES):
+        raise source.error(f"holds values of one byte, such as fp8, but the {role} must be {data_type} here.")
     if chunk.dtype.kind == "V" and chunk.dtype.itemsize == 2 and chunk.dtype.names is None:
         chunk, stored = chunk.view(numpy_dtype("bf16")), "bf16"  # numpy saves ml_dtypes' arrays as two plain bytes
     elif chunk.dtype.name in FOUR_BIT_TYPES:  # as ml_dtypes has them
@@ -84,6 +89,30 @@ def _to_floats(source: Source, chunk: Array, data_type: str) -> tuple[Array, flo
     return narrow, float(np.max(np.abs(back[changed] / wide[changed] - 1), initial=0))
 
 
+def _as_bytes(source: Source, chunk: Array, data_type: str) -> Array:
+    """Of blocks, or of fp8 values. numpy saves ml_dtypes' fp8 arrays as plain bytes."""
+    dtype = numpy_dtype(data_type)
+    if chunk.dtype.name.startswith("float8") and chunk.dtype != dtype:
+        raise source.error(f"holds {chunk.dtype} values; {data_type} is needed.")
+    if chunk.itemsize == 1 and chunk.dtype.kind in "uiVf":
+        return chunk.view(dtype)
+    if chunk.dtype.kind not in "fiu" and chunk.dtype != numpy_dtype("bf16"):
+        raise source.error(f"holds {chunk.dtype} values; {data_type} is needed.")
+    if data_type in BLOCK_FORMATS:
+        if (
+            chunk.dtype.kind not in "iu" and (chunk != np.rint(chunk)).any()
+        ) or not 0 <= chunk.min() <= chunk.max() <= 255:
+            raise source.error(
+                f"holds no bytes. Weights in {data_type} are their blocks as uint8, as gguf.quantize gives."
+            )
+        return chunk.astype(dtype)
+    wide = chunk.astype(np.float64)
+    if (others := wide[(wide.astype(dtype).astype(np.float64) != wide) & ~np.isnan(wide)]).size:
+        advice = "Give the values as they are stored, before their scale: as floats, or as their bits in uint8."
+        raise source.error(f"holds {others[0]:g}, which is no value of {data_type}. {advice}")
+    return wide.astype(dtype)
+
+
 def _rounding(printed: Rounding, change: float, data_type: str) -> Rounding:
     form = FLOATS[data_type]
     if printed.relative < form.unit_roundoff / 2 and change <= printed.relative and not printed.absolute:
@@ -95,18 +124,21 @@ def _rounding(printed: Rounding, change: float, data_type: str) -> Rounding:
 
 def read_values(source: Source, shape: Shape, data_type: str, role: str) -> tuple[Array, Rounding]:
     """The tensor in `shape`, which may differ from the file's own by axes of length 1 or by flattening."""
+    if source.block_format not in (None, data_type):
+        raise source.error(f"holds blocks of {source.block_format}, but the {role} must be {data_type} here.")
     flat: Array | None = None
     filled, change = 0, 0.0
     with np.errstate(all="ignore"):
         for chunk in source.chunks(shape, data_type):
             if not chunk.size:
                 continue
-            chunk = _as_numbers(source, chunk, data_type, role)
-            if data_type in FLOATS:
-                chunk, chunk_change = _to_floats(source, chunk, data_type)
+            if data_type in FP8_TYPES or data_type in BLOCK_FORMATS:
+                chunk = _as_bytes(source, chunk, data_type)
+            elif data_type in FLOATS:
+                chunk, chunk_change = _to_floats(source, _as_numbers(source, chunk, data_type, role), data_type)
                 change = max(change, chunk_change)
             else:
-                chunk = _to_codes(source, chunk, data_type, role)
+                chunk = _to_codes(source, _as_numbers(source, chunk, data_type, role), data_type, role)
             if flat is None:
                 flat = np.empty(math.prod(shape), chunk.dtype)
             flat[filled : filled + chunk.size] = chunk
@@ -115,4 +147,4 @@ def read_values(source: Source, shape: Shape, data_type: str, role: str) -> tupl
         raise source.error("changed while it was being read.")
     if source.fortran_order and source.shape is not None:
         flat = np.ascontiguousarray(flat.reshape(source.shape, order="F"))
-    return flat.reshape(shape), _rounding(source.printed, change, data_type) if data_type in FLOATS else Rounding()
+    return flat.reshape(shape), _rounding(source.printed, change, data_type) if data_type in FLOAT_TYPES else Rounding()

@@ -3,6 +3,7 @@
 import json
 import mmap
 import os
+import re
 import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from graph_validate.files.libraries import (
     SafetensorsSource,
     is_safetensors,
     is_tensor_proto,
+    open_gguf,
     open_tensor_proto,
     safetensors_names,
 )
@@ -85,6 +87,8 @@ def open_tensor(spec: str) -> Source:
             return open_npz(path, name)
         if is_safetensors(head):
             return SafetensorsSource(path, name)
+        if re.match(rb"GGUF(.\0\0\0|\0\0\0.)", head):  # and its version, in either byte order
+            return open_gguf(path, name)
         if is_tensor_proto(path, head):
             return open_tensor_proto(path, name)
         npy = head.startswith(b"\x93NUMPY")

@@ -1,11 +1,15 @@
-"""The formats that are read through their own libraries: safetensors, and ONNX's TensorProto."""
+"""The formats that are read through their own libraries: safetensors, GGUF, and ONNX's TensorProto."""
 
+import json
 import re
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
+from graph_validate.core.blocks import BLOCK_FORMATS
 from graph_validate.core.dtypes import Array, Shape, numpy_dtype
 from graph_validate.core.errors import InputError, install_hint
 from graph_validate.files.source import OPEN_ARCHIVES, ArraySource, Source, picked, undamaged, version_of
@@ -15,6 +19,7 @@ _SIZE, _TYPE_AND_MORE = rb"\x08[\x80-\xff]{0,4}[\x00-\x7f]", rb"\x10[\x01-\x1f][
 _TENSOR_PROTO = re.compile(rb"(?:%b)+%b" % (_SIZE, _TYPE_AND_MORE))
 # With no sizes, or packed ones, that start is too short to tell it from a raw dump.
 _BARE_TENSOR_PROTO = re.compile(rb"(?s)(?:\x0a.{2,31}?)?%b" % _TYPE_AND_MORE)
+_SAFETENSORS_FP8 = {"F8_E4M3": "f8e4m3", "F8_E5M2": "f8e5m2"}
 
 
 def is_safetensors(head: bytes) -> bool:
@@ -43,15 +48,47 @@ class SafetensorsSource(Source):
         with undamaged(path):
             self._name = picked(path, names, name)
             self.label, entry = f"{path}:{self._name}", self._file.get_slice(self._name)
-        if not re.fullmatch(r"B?F(16|32|64)|[IU]\d+|BOOL", entry.get_dtype()):
+        self._path, self._fp8 = path, _SAFETENSORS_FP8.get(entry.get_dtype())
+        if not self._fp8 and not re.fullmatch(r"B?F(16|32|64)|[IU]\d+|BOOL", entry.get_dtype()):
             raise self.error(f"holds {entry.get_dtype()} values, which no type of ours has. Save it as float32.")
         self.claim_shape(tuple(entry.get_shape()))
+
+    def _fp8_values(self, data_type: str) -> Array:
+        """The library gives these only to PyTorch, so they are read from where the header says."""
+        with open(self._path, "rb") as file:
+            start, end = json.loads(file.read(int.from_bytes(file.read(8), "little")))[self._name]["data_offsets"]
+            return np.fromfile(file, np.uint8, end - start, offset=start).view(numpy_dtype(data_type))
 
     def chunks(self, shape: Shape, data_type: str) -> Iterator[Array]:
         numpy_dtype("bf16")  # makes the name bfloat16 known to numpy
         with undamaged(self.label):
-            array = self._file.get_tensor(self._name)
+            array = self._fp8_values(self._fp8) if self._fp8 else self._file.get_tensor(self._name)
         return ArraySource(self.label, array).chunks(shape, data_type)
+
+
+@lru_cache(maxsize=OPEN_ARCHIVES)
+def _gguf_tensors(path: str, version: object) -> dict[str, Any]:
+    try:
+        gguf = import_module("gguf")
+    except ImportError:
+        raise InputError(f"{path} is a GGUF file, and reading one needs gguf. {install_hint('gguf')}") from None
+    with undamaged(path):
+        reader = gguf.GGUFReader(path)
+    if reader.byte_order == "S":
+        raise InputError(f"{path} is big-endian. Convert it with gguf-convert-endian.")
+    return {tensor.name: tensor for tensor in reader.tensors}
+
+
+def open_gguf(path: str, name: str | None) -> Source:
+    tensors = _gguf_tensors(path, version_of(path))
+    tensor = tensors[name := picked(path, tensors, name)]
+    kind = tensor.tensor_type.name.lower()
+    source = ArraySource(f"{path}:{name}", tensor.data.view(numpy_dtype(kind)) if kind == "bf16" else tensor.data)
+    if kind != "bf16" and tensor.data.dtype == np.uint8:
+        if kind not in BLOCK_FORMATS:
+            raise source.error(f"holds blocks of {kind}. The formats are {', '.join(BLOCK_FORMATS)}.")
+        source.block_format = kind
+    return source
 
 
 def _onnx(path: str) -> Any:

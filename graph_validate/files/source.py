@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from graph_validate.core.dtypes import Array, Rounding, Shape
 from graph_validate.core.errors import InputError, did_you_mean
-from graph_validate.core.limits import MAX_ELEMENTS
+from graph_validate.core.limits import MAX_BYTE_WEIGHTS
 
 CHUNK_ELEMENTS = 2**20
 MOST_LISTED = 12
@@ -26,6 +26,7 @@ class Source:
     shape: Shape | None = None  # None where the format has none
     grouping: Shape | None = None  # stands in for a shape where the size flags do not fit
     fortran_order = False
+    block_format: str | None = None  # if the file says that it holds such bytes
     printed = Rounding()  # the precision of a text format, known once it is read
     few_digits = False  # it was rounded more than `printed` admits
 
@@ -40,8 +41,10 @@ class Source:
         if any(size < 1 for size in shape):
             message = f"{self.label} has shape {shape}, so it holds no values. Save the tensor again."
             raise EmptyTensorError(message, shape) if min(shape) == 0 else InputError(message)
-        if math.prod(shape) > MAX_ELEMENTS:
-            raise self.error(f"claims shape {shape}; the limit is {MAX_ELEMENTS:,} elements. Is its header damaged?")
+        if math.prod(shape) > MAX_BYTE_WEIGHTS:
+            raise self.error(
+                f"claims shape {shape}; the limit is {MAX_BYTE_WEIGHTS:,} elements. Is its header damaged?"
+            )
         self.shape = shape
 
 

@@ -80,5 +80,5 @@ def identity(path: str) -> object:
 
 
 def portable(array: Array) -> Array:
-    """bf16 as float32 values, which any numpy can load."""
-    return array.astype(np.float32) if array.dtype.kind == "V" else array
+    """bf16 and fp8 as float32 values, which any numpy can load."""
+    return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array

@@ -4,7 +4,8 @@ import random
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, TYPES
+from graph_validate.core.blocks import BLOCK_FORMATS
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, FP8_TYPES, TYPES
 from graph_validate.core.keys import Keys
 
 T = TypeVar("T")
@@ -49,10 +50,13 @@ class Dice:
 
     def pick_type(self, types: tuple[str, ...] = TYPES) -> str:
         """One under which the fixed keys mean something."""
+        named = {value for name, value in self.keys.items() if name.endswith("-type")}
         if self.keys.get("accumulator") == "f16":
             types = ("f16",)
-        elif self.keys.get("weights-block") or self.keys.get("dynamic"):
+        elif self.keys.get("weights-block") or self.keys.get("dynamic") or named & {*FP8_TYPES, *BLOCK_FORMATS}:
             types = FLOAT_TYPES
+        elif self.keys.keys() & {"weights-type", "other-type"} and (own := named & set(FLOAT_TYPES)):
+            types = (min(own),)  # types are mixed only where the input's is given too
         elif self.keys.get("per-channel") or self.keys.keys() & {"offset", *SCALE_KEYS}:
             types = tuple(name for name in types if name not in FLOATS) or types
         return str(self.pick("type", types))

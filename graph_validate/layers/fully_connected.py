@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from graph_validate.core.blocks import BLOCK_FORMATS
 from graph_validate.core.dtypes import Shape
 from graph_validate.core.keys import SIZE, Key, Keys
 from graph_validate.core.tensors import TensorSpec
@@ -11,10 +12,22 @@ from graph_validate.core.values import SWITCH
 from graph_validate.layers.dice import DEEP, SMALL, TINY, Dice
 from graph_validate.layers.roles import Stored, image_readings, image_role, tensor, unusual
 from graph_validate.layers.weighted import family, limits
+from graph_validate.layers.weighted.block_mistakes import BLOCK_MISTAKES
+from graph_validate.layers.weighted.block_weights import whole_blocks, with_blocks
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
-from graph_validate.layers.weighted.roles import BIAS, OPERAND_KEYS, has_quantised_weights, operand_specs, weights_role
+from graph_validate.layers.weighted.roles import (
+    BIAS,
+    OPERAND_KEYS,
+    SCALED,
+    has_quantised_weights,
+    operand_specs,
+    weights_role,
+)
+from graph_validate.targets.layer_struct import OUR_BLOCK_FORMATS
 from graph_validate.verify.trial import Trial, Variants, mistake
 
+BLOCK_COUNTS = 1, 2, 3, 3, 4, 5, 5, 7, 8, 9, 15, 16, 17, 33  # in a row: around those that a kernel takes at a time
+_NOT_WITH_BLOCKS = "width", "height", "channels", "accumulator", "weights-block"
 AS_INPUTS = Key("weights-as-inputs", False, SWITCH, "Weights and bias change between two runs of one prepared graph")
 
 
@@ -53,16 +66,29 @@ def _outline(keys: Keys) -> list[str]:
 
 
 def _draw(dice: Dice) -> None:
-    dice.stretch("batch", "width", "num-outputs")
-    dice.pick("batch", SMALL)
+    if dice.own_kernels and not dice.keys.keys() & set(_NOT_WITH_BLOCKS) and dice.chance(0.08):
+        dice.pick("weights-type", OUR_BLOCK_FORMATS)
+    form = BLOCK_FORMATS.get(dice.keys.get("weights-type", ""))
+    dice.stretch("batch", "num-outputs", *["width"] * (not form))
+    dice.pick("batch", (1,) if (form or "weights-block" in dice.keys) and dice.chance(0.4) else SMALL)
     family.draw_operands(dice)
-    if dice.chance(0.25):
+    if block := form.values if form else dice.chance(0.7) and dice.keys.get("weights-block"):
+        dice.pick("width", [block * count for count in (BLOCK_COUNTS[:3] if dice.stretched else BLOCK_COUNTS)])
+    elif dice.chance(0.25):
         for name in ("height", "width", "channels"):
             dice.pick(name, TINY)
     dice.pick("width", (*DEEP, 2049, 4099, 8193) if dice.chance(0.25) else (dice.width(),))
     dice.pick("num-outputs", (dice.width(),))
-    if dice.chance(0.2) and not has_quantised_weights(dice.keys):
+    if dice.chance(0.2) and not has_quantised_weights(dice.keys) and not family.draws_mixed(dice):
         dice.pick("weights-as-inputs", (True,))
+
+
+def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+    """A width shrinks by whole blocks."""
+    if (form := BLOCK_FORMATS.get(keys.get("weights-type", ""))) and "width" in change:
+        change = {**change, "width": max(change["width"] // form.values, 1) * form.values}
+    if any(keys.get(name) != value for name, value in change.items()):
+        yield from family.in_step(keys, change)
 
 
 @mistake("flatten-order")
@@ -93,18 +119,21 @@ FULLY_CONNECTED = family.weighted_operator(
     name="fully-connected",
     summary="Validate a fully connected layer.",
     definition="Axis 0 of an input file is the batch, and the rest is flattened in stored order. The weights are oi. "
-    f"With weights-as-inputs, a run with other weights comes first, so that stale ones show. {family.DEFINITION}",
-    roles=(_INPUT, weights_role(("oi", "oi", "io"), _keys_of_weights), BIAS),
+    "With weights-as-inputs, a run with other weights comes first, so that stale ones show. "
+    "Weights in a block format of GGUF are its bytes, as [outputs, bytes of a row]. "
+    f"{family.DEFINITION}",
+    roles=(_INPUT, with_blocks(weights_role(("oi", "oi", "io"), _keys_of_weights, (*SCALED, *BLOCK_FORMATS))), BIAS),
     keys=(Key("num-outputs", 13, SIZE, "Outputs for each row of the batch"), AS_INPUTS, *OPERAND_KEYS),
-    derive=lambda keys, given: {},
+    derive=whole_blocks,
     infer=_infer,
     outline=_outline,
     formula=lambda x, weights, bias: x @ weights.T if bias is None else x @ weights.T + bias,
-    mistakes=weighted_mistakes(("io",), _flatten_order, _stale, window=False),
+    mistakes=weighted_mistakes(("io",), *BLOCK_MISTAKES, _flatten_order, _stale, window=False),
     acl_limits=limits.acl_table(
         neon=((0.01, 0.1, 0), (0.2, 0.3, 0.07), (1, 1, 0)), cl=((0.05, 0.0001, 0.07), (0.2, 0, 0.07), (1, 1, 0))
     ),
     draw=_draw,
+    in_step=_in_step,
     simplest={
         "batch": 1,
         "activation": "none",

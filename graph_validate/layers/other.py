@@ -25,8 +25,9 @@ OTHER_TYPE = Key(
 )
 
 
-def other_type(keys: Keys) -> Keys:
-    chosen, allowed = keys.get("other-type", keys["type"]), _other_types(keys["type"])
+def other_type(keys: Keys, under_floats: tuple[str, ...] = ()) -> Keys:
+    chosen = keys.get("other-type", keys["type"])
+    allowed = (keys["type"] not in CODE_TYPES and under_floats) or _other_types(keys["type"])
     if chosen not in allowed:
         raise InputError(f"other-type is {chosen}; type {keys['type']} takes {' or '.join(allowed)}.")
     return {"other-type": chosen}

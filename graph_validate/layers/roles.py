@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, Array, Shape
+from graph_validate.core.dtypes import CODE_RANGES, FP8_TYPES, Array, Shape
 from graph_validate.core.keys import LAYOUTS, SIZE, VALUE, Key, Keys
 from graph_validate.core.tensors import Quant, TensorSpec, permutation, role_key
 from graph_validate.core.values import OFFSET, SCALE, TENSOR, choice, real
@@ -49,7 +49,7 @@ def tensor(role: str, keys: Keys, shape: Shape, axes: str, **more: Any) -> Tenso
     """With the type, the scale and the offset that the keys give the role."""
     data_type = keys.get(role_key(role, "type")) or keys["type"]
     quant = Quant(keys.get(role_key(role, "scale")), keys.get(role_key(role, "offset")))
-    return TensorSpec(shape, axes, data_type, quant if data_type in CODE_RANGES else None, **more)
+    return TensorSpec(shape, axes, data_type, quant if data_type in (*CODE_RANGES, *FP8_TYPES) else None, **more)
 
 
 def range_keys(role: str, noun: str) -> tuple[Key, ...]:

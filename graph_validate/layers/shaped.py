@@ -122,8 +122,8 @@ def broadcast(one: Shape, other: Shape, what: str) -> Shape:
 def operand_role(name: str, meaning: str, usual_shape: str, coded: bool = True, **more: Any) -> Role:
     """A further operand, with a shape of its own. `usual_shape` says in words how that follows from the other keys."""
     codes = (
-        Key(f"{name}-scale", None, SCALE, f"Scale of {name}, for a quantised type", only_quantised="type"),
-        Key(f"{name}-offset", None, OFFSET, f"Code of real zero in {name}", only_quantised="type"),
+        Key(f"{name}-scale", None, SCALE, f"Scale of {name}, for a quantised type", only_quantised=f"{name}-type"),
+        Key(f"{name}-offset", None, OFFSET, f"Code of real zero in {name}", only_quantised=f"{name}-type"),
     )
     implied = more.pop("implied", lambda keys: False)
     keys = (

@@ -34,7 +34,7 @@ def _keys_of_weights(sizes: dict[str, int], keys: Keys) -> Keys:
     return {**channels, "weights-height": sizes["h"], "weights-width": sizes["w"]}
 
 
-_WEIGHTS = weights_role(WEIGHTS_LAYOUTS, _keys_of_weights, hybrid=False)
+_WEIGHTS = weights_role(WEIGHTS_LAYOUTS, _keys_of_weights, coded=())
 
 
 def _stored(spec: TensorSpec, keys: Keys) -> Stored:

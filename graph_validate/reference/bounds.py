@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array, Rounding
+from graph_validate.core.dtypes import CODE_RANGES, FLOAT_TYPES, FLOATS, Array, Rounding
 from graph_validate.core.tensors import Layer, TensorSpec
 from graph_validate.reference.expected import Expected, Standard
 
@@ -33,7 +33,8 @@ def clamp_limits(layer: Layer) -> tuple[float, float]:
     """
     output, activation = layer.output, layer.activation
     if not layer.quantised:
-        return {"none": (-np.inf, np.inf), "relu": (0.0, np.inf), "relu6": (0.0, RELU6_LIMIT)}[activation]
+        six = RELU6_LIMIT / (output.scale or 1)
+        return {"none": (-np.inf, np.inf), "relu": (0.0, np.inf), "relu6": (0.0, six)}[activation]
     lowest, highest = CODE_RANGES[output.type]
     low = lowest if activation == "none" else output.zero
     high: float = highest
@@ -74,7 +75,12 @@ def file_slack(standard: Standard, role: str, magnitude: Array) -> Array:
 
 def operand_slack(layer: Layer, standard: Standard, role: str, magnitude: Array) -> Array:
     """How far each float operand may lie from its value here: a subnormal may be flushed, and a file was rounded."""
-    slack: Array = np.where(magnitude < FLOATS[layer.type].tiny, magnitude, 0) + file_slack(standard, role, magnitude)
+    own = layer.inputs.get(role, layer.input).type
+    tiny = FLOATS[own if own in FLOAT_TYPES and not layer.formula else layer.type].tiny
+    slack: Array = np.where(magnitude < tiny, magnitude, 0) + file_slack(standard, role, magnitude)
+    if role == "input" and layer.attrs.get("dynamic") and not layer.is_hybrid:  # it is rounded to the weights' type
+        form = FLOATS[list(layer.inputs.values())[1].type]
+        slack = np.where(magnitude < form.tiny, magnitude, form.unit_roundoff * magnitude) + slack
     return slack
 
 

@@ -10,6 +10,7 @@ from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.reference.expected import TILE_ELEMENTS, Expected, Standard, arrays_of, matrix_runs, sampled
 from graph_validate.reference.spread import Products, Terms
 from graph_validate.reference.weighted.expected import expected
+from graph_validate.reference.weighted.hybrid import dequantised, typical_noise
 from graph_validate.reference.weighted.operands import WEIGHT_ELEMENTS
 from graph_validate.reference.weighted.sums import sums
 
@@ -48,7 +49,8 @@ def as_grouped(layer: Layer, rows: int, groups: int, columns: int) -> Layer:
         "input": like("input", "nc", rows, groups * depth),
         "weights": like("other", "oi", groups * columns, depth),
     }
-    return Layer(layer.operator, {}, inputs, {"output": like("output", "nc", rows, groups * columns)})
+    attrs = {"dynamic": True} if layer.attrs.get("dynamic") else {}
+    return Layer(layer.operator, attrs, inputs, {"output": like("output", "nc", rows, groups * columns)})
 
 
 def _joined(tiles: list[Expected], groups: int) -> dict[str, Array]:
@@ -91,10 +93,15 @@ def matmul(
 
 def matmul_terms(layer: Layer, tensors: Tensors, standard: Standard) -> Terms:
     left, right = (_operand(layer, tensors, role) for role in ("input", "other"))
+    is_scaled = layer.inputs["other"].quant is not None
 
     def products(chosen: Array) -> Products:
         matrix, row, column = np.unravel_index(chosen, (len(left.used), *layer.output.shape[-2:]))
         x, w = left.matrices[left.used[matrix], row], right.matrices[right.used[matrix], column]
-        return Products(x[:, None].astype(np.float64), w[:, None].astype(np.float64), np.zeros(len(chosen)))
+        x, w, bias = x[:, None].astype(np.float64), w[:, None].astype(np.float64), np.zeros(len(chosen))
+        if not is_scaled:
+            return Products(x, w, bias)
+        weights = dequantised(as_grouped(layer, 1, 1, len(w)), standard, w, slice(None))
+        return Products(x, weights.values, bias, typical_noise(standard, x, weights, None))
 
-    return Terms(depth_of(layer), products, "other")
+    return Terms(depth_of(layer), products, None if is_scaled else "other")

@@ -90,10 +90,13 @@ def _value_and_sigma(layer: Layer, data: Terms, standard: Standard, chosen: Arra
         joining = _span(in_lanes.sum(axis=1)) * math.sqrt(order.lanes) / 3  # the running sums are added up at the end
     # A sum that drifts one way repeats its rounding errors, which then add up in place of averaging out.
     drift = np.fmax(0, 1 - WANDER * norm / reach)
-    accumulator, output = FLOATS[standard.accumulator], FLOATS[layer.type]
+    accumulator, output = FLOATS[standard.accumulator], FLOATS[layer.output.type]
+    scale = layer.output.scale or 1  # of an fp8 output
     step = accumulator.unit_roundoff * (reach + 2 * np.abs(bias)) + 2 * accumulator.tiny
     # n independent roundings add up to about sqrt(n) / 3 steps, and n that lean one way to n / 2.
-    sigma = step * (np.sqrt(terms) / 3 + terms * drift**2 / 2) + output.unit_roundoff * np.abs(value) + output.tiny
+    sigma = (
+        step * (np.sqrt(terms) / 3 + terms * drift**2 / 2) + output.unit_roundoff * np.abs(value) + output.tiny * scale
+    )
     sigma += accumulator.unit_roundoff * joining + noise
     if standard.grade == "mixed":  # the sum may be rounded before the bias is added
         sigma += output.unit_roundoff / 2 * np.abs(value - bias) * (bias != 0)
@@ -106,7 +109,7 @@ def _value_and_sigma(layer: Layer, data: Terms, standard: Standard, chosen: Arra
     flat = slack.reshape(len(chosen), -1)
     sigma += np.maximum(np.sqrt(np.square(flat).sum(axis=1)), np.abs((np.sign(hwc) * flat).sum(axis=1)))
     sigma += operand_slack(layer, standard, "bias", np.abs(bias)) + file_slack(standard, "output", np.abs(value))
-    return np.stack([value, sigma, step * terms + output.unit_roundoff * np.abs(value)])
+    return np.asarray(np.stack([value, sigma, step * terms + output.unit_roundoff * np.abs(value)]) / scale)
 
 
 def worst_order(layer: Layer, data: Terms, standard: Standard) -> Order:

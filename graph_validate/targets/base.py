@@ -57,11 +57,12 @@ def refuse_if(condition: object, reason: str) -> None:
         raise UnsupportedError(reason)
 
 
-def lowering(table: Mapping[str, T], params: ExampleParams) -> T:
-    """The row of a target's table for this layer."""
-    name = params.layer.operator
+def lowering(table: Mapping[str, T], params: ExampleParams, mixes: bool = False) -> T:
+    """The row of a target's table for this layer. `mixes` is for rows that look at the type of each tensor."""
+    name, types = params.layer.operator, " with ".join(dict.fromkeys(spec.type for spec in params.layer.specs.values()))
     advice = " `graph-validate layers` shows which have." if name in LAYERS else ""
     refuse_if(name not in table, f"Target {params.run.target} has no {name}.{advice}")
+    refuse_if(params.layer.is_mixed and not mixes, f"Target {params.run.target} has no {name} of {types}.")
     return table[name]
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, TYPES, Array
+from graph_validate.core.blocks import BLOCK_FORMATS
+from graph_validate.core.dtypes import CODE_RANGES, FP8_TYPES, TYPES, Array
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import MAX_RANK, Layer, Tensors, TensorSpec
 from graph_validate.devices.launch import Buffer, constant, settings
@@ -25,7 +26,8 @@ LAYERS = (
     *(*UNARY, "convert", *BINARY, "softmax", "log-softmax", "attention", "mean", "sum", "reduce-max"),
     *("layer-norm", "rms-norm", "batch-norm", "pad", "concat", "transpose", "slice", "gather", "depth-to-space"),
 )
-STORED_TYPES = *TYPES, "int32", "int64", "int4", "uint4"
+STORED_TYPES = *TYPES, "int32", "int64", "int4", "uint4", *FP8_TYPES, *BLOCK_FORMATS
+OUR_BLOCK_FORMATS = "q4_0", "q8_0", "q4_k", "q6_k", "mxfp4"  # those that our own kernels read
 _STORED_AS = {"int4": "qasymm8_signed", "int8": "qasymm8_signed", "int16": "qsymm16"}
 _STORED_AS |= dict.fromkeys(("uint4", "uint8", "bool"), "qasymm8")
 ACTIVATIONS = ("none", "relu", "relu6")
@@ -80,11 +82,6 @@ class LayerStruct(ctypes.Structure):
     )
 
 
-def is_hybrid(layer: Layer) -> bool:
-    """Whether it has quantised weights under float input."""
-    return not layer.input.quant and any(spec.quant for spec in layer.inputs.values())
-
-
 def stored_type(name: str) -> int:
     """As in layer.h. An int4 code has a byte of its own, and a narrow integer is stored as a code is."""
     return STORED_TYPES.index(_STORED_AS.get(name, name))
@@ -96,7 +93,8 @@ def output_limits(layer: Layer) -> tuple[float, float]:
     low, high = CODE_RANGES.get(output.type, (-math.inf, math.inf))
     if layer.activation == "none":
         return low, high
-    six = output.zero + math.floor(6 / float(np.float32(output.scale or 1)) + 0.5)
+    six = 6 / float(np.float32(output.scale or 1))
+    six = output.zero + math.floor(six + 0.5) if layer.quantised else six
     return min(max(output.zero, low), high), max(min(six, high), low) if layer.activation == "relu6" else high
 
 

@@ -10,7 +10,7 @@ from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.layer_struct import METHODS as METHOD_NAMES
-from graph_validate.targets.layer_struct import LayerStruct, is_hybrid, layer_struct
+from graph_validate.targets.layer_struct import LayerStruct, layer_struct
 
 MOST_WORKING_ELEMENTS = 2**29  # in one working buffer, so that a 32-bit index reaches them all
 SPARE_WORKING_ELEMENTS = 2**25  # for padding, beyond twice the input and the output
@@ -72,8 +72,9 @@ def choose_method(params: ExampleParams) -> tuple[str, LayerStruct]:
 
 
 def has_method_for(params: ExampleParams) -> bool:
+    layer = params.layer
     try:
-        return params.layer.operator not in METHODS or is_hybrid(params.layer) or bool(choose_method(params))
+        return layer.operator not in METHODS or layer.is_hybrid or layer.is_mixed or bool(choose_method(params))
     except UnsupportedError:
         return False
 

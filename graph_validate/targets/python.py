@@ -58,6 +58,7 @@ def target_case(params: ExampleParams) -> dict[str, Any]:
     case |= {f"{role}-type": spec.type for role, spec in layer.inputs.items() if role not in ("input", "bias")}
     if "weights" in layer.inputs and "o" in layer.inputs["weights"].axes:
         case["weights-layout"] = layer.inputs["weights"].axes
+        case.setdefault("dynamic", False)
     return case if layer.quantised else case | {"accumulator": params.accumulator(ours=False)}
 
 

@@ -3,12 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from graph_validate.core.dtypes import Array, bits
 from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Finding, Ran
 from graph_validate.core.tensors import NO_TENSORS, Tensors
-from graph_validate.devices.launch import STRAY_FILLS, Poison, Run
+from graph_validate.devices.launch import EVERY_GAP, STRAY_FILLS, Poison, Run
 from graph_validate.targets import session
 from graph_validate.targets.base import Turn
 
@@ -22,6 +24,7 @@ class Outputs(NamedTuple):
     tensors: Tensors
     earlier: Tensors = NO_TENSORS  # the other operands that the run before it got, on the same prepared layer
     unmoved: bool = False  # that run gave the very same outputs
+    gaps: Finding | None = None  # as in a Run
 
 
 def _holds_fill(output: Array, fill: int) -> Array:
@@ -85,10 +88,13 @@ class Watch:
         seconds, holding = [first.seconds], (_holds_fill(each, self._fills[0]) for each in first.outputs.values())
         suspect = self._backend.poisons and not afresh and any(places.any() for places in holding)
         for index in range(1, max(iterations, 2 if suspect else 1)):
+            if afresh:  # a kernel that remembers its results must not seem fast, so it is timed on new operands
+                unseen = {role: np.roll(tensor, index) for role, tensor in earlier.items()}
+                seconds.append(self._run({**self._feed, **unseen}, self._fills[0]).seconds)
             later = self._run(self._feed if earlier else None, self._fills[index % 2])
-            seconds.append(later.seconds)
             yield from self._if_it_differs(first.outputs, later.outputs)
-        self.ran = self.ran and self.ran._replace(seconds=_median(seconds[:iterations]))
+        self.ran = self.ran and self.ran._replace(seconds=_median(seconds))
+        yield from self._with_gaps(first, each_alone=afresh)
         if afresh:
             self._guard_front = not self._guard_front
             self._prepare(self._tensors)
@@ -96,21 +102,35 @@ class Watch:
             later = self._run(self._feed, self._fills[1])
             yield from self._if_it_differs(first.outputs, later.outputs, _MOVED * users)
 
+    def _with_gaps(self, dense: Run, each_alone: bool) -> Iterator[Outputs]:
+        """A kernel may take another path where it finds gaps, so other bits are no fault by themselves."""
+
+        def differing(turn: int) -> list[Outputs]:
+            run = self._run(self._feed, self._fills[turn % 2], turn)
+            same = not any(_differs(dense.outputs[name], run.outputs[name]).any() for name in run.outputs)
+            return [] if same else [Outputs(run.outputs, gaps=run.gaps)]
+
+        with_all = differing(EVERY_GAP) if dense.gap_turns else []
+        # One gap alone names the cause, and shows a kernel that asks only one tensor whether all are dense.
+        for turn in range(EVERY_GAP + 1, dense.gap_turns + 1) if each_alone or with_all else ():
+            yield from differing(turn)
+        yield from with_all
+
     def _prepare(self, tensors: Tensors) -> Ran:
         self._backend = session.backend_for(self._params.run)
         return self._backend.prepare(self._params, self._operands(tensors), self._guard_front)
 
-    def _next_run(self, feed: Tensors | None, fill: int) -> Run:
+    def _next_run(self, feed: Tensors | None, fill: int, gaps: int) -> Run:
         if self._done_ahead:
             if isinstance(run := self._done_ahead.pop(0), Exception):
                 raise run
             return run
         if self.ran is None:
             self.ran, feed = self._prepare({**self._tensors, **self._earlier}), feed or self._feed
-        return self._backend.run(feed, Poison(fill, self._guard_front))
+        return self._backend.run(feed, Poison(fill, self._guard_front, gaps))
 
-    def _run(self, feed: Tensors | None, fill: int) -> Run:
-        run, timeout = self._next_run(feed, fill), self._params.run.timeout
+    def _run(self, feed: Tensors | None, fill: int, gaps: int = 0) -> Run:
+        run, timeout = self._next_run(feed, fill, gaps), self._params.run.timeout
         if run.seconds > timeout:
             raise KernelError("timeout", f"The kernel took {run.seconds:.3g} s; the timeout is {timeout:g} s.")
         self.faults += run.faults

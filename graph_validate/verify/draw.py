@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array, Shape
+from graph_validate.core.dtypes import CODE_RANGES, FLOAT_TYPES, FLOATS, Array, Shape
 from graph_validate.core.params import Case
-from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 
 Drawn: TypeAlias = tuple[Layer, Tensors]  # the layer with this run's scales and offsets, and the inputs
 ORDINARY_SIZE = 1.9  # just under a power of two, so that the largest values use every mantissa bit
@@ -64,9 +64,14 @@ class Draw(NamedTuple):
         values += values >= 0
         return values
 
-    def uniform(self, low: float, high: float, shape: Shape) -> Array:
-        """In the layer's float type."""
-        form = FLOATS[self.layer.type]
+    def _float_spec(self, role: str) -> TensorSpec:
+        """The role's if that is a plain float, and else the input's."""
+        spec = self.layer.inputs.get(role, self.layer.input)
+        return spec if spec.type in FLOAT_TYPES else self.layer.input
+
+    def uniform(self, low: float, high: float, shape: Shape, role: str = "input") -> Array:
+        spec = self._float_spec(role)
+        form = FLOATS[spec.type]
         values = self.rng.random(shape, np.float32)
         values -= 0.5
         values *= high / 2 - low / 2  # in halves, since the width of a range can overflow float32
@@ -75,20 +80,20 @@ class Draw(NamedTuple):
         values.clip(max(low, -form.max), min(high, form.max), out=values)
         if high > 2**10 * form.tiny > 0 > low:  # a range in which a subnormal is a rare accident
             values[(values < form.tiny) & (values > -form.tiny)] = form.tiny  # it would widen the bound
-        return values.astype(self.layer.input.dtype, copy=False)
+        return values.astype(spec.dtype, copy=False)
 
-    def full_mantissas(self, shape: Shape, lowest_exponent: int, exponent_bits: int) -> Array:
+    def full_mantissas(self, shape: Shape, lowest_exponent: int, exponent_bits: int, role: str = "input") -> Array:
         """Random sign and mantissa bits, under one of 2^exponent_bits exponents."""
         values = self.rng.integers(0, 2**32, shape, np.uint32)
         values &= np.uint32(2**31 | (2 ** (23 + exponent_bits) - 1))
         values += np.uint32((127 + lowest_exponent) << 23)
-        return values.view(np.float32).astype(self.layer.input.dtype, copy=False)
+        return values.view(np.float32).astype(self._float_spec(role).dtype, copy=False)
 
     def floats(self, role: str, size: float = ORDINARY_SIZE, shape: Shape | None = None) -> Array:
         """The user's file, or values in the user's range, or else values up to this size."""
         if role in self.case.files:
             return self.case.files[role]
-        return self.uniform(*(self.real_range(role) or (-size, size)), shape or self.layer.spec(role).shape)
+        return self.uniform(*(self.real_range(role) or (-size, size)), shape or self.layer.spec(role).shape, role)
 
     def codes_between(self, role: str, low: Any, high: Any, shape: Shape | None = None) -> Array:
         """The limits are numbers, or one number for each index of the first axis."""

@@ -92,7 +92,9 @@ def _with_moved(trial: Trial, role: str, places: Array, gathers: bool, zeros: bo
     if zeros:
         return trial.with_tensors(**{role: tensor})
     guesses: list[Array] = []
-    if unknown.any() and spec.quant:  # a sum shows the first, and a maximum the second
+    if (
+        unknown.any() and spec.dtype.kind in "iu" and (spec.quant or spec.block_bytes > 1)
+    ):  # a sum shows the first, and a maximum the second
         limits = np.iinfo(spec.dtype)
         guesses = [
             np.random.default_rng(0).integers(limits.min, limits.max, spec.shape, spec.dtype),

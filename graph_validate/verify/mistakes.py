@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
 from graph_validate.reference.expected import Expected
 from graph_validate.verify.trial import Trial, Variants, mistake
 
@@ -74,7 +74,7 @@ def _in_narrower_type(trial: Trial, name: str, wholly: bool) -> Trial:
 
     layer, standard = trial.layer, trial.standard._replace(pass_name="")
     for role, spec in layer.specs.items():
-        layer = layer.with_spec(role, type=name) if spec.type in FLOATS else layer
+        layer = layer.with_spec(role, type=name) if spec.type in FLOAT_TYPES else layer
     layer = layer.with_attrs({"type": name}) if layer.formula and wholly else layer
     if wholly:
         standard = standard._replace(arithmetic=name, accumulator=name, exact=False)
@@ -89,13 +89,15 @@ def _held_in_f16(trial: Trial, roles: tuple[str, ...]) -> tuple[str, Trial]:
 
 @mistake("reduced-precision", lambda layer: layer.type in FLOATS and not layer.quantised)
 def reduced_precision(trial: Trial) -> Variants:
-    floats = tuple(role for role in trial.tensors if trial.layer.inputs[role].type in FLOATS)
+    floats = tuple(role for role in trial.tensors if trial.layer.inputs[role].type in FLOAT_TYPES)
     operands = tuple(role for role in floats if role != "bias")
     groups = dict.fromkeys([operands, *((role,) for role in (*reversed(operands), *floats)), floats])
     yield from (_held_in_f16(trial, roles) for roles in groups if trial.layer.type == "bf16")
     for name, wording in (("f16", "TF32 or f16"), ("bf16", "bf16")):
         precision = FLOATS[name].precision
-        if precision >= FLOATS[trial.layer.type].precision:
+        if all(
+            precision >= FLOATS[spec.type].precision for spec in trial.layer.specs.values() if spec.type in FLOATS
+        ) or (trial.layer.formula and precision >= FLOATS[trial.layer.type].precision):
             continue
         for verb, rule in (("rounded", np.rint), ("truncated", np.trunc)):
             narrow = {role: keep_bits(trial.tensors[role], precision, rule) for role in floats}

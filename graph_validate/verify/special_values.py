@@ -67,7 +67,7 @@ def special_passes(
 
     def applies(layer: Layer) -> bool:
         # An input that is quantised on the way has one scale, which a NaN or a tiny value spoils for all.
-        return bool(_fed(bounded, layer)) and not layer.attrs.get("dynamic")
+        return bool(_fed(bounded, layer)) and not (layer.attrs.get("dynamic") and layer.is_hybrid)
 
     types = tuple(name for name in FLOAT_TYPES if any(name in each.types for each in usual))
     runs = partial(_nan_runs, terms, bounded)

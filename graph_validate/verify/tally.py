@@ -165,8 +165,8 @@ class Tally:
         # A formula's later outputs often follow from its first wrong one, so only that is looked into.
         output = next(iter(failing)).output
         runs = {subject: own for (subject, name), own in failing.items() if name == output}
-        # Values that a kernel never wrote, or took from its buffer, follow from no way of computing.
-        computed = not self._findings.keys() & {"never-written", "output-read"}
+        # Values that a kernel never wrote, or took from its buffer or from a gap, follow from no way of computing.
+        computed = not self._findings.keys() & {"never-written", "output-read", "row-pitch", "view-offset"}
         causes = {subject: explain(self._checks, self.case, runs[subject]) if computed else [] for subject in runs}
         for subject in runs if ("reference", output) in self._kept else ():
             if not any(cause.code == "operand-off" for cause in causes[subject]):

@@ -15,7 +15,7 @@ REPORT_BYTES = 2048
 def place(driver: Driver, slot: int, size: int, poison: Poison) -> int:
     """The address of the slot's buffer, which has the alignment that OpenCL promises to a kernel."""
     alignment = max(driver.traits.alignment_bits // 8, 1)
-    if not (address := driver.call("gv_guarded_or_null", slot, b"%d" % slot, size, alignment, *map(int, poison))):
+    if not (address := driver.call("gv_guarded_or_null", slot, b"%d" % slot, size, alignment, *map(int, poison[:2]))):
         raise TargetError(f"{driver.description} ran out of memory, or of guarded buffers. Use smaller sizes.")
     return address
 

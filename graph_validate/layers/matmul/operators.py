@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import TYPES, Array, Shape
+from graph_validate.core.dtypes import CODE_TYPES, FP8_TYPES, TYPES, Array, Shape
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Key, Keys
 from graph_validate.core.tensors import Quant, TensorSpec
 from graph_validate.core.values import SWITCH, choice
+from graph_validate.layers import mixed
 from graph_validate.layers.dice import DEEP, LONG, Dice
 from graph_validate.layers.matmul.passes import PASSES
 from graph_validate.layers.operator import Operator
@@ -31,12 +32,23 @@ BYTES = "qasymm8", "qasymm8_signed"
 TRANSPOSES = tuple(
     Key(f"transpose-{role}", False, SWITCH, f"Swap the last two axes of {role} first") for role in OPERANDS
 )
-OUTPUT_TYPE = Key(
-    "output-type",
+OUTPUT_TYPE = mixed.OUTPUT_TYPE._replace(
+    kind=choice(*mixed.OUTPUT_TYPE.kind.options, "int32"),
+    help="Another float type, or int32 for the bare sums of 8-bit operands  [default: as type]",
+    fits=lambda value, own, merged: (
+        (value == "int32" and merged.get("type") in BYTES) or mixed.OUTPUT_TYPE.fits(value, own, merged)
+    ),
+)
+_OTHER_TYPE = OTHER_TYPE._replace(
+    kind=choice(*TYPES, *FP8_TYPES),
+    fits=lambda value, own, merged: (value in CODE_TYPES) == (merged.get("type") in CODE_TYPES),
+)
+DYNAMIC = Key(
+    "dynamic",
     None,
-    choice(*TYPES, "int32"),
-    "int32 gives the bare sums of 8-bit operands  [default: as type]",
-    fits=lambda value, own, merged: value == "int32" and merged.get("type") in BYTES,
+    SWITCH,
+    "The kernel may round its float input to other's narrower type on the way",
+    fits=lambda value, own, merged: mixed.is_narrower(merged.get("other-type"), merged),
 )
 
 
@@ -51,11 +63,11 @@ def _usual_other(keys: Keys) -> Shape:
 
 
 def _derive(keys: Keys, given: Keys) -> Keys:
-    derived = {**other_type(keys), "other-shape": keys.get("other-shape") or _usual_other(keys)}
-    chosen = keys.get("output-type", keys["type"])
-    if chosen != keys["type"] and not (chosen == "int32" and {keys["type"], derived["other-type"]} <= set(BYTES)):
-        raise InputError(f"output-type is {chosen}. It must be as type, or int32 where both operands have 8 bits.")
-    return derived | {"output-type": chosen if chosen == "int32" else None}
+    derived = {**other_type(keys, mixed.ANY_FLOAT), "other-shape": keys.get("other-shape") or _usual_other(keys)}
+    if keys.get("dynamic") and not DYNAMIC.fits(True, given, keys):
+        raise InputError("dynamic needs a float type, with an other-type of f16 or bf16 that has fewer bits.")
+    has_bytes = {keys["type"], derived["other-type"]} <= set(BYTES)
+    return {**derived, **mixed.output_type(keys, *["int32"] * has_bytes)}
 
 
 def _bare(keys: Keys, output: TensorSpec) -> TensorSpec:
@@ -126,6 +138,7 @@ def _draw(dice: Dice) -> None:
         dice.pick("output-type", ("int32",))
     if data_type == "qasymm8" and dice.chance(0.15):
         dice.pick("other-type", ("qasymm8_signed",))
+    mixed.draw_mixed_types(dice, "other-type", "output-type")
     flips = [
         -1 if dice.pick(key.name, (False, False, key is TRANSPOSES[1] or dice.chance(0.5))) else 1 for key in TRANSPOSES
     ]
@@ -162,7 +175,7 @@ _OTHER = operand_role(
     "other",
     "The right operand",
     f"with {USUAL_COLUMNS} columns",
-    keys=(OTHER_TYPE,),
+    keys=(_OTHER_TYPE,),
     implied=lambda keys: tuple(keys["other-shape"]) == _usual_other(keys),
 )
 OPERATORS = (
@@ -170,17 +183,18 @@ OPERATORS = (
         name="matmul",
         summary="Validate a batched matrix product.",
         definition="Both shapes are as stored, before any transpose. Their leading axes broadcast as in numpy. "
-        "Both operands are fed at each run.",
+        "Both operands are fed at each run. Under float input, other and the output may have another float type, or "
+        "fp8 with one scale.",
         roles=(shaped_input((2, 7, 33)), _OTHER),
-        keys=(*TRANSPOSES, OUTPUT_TYPE),
+        keys=(*TRANSPOSES, OUTPUT_TYPE, DYNAMIC),
         derive=_derive,
         infer=_infer,
-        outline=lambda keys: unusual(keys, *TRANSPOSES, OTHER_TYPE, OUTPUT_TYPE),
+        outline=lambda keys: unusual(keys, *TRANSPOSES, OTHER_TYPE, OUTPUT_TYPE, DYNAMIC),
         slips=_slips,
         multiplies=True,
         expected=matmul,
         formula=_formula,
-        passes=PASSES,
+        passes=mixed.with_output_scales(matmul, PASSES),
         terms=depth_of,
         overall=partial(for_users_floats, matmul_terms),
         weakness=zero_operand,

@@ -9,7 +9,7 @@ import numpy as np
 from graph_validate.core.dtypes import CODE_TYPES, Array
 from graph_validate.core.tensors import Layer
 from graph_validate.layers.other import OPERANDS
-from graph_validate.layers.weighted import code_passes, float_passes
+from graph_validate.layers.weighted import code_passes, float_passes, hybrid_passes
 from graph_validate.layers.weighted.edge_pass import EDGES
 from graph_validate.reference.matmul import as_grouped, depth_last
 from graph_validate.verify.draw import Draw, Drawn
@@ -65,6 +65,14 @@ def _is_bare(layer: Layer) -> bool:
     return layer.output.type == "int32"
 
 
+def _theirs(entry: Pass) -> Pass:
+    return entry._replace(
+        draw=partial(_borrowed, entry.draw, entry is EDGES),
+        applies=lambda layer: not _is_bare(layer) and entry.applies(_Grouping(layer).grouped),
+        least_runs=lambda layer: entry.least_runs(_Grouping(layer).grouped),
+    )
+
+
 def _scaled(draw: Draw) -> Draw:
     """Bare sums need no scale. Those that are left out are 1."""
     draw = with_offsets(draw, OPERANDS)
@@ -91,10 +99,7 @@ def _extreme_codes(draw: Draw) -> Drawn:
 
 _BARE_EDGES = edge_codes(_any_codes, {"input": "lowest", "other": "highest"}, {"input": "zero", "other": "zero"})
 PASSES = (
-    *(
-        entry._replace(draw=partial(_borrowed, entry.draw, entry is EDGES), applies=lambda layer: not _is_bare(layer))
-        for entry in (*float_passes.PASSES, *code_passes.PASSES, EDGES)
-    ),
+    *(_theirs(entry) for entry in (*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES)),
     Pass("random", _any_codes, CODE_TYPES, proves=True, applies=_is_bare),
     Pass("extremes", _extreme_codes, CODE_TYPES, least_runs=lambda layer: 5, applies=_is_bare),
     _BARE_EDGES._replace(applies=_is_bare),

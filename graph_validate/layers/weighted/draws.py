@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.tensors import Layer
 from graph_validate.layers.window import live_shares
 from graph_validate.reference.weighted.operands import as_filters, from_filters, geometry_of
-from graph_validate.verify.draw import Draw, Drawn
+from graph_validate.verify.draw import PIECE, Draw, Drawn
 from graph_validate.verify.edges import dead
 
 WIDEST_INTEGER = 127  # exact in every type, and as either operand of a reduced-precision multiplier
@@ -24,6 +25,15 @@ def filters_or_file(draw: Draw, values: Callable[[Shape], Array]) -> Array:
     if "weights" in draw.case.files:
         return as_filters(draw.layer.inputs["weights"], draw.case.files["weights"])
     return values(geometry_of(draw.layer).filters_shape)
+
+
+def in_rows(shape: Shape, dtype: Any, make: Callable[[slice, Shape], Array]) -> Array:
+    """Some rows at a time, since what weights are drawn from takes many times their room."""
+    result, step = np.empty(shape, dtype), max(PIECE // math.prod(shape[1:]), 1)
+    for start in range(0, shape[0], step):
+        rows = slice(start, min(start + step, shape[0]))
+        result[rows] = make(rows, result[rows].shape)
+    return result
 
 
 def live_share(layer: Layer) -> float:

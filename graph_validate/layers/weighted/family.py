@@ -1,5 +1,6 @@
 """The parts of an Operator that every weighted layer has."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,9 +9,10 @@ from graph_validate.core.keys import STEP, Key, Keys
 from graph_validate.core.tensors import Layer
 from graph_validate.core.values import choice
 from graph_validate.layers.dice import Dice
+from graph_validate.layers.mixed import ANY_FLOAT, OUTPUT_TYPE, draw_mixed_types, with_output_scales
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.roles import ACTIVATION, unusual
-from graph_validate.layers.weighted import code_passes, float_passes, hybrid_passes, limits
+from graph_validate.layers.weighted import block_passes, code_passes, float_passes, hybrid_passes, limits
 from graph_validate.layers.weighted.edge_pass import EDGES
 from graph_validate.layers.weighted.roles import (
     BLOCK,
@@ -37,7 +39,8 @@ from graph_validate.reference.weighted.operands import geometry_of
 
 DEFINITION = (
     "Under codes, the bias has the scale `scale` x `weights-scale`, and is int32, or int64 for qsymm16. "
-    "Under floats, the weights may be codes, with a scale and an offset for each output or each block. "
+    "Under floats, the weights and the output may have another float type, and the bias has the input's. The weights "
+    "may also be codes, with a scale and an offset for each output or each block, or fp8 with such scales. "
     "Quantised relu6 stops at offset + round(6 / scale)."
 )
 BLOCKS = (16, 16, 32, 32, 32, 64, 128, 3, 8)
@@ -65,7 +68,7 @@ def window_keys(*methods: str) -> tuple[Key, ...]:
 
 
 def operands_outline(keys: Keys) -> list[str]:
-    return unusual(keys, ACTIVATION, WEIGHTS_TYPE, NO_BIAS, PER_CHANNEL, BLOCK, DYNAMIC, NARROW)
+    return unusual(keys, ACTIVATION, WEIGHTS_TYPE, OUTPUT_TYPE, NO_BIAS, PER_CHANNEL, BLOCK, DYNAMIC, NARROW)
 
 
 def _draw_narrow_weights(dice: Dice, hybrid: bool) -> None:
@@ -76,7 +79,7 @@ def _draw_narrow_weights(dice: Dice, hybrid: bool) -> None:
         if hybrid or not floats:
             dice.pick("weights-type", UNDER_FLOATS if floats else ("int4",))
     if has_quantised_weights(dice.keys):
-        if dice.chance(0.7):
+        if dice.chance(0.7) and BLOCK.fits(True, {}, dice.keys):
             dice.pick("weights-block", BLOCKS)
         if dice.chance(0.4):
             dice.pick("dynamic", (True,))
@@ -84,6 +87,8 @@ def _draw_narrow_weights(dice: Dice, hybrid: bool) -> None:
 
 def draw_operands(dice: Dice, types: tuple[str, ...] = TYPES, hybrid: bool = True) -> None:
     data_type = dice.pick_type(FLOAT_TYPES if dice.keys.get("weights-type") == "uint4" else types)
+    if not dice.keys.keys() & {"weights-block", "dynamic"}:
+        draw_mixed_types(dice, "weights-type", "output-type", among=ANY_FLOAT if hybrid else FLOAT_TYPES)
     _draw_narrow_weights(dice, hybrid)
     dice.pick_layout_and_batch()
     dice.pick_activation()
@@ -96,9 +101,14 @@ def draw_operands(dice: Dice, types: tuple[str, ...] = TYPES, hybrid: bool = Tru
             dice.pick("weights-type", ("qasymm8_signed",))
 
 
+def draws_mixed(dice: Dice) -> bool:
+    types = {dice.keys.get(name, dice.keys["type"]) for name in ("type", "weights-type", "output-type")}
+    return dice.keys["type"] in FLOATS and len(types) > 1
+
+
 def draw_method_and_window(dice: Dice, methods: tuple[str, ...], largest_output: int) -> None:
     # Only our own kernels have methods to choose from; to any other target the key would widen the limits.
-    if dice.own_kernels and not has_quantised_weights(dice.keys):
+    if dice.own_kernels and not has_quantised_weights(dice.keys) and not draws_mixed(dice):
         dice.pick("method", ("default", *methods))
     method = dice.keys.get("method")
     plain = method in ("winograd", "optimized3x3") or dice.chance(0.15)
@@ -110,7 +120,7 @@ def _all_padding(layer: Layer) -> bool:
     return window.padded and not live_shares(window).any()
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
     """A list of scales is cut to the outputs that are left."""
     for step in window_in_step("weights", keys, change):
         new = {**keys, **step}
@@ -124,8 +134,10 @@ weighted_operator = partial(
     Operator,
     derive=partial(derive_pads, "weights"),
     expected=expected,
-    passes=(*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES),
-    terms=lambda layer: layer.inputs["weights"].size // layer.inputs["weights"].length("o"),
+    passes=with_output_scales(
+        expected, (*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES, *block_passes.PASSES)
+    ),
+    terms=lambda layer: math.prod(map(layer.inputs["weights"].length, "hwi")),
     multiplies=True,
     window=lambda layer: geometry_of(layer).window,
     overall=limits.overall,
@@ -134,5 +146,5 @@ weighted_operator = partial(
     hints=limits.wider_limit_hints,
     dull=_all_padding,
     usual_outputs=0,
-    in_step=_in_step,
+    in_step=in_step,
 )

@@ -2,10 +2,11 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array, FloatFormat, Shape
 from graph_validate.core.tensors import Layer
 from graph_validate.layers.weighted.draws import (
     WIDEST_INTEGER,
@@ -18,7 +19,6 @@ from graph_validate.layers.weighted.draws import (
     widest_integer,
 )
 from graph_validate.layers.window import live_shares
-from graph_validate.reference.weighted.hybrid import is_hybrid
 from graph_validate.reference.weighted.operands import geometry_of
 from graph_validate.reference.weighted.winograd import is_winograd
 from graph_validate.verify.draw import Draw, Drawn, sample
@@ -38,9 +38,22 @@ def rms_of(array: Array) -> float:
     return math.sqrt(values @ values / values.size) or 1.0
 
 
+def common_range(layer: Layer) -> FloatFormat:
+    """What all of its plain float types can hold."""
+    precisions, tinies, largest = zip(
+        *(FLOATS[spec.type] for spec in layer.specs.values() if spec.type in FLOAT_TYPES), strict=True
+    )
+    return FloatFormat(min(precisions), max(tinies), min(largest))
+
+
+def _sums_type(layer: Layer) -> str:
+    """An fp8 output is rounded from f32."""
+    return layer.output.type if layer.output.type in FLOAT_TYPES else "f32"
+
+
 def _random(draw: Draw) -> Drawn:
     layer = draw.layer
-    form, growth = FLOATS[layer.type], math.sqrt(geometry_of(layer).depth * live_share(layer))
+    form, growth = common_range(layer), math.sqrt(geometry_of(layer).depth * live_share(layer))
     x = draw.floats("input")
     x_rms = rms_of(x)
     # Values that are uniform up to a size have an RMS of size / sqrt(3).
@@ -52,21 +65,33 @@ def _random(draw: Draw) -> Drawn:
     return drawn(layer, x, w, bias)
 
 
-def integers(draw: Draw, widest: int) -> tuple[Array, Array, float]:
-    """An input and filters whose sums need no rounding in any order, and the standard deviation of those sums."""
-    layer, geometry = draw.layer, geometry_of(draw.layer)
-    depth, whole_numbers = geometry.depth, 2 ** FLOATS[layer.type].precision  # the type holds every integer up to here
+class Integers(NamedTuple):
+    """Operands whose sums need no rounding in any order."""
+
+    top: int
+    live_share: float  # of the weights
+    sigma: float  # of the sums
+
+    def filters(self, draw: Draw, shape: Shape) -> Array:
+        w = draw.nonzero_integers(self.top, shape)
+        return w if self.live_share == 1 else w * (draw.rng.random(shape, np.float32) < self.live_share)
+
+
+def integers(layer: Layer, widest: int) -> Integers:
+    depth, name = geometry_of(layer).depth, _sums_type(layer)
+    whole_numbers = 2 ** FLOATS[name].precision  # the type holds every integer up to here
     # With operands up to `safe`, no order of the sum can pass that. The 16-bit types have too few bits to insist on it.
     safe = math.isqrt(whole_numbers // (2 * depth))
-    top = min(safe if layer.type == "f32" else max(safe, widest_integer(depth, whole_numbers / LIKELY_SIGMAS)), widest)
-    x = draw.nonzero_integers(top, layer.input.shape)
-    w = draw.nonzero_integers(top, geometry.filters_shape)
-    deepest = (whole_numbers // LIKELY_SIGMAS) ** 2
-    if layer.type == "f16" and depth > deepest:
-        # Even products of 1 and -1 would outgrow an f16 sum, so some weights become zero.
-        w *= draw.rng.random(w.shape, np.float32) < deepest / depth
-        depth = deepest
-    return x, w, mean_square(top) * math.sqrt(depth)
+    top = min(safe if name == "f32" else max(safe, widest_integer(depth, whole_numbers / LIKELY_SIGMAS)), widest)
+    # Even products of 1 and -1 would outgrow a deeper f16 sum, so some weights become zero.
+    live = min(depth, (whole_numbers // LIKELY_SIGMAS) ** 2) if name == "f16" else depth
+    return Integers(top, live / depth, mean_square(top) * math.sqrt(live))
+
+
+def _whole_operands(draw: Draw, widest: int) -> tuple[Array, Array, float]:
+    own = integers(draw.layer, widest)
+    x = draw.nonzero_integers(own.top, draw.layer.input.shape)
+    return x, own.filters(draw, geometry_of(draw.layer).filters_shape), own.sigma
 
 
 def usual_shift(layer: Layer, sigma: float) -> int:
@@ -77,19 +102,20 @@ def usual_shift(layer: Layer, sigma: float) -> int:
 def _scaled(draw: Draw, x: Array, w: Array, bias: Array, x_exponent: int, w_exponents: "Array | int") -> Drawn:
     x_unit, w_units = np.float32(draw.sign * 2.0**x_exponent), np.float32(2.0**w_exponents)
     scaled = x * x_unit, w * np.reshape(w_units, (-1, 1, 1)), bias * (x_unit * w_units)
-    return drawn(draw.layer, *(tensor.astype(draw.layer.input.dtype, copy=False) for tensor in scaled))
+    dtypes = (draw.layer.inputs[role].dtype for role in ("input", "weights", "input"))
+    return drawn(draw.layer, *(tensor.astype(dtype, copy=False) for tensor, dtype in zip(scaled, dtypes, strict=True)))
 
 
 def _exact(draw: Draw) -> Drawn:
-    x, w, sigma = integers(draw, WIDEST_INTEGER)
+    x, w, sigma = _whole_operands(draw, WIDEST_INTEGER)
     bias, shift = draw.nonzero_integers(max(int(sigma), 1), (len(w),)), usual_shift(draw.layer, sigma)
     return _scaled(draw, x, w, bias, -(shift // 2), shift // 2 - shift)
 
 
 def _range(draw: Draw) -> Drawn:
     """Exact data with zeros, moved by powers of two to the ends of the type. No step can overflow or be subnormal."""
-    layer, form = draw.layer, FLOATS[draw.layer.type]
-    x, w, sigma = integers(draw, 2**RANGE_BITS - 1)
+    layer, form = draw.layer, common_range(draw.layer)
+    x, w, sigma = _whole_operands(draw, 2**RANGE_BITS - 1)
     x, w, shift = after_relu(draw, layer.input, x), pruned(draw, w), usual_shift(layer, sigma)
     bias, turn = draw.nonzero_integers(max(int(sigma / 2), 1), (len(w),)), np.arange(len(w)) + draw.repeat // 2
     if is_winograd(layer) and layer.type == "f16":  # its transforms need all the range that there is
@@ -101,12 +127,12 @@ def _range(draw: Draw) -> Drawn:
         return _scaled(draw, x, w, bias, least, np.where(turn % 2, large, 0))
     # The sums get half of the range, and the bias of one filter in four most of the other half.
     sum_bits = 2 * RANGE_BITS + math.ceil(math.log2(w[0].size))
-    sum_bits = min(sum_bits, form.precision - 1) if layer.type == "f16" else sum_bits
+    sum_bits = min(sum_bits, FLOATS["f16"].precision - 1) if form.max == FLOATS["f16"].max else sum_bits
     bias = np.where(turn % 4, bias, np.sign(bias) * 0.75 * 2**sum_bits)
     return _scaled(draw, x, w, bias, large, np.where(turn % 2, least, past - 1 - sum_bits - large))
 
 
-def one_product(draw: Draw) -> Drawn:
+def _one_product(draw: Draw) -> Drawn:
     """One weight in each filter, so that each output is one product, and a lost bit of an operand shows."""
     geometry = geometry_of(draw.layer)
     outputs, taps, channels = geometry.filters_shape
@@ -118,15 +144,15 @@ def one_product(draw: Draw) -> Drawn:
     turn = (np.arange(outputs) + draw.repeat * outputs) % 4
     places = draw.rng.integers(live.size * channels, size=outputs)
     tap, channel = np.divmod(np.choose(turn, [live.size * channels - 1, 0, places, places]), channels)
-    w = np.zeros(geometry.filters_shape, x.dtype)
-    w[np.arange(outputs), live[tap], channel] = near_one((outputs,))
+    w = np.zeros(geometry.filters_shape, draw.layer.inputs["weights"].dtype)
+    w[np.arange(outputs), live[tap], channel] = near_one((outputs,), role="weights")
     return drawn(draw.layer, x, w, np.zeros(outputs, x.dtype))
 
 
 _PASSES = (
     Pass("random", _random, FLOAT_TYPES, proves=True),
     Pass("exact", _exact, FLOAT_TYPES, proves=True, exact=True, mirrored=True),
-    Pass("precision", one_product, FLOAT_TYPES),
+    Pass("precision", _one_product, FLOAT_TYPES),
     Pass(
         "range",
         _range,
@@ -138,4 +164,4 @@ _PASSES = (
         ),
     ),
 )
-PASSES = tuple(entry._replace(applies=lambda layer: not is_hybrid(layer)) for entry in _PASSES)
+PASSES = tuple(entry._replace(applies=lambda layer: not layer.is_hybrid) for entry in _PASSES)

@@ -3,32 +3,33 @@
 import numpy as np
 
 from graph_validate.core.dtypes import CODE_RANGES, FOUR_BIT_TYPES, Array
-from graph_validate.reference.weighted.hybrid import is_hybrid
+from graph_validate.core.tensors import Table
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 GGML_BLOCK = 32  # its bytes hold the codes j and j + 16
 
 
 def _with_tables(trial: Trial, **tables: Array) -> Trial:
-    return trial.with_quant("weights", **{name: tuple(table.reshape(-1).tolist()) for name, table in tables.items()})
+    return trial.with_quant("weights", **{name: Table(table) for name, table in tables.items()})
 
 
 def _middle(trial: Trial) -> int:
     return (sum(CODE_RANGES[trial.layer.inputs["weights"].type]) + 1) // 2
 
 
-@mistake("offset-ignored", is_hybrid)
+@mistake("offset-ignored", lambda layer: layer.is_hybrid and layer.inputs["weights"].type in CODE_RANGES)
 def _offset_ignored(trial: Trial) -> Variants:
     yield "the weights offset is ignored", trial.with_quant("weights", offset=0)
     yield f"every weights offset is taken to be {_middle(trial)}", trial.with_quant("weights", offset=_middle(trial))
 
 
-@mistake("block-wrong", lambda layer: layer.inputs["weights"].blocks > 1)
+@mistake("block-wrong", lambda layer: layer.inputs["weights"].quant and layer.inputs["weights"].blocks > 1)
 def block_wrong(trial: Trial) -> Variants:
     spec = trial.layer.inputs["weights"]
     own = {"scale": spec.by_block(spec.scale), "offset": spec.by_block(spec.zero)}
     blocks = np.arange(spec.blocks)
-    for names in (("scale",), ("offset",), ("scale", "offset")):
+    has_offsets = spec.type in CODE_RANGES
+    for names in (("scale",), ("offset",), ("scale", "offset"))[: 3 if has_offsets else 1]:
         both = " and the ".join(names)
         for wording, taken in (
             (f"every block has the {both} of the first", 0 * blocks),
@@ -47,7 +48,7 @@ def block_wrong(trial: Trial) -> Variants:
         swapped = {name: own[name].reshape(spec.blocks, -1).T for name in names}
         yield f"the {both} are looked up as [block, output]", _with_tables(trial, **swapped)
     last = blocks == spec.blocks - 1
-    for offset in dict.fromkeys((0, _middle(trial))):
+    for offset in dict.fromkeys((0, _middle(trial))) if has_offsets else ():
         changed = _with_tables(trial, offset=np.where(last, offset, own["offset"]))
         yield f"the offset of the last block is taken to be {offset}", changed
     weights = trial.tensors["weights"].astype(np.float32)

@@ -17,7 +17,6 @@ from graph_validate.layers.tensor_wide import (
     widespread,
 )
 from graph_validate.reference.weighted.expected import expected
-from graph_validate.reference.weighted.hybrid import is_hybrid
 from graph_validate.reference.weighted.operands import geometry_of, operands
 from graph_validate.reference.weighted.terms import weighted_terms
 from graph_validate.reference.weighted.winograd import (
@@ -52,7 +51,9 @@ def _winograd_wide(run: Judgement) -> Rms:
 
 def overall(run: Judgement) -> Overall | None:
     layer, name = run.data.params.layer, run.data.name
-    if layer.attrs.get("dynamic") and name == "random":  # half a step on every product is far more than is likely
+    if (
+        layer.attrs.get("dynamic") and layer.is_hybrid and name == "random"
+    ):  # half a step on every product is far more than is likely
         return tensor_wide(weighted_terms, run)
     if not is_winograd(layer):
         return for_users_floats(weighted_terms, run)
@@ -68,7 +69,7 @@ def weakness(run: Judgement) -> str | None:
     _, params, tensors, _ = run.data
     for role in ("input", "weights"):
         spec = params.layer.inputs[role]
-        if (tensors[role] == (spec.zeros() if isinstance(spec.offset, tuple) else spec.zero)).all():
+        if (tensors[role] == (spec.zeros() if np.ptp(spec.zero) else np.min(spec.zero))).all():
             return f"the {role} tensor is all zero, so only the bias was checked"
     return None
 
@@ -82,7 +83,7 @@ def wider_limit_hints(runs: Sequence[Judgement], rejudge: Rejudge, may_be_winogr
     if (hints := list(summing_hints(weighted_terms, runs, rejudge))) or not widespread(runs):
         yield from hints
         return
-    if is_hybrid(layer):
+    if layer.is_hybrid:
         if not layer.attrs.get("dynamic") and passing_under(runs, rejudge, accumulator, dynamic=True):
             message = "The errors fit an input that is quantised to 8 bits on the way. If so, add --dynamic."
             yield Finding("input-quantised", message)

@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import permutation
+from graph_validate.layers.weighted.block_passes import has_blocks
 from graph_validate.layers.weighted.code_mistakes import CODE_MISTAKES, padding_code
 from graph_validate.layers.weighted.hybrid_mistakes import HYBRID_MISTAKES
 from graph_validate.layers.window import padding_side, window_steps
@@ -77,6 +78,10 @@ def _weights_order(layouts: tuple[str, ...], trial: Trial) -> Variants:
 
 def _without(trial: Trial, channels: "slice | Array", taps: "slice | int" = slice(None)) -> Trial:
     spec = trial.layer.inputs["weights"]
+    if has_blocks(trial.layer):  # no one weight of a block can be zeroed
+        x = trial.tensors["input"].copy()
+        x[:, channels] = 0
+        return trial.with_tensors(input=x)
     filters = as_filters(spec, trial.tensors["weights"]).astype(np.float32)
     filters[:, taps, channels] = as_filters(spec, spec.zeros())[:, taps, channels]
     return with_filters(trial, filters)
@@ -108,6 +113,6 @@ def weighted_mistakes(layouts: tuple[str, ...], *own: Mistake, window: bool = Tr
         *HYBRID_MISTAKES,
         *own,
         *((layout_swapped, all_swapped) if window else ()),
-        Mistake("weights-order", lambda layer: True, partial(_weights_order, layouts)),
+        Mistake("weights-order", lambda layer: not has_blocks(layer), partial(_weights_order, layouts)),
         *(*_CHANNELS_DROPPED, _tap_dropped, first_image_reused, reduced_precision),
     )

@@ -6,14 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, FLOATS, FOUR_BIT_TYPES, TYPES, Array, Shape, bias_type
+from graph_validate.core.blocks import BLOCK_FORMATS
+from graph_validate.core.dtypes import (
+    CODE_RANGES,
+    FLOAT_TYPES,
+    FLOATS,
+    FOUR_BIT_TYPES,
+    FP8_TYPES,
+    TYPES,
+    Array,
+    Shape,
+    bias_type,
+)
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import SIZE, Key, Keys
 from graph_validate.core.tensors import TensorSpec
 from graph_validate.core.values import OFFSETS, SCALES, SWITCH, TENSOR, choice
+from graph_validate.layers.mixed import OUTPUT_TYPE, is_narrower, output_type
 from graph_validate.layers.roles import ACTIVATION, Role, Stored, placements, range_keys, tensor, transposed
 
 UNDER_FLOATS = "qasymm8_signed", "qasymm8", *FOUR_BIT_TYPES
+SCALED = *UNDER_FLOATS, *FP8_TYPES  # the weights that take a scale under float input
 
 
 def _under_codes(data_type: str) -> tuple[str, ...]:
@@ -22,7 +35,7 @@ def _under_codes(data_type: str) -> tuple[str, ...]:
 
 def has_quantised_weights(keys: Keys) -> bool:
     """Under a float input."""
-    return keys.get("type", "f32") in FLOATS and keys.get("weights-type") in UNDER_FLOATS
+    return keys.get("type", "f32") in FLOATS and keys.get("weights-type") in (*SCALED, *BLOCK_FORMATS)
 
 
 def _default_fits(value: str, own: Keys, merged: Keys) -> bool:
@@ -31,24 +44,28 @@ def _default_fits(value: str, own: Keys, merged: Keys) -> bool:
     if data_type not in FLOATS:
         return value in _under_codes(data_type)
     asked = value in FOUR_BIT_TYPES or merged.keys() & {"weights-block", "dynamic"}
-    return value == data_type or (value in UNDER_FLOATS and bool(asked))
+    return value in FLOATS or value in BLOCK_FORMATS or (value in UNDER_FLOATS and bool(asked))
 
 
 WEIGHTS_FILE = Key("weights", None, TENSOR, "Weights tensor")
 WEIGHTS_TYPE = Key(
     "weights-type",
     None,
-    choice(*TYPES, *FOUR_BIT_TYPES),
+    choice(*TYPES, *FOUR_BIT_TYPES, *FP8_TYPES),
     "Element type of the weights  [default: as type]",
     implied=lambda keys: keys.get("weights-type") == keys["type"],
     fits=_default_fits,
+)
+WITH_BLOCK_FORMATS = WEIGHTS_TYPE._replace(
+    kind=choice(*WEIGHTS_TYPE.kind.options, *BLOCK_FORMATS)._replace(metavar="TYPE"),
+    help="Element type of the weights, or a block format of GGUF such as q4_0, q4_k or mxfp4  [default: as type]",
 )
 PER_CHANNEL = Key(
     "per-channel",
     False,
     SWITCH,
     "Give each output channel its own weights scale",
-    fits=lambda value, own, merged: "weights-scale" not in own,
+    fits=lambda value, own, merged: "weights-scale" not in own and merged.get("weights-type") not in BLOCK_FORMATS,
     only_quantised="weights-type",
 )
 BLOCK = Key(
@@ -56,14 +73,14 @@ BLOCK = Key(
     None,
     SIZE,
     "Under float input: the weights of a filter that share a scale and an offset  [default: all]",
-    fits=lambda value, own, merged: has_quantised_weights(merged),
+    fits=lambda value, own, merged: has_quantised_weights(merged) and merged["weights-type"] in SCALED,
 )
 DYNAMIC = Key(
     "dynamic",
     None,
     SWITCH,
-    "Under float input: the kernel may quantise it to 8 bits on the way",
-    fits=lambda value, own, merged: has_quantised_weights(merged),
+    "Under float input: the kernel may quantise it to 8 bits on the way, or round it to the weights' float type",
+    fits=lambda value, own, merged: has_quantised_weights(merged) or is_narrower(merged.get("weights-type"), merged),
 )
 NARROW = Key("narrow-weights", None, SWITCH, "Keep signed weights off their lowest code", only_quantised="weights-type")
 NO_BIAS = Key("no-bias", False, SWITCH, "The layer has no bias", fits=lambda value, own, merged: "bias" not in own)
@@ -76,21 +93,26 @@ def _derive_bias(keys: Keys, given: Keys) -> Keys:
 
 
 BIAS = Role(name="bias", keys=(Key("bias", None, TENSOR, "Bias tensor"), NO_BIAS), optional=True, derive=_derive_bias)
-OPERAND_KEYS = (WEIGHTS_FILE, *BIAS.keys, ACTIVATION)  # listed by each layer, so that they lead in its help
+OPERAND_KEYS = (
+    WEIGHTS_FILE,
+    *BIAS.keys,
+    ACTIVATION,
+    OUTPUT_TYPE,
+)  # listed by each layer, so that they lead in its help
 
 
-def _derive_weights(hybrid: bool, keys: Keys, given: Keys) -> Keys:
+def _derive_weights(coded: tuple[str, ...], keys: Keys, given: Keys) -> Keys:
     data_type = keys["type"]
-    allowed = (data_type, *(UNDER_FLOATS if hybrid else ())) if data_type in FLOATS else _under_codes(data_type)
+    allowed = (*FLOAT_TYPES, *coded) if data_type in FLOATS else _under_codes(data_type)
     if (chosen := keys.get("weights-type", data_type)) not in allowed:
         raise InputError(f"weights-type is {chosen}; type {data_type} takes {' or '.join(allowed)}.")
-    if not has_quantised_weights(keys):
-        for name in ("weights-block", "dynamic"):
-            if keys.get(name):
-                raise InputError(f"{name} needs a float type, with a weights-type of {' or '.join(UNDER_FLOATS)}.")
-    elif keys.get("method") == "winograd":
-        raise InputError("method winograd needs float weights.")
-    derived: dict[str, Any] = {"weights-type": None if chosen in FLOATS else chosen}
+    if keys.get("weights-block") and not BLOCK.fits(True, given, keys):
+        raise InputError(f"weights-block needs a float type, with a weights-type of {' or '.join(SCALED)}.")
+    if keys.get("dynamic") and not DYNAMIC.fits(True, given, keys):
+        raise InputError("dynamic needs a float type, with a weights-type that is quantised or has fewer bits.")
+    derived: dict[str, Any] = {"weights-type": None if chosen == data_type in FLOATS else chosen, **output_type(keys)}
+    if keys.get("method") == "winograd" and data_type in FLOATS and any(derived.values()):
+        raise InputError("method winograd needs float weights, and one type for all tensors.")
     if has_quantised_weights(keys) and ("weights-scale" not in keys or "weights-block" in keys):
         derived["per-channel"] = True
     for name in ("weights-scale", "weights-offset"):
@@ -102,9 +124,12 @@ def _derive_weights(hybrid: bool, keys: Keys, given: Keys) -> Keys:
 
 
 def weights_role(
-    layouts: tuple[str, ...], keys_of: Callable[[dict[str, int], Keys], Keys], hybrid: bool = True
+    layouts: tuple[str, ...], keys_of: Callable[[dict[str, int], Keys], Keys], coded: tuple[str, ...] = SCALED
 ) -> Role:
-    """`layouts` starts with the order for nhwc, then that for nchw. `keys_of` reads the lengths of a file's axes."""
+    """`layouts` starts with the order for nhwc, then that for nchw. `keys_of` reads the lengths of a file's axes.
+
+    `coded` are the types beyond plain floats that the weights may have under float input.
+    """
 
     def order(keys: Keys) -> str:
         return str(keys.get("weights-layout") or layouts[keys.get("layout") == "nchw"])
@@ -118,16 +143,16 @@ def weights_role(
             WEIGHTS_FILE,
             Key("weights-layout", None, choice(*dict.fromkeys(layouts)), "Axis order of the weights file"),
             *range_keys("weights", "weight"),
-            WEIGHTS_TYPE,
+            WITH_BLOCK_FORMATS if BLOCK_FORMATS.keys() & coded else WEIGHTS_TYPE,
             Key("weights-scale", None, SCALES, "One scale, or one per output channel", only_quantised="weights-type"),
             Key("weights-offset", None, OFFSETS, "Weights code of real zero", only_quantised="weights-type"),
-            *(PER_CHANNEL, NARROW, *((BLOCK, DYNAMIC) if hybrid else ())),
+            *(PER_CHANNEL, NARROW, *((BLOCK, DYNAMIC) if coded else ())),
         ),
         readings=readings,
         needs=lambda keys: f"({', '.join(order(keys).upper())})",
         stored=lambda spec, keys: _stored(spec, order(keys), keys),
         order_key="weights-layout",
-        derive=partial(_derive_weights, hybrid),
+        derive=partial(_derive_weights, coded),
     )
 
 
@@ -159,7 +184,7 @@ def _check_lists(keys: Keys, weights: TensorSpec) -> None:
             raise InputError(
                 f"{name} has {len(values)} values; give one, or one per output channel ({outputs}){blocks}."
             )
-    low, high = CODE_RANGES[weights.type]
+    low, high = CODE_RANGES.get(weights.type, (0, 0))
     if not has_quantised_weights(keys):
         if isinstance(offset, tuple):
             raise InputError(f"Under type {keys['type']}, the weights have one offset.")
@@ -171,6 +196,8 @@ def operand_specs(keys: Keys, axes: str, sizes: dict[str, int]) -> dict[str, Ten
     """The weights, with these lengths along their axes, and the bias if there is one."""
     constant, outputs = not keys.get("weights-as-inputs"), sizes["o"]
     weights = tensor("weights", keys, tuple(sizes.get(axis, 1) for axis in axes), axes, constant=constant)
+    if form := BLOCK_FORMATS.get(weights.type):
+        weights = weights._replace(shape=(outputs, sizes["i"] // form.values * form.size))
     if weights.quant:
         axis = axes.index("o") if keys["per-channel"] else None
         weights = weights._replace(quant=weights.quant._replace(axis=axis, block=keys.get("weights-block")))

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.dtypes import FLOATS, FP8_TYPES, Array
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.reference.bounds import (
     CODE_STEPS,
     FLOAT32_NOISE,
+    as_float32,
     clamp_limits,
     clamped,
     finite_or_zero,
@@ -17,7 +18,8 @@ from graph_validate.reference.bounds import (
     with_output_rounding,
 )
 from graph_validate.reference.expected import Expected, Standard
-from graph_validate.reference.weighted.hybrid import half_input_step, is_hybrid
+from graph_validate.reference.weighted.hybrid import narrowing_terms
+from graph_validate.reference.weighted.narrowing import narrowing
 from graph_validate.reference.weighted.operands import Operands, operands
 from graph_validate.reference.weighted.sums import Tile, multipliers, sums, tiles
 from graph_validate.reference.weighted.winograd import WINOGRAD_LIMIT, is_winograd, near_non_finite, winograd_magnitudes
@@ -39,11 +41,37 @@ def expected(
     taps: Callable[[Array], Array] | None = None,
 ) -> Iterator[Expected]:
     """The options let the diagnosis go wrong on purpose. `taps` picks among those that meet a pixel."""
+    if layer.output.type in FP8_TYPES:
+        real = layer.with_spec("output", type="f32", quant=None)
+        unscaled = standard._replace(
+            rounding={role: each for role, each in standard.rounding.items() if role != "output"}
+        )
+        yield from (
+            _in_fp8(layer, standard, tile)
+            for tile in expected(real, tensors, unscaled, sample, padding, contract, taps)
+        )
+        return
     data, limits = operands(layer, tensors), clamp_limits(layer)
     bounds = _QuantisedBounds(layer, standard) if layer.quantised else _FloatBounds(layer, data, standard)
     for tile in tiles(layer, data, standard, sample, padding):
         patches = tile.patches * taps(tile.windows != PADDING)[:, :, None] if taps else tile.patches
         yield clamped(bounds.of(tile, contract(patches, tile.weights)), limits)
+
+
+def _in_fp8(layer: Layer, standard: Standard, tile: Expected) -> Expected:
+    """Past the type's range a kernel may saturate or give NaN."""
+    scale, largest = as_float32(layer.output.scale), FLOATS[layer.output.type].max
+    value, bound = tile.value / scale, tile.bound / scale
+    is_exact = standard.exact and np.frexp(scale)[0] == 1 / 2 and not bound.any()
+    bound = bound + FLOAT32_NOISE * finite_or_zero(np.abs(value))
+    beyond, value = np.abs(value) + bound > largest, value.clip(-largest, largest)
+    bound = with_output_rounding(layer, standard, np.abs(value), bound)
+    if is_exact:
+        is_normal = np.abs(value) >= FLOATS[layer.output.type].tiny
+        value, bound = np.where(is_normal, value.astype(layer.output.dtype), value), np.where(is_normal, 0, bound)
+    unclamped = None if tile.unclamped is None else tile.unclamped / scale
+    on_a_clamp = beyond if tile.clamped is None else beyond | tile.clamped
+    return tile._replace(value=value, bound=bound, may_overflow=beyond, clamped=on_a_clamp, unclamped=unclamped)
 
 
 class _QuantisedBounds:
@@ -90,19 +118,24 @@ def _traits(array: Array, tiny: float) -> _Traits:
 class _FloatBounds:
     def __init__(self, layer: Layer, data: Operands, standard: Standard) -> None:
         self._layer, self._standard, self._winograd = layer, standard, is_winograd(layer)
-        self._output, self._accumulator = FLOATS[layer.type], FLOATS[standard.accumulator]
-        self._exact = standard.exact and not self._winograd and not layer.attrs.get("dynamic")
+        self._output, self._accumulator = FLOATS[layer.output.type], FLOATS[standard.accumulator]
+        self._narrowing = narrowing(layer, data.input)
+        self._exact = standard.exact and not self._winograd and not self._narrowing
         if self._exact:
             return
-        self._input, self._weights = _traits(data.input, self._output.tiny), _traits(data.weights, self._output.tiny)
+        self._input, weights = _traits(data.input, FLOATS[layer.type].tiny), layer.inputs["weights"]
+        self._least_weight = 0 if layer.is_hybrid else FLOATS[weights.type].tiny  # their own slack has the rest
+        self._weights = (
+            _traits(data.weights, self._least_weight) if weights.type in FLOATS else _Traits(True, True, False)
+        )
         self._slack = bool(standard.rounding) or self._input.subnormals or self._weights.subnormals
+        self._slack |= bool(layer.attrs.get("dynamic")) and not layer.is_hybrid
         self._magnitudes = winograd_magnitudes(data) if self._winograd else None
         self._spread = near_non_finite(data) if self._winograd and not self._input.finite else None
         self._block: Array | None = None
-        self._half_step = half_input_step(layer, data.input)
         # A lone product that is rounded to an f16 sum is not rounded again to the output, so truncation shows.
-        self._one_rounding = standard.pass_name == "precision" and layer.type == "f16"
-        self._one_rounding &= not (self._winograd or is_hybrid(layer))
+        self._one_rounding = standard.pass_name == "precision" and not self._winograd
+        self._one_rounding &= all(spec.type == "f16" for spec in layer.specs.values())
 
     def of(self, tile: Tile, products: Array) -> Expected:
         value = products + tile.bias
@@ -127,8 +160,8 @@ class _FloatBounds:
             bound += self._slack_of(tile, abs_patches)
         if tile.hybrid:
             bound += sums(abs_patches, tile.hybrid.slack)
-        if self._half_step:
-            bound += sums(np.minimum(abs_patches, self._half_step), np.abs(tile.weights))
+        if tile.hybrid and self._narrowing:
+            bound += sum(sums(*each) for each in narrowing_terms(self._narrowing, abs_patches, tile.hybrid))
         if not isinstance(tile.bias, int):
             bound += operand_slack(self._layer, self._standard, "bias", abs_bias)
             if self._standard.grade == "mixed":  # the sum may be rounded to the type before the bias is added
@@ -161,14 +194,16 @@ class _FloatBounds:
 
     def _undefined(self, tile: Tile) -> "Array | None":
         undefined = None
-        if self._half_step == np.inf:  # one inf or NaN spoils the scale of the whole input
+        if (
+            self._narrowing and self._narrowing.half_step == np.inf
+        ):  # one inf or NaN spoils the scale of the whole input
             return np.ones((len(tile.windows), len(tile.weights)), bool)
         if not self._weights.finite:
             # A kernel may skip the padding, or multiply its zeros by inf. Winograd mixes all taps.
             meets = (tile.windows == PADDING) | self._winograd
             undefined = meets @ (~np.isfinite(tile.weights)).any(axis=2).T
         if not self._input.finite and self._weights.subnormals:  # flushed, the weight turns inf into NaN
-            flushed = (self._abs_weights < self._output.tiny) & (tile.weights != 0)
+            flushed = (self._abs_weights < self._least_weight) & (tile.weights != 0)
             meets = sums(np.isinf(tile.patches).astype(np.float32), flushed.astype(np.float32)) > 0
             undefined = meets if undefined is None else undefined | meets
         if self._spread is not None:

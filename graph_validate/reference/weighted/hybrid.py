@@ -1,17 +1,23 @@
 """Quantised weights under float input, which runtimes call hybrid. docs/limits.md explains the bound."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.blocks import BLOCK_FORMATS
+from graph_validate.core.dtypes import CODE_RANGES, FLOATS, Array
 from graph_validate.core.tensors import Layer, TensorSpec
 from graph_validate.reference.bounds import as_float32
-from graph_validate.reference.expected import PATCH_ELEMENTS, Rows, Standard
+from graph_validate.reference.expected import Rows, Standard
+from graph_validate.reference.weighted.blocks import block_offsets, block_values
+from graph_validate.reference.weighted.narrowing import F16, Narrowing
 
-INPUT_STEPS = 127  # from zero to the largest input, in the coarsest 8-bit scheme
 ROUNDINGS = 2  # of a weight: its scale, and the product with its code
+BLOCK_ROUNDINGS = 3  # a sub-block's scale, the product with its code, and the sum with its minimum
+LARGEST_BLOCK_CODE = 128
+SUMMED_INPUTS = 32  # of which ggml keeps the sum in f16, to multiply it by an offset
 DYNAMIC_ROUNDINGS = 4  # the input's scale, its reciprocal, and the products with both
 SAMPLE_SIGMAS = 2  # the RMS of n even errors strays by 0.45 / sqrt(n); this is over four times that
 
@@ -22,10 +28,13 @@ class Weights(NamedTuple):
     values: Array
     sizes: Array  # (abs(code) + abs(offset)) * scale: a kernel may sum the codes and the offset apart
     slack: Array  # for the roundings of a kernel's own dequantisation
+    offsets: "Array | None" = None  # of a block format: what a code of zero stands for
 
-
-def is_hybrid(layer: Layer) -> bool:
-    return layer.input.quant is None and layer.inputs["weights"].quant is not None
+    @property
+    def reach(self) -> Array:
+        """What the error of a quantised input is multiplied by. The offsets may meet the input as it was."""
+        sizes: Array = np.abs(self.values)
+        return sizes if self.offsets is None else np.maximum(sizes, np.abs(self.values - self.offsets))
 
 
 def blocks_of(spec: TensorSpec) -> Array:
@@ -38,49 +47,73 @@ def blocks_of(spec: TensorSpec) -> Array:
 def by_weight(spec: TensorSpec, values: object, outputs: Rows = slice(None)) -> Array:
     """Scales or offsets, in a shape that broadcasts to these filters."""
     table = np.broadcast_to(spec.by_block(values), (spec.length("o"), spec.blocks))[outputs]
-    return table[:, :, None] if spec.blocks == 1 else table[:, blocks_of(spec)]
+    return table[:, :, None] if spec.blocks == 1 else table.take(blocks_of(spec), axis=1)
+
+
+def _of_blocks(name: str, standard: Standard, rows: Array, roundings: int) -> Weights:
+    """A mistake may give real values in place of the bytes."""
+    form, are_bytes = FLOATS[standard.arithmetic], rows.dtype == np.uint8
+    values, offsets = (block_values(name, rows), block_offsets(name, rows)) if are_bytes else (rows, None)
+    sizes = np.abs(values) if offsets is None else np.abs(values - offsets) + np.abs(offsets)
+    slack = sizes * np.float32(roundings * form.unit_roundoff)
+    if standard.arithmetic == "f16":  # a subnormal weight may be flushed, and a sub-block's scale may be subnormal
+        slack += np.where(np.abs(values) < form.tiny, np.abs(values), 0)
+        slack += np.minimum(sizes, np.float32(LARGEST_BLOCK_CODE * form.tiny * form.unit_roundoff))
+    return Weights(values.astype(np.float64), sizes.astype(np.float64), slack, offsets)
 
 
 def dequantised(layer: Layer, standard: Standard, filters: Array, outputs: Rows) -> Weights:
     spec, form = layer.inputs["weights"], FLOATS[standard.arithmetic]
-    scales, offsets = by_weight(spec, as_float32(spec.scale), outputs), by_weight(spec, spec.zero, outputs)
+    of_input = DYNAMIC_ROUNDINGS * bool(layer.attrs.get("dynamic"))
+    if spec.type in BLOCK_FORMATS:
+        return _of_blocks(spec.type, standard, filters[outputs], BLOCK_ROUNDINGS + of_input)
+    scales, offsets = as_float32(by_weight(spec, spec.scale, outputs)), by_weight(spec, spec.zero, outputs)
     codes = filters[outputs].astype(np.float64)
-    values, sizes = (codes - offsets) * scales, (np.abs(codes) + np.abs(offsets)) * scales
-    roundings = ROUNDINGS + DYNAMIC_ROUNDINGS * bool(layer.attrs.get("dynamic"))
+    shift = -CODE_RANGES["int4"][0] * (spec.type == "int4")  # most kernels store such codes from 0 to 15
+    values, sizes = (codes - offsets) * scales, (np.abs(codes + shift) + np.abs(offsets + np.int16(shift))) * scales
     # A subnormal scale has fewer bits, and a subnormal weight may be flushed.
-    slack = sizes * (roundings * form.unit_roundoff * np.maximum(form.tiny / scales, 1))
-    if scales.min() < form.tiny:
+    slack = sizes * ((ROUNDINGS + of_input) * form.unit_roundoff * np.maximum(form.tiny / scales, 1))
+    if scales.min() * (1 if spec.type in CODE_RANGES else FLOATS[spec.type].tiny / 8) < form.tiny:
         slack += np.where(np.abs(values) < form.tiny, np.abs(values), 0)
     return Weights(values, sizes, slack)
 
 
-def half_input_step(layer: Layer, x: Array) -> float:
-    """How far `dynamic` may move an input. Of only zero and one other value, every scheme keeps both."""
-    if not layer.attrs.get("dynamic"):
-        return 0
-    flat, low, high = x.reshape(-1), math.inf, -math.inf
-    for start in range(0, flat.size, PATCH_ELEMENTS):
-        piece = flat[start : start + PATCH_ELEMENTS].astype(np.float32)
-        if not np.isfinite(piece).all():
-            return math.inf
-        low, high = piece.min(where=piece != 0, initial=low), piece.max(where=piece != 0, initial=high)
-    return float(max(-low, high)) / (2 * INPUT_STEPS) if low < high else 0
+def narrowing_terms(narrowing: Narrowing, sizes: Array, weights: Weights) -> Iterator[tuple[Array, Array]]:
+    """For inputs of these sizes: the errors that `dynamic` allows them, each with what it is multiplied by."""
+    if narrowing.half_step:
+        yield narrowing.by_codes(sizes), weights.reach
+    yield narrowing.by_scales(sizes), np.abs(weights.values)
+    if weights.offsets is not None:
+        sums = narrowing._replace(of_scale=F16.unit_roundoff)
+        yield sums.by_scales(sizes), np.abs(weights.offsets)
 
 
-def typical_noise(standard: Standard, x: Array, weights: Weights, half_step: float) -> Array:
+def typical_noise(standard: Standard, x: Array, weights: Weights, narrowing: Narrowing | None) -> Array:
     """Of each output, beyond the rounding of its sum. `x` has the shape of the weights."""
-    x, (w, sizes, slack) = x.reshape(len(x), -1), (part.reshape(len(x), -1) for part in weights)
+    x, w, sizes, slack = (part.reshape(len(x), -1) for part in (x, *weights[:3]))
     terms = np.count_nonzero(x * sizes, axis=1)
     of_offsets = FLOATS[standard.accumulator].unit_roundoff * np.sqrt(terms) * (np.abs(x) * (sizes - np.abs(w))).sum(1)
-    of_weights = np.maximum(np.linalg.norm(x * slack, axis=1), np.abs((x * np.sign(w) * slack).sum(axis=1)))
-    noise: Array = of_offsets + of_weights
-    if half_step:
-        w = np.where(x != 0, w, 0)
-        norm = np.linalg.norm(w, axis=1)
+    noise: Array = of_offsets + _adding_up(x * slack, np.sign(w))
+    if not narrowing:
+        return noise
+    noise += _adding_up(narrowing.by_scales(np.abs(x)) * w, np.sign(x))
+    if weights.offsets is not None:
+        of_sums = (x * weights.offsets.reshape(x.shape)).reshape(len(x), -1, SUMMED_INPUTS).sum(axis=2)
+        noise += F16.unit_roundoff * np.linalg.norm(of_sums, axis=1)
+    if narrowing.half_step:
+        errors = np.where(x != 0, np.maximum(narrowing.half_step, narrowing.of_value * np.abs(x)), 0)
+        w, reach = errors * w, errors * weights.reach.reshape(x.shape)
+        norm = np.linalg.norm(reach, axis=1)
         # All outputs of a row share the errors of its inputs. Where few of those count, they need not average out.
         distinct = 1 + np.count_nonzero(np.diff(np.sort(x, axis=1), axis=1), axis=1)
-        count = np.fmin(norm**4 / (w**4).sum(axis=1), distinct)
+        count = np.fmin(norm**4 / (reach**4).sum(axis=1), distinct)
         share = np.minimum((1 + SAMPLE_SIGMAS / np.sqrt(count)) / math.sqrt(3), 1)
         # Equal inputs have equal errors, which add up under weights of one sign.
-        noise += half_step * share * np.maximum(norm, np.abs(w.sum(axis=1)) * np.sqrt(1 / distinct))
+        noise += share * np.maximum(norm, np.abs(w.sum(axis=1)) * np.sqrt(1 / distinct))
     return noise
+
+
+def _adding_up(errors: Array, signs: Array) -> Array:
+    """Independent errors add in squares, and those that follow their terms' signs add up as the terms do."""
+    total: Array = np.maximum(np.linalg.norm(errors, axis=1), np.abs((errors * signs).sum(axis=1)))
+    return total

@@ -53,12 +53,12 @@ class Block(NamedTuple):
 def as_filters(spec: TensorSpec, weights: Array) -> Array:
     if len(spec.axes) == 4:
         weights = weights.transpose(permutation(spec.axes.replace("1", "i"), "ohwi"))
-    return np.ascontiguousarray(weights).reshape(len(weights), -1, spec.length("i"))
+    return np.ascontiguousarray(weights).reshape(len(weights), spec.length("h") * spec.length("w"), -1)
 
 
 def from_filters(spec: TensorSpec, filters: Array) -> Array:
     if len(spec.axes) == 2:
-        return filters.reshape(spec.shape)
+        return filters.reshape(len(filters), -1)
     ohwi = filters.reshape([spec.length(axis) for axis in "ohwi"])
     return np.ascontiguousarray(ohwi.transpose(permutation("ohwi", spec.axes.replace("1", "i"))))
 

@@ -9,10 +9,12 @@ from graph_validate.core.dtypes import CODE_RANGES, Array
 from graph_validate.core.tensors import Layer
 from graph_validate.reference.bounds import as_float32
 from graph_validate.reference.expected import Rows, Standard
-from graph_validate.reference.weighted.hybrid import Weights, dequantised, is_hybrid
-from graph_validate.reference.weighted.operands import Operands, blocks, gather, pixel_runs
+from graph_validate.reference.weighted.hybrid import Weights, dequantised
+from graph_validate.reference.weighted.operands import LEAST_PIXELS, Operands, blocks, gather, pixel_runs
 
-HYBRID_SHARE = 4  # dequantised filters bring more arrays of their size, so their blocks are so much smaller
+# Dequantised filters bring more arrays of their size, so their blocks are so much smaller. Under few pixels, where
+# dequantising is most of the work, they fit the processor's cache.
+HYBRID_SHARES = 4, 64
 
 
 class Tile(NamedTuple):
@@ -62,8 +64,9 @@ def _working_dtype(layer: Layer, depth: int) -> type:
 
 def tiles(layer: Layer, data: Operands, standard: Standard, sample: "Array | None", padding: int) -> Iterator[Tile]:
     dtype = _working_dtype(layer, data.geometry.depth)
-    for block in blocks(data.geometry, share=HYBRID_SHARE if is_hybrid(layer) else 1):
-        hybrid = dequantised(layer, standard, data.weights, block.outputs) if is_hybrid(layer) else None
+    few_pixels = (data.geometry.window.out_pixels if sample is None else len(sample)) < LEAST_PIXELS
+    for block in blocks(data.geometry, share=HYBRID_SHARES[few_pixels] if layer.is_hybrid else 1):
+        hybrid = dequantised(layer, standard, data.weights, block.outputs) if layer.is_hybrid else None
         weights: Array = hybrid.values if hybrid else data.weights[block.outputs].astype(dtype)
         if offset := not hybrid and layer.inputs["weights"].zero:
             weights -= offset

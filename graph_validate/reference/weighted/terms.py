@@ -6,13 +6,14 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.reference.expected import Standard
 from graph_validate.reference.spread import Products, Terms
-from graph_validate.reference.weighted.hybrid import dequantised, half_input_step, is_hybrid, typical_noise
+from graph_validate.reference.weighted.hybrid import dequantised, typical_noise
+from graph_validate.reference.weighted.narrowing import narrowing
 from graph_validate.reference.weighted.operands import operands
 from graph_validate.reference.window import PADDING
 
 
 def weighted_terms(layer: Layer, tensors: Tensors, standard: Standard) -> Terms:
-    data, half_step = operands(layer, tensors), half_input_step(layer, tensors["input"])
+    data, narrowed = operands(layer, tensors), narrowing(layer, tensors["input"])
     geometry = data.geometry
 
     def products(chosen: Array) -> Products:
@@ -22,9 +23,9 @@ def weighted_terms(layer: Layer, tensors: Tensors, standard: Standard) -> Terms:
         x = data.input.reshape(len(data.input), geometry.groups, inputs)[windows, group[:, None]].astype(np.float64)
         x[windows == PADDING] = 0
         bias = np.zeros(len(chosen)) if data.bias is None else data.bias[channels].astype(np.float64)
-        if not is_hybrid(layer):
+        if not layer.is_hybrid:
             return Products(x, data.weights[channels].astype(np.float64), bias)
         weights = dequantised(layer, standard, data.weights, channels)
-        return Products(x, weights.values, bias, typical_noise(standard, x, weights, half_step))
+        return Products(x, weights.values, bias, typical_noise(standard, x, weights, narrowed))
 
-    return Terms(geometry.depth, products, None if is_hybrid(layer) else "weights")
+    return Terms(geometry.depth, products, None if layer.is_hybrid else "weights")

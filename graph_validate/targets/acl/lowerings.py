@@ -5,7 +5,6 @@ from collections.abc import Callable
 from graph_validate.core.tensors import Layer
 from graph_validate.targets.acl.operators import FUNCTIONS
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import is_hybrid
 
 _CONVOLUTIONS = {
     "gemm": "NEGEMMConvolutionLayer",
@@ -16,7 +15,7 @@ _CONVOLUTIONS = {
 
 def _check_weights(layer: Layer) -> None:
     weights = layer.inputs["weights"]
-    refuse_if(is_hybrid(layer) or weights.type == "int4", f"Arm Compute Library has no such {weights.type} weights.")
+    refuse_if(layer.is_hybrid or weights.type == "int4", f"Arm Compute Library has no such {weights.type} weights.")
     refuse_if(not weights.constant, "Arm Compute Library takes constant weights.")
     refuse_if(layer.type == "qsymm16", f"Arm Compute Library has no {layer.type} {layer.operator}.")
     if weights.per_channel or weights.type != layer.type:

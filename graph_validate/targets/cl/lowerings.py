@@ -8,7 +8,6 @@ from graph_validate.devices.launch import Launch
 from graph_validate.devices.opencl.driver import Traits
 from graph_validate.targets.base import lowering
 from graph_validate.targets.cl import planned, weighted
-from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.plans.table import PLANS
 
 LOWERINGS: dict[str, Callable[[ExampleParams, Tensors, Traits], Launch]] = {
@@ -20,4 +19,5 @@ LOWERINGS: dict[str, Callable[[ExampleParams, Tensors, Traits], Launch]] = {
 
 
 def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
-    return (planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params))(params, operands, device)
+    ours = planned.lower if params.layer.is_hybrid or params.layer.is_mixed else lowering(LOWERINGS, params)
+    return ours(params, operands, device)

@@ -15,6 +15,9 @@ static inline int most(int a, int b) { return a > b ? a : b; }
 static inline int covering(int count, int size) { return (count + size - 1) / size; }
 static inline int vectors(int count) { return covering(count, LANES); }
 
+static inline int is_fp8(int type) { return type == GV_F8E4M3 || type == GV_F8E5M2; }
+static inline int is_code(GV_PLANNED gv_values *v) { return v->type >= GV_QASYMM8 && !is_fp8(v->type); }
+
 typedef struct {
     int first, second, third;
 } gv_places;

@@ -20,7 +20,7 @@ static inline gv_job job_of(const gv_argument *a) {
 
 static inline size_t element_size(int type) {
     if (type == GV_INT64) return 8;
-    return type == GV_F32 || type == GV_INT32 ? 4 : type == GV_QASYMM8 || type == GV_QASYMM8_SIGNED ? 1 : 2;
+    return type == GV_F32 || type == GV_INT32 ? 4 : type == GV_F16 || type == GV_BF16 || type == GV_QSYMM16 ? 2 : 1;
 }
 
 #endif

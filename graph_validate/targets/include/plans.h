@@ -116,18 +116,26 @@ typedef struct {
     int threads, batch, groups, has_bias;
 } gv_transposed_conv;
 
-/* Quantised weights under float input. They come in panels of GV_PANEL output channels of one group: codes as
+/* Weights of any type under float input. They come in panels of GV_PANEL output channels of one group: their bits as
    [panel][word][lane], where a 32-bit word holds successive weights from its low bits up; scales and offsets as
-   [panel][block][lane]. All codes are unsigned: signed ones are shifted, and their offsets with them. */
+   [panel][block][lane]. Whole codes are unsigned: signed ones are shifted, and their offsets with them. */
 #define GV_PANEL 16
 #define GV_PIXELS 8 /* of an OpenCL work-item */
 typedef struct {
-    gv_values input, output;
+    gv_values input, weights, output;
     gv_image from, to;
     gv_side y, x;
     int threads, batch, groups, panels, block, blocks, bits, words, channels_first, dynamic, has_bias;
     int is_matrix; /* each pixel's window is one run of f32 inputs, in the order of its weights */
 } gv_hybrid;
+
+/* A fully connected layer whose weights are blocks of GGUF, read as they are stored. A block is runs of GV_RUN. */
+#define GV_RUN 16
+#define GV_BLOCK_ROWS 4 /* of the input, which share the dequantising of a run */
+typedef struct {
+    gv_values input, output;
+    int threads, rows, outputs, format, blocks, block_runs, block_bytes, has_bias;
+} gv_blocks;
 
 /* The walk goes over [batch, head, query]; its first steps are the mask's. A query sees keys up to `ahead` past it.
    `heads` counts those of the whole batch. */

@@ -7,7 +7,7 @@ import numpy as np
 from graph_validate.core.dtypes import bias_type
 from graph_validate.core.tensors import Layer, Quant, Tensors, TensorSpec
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import is_hybrid, weights_scales
+from graph_validate.targets.layer_struct import weights_scales
 from graph_validate.targets.library import in_layout, reordered
 from graph_validate.targets.litert.node import Node, Operand, activation, padding_and_strides, whole_numbers
 
@@ -51,7 +51,7 @@ def _code_quant(layer: Layer, axis: int) -> Quant:
 def _inputs(layer: Layer, operands: Tensors, order: str, needs_bias: bool) -> tuple[Operand | None, ...]:
     spec, bias = layer.inputs["weights"], operands.get("bias")
     refuse_if(spec.type == "int4" and not spec.constant, "LiteRT takes int4 weights only as constants.")
-    quant = spec.quant and (_hybrid_quant if is_hybrid(layer) else _code_quant)(layer, order.index("o"))
+    quant = spec.quant and (_hybrid_quant if layer.is_hybrid else _code_quant)(layer, order.index("o"))
     weights = reordered(operands["weights"], spec.axes, order)
     spec = spec._replace(shape=weights.shape, axes=order, quant=quant)
     bias_quant = Quant(spec.scale * np.float32(layer.input.scale), 0) if layer.quantised else None
@@ -75,7 +75,7 @@ def depthwise(layer: Layer, operands: Tensors) -> Node:
 
 
 def fully_connected(layer: Layer, operands: Tensors) -> Node:
-    settings = activation(layer) | {"asymmetricQuantizeInputs": is_hybrid(layer)}  # as its converter sets it
+    settings = activation(layer) | {"asymmetricQuantizeInputs": layer.is_hybrid}  # as its converter sets it
     return Node("FULLY_CONNECTED", _inputs(layer, operands, "oi", False), "FullyConnectedOptions", settings)
 
 

@@ -9,7 +9,6 @@ from graph_validate.devices.launch import Launch, Poison, Run
 from graph_validate.devices.runner import runner_for
 from graph_validate.targets.base import Turn, as_tensor, lowering, refuse_if
 from graph_validate.targets.in_runner import RunnerBackend
-from graph_validate.targets.layer_struct import is_hybrid
 from graph_validate.targets.neon import planned
 from graph_validate.targets.neon.lowerings import LOWERINGS
 
@@ -23,7 +22,7 @@ class NeonBackend(RunnerBackend):
             self.machine.architecture == "arm",
             "Our NEON kernels need AArch64. On 32-bit Arm, give yours with --kernel.",
         )
-        ours = planned.lower if is_hybrid(params.layer) else lowering(LOWERINGS, params)
+        ours = planned.lower if params.layer.is_hybrid or params.layer.is_mixed else lowering(LOWERINGS, params)
         return ours(params, operands, self.machine)
 
     def run_each(self, turns: Sequence[Turn], poison: Poison) -> Iterator[list[Run]]:

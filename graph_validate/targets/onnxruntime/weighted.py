@@ -7,7 +7,7 @@ import numpy as np
 from graph_validate.core.dtypes import CODE_RANGES, Array
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import is_hybrid, weights_scales
+from graph_validate.targets.layer_struct import weights_scales
 from graph_validate.targets.library import reordered, two_to_a_byte
 from graph_validate.targets.onnxruntime.node import (
     MICROSOFT,
@@ -64,7 +64,7 @@ def _n_bits(layer: Layer, operands: Tensors) -> Node:
 
 
 def conv(layer: Layer, operands: Tensors) -> Node:
-    refuse_if(is_hybrid(layer), "ONNX Runtime has no convolution of floats with quantised weights.")
+    refuse_if(layer.is_hybrid, "ONNX Runtime has no convolution of floats with quantised weights.")
     _refuse_other_codes(layer)
     refuse_if(layer.attrs["method"] != "default", "ONNX Runtime picks its own method.")
     spec, bias = layer.inputs["weights"], "bias" if "bias" in operands else ""
@@ -77,7 +77,7 @@ def conv(layer: Layer, operands: Tensors) -> Node:
 
 
 def fully_connected(layer: Layer, operands: Tensors) -> Node:
-    if is_hybrid(layer):
+    if layer.is_hybrid:
         return _n_bits(layer, operands)
     _refuse_other_codes(layer)
     bias = "bias" if "bias" in operands else ""

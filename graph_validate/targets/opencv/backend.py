@@ -13,7 +13,7 @@ from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Layer, Step, Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import lowering, refuse_if
-from graph_validate.targets.layer_struct import BINARY, UNARY, is_hybrid
+from graph_validate.targets.layer_struct import BINARY, UNARY
 from graph_validate.targets.library import require
 from graph_validate.targets.modelling import LibraryBackend, Model
 from graph_validate.targets.onnxruntime.model import LAYOUT, model_of
@@ -80,7 +80,7 @@ class OpenCvBackend(LibraryBackend):
         lower, winograd = lowering(STEPS if is_formula else LOWERINGS, params), layer.attrs.get("method") == "winograd"
         fed = [spec for spec in layer.inputs.values() if not spec.constant]
         refuse_if(
-            {spec.type for spec in (*fed, layer.output)} != {"f32"} or is_hybrid(layer), "The opencv target takes f32."
+            {spec.type for spec in (*fed, layer.output)} != {"f32"} or layer.is_hybrid, "The opencv target takes f32."
         )
         refuse_if(
             IS_OLD and len(fed) > 1 and any(len(spec.shape) == 1 for spec in fed),

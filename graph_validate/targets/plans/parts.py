@@ -9,7 +9,7 @@ import numpy as np
 from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.tensors import MAX_RANK, NO_TENSORS, Layer, Tensors, TensorSpec
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import output_limits, stored_type
+from graph_validate.targets.layer_struct import first_of, output_limits, stored_type
 from graph_validate.targets.plans.structs import Image, Side, Values, Walk
 
 LANES = 16  # of a vector in OpenCL
@@ -41,10 +41,11 @@ def checked(factor: float) -> float:
 def values(layer: Layer, role: str, factor: float | None = None) -> Any:
     """By default the kernel works on real values."""
     spec = layer.spec(role)
-    low, high = (limit - spec.zero for limit in output_limits(layer))
+    zero = first_of(spec.offset, 0)
+    low, high = (limit - zero for limit in output_limits(layer))
     factor = factor or scale_of(spec) ** (-1 if role == "output" else 1)
     is_plain = (spec.type, factor, low) == ("f32", 1, -math.inf)
-    return Values(stored_type(spec.type), spec.zero, is_plain, low, high, checked(factor))
+    return Values(stored_type(spec.type), zero, is_plain, low, high, checked(factor))
 
 
 def in_steps(layer: Layer, divisor: int = 1) -> dict[str, Any]:

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
-from graph_validate.core.dtypes import CODE_RANGES, Array
+from graph_validate.core.blocks import BLOCK_FORMATS
+from graph_validate.core.dtypes import CODE_RANGES, Array, bits
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import weights_scales
+from graph_validate.targets.layer_struct import OUR_BLOCK_FORMATS, stored_type, weights_scales
 from graph_validate.targets.plans import structs
 from graph_validate.targets.plans.parts import (
     Plan,
@@ -62,54 +63,82 @@ def _in_panels(table: Array, groups: int) -> Array:
     return np.ascontiguousarray(filled.reshape(-1, PANEL, table.shape[1]).swapaxes(1, 2))
 
 
-def _in_words(codes: Array, bits: int) -> Array:
-    """Each row of unsigned codes as 32-bit words."""
-    filled = np.pad(codes, ((0, 0), (0, -codes.shape[1] % (32 // bits))))
-    return np.ascontiguousarray(filled if bits == 8 else filled[:, ::2] | filled[:, 1::2] << 4).view("<u4")
+def _in_words(codes: Array, width: int) -> Array:
+    """Each row of unsigned codes, or of the bits of floats, as 32-bit words."""
+    filled = np.pad(codes, ((0, 0), (0, -codes.shape[1] % (32 // width))))
+    return np.ascontiguousarray(filled if width > 4 else filled[:, ::2] | filled[:, 1::2] << 4).view("<u4")
+
+
+def _quantises_input(layer: Layer) -> bool:
+    return bool(layer.attrs.get("dynamic")) and layer.is_hybrid
 
 
 def _is_matrix(layer: Layer) -> bool:
     window = layer.inputs["weights"].length("h") * layer.inputs["weights"].length("w")
     padded = any(layer.attrs.get(f"padding-{side}") for side in ("top", "bottom", "left", "right"))
-    as_it_is = layer.type == "f32" and not layer.attrs.get("dynamic")
+    as_it_is = layer.type == "f32" and not _quantises_input(layer)
     return as_it_is and window == 1 and not padded and image(layer.input).channel_step == 1
 
 
 def hybrid(layer: Layer, operands: Tensors) -> Plan:
     spec, attrs = layer.inputs["weights"], layer.attrs
-    refuse_if(not spec.constant, "Under float input, our kernels take quantised weights only as constants.")
-    refuse_if(attrs.get("method", "default") != "default", "Our kernel for quantised weights has no methods.")
-    outputs, groups, (low, high) = spec.length("o"), layer.input.length("c") // spec.length("i"), CODE_RANGES[spec.type]
-    filters = np.moveaxis(operands["weights"], spec.axes.index("o"), 0).reshape(outputs, -1)
-    bits = (high - low).bit_length()
-    codes = _in_panels(_in_words(filters.view(np.uint8) + np.uint8(-low), bits), groups)
-    scales, offsets = (np.broadcast_to(spec.by_block(part), (outputs, spec.blocks)) for part in (spec.scale, spec.zero))
+    refuse_if(not spec.constant, "Our kernels take weights only as constants where the types are mixed.")
+    refuse_if(attrs.get("method", "default") != "default", "Our kernel for mixed types has no methods.")
+    outputs, groups = spec.length("o"), layer.input.length("c") // spec.length("i")
+    filters = bits(np.moveaxis(operands["weights"], spec.axes.index("o"), 0).reshape(outputs, -1))
+    low, high = CODE_RANGES.get(spec.type, (0, np.iinfo(filters.dtype).max))
+    width = (high - low).bit_length()
+    codes = _in_panels(_in_words(filters + filters.dtype.type(-low), width), groups)
+    tables = map(spec.by_block, (spec.scale, spec.zero)) if spec.quant else (np.ones(1), np.zeros(1))
+    scales, offsets = (np.broadcast_to(table, (outputs, spec.blocks)) for table in tables)
     constants = {
         "codes": codes,
         "scales": _in_panels(floats(scales), groups),
         "offsets": _in_panels((offsets - low).astype(np.int32), groups),
     }
     struct = structs.Hybrid(
-        *(values(layer, "input"), values(layer, "output")),
+        *(values(layer, "input"), values(layer, "weights", 1), values(layer, "output")),
         **images(layer),
         **sides(attrs, spec.length("h"), spec.length("w")),
         groups=groups,
         panels=len(codes),
         blocks=spec.blocks,
-        bits=bits,
+        bits=width,
         words=codes.shape[1],
         is_matrix=_is_matrix(layer),
         block=min(attrs.get("weights-block", filters.shape[1]), filters.shape[1]),
         channels_first=spec.axes == "oihw",
-        dynamic=bool(attrs.get("dynamic")),
+        dynamic=_quantises_input(layer),
         has_bias="bias" in operands,
     )
     arguments, items = (
         ("input", *constants, "bias", "scratch"),
         covering(layer.output.size // outputs, PIXELS) * len(codes),
     )
-    first = ("input_steps", layer.input.length("n")) if attrs.get("dynamic") else None
+    first = ("input_steps", layer.input.length("n")) if struct.dynamic else None
     return Plan("hybrid", struct, items, arguments, constants, first, f"{'dynamic' if first else 'hybrid'}_{spec.type}")
+
+
+def blocks(layer: Layer, operands: Tensors) -> Plan:
+    spec, (rows, outputs) = layer.inputs["weights"], layer.output.shape
+    refuse_if(spec.type not in OUR_BLOCK_FORMATS, f"Our kernels take {', '.join(OUR_BLOCK_FORMATS)}; not {spec.type}.")
+    struct = structs.Blocks(
+        *(values(layer, "input"), values(layer, "output")),
+        rows=rows,
+        outputs=outputs,
+        format=stored_type(spec.type),
+        blocks=spec.blocks,
+        block_runs=BLOCK_FORMATS[spec.type].values // structs.RUN,
+        block_bytes=spec.block_bytes,
+        has_bias="bias" in operands,
+    )
+    items, arguments = outputs * covering(rows, structs.BLOCK_ROWS), ("input", "weights", "bias", "scratch")
+    return Plan("blocks", struct, items, arguments, first=("widen_input", layer.input.size), name=f"blocks_{spec.type}")
+
+
+def weighted(layer: Layer, operands: Tensors) -> Plan:
+    """For weights or an output of another type than the float input."""
+    return (blocks if layer.inputs["weights"].type in BLOCK_FORMATS else hybrid)(layer, operands)
 
 
 def attention(layer: Layer, operands: Tensors) -> Plan:

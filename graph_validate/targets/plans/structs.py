@@ -6,7 +6,7 @@ from typing import Any
 from graph_validate.targets.layer_struct import LAYER_HEADER, LAYERS, PER_AXIS, fields
 
 PLANS_HEADER = LAYER_HEADER.with_name("include") / "plans.h"
-STRETCH, PANEL, PIXELS, SOURCES = 512, 16, 8, 4
+STRETCH, PANEL, PIXELS, SOURCES, RUN, BLOCK_ROWS = 512, 16, 8, 4, 16, 4
 STRUCTS: dict[str, Any] = {}
 UNARY_STEPS = "square", "expm1", "log1p", "sin", "cos", "atan", "floor", "rint", "truncate", "nonzero"
 BINARY_STEPS = "less", "less-equal", "equal", "where"
@@ -51,11 +51,12 @@ TransposedConv = _struct(
 )
 Hybrid = _struct(
     "hybrid",
-    _BOTH,
+    ("input weights output", Values),
     _IMAGES,
     _SIDES,
     ints="threads batch groups panels block blocks bits words channels_first dynamic has_bias is_matrix",
 )
+Blocks = _struct("blocks", _BOTH, ints="threads rows outputs format blocks block_runs block_bytes has_bias")
 Attention = _struct(
     "attention",
     *(("values output", Values), ("walk", Walk)),

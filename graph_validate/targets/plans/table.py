@@ -6,7 +6,7 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.devices.launch import Buffer, constant, settings
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.layer_struct import BINARY, UNARY, is_hybrid, tensor_buffers
+from graph_validate.targets.layer_struct import BINARY, UNARY, tensor_buffers
 from graph_validate.targets.plans import elements, images, moves, products
 from graph_validate.targets.plans.parts import Plan
 from graph_validate.targets.plans.structs import BINARY_STEPS, UNARY_STEPS
@@ -40,7 +40,7 @@ PLANS: dict[str, Callable[[Layer, Tensors], Plan]] = {
 def planned(params: ExampleParams, operands: Tensors) -> tuple[Plan, str, tuple[Buffer, ...]]:
     """The plan, its name for the report, and its buffers in the order of the kernel's arguments."""
     layer = params.layer
-    plan = (products.hybrid if is_hybrid(layer) else PLANS[layer.operator])(layer, operands)
+    plan = PLANS.get(layer.operator, products.weighted)(layer, operands)
     computes = plan.kernel != "rearrange"
     refuse_if(computes and params.limits.accumulator == "f16", f"Our kernels compute this {layer.operator} in f32.")
     plan.struct.threads = params.run.threads

@@ -18,7 +18,7 @@ from graph_validate.targets.base import Backend, refuse_if
 from graph_validate.targets.python import Function, checked_outputs, target_case
 from graph_validate.targets.user.device import Device
 from graph_validate.targets.user.flat import Items
-from graph_validate.targets.user.numbers import Numbers, launch_sizes
+from graph_validate.targets.user.numbers import launch_sizes
 from graph_validate.targets.user.values import Memory
 
 
@@ -65,16 +65,16 @@ class UsersBackend(Backend):
             if device.faults:  # declining, or giving up, does not undo them
                 raise KernelError(*device.faults[0]) from None
             raise
-        return Run(outputs, device.seconds or 0, tuple(device.faults))
+        return Run(outputs, device.seconds or 0, tuple(device.faults), device.gaps.turns, device.gaps.finding)
 
 
 class FlatBackend(UsersBackend):
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._function, self._sizes = params.run.kernel_name or "layer", dict[str, Any]()
         try:  # this pass's scales may be what an expression fails on
-            self._items = Items(params, numbers := Numbers(params))
+            self._items = Items(params)
             if params.habits.opencl:
-                self._sizes["global_size"], self._sizes["local_size"] = launch_sizes(params, numbers)
+                self._sizes["global_size"], self._sizes["local_size"] = launch_sizes(params)
         except InputError as error:
             raise TargetError(str(error)) from None
         files = self._open(params, operands, frozenset({self._function}), only=True)
@@ -107,12 +107,12 @@ class FlatBackend(UsersBackend):
     def _compute(self, tensors: Tensors, poison: Poison) -> Tensors:
         device, items = self._device, self._items
         device.begin(tensors, poison)
-        values, labels = [item.make(device) for item in items.items], [item.text for item in items.items]
+        values, labels = items.values(device), [item.text for item in items.items]
         if not self._is_checked:
             self._check(values, labels)
             self._is_checked = True
         self._status.check(device.invoke(self._function, values, labels, **self._sizes))
-        return items.read_outputs()
+        return items.read_outputs(device)
 
 
 class AdapterBackend(UsersBackend):

@@ -28,6 +28,7 @@ from graph_validate.targets.layer_struct import LayerStruct
 from graph_validate.targets.user.device import Device
 from graph_validate.targets.user.sources import cl_sources
 from graph_validate.targets.user.values import Image, as_number, check_signature, kind_of, own_number, packed
+from graph_validate.targets.user.views import view_of
 
 SIZE_BYTES = 8  # a kernel cannot take a size_t, so it is a ulong
 # Beyond the timeout, for a first launch. A user's kernel cannot be told to idle, so one that hangs takes this long too.
@@ -117,7 +118,7 @@ class ClDevice(Device):
         with self._asking("to make an image"):
             image = make_image(self._driver, content)
         fetch = partial(self._read, partial(read_image, self._driver, image, content))
-        return Image(name, content.shape, content.dtype, fetch, lambda: image)
+        return Image(name, view_of(content.shape, content.itemsize, {}), content.dtype, fetch, lambda: image)
 
     def output_image(self, shape: Shape, dtype: Any = None, name: str = "output") -> Image:
         dtype = np.dtype(self._output_spec(name).dtype if dtype is None else dtype)

@@ -71,7 +71,9 @@ def layer_fields(params: ExampleParams) -> dict[str, Any]:
         **{name: words.index(keys.get(name, words[0])) for name, words in declared.CHOICES.items()},
         **{name: int(keys.get(name, 0)) for name in declared.WHOLE_KEYS.split()},
         **{name: float(np.float32(value)) for name, value in floats.items()},
-        "weights_block": keys.get("weights_block", weights.size // weights.length("o") if weights else 0),
+        "weights_block": keys.get(
+            "weights_block", math.prod(map(weights.length, "hwi")) // weights.blocks if weights else 0
+        ),
         "weights_blocks": weights.blocks if weights else 0,
         "pad_value": filling if layer.input.quant else float(filling),
     }

@@ -2,10 +2,10 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,8 +20,11 @@ from graph_validate.targets.layer_struct import LayerStruct
 from graph_validate.targets.user import described
 from graph_validate.targets.user.orders import Order
 from graph_validate.targets.user.values import Address, Memory
+from graph_validate.targets.user.views import START, Gaps, View
 
 SCRATCH_ALIGNMENT, LARGEST_ALIGNMENT = 16, 4096  # as from malloc; a page
+# The axes whose strides a kernel takes, perhaps each with the count of elements that its gaps are multiples of.
+Strided: TypeAlias = int | Sequence[int] | Mapping[int, int]
 
 
 def _from_ctypes(value: Any) -> Any:
@@ -53,7 +56,9 @@ class Device:
         """Of a run. The memory of the last one is gone."""
         self.tensors, self._poison, self._stray_fill = tensors, poison, STRAY_FILLS[poison.guard_front]
         self._roles = {id(tensor): role for role, tensor in tensors.items()}
-        self._tails: list[tuple[str, int, Callable[[], Array]]] = []  # of writable buffers, which may only be read
+        self.gaps = Gaps(poison.gaps)
+        # Of writable buffers in which some bytes hold a fill, and may only be read.
+        self._watched: list[tuple[str, View, int, Callable[[], Array]]] = []
         self._kept: list[Array] = []  # so that no id is used again
         self.seconds: float | None = None  # of the calls, if there were any
         self.compiled_late = False  # so that `seconds` may hold a compiler's time
@@ -62,9 +67,16 @@ class Device:
 
     def finish(self) -> None:
         """After the last call of a run."""
-        for name, size, fetch in self._tails:
-            if (changed := np.flatnonzero(fetch()[size:] != self._stray_fill)).size:
-                self.faults.append(out_of_bounds("wrote", name, "after", int(changed[0])))
+        for name, view, fill, fetch in self._watched:
+            view.within(unused := fetch().copy())[...] = fill
+            if not (changed := unused != fill).any():
+                continue
+            if (first := int(changed.argmax())) >= view.end:
+                self.faults.append(out_of_bounds("wrote", name, "after", first - view.end))
+            else:
+                held = f"{name} starts at byte {view.start} and has strides of {view.strides} bytes"
+                message = f"The kernel wrote into a gap, at byte {first} of the buffer, in which {held}."
+                self.faults.append(Finding("out-of-bounds-write", message))
         if self.seconds is None:
             raise TargetError("The adapter called no kernel. For a function that computes, use --target FILE.py:NAME.")
 
@@ -90,22 +102,49 @@ class Device:
             fetch, locate = self._allocate(*request)
         return self._stopping()(fetch), self._stopping()(locate)
 
-    def _memory(self, name: str, shape: Any, dtype: Any, fill: int, align: int) -> Memory:
+    def _view(self, name: str, shape: Shape, itemsize: int, strided: Strided = (), start: int = 0) -> View:
+        axes = strided if isinstance(strided, Mapping) else dict.fromkeys(np.atleast_1d(strided).tolist(), 1)
+        for axis, multiple in axes.items():
+            if not -len(shape) <= axis < len(shape) or multiple < 1:
+                raise ValueError(f"{name} has shape {shape}, and no axis {axis} for gaps of {multiple}.")
+        multiples = {axis % len(shape): multiple for axis, multiple in axes.items()} | ({START: start} if start else {})
+        spec = self._params.layer.inputs.get(name)
+        block = spec.block_bytes if spec and itemsize == 1 else 1  # no gap cuts through a block
+        return self.gaps.view(name, shape, itemsize, {axis: math.lcm(each, block) for axis, each in multiples.items()})
+
+    def _memory(self, name: str, shape: Any, dtype: Any, fill: int, align: int, *gaps: Any) -> Memory:
         shape = tuple(map(int, shape if isinstance(shape, tuple | list) else [shape]))
         if min(shape, default=0) < 0 or not 1 <= align <= LARGEST_ALIGNMENT:
             raise ValueError(f"{name} cannot have the size {shape} and the alignment {align}.")
-        size = math.prod(shape) * np.dtype(dtype).itemsize
-        return Memory(name, shape, dtype, *self._allocated(name, size, None, fill, False, align))
+        view = self._view(name, shape, np.dtype(dtype).itemsize, *gaps)
+        fetch, locate = self._allocated(name, view.end, None, fill, False, align)
+        self._watched += [(name, view, fill, fetch)] * view.has_gaps
+        return Memory(name, view, dtype, fetch, locate)
 
-    def buffer(self, content: Any, name: str = "", writable: bool = False, extra: int = 0, align: int = 1) -> Memory:
+    def buffer(
+        self,
+        content: Any,
+        name: str = "",
+        writable: bool = False,
+        extra: int = 0,
+        align: int = 1,
+        strided: Strided = (),
+        start: int = 0,
+    ) -> Memory:
         array = np.frombuffer(bytes(content), np.uint8) if isinstance(content, bytes | ctypes.Structure) else content
         name, array = name or self._roles.get(id(content), "adapter's"), np.asarray(array)
-        fill = self._stray_fill
-        data = np.concatenate([as_bytes(array), np.full(extra, fill, np.uint8)]) if extra else as_bytes(array)
+        fill, view, data = (
+            self._stray_fill,
+            self._view(name, array.shape, array.itemsize, strided, start),
+            as_bytes(array),
+        )
+        if is_larger := bool(extra or view.has_gaps):
+            values, data = data, np.full(view.end + extra, fill, np.uint8)
+            view.within(data)[...] = values.reshape(*array.shape, array.itemsize)
         align = max(align, ctypes.alignment(content) if isinstance(content, ctypes.Structure) else array.itemsize)
         fetch, locate = self._allocated(name, data.size, data, fill, not writable, min(align, LARGEST_ALIGNMENT))
-        self._tails += [(name, array.nbytes, fetch)] * bool(writable and extra)
-        return Memory(name, array.shape, array.dtype, fetch, locate)
+        self._watched += [(name, view, fill, fetch)] * (writable and is_larger)
+        return Memory(name, view, array.dtype, fetch, locate)
 
     def scratch(
         self, shape: int | Shape, dtype: Any = np.uint8, name: str = "scratch", align: int = SCRATCH_ALIGNMENT
@@ -120,11 +159,19 @@ class Device:
         return outputs.get(name, self._params.layer.output)
 
     def output(
-        self, shape: int | Shape | None = None, dtype: Any = None, name: str = "output", align: int = 1
+        self,
+        shape: int | Shape | None = None,
+        dtype: Any = None,
+        name: str = "output",
+        align: int = 1,
+        strided: Strided = (),
+        start: int = 0,
     ) -> Memory:
         spec = self._output_spec(name)
         dtype = spec.dtype if dtype is None else dtype
-        return self._memory(name, spec.shape if shape is None else shape, dtype, self._poison.fill, align)
+        return self._memory(
+            name, spec.shape if shape is None else shape, dtype, self._poison.fill, align, strided, start
+        )
 
     def arranged(self, role: str, order: str) -> Array:
         array = Order(self._params.layer.inputs[role], order).arranged(self.tensors[role])

@@ -1,20 +1,25 @@
 """A kernel that needs no adapter: the items of kernel-args, and what each passes."""
 
+import math
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from graph_validate.core.errors import InputError, excerpt
 from graph_validate.core.limits import MAX_MEMORY_BYTES
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.devices.launch import as_bytes
 from graph_validate.devices.opencl.driver import Local
 from graph_validate.targets.layer_struct import ROLES, filters_of
 from graph_validate.targets.user.described import ARRAYS
-from graph_validate.targets.user.numbers import Numbers, split_items
+from graph_validate.targets.user.numbers import split_items
 from graph_validate.targets.user.orders import Order
 from graph_validate.targets.user.status import RESULT_PREFIXES, Status
-from graph_validate.targets.user.values import Size, typed
+from graph_validate.targets.user.values import Memory, Size, typed
+from graph_validate.targets.user.view_numbers import Place, ViewNumbers
+from graph_validate.targets.user.views import START
 
 PREFIXES = "scratch", "local", "size", "float"
 # For a struct's member or an argument whose type no file tells.
@@ -25,6 +30,7 @@ TYPED = {
     **{f"{u}int{8 * size}": f"{u or 'i'}{size}" for u in ("", "u") for size in (1, 2, 4, 8)},
 }
 WITH_NULL_WEIGHTS = "space-to-depth", "debug"  # their usual signature is that of a convolution
+WIDEST_VECTOR = 64  # in bytes: a float16 of OpenCL
 _SPACE_BETWEEN_ITEMS = re.compile(r"(?<=[\w)\]}])\s+(?=[\w({]|-[\w(])")
 
 
@@ -44,11 +50,11 @@ def usual_items(layer: Layer) -> tuple[str, ...]:
 class Items:
     """Raises InputError."""
 
-    def __init__(self, params: ExampleParams, numbers: Numbers) -> None:
-        self._layer, self._numbers, self._opencl = params.layer, numbers, params.habits.opencl
-        self.roles: set[str] = set()  # of the operands that are passed
-        self._passed: list[str] = []  # the outputs, as often as they are passed
-        self._outputs: dict[str, tuple[Any, Order]] = {}
+    def __init__(self, params: ExampleParams) -> None:
+        self._layer, self._numbers, self._opencl = params.layer, ViewNumbers(params), params.habits.opencl
+        self._orders: dict[str, dict[str, Order]] = {}  # of each tensor that is passed, by their text
+        self._homes: dict[str, str] = {}  # of an output that is computed in place, the operand whose buffer it has
+        self._buffers: dict[tuple[str, str], Memory] = {}  # of this run
         text = params.run.kernel_args or ""
         try:
             words = list(split_items(text if "," in text else _SPACE_BETWEEN_ITEMS.sub(",", text))) if text else []
@@ -59,8 +65,77 @@ class Items:
         self.is_usual, self.status = not words, Status.of(on_result)
         self.items = list(map(self._item, words or usual_items(params.layer)))
         for name in params.layer.outputs:
-            if (count := self._passed.count(name)) != 1:
-                raise InputError(f"kernel-args must pass {name} once, not {count} times: {excerpt(text, 200)}.")
+            if (count := len(self._orders.get(name, ()))) != 1:
+                wrong = f"in one order, not {count}" if count else "once, not 0 times"
+                raise InputError(f"kernel-args must pass {name} {wrong}: {excerpt(text, 200)}.")
+        try:
+            for name, home in self._homes.items():
+                self._check_in_place(name, home)
+            self._multiples = self._gaps_allowed()
+        except ValueError as error:
+            raise InputError(f"kernel-args is {excerpt(text, 200)}, but {error}") from None
+
+    @property
+    def roles(self) -> set[str]:
+        """Of the tensors that are passed."""
+        return set(self._orders)
+
+    def _order(self, role: str) -> tuple[str, Order]:
+        """Of a tensor that must be one buffer."""
+        if len(orders := self._orders.get(role, {})) != 1:
+            raise ValueError(f"{role} is passed in several orders." if orders else f"it does not pass {role}.")
+        return next(iter(orders.items()))
+
+    def _check_in_place(self, name: str, home: str) -> None:
+        self._orders.setdefault(home, {"": Order(self._layer.spec(home), "")})
+        if list(self._homes.values()).count(home) > 1:
+            raise ValueError(f"two outputs cannot both lie in {home}.")
+        (shape, size), (room, unit) = (
+            (self._order(each)[1].shape, self._layer.spec(each).dtype.itemsize) for each in (name, home)
+        )
+        if (needed := math.prod(shape) * size) > (there := math.prod(room) * unit):
+            raise ValueError(f"{name} takes {needed:,} bytes, and {home} has only {there:,}.")
+        if (shape, size) != (room, unit) and any(place.role in (name, home) for place in self._numbers.named):
+            raise ValueError(f"{name} and {home} differ in shape or type, so they cannot share their strides.")
+
+    def _gaps_allowed(self) -> dict[str, dict[int, int]]:
+        """By role and by axis of its buffer, the count of elements that a gap is a multiple of."""
+        allowed: dict[str, dict[int, int]] = {}
+        for (role, own, in_bytes), multiple in self._numbers.named.items():
+            order, spec = self._order(role)[1], self._layer.spec(role)
+            axis, size = START if own is None else order.axis_of(own), spec.dtype.itemsize
+            if axis == len(order.shape) - 1 and spec.block_bytes > 1:
+                raise ValueError(f"the blocks in a row of {role} lie one after another. Pass {spec.block_bytes}.")
+            if in_bytes:  # such a kernel casts its pointers to vectors, which it may where the dense rows are aligned
+                line = math.prod(order.shape[-1:] if own is None else order.shape[axis + 1 :]) // (1 + order.packed)
+                multiple = math.lcm(multiple, math.gcd(line * size, WIDEST_VECTOR), size) // size
+            multiples = allowed.setdefault(self._homes.get(role, role), {})
+            multiples[axis] = math.lcm(multiples.get(axis, 1), multiple)
+        return allowed
+
+    def values(self, device: Any) -> list[Any]:
+        """For one run."""
+        self._buffers, self._numbers.look_up = {}, partial(self._look_up, device)
+        return [item.make(device) for item in self.items]
+
+    def _look_up(self, device: Any, place: Place) -> int:
+        text, order = self._order(place.role)
+        memory = self._buffer(device, place.role, text)
+        size = memory.start_bytes if place.axis is None else memory.stride_bytes[order.axis_of(place.axis)]
+        return size if place.in_bytes else size * (1 + order.packed) // memory.dtype.itemsize
+
+    def _buffer(self, device: Any, role: str, text: str) -> Memory:
+        if role in self._homes:
+            return self._buffer(device, self._homes[role], self._order(self._homes[role])[0])
+        if (role, text) not in self._buffers:
+            order, strided = self._orders[role][text], dict(self._multiples.get(role, {}))
+            gaps = {"start": strided.pop(START, 0), "strided": strided}
+            if role in self._layer.inputs:
+                memory = device.buffer(order.arranged(device.tensors[role]), role, role in self._homes.values(), **gaps)
+            else:
+                memory = device.output(order.shape, name=role, **gaps)
+            self._buffers[role, text] = memory
+        return self._buffers[role, text]
 
     def _item(self, text: str) -> Item:
         try:
@@ -72,7 +147,7 @@ class Items:
             raise
         except ValueError as error:
             of_layers = () if self._layer.formula else ("layer", *ARRAYS)
-            items = *self._layer.roles, *self._layer.outputs, "ROLE@ORDER", *of_layers, "null"
+            items = *self._layer.roles, *self._layer.outputs, "ROLE@ORDER", "output=ROLE", *of_layers, "null"
             prefixes = [f"{each}:EXPR" for each in PREFIXES if self._opencl or each != "local"]
             choices = f" The items are {', '.join((*items, *prefixes))}, EXPR and {{ITEM,...}}."
             more = f"{choices} An EXPR may use {self._numbers.choices}." if "@" not in text else ""
@@ -80,6 +155,16 @@ class Items:
 
     def _maker(self, text: str) -> Callable[[Any], Any]:
         name, has_order, order = text.partition("@")
+        output, is_in_place, home = map(str.strip, name.partition("="))
+        if is_in_place:
+            if output not in self._layer.outputs or home not in self._layer.inputs:
+                outputs, operands = (" or ".join(each) for each in (self._layer.outputs, self._layer.inputs))
+                raise ValueError(f"only {outputs} can be computed in place, in the buffer of {operands}.")
+            if self._homes.setdefault(output, home) != home:
+                raise ValueError(f"{output} already lies in {self._homes[output]}.")
+            if has_order:
+                self._tensor(home, order or "@")
+            name = output
         if name in self._layer.specs or (name in ROLES and not self._layer.formula):
             return self._tensor(name, order if order or not has_order else "@")
         if has_order:
@@ -93,6 +178,12 @@ class Items:
         prefix, _, expression = text.rpartition(":")
         if prefix and (prefix not in (*PREFIXES, *TYPED) or (prefix == "local" and not self._opencl)):
             raise ValueError(f"{prefix}: is no prefix for this kind of kernel.")
+        mentions, make = self._numbers.mentions, self._number(prefix, expression)
+        if self._numbers.mentions == mentions:
+            return make
+        return lambda device: self._number(prefix, expression)(device)  # a stride or a start changes from run to run
+
+    def _number(self, prefix: str, expression: str) -> Callable[[Any], Any]:
         real = prefix in ("float", "half", "double")
         value = self._numbers.value(expression, real, listed=not prefix)
         if isinstance(value, float) and prefix and not real:
@@ -116,17 +207,13 @@ class Items:
             if role not in layer.roles and not (layer.operator in WITH_NULL_WEIGHTS and role in ("weights", "bias")):
                 raise ValueError(f"{layer.operator} has no {role}.")
             return lambda device: None
-        order = Order(layer.spec(role), text)
-        if role in layer.inputs:
-            self.roles.add(role)
-            return lambda device: device.buffer(order.arranged(device.tensors[role]), role)
-        self._passed.append(role)
+        self._orders.setdefault(role, {})[text.lower()] = Order(layer.spec(role), text)
+        return lambda device: self._buffer(device, role, text.lower())
 
-        def output(device: Any) -> Any:
-            self._outputs[role] = device.output(order.shape, name=role), order
-            return self._outputs[role][0]
-
-        return output
-
-    def read_outputs(self) -> Tensors:
-        return {name: order.restored(memory.read()) for name, (memory, order) in self._outputs.items()}
+    def read_outputs(self, device: Any) -> Tensors:
+        outputs = {}
+        for name, spec in self._layer.outputs.items():
+            text, order = self._order(name)
+            stored = as_bytes(self._buffer(device, name, text).read())  # an operand's may be longer
+            outputs[name] = order.restored(stored[: math.prod(order.shape) * spec.dtype.itemsize].view(spec.dtype))
+        return outputs

@@ -64,8 +64,10 @@ def _literal(value: Any) -> str:
 
 
 def _element_type(dtype: "np.dtype[Any]") -> str:
-    """16-bit floats are their bits, since not every compiler has a type for them."""
-    return "float" if dtype == np.float32 else c_type(dtype.name if dtype.kind in "biu" else "bf16")
+    """Narrow floats are their bits, since not every compiler has a type for them."""
+    return (
+        "float" if dtype == np.float32 else c_type(dtype.name if dtype.kind in "biu" else f"uint{8 * dtype.itemsize}")
+    )
 
 
 def _header_lines(params: ExampleParams, tensors: Tensors) -> Iterator[str]:

@@ -9,7 +9,7 @@ from graph_validate.core.keys import FLAT_KEYS
 from graph_validate.core.params import ExampleParams
 from graph_validate.targets.table import find_target
 from graph_validate.targets.user.flat import Items
-from graph_validate.targets.user.numbers import Numbers, launch_sizes
+from graph_validate.targets.user.numbers import launch_sizes
 from graph_validate.targets.user.sources import is_source
 
 _C_FILES = r"(?i)\.(c|cc|cpp|cxx|s|o|a|so(\.\d+)*)$"
@@ -43,6 +43,6 @@ def check_kernel_keys(params: ExampleParams) -> None:
         raise InputError(f"kernel-name must be a C identifier, not {excerpt(run.kernel_name)}.")
     if not opencl and (run.global_size or run.local_size):
         raise InputError("global-size and local-size are for OpenCL kernels; a C kernel is called once.")
-    Items(params, numbers := Numbers(params))
+    Items(params)
     if opencl:
-        launch_sizes(params, numbers)
+        launch_sizes(params)

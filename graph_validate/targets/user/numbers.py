@@ -68,9 +68,9 @@ def _sizes(key: str, text: str, numbers: Numbers) -> Shape:
     return whole
 
 
-def launch_sizes(params: ExampleParams, numbers: Numbers) -> tuple[Shape, Shape | None]:
+def launch_sizes(params: ExampleParams) -> tuple[Shape, Shape | None]:
     """The global size, rounded up to whole work-groups, and the local size."""
-    run = params.run
+    run, numbers = params.run, Numbers(params)
     total = _sizes("global-size", run.global_size or "outputs", numbers)
     if run.local_size is None:
         return total, None

@@ -19,8 +19,8 @@ class Order:
     def __init__(self, spec: TensorSpec, text: str) -> None:
         """`text` is what follows ROLE@. Raises ValueError."""
         words = text.lower().split("@") if text else []
-        self._spec, self._packed = spec, PACKED in words[-1:]
-        if self._packed and spec.type not in FOUR_BIT_TYPES:
+        self._spec, self.packed = spec, PACKED in words[-1:]
+        if self.packed and spec.type not in FOUR_BIT_TYPES:
             raise ValueError(f"only 4-bit codes are packed, and these are {spec.type}.")
         if spec.axes == "ijkl" and "n" in text[:1]:  # it has no layout of its own
             self._spec = spec = spec._replace(axes="nhwc")
@@ -28,7 +28,7 @@ class Order:
         if self._is_as_it_is:
             self.shape = spec.shape
             return
-        word = "@".join(words[: len(words) - self._packed]) or spec.axes
+        word = "@".join(words[: len(words) - self.packed]) or spec.axes
         if spec.axes[0] == "1":  # depthwise weights, as weights-layout spells their orders
             word = re.sub(r"1(?![\d]|[a-z]$)", "", word.replace("im", "o"))
         word = re.sub(r"^nc(\d+)hw\1$", r"nchw\1c", word)
@@ -61,6 +61,16 @@ class Order:
         block = self._blocks.get(axis, 1)
         return -(-self._spec.length(axis) // block), block
 
+    def axis_of(self, axis: int) -> int:
+        """Where one of the tensor's own axes lies. Of one that is cut into blocks, it is the axis of the blocks."""
+        if self._is_as_it_is:
+            return axis
+        if self._spec.axes[axis] not in self._letters:
+            raise ValueError(f"its order has no axis {self._spec.axes[axis]}.")
+        if self.packed and (self.shape[-1] % 2 or self._letters.index(self._spec.axes[axis]) == len(self.shape) - 1):
+            raise ValueError("packed codes have a stride only between lines of whole bytes.")
+        return self._letters.index(self._spec.axes[axis])
+
     @property
     def _every_axis(self) -> tuple[str, str]:
         """In the tensor's own order, and in this one."""
@@ -79,7 +89,9 @@ class Order:
             whole = np.full([math.prod(self._parts(axis)) for axis in self._letters], zero, tensor.dtype)
             whole[tuple(map(slice, self._lengths))] = moved
             moved = whole.reshape(self._split).transpose(self._moved).reshape(self.shape)
-        return two_to_a_byte(moved.reshape(-1)) if self._packed else np.ascontiguousarray(moved)
+        if not self.packed:
+            return np.ascontiguousarray(moved)
+        return two_to_a_byte(moved.reshape(-1)).reshape(*(() if self.shape[-1] % 2 else self.shape[:-1]), -1)
 
     def restored(self, stored: Array) -> Array:
         """What a partial block holds beyond the tensor is dropped."""

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
-from graph_validate.core.dtypes import bias_type, numpy_dtype
+from graph_validate.core.dtypes import FP8_TYPES, bias_type, numpy_dtype
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer
 from graph_validate.devices.launch import LANGUAGES, RENAMED_MAIN, Sources, Unit
@@ -25,9 +25,8 @@ _FIELD_MACRO = re.compile(rf"(?s)-(?P<verb>[DU])(?P<head>(?:{_FIELDS})(?:\(.*?\)
 
 @cache
 def c_type(name: str) -> str:
-    return {"f32": "float", "f16": "_Float16", "bf16": "uint16_t", "bool": "uint8_t"}.get(
-        name
-    ) or f"{numpy_dtype(name).name}_t"
+    as_bits = {"bf16": "uint16_t"} | dict.fromkeys((*FP8_TYPES, "bool"), "uint8_t")
+    return {"f32": "float", "f16": "_Float16", **as_bits}.get(name) or f"{numpy_dtype(name).name}_t"
 
 
 def _cl_type(name: str) -> str:

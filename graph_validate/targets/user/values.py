@@ -1,17 +1,18 @@
 """The arguments of a call, and whether they fit what the function says that it takes."""
 
 import ctypes
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import SignatureError, TargetError, UnsupportedError
+from graph_validate.devices.launch import as_bytes
 from graph_validate.devices.opencl.driver import Local
 from graph_validate.devices.signature import Parameter
+from graph_validate.targets.user.views import View
 
 _ACCEPTS = {
     "pointer": ("buffer", "struct", "null"),
@@ -27,9 +28,11 @@ class Memory:
     """A buffer or an image on the device. It lasts until the run ends."""
 
     def __init__(
-        self, name: str, shape: Shape, dtype: Any, fetch: Callable[[], Array], locate: Callable[[], Any]
+        self, name: str, view: View, dtype: Any, fetch: Callable[[], Array], locate: Callable[[], Any]
     ) -> None:
-        self.name, self.shape, self.dtype, self._fetch, self._locate = name, shape, np.dtype(dtype), fetch, locate
+        self.name, self.shape, self.dtype, self._fetch, self._locate = name, view.shape, np.dtype(dtype), fetch, locate
+        self._view, self.stride_bytes, self.start_bytes = view, view.strides, view.start
+        self.stride, self.start = tuple(each // view.itemsize for each in view.strides), view.start // view.itemsize
 
     @property
     def handle(self) -> Any:
@@ -37,8 +40,7 @@ class Memory:
         return self._locate()
 
     def read(self) -> Array:
-        size = math.prod(self.shape) * self.dtype.itemsize
-        values: Array = self._fetch()[:size].view(self.dtype).reshape(self.shape)
+        values: Array = as_bytes(self._view.within(self._fetch())).view(self.dtype).reshape(self.shape)
         return values
 
 

@@ -1,4 +1,4 @@
-/* Quantised weights under float input. Each vector of weights is dequantised once for GV_PIXELS outputs. With
+/* Weights of any type under float input. Each vector of weights is dequantised once for GV_PIXELS outputs. With
    `dynamic`, each image is first quantised to -127..127. */
 #define INPUT_STEPS 127
 #define HYBRID_PARAMETERS                                                                                       \
@@ -26,9 +26,9 @@ SHARED void gather(__constant gv_hybrid *p, TENSOR input, __global const float *
     }
 }
 
-/* `is_matrix` is a constant at each call. Pixels past `count` repeat the last one, or meet zeros. */
-INLINE void multiply(HYBRID_PARAMETERS, int panel, int group, const gv_pixel *pixels, int count, float16 *totals, int is_matrix) {
-    int inputs = p->from.channels / p->groups, depth = p->y.size * p->x.size * inputs, bits = p->bits, mask = (1 << bits) - 1;
+/* The last two arguments are constants at each call. Pixels past `count` repeat the last one, or meet zeros. */
+INLINE void multiply(HYBRID_PARAMETERS, int panel, int group, const gv_pixel *pixels, int count, float16 *totals, int is_matrix, int is_whole_code) {
+    int inputs = p->from.channels / p->groups, depth = p->y.size * p->x.size * inputs, bits = p->bits, mask = (1L << bits) - 1;
     __global const float *runs[GV_PIXELS];
     FOR_EACH_PIXEL runs[row] = (__global const float *)input + (is_matrix ? input_of_weight(p, pixels[row], group, 0) : 0);
     codes += (size_t)panel * p->words * LANES;
@@ -37,7 +37,8 @@ INLINE void multiply(HYBRID_PARAMETERS, int panel, int group, const gv_pixel *pi
         int16 offset = vload16((size_t)panel * p->blocks + block, offsets);
         float16 scale = vload16((size_t)panel * p->blocks + block, scales);
         for (size_t k = block * p->block, end = least(k + p->block, depth), bit = k * bits; k < end; k++, bit += bits) {
-            float16 w = convert_float16((as_int16(vload16(bit / 32, codes) >> (uint)(bit % 32)) & mask) - offset) * scale;
+            float16 w = scale * (is_whole_code ? convert_float16((as_int16(vload16(bit / 32, codes) >> (uint)(bit % 32)) & mask) - offset)
+                                               : load(&p->weights, (TENSOR)(codes + bit / 32 * LANES), bit % 32 / bits, 32 / bits, LANES));
             if (!is_matrix) gather(p, input, steps, pixels, count, group, k, x);
             FOR_EACH_PIXEL totals[row] += w * (is_matrix ? runs[row][k] : x[row]);
         }
@@ -54,8 +55,11 @@ __kernel void hybrid(HYBRID_PARAMETERS) {
     float16 totals[GV_PIXELS], done[GV_PIXELS];
     for (int row = 0; row < GV_PIXELS; row++) pixels[row] = pixel_at(&p->to, first + least(row, count - 1));
     FOR_EACH_PIXEL totals[row] = ALL(0);
-    if (p->is_matrix) multiply(p, input, codes, scales, offsets, bias, steps, output, items, panel, group, pixels, count, totals, 1);
-    else multiply(p, input, codes, scales, offsets, bias, steps, output, items, panel, group, pixels, count, totals, 0);
+#define MULTIPLY(is_matrix, is_whole_code) \
+    multiply(p, input, codes, scales, offsets, bias, steps, output, items, panel, group, pixels, count, totals, is_matrix, is_whole_code)
+    if (!is_code(&p->weights)) MULTIPLY(0, 0);
+    else if (p->is_matrix) MULTIPLY(1, 1);
+    else MULTIPLY(0, 1);
     FOR_EACH_PIXEL done[row] = totals[row]; /* indexed only by constants, the totals stay in registers */
     int c = panel % group_panels * LANES, channel = group * per_group + c, lanes = least(LANES, per_group - c);
     float16 added = p->has_bias ? load(&p->input, bias, channel, 1, lanes) : ALL(0);

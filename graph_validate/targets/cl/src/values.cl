@@ -8,7 +8,22 @@
 #define INLINE static inline __attribute__((always_inline))
 #define SHARED static __attribute__((noinline)) /* for what is too long to repeat at each use */
 
-INLINE int is_code(VALUES v) { return v->type >= GV_QASYMM8; }
+/* Of the bits of an fp8. Below its smallest normal number, they count whole steps. */
+INLINE float from_fp8(int type, uint bits) {
+    uint size = bits & 0x7F, mantissa = type == GV_F8E4M3 ? 3 : 2, bias = type == GV_F8E4M3 ? 7 : 15;
+    float value = size >> mantissa ? as_float((size << (23 - mantissa)) + ((127 - bias) << 23)) : size * as_float((128 - bias - mantissa) << 23);
+    if (size >= (type == GV_F8E4M3 ? 0x7F : 0x7C)) value = size == 0x7C ? INFINITY : NAN;
+    return bits & 0x80 ? -value : value;
+}
+
+/* To nearest, ties to even, and saturating. A sum with a power of two rounds the size to whole steps of its exponent. */
+INLINE uchar to_fp8(int type, float value) {
+    uint mantissa = type == GV_F8E4M3 ? 3 : 2, least_normal = type == GV_F8E4M3 ? 127 - 6 : 127 - 14;
+    float size = fmin(fabs(value), type == GV_F8E4M3 ? 448.0f : 57344.0f);
+    uint exponent = max(as_uint(size) >> 23, least_normal), power = (exponent + 23 - mantissa) << 23;
+    uint code = as_uint(size + as_float(power)) - power + ((exponent - least_normal) << mantissa);
+    return isnan(value) ? 0x7F : code | as_uint(value) >> 31 << 7;
+}
 
 INLINE int load_code(VALUES v, TENSOR tensor, int index) {
     if (v->type == GV_QASYMM8) return tensor[index] - v->offset;
@@ -25,6 +40,8 @@ SHARED float load_one(VALUES v, TENSOR tensor, int index) {
     case GV_F32: return load_f32(tensor, index);
     case GV_F16: return vload_half(index, (__global const half *)tensor); /* needs no cl_khr_fp16 */
     case GV_BF16: return as_float((uint)((__global const ushort *)tensor)[index] << 16);
+    case GV_F8E4M3:
+    case GV_F8E5M2: return from_fp8(v->type, tensor[index]);
     default: return load_code(v, tensor, index);
     }
 }
@@ -58,6 +75,8 @@ SHARED void store_one(VALUES v, __global uchar *tensor, int index, float value) 
     case GV_F32: ((__global float *)tensor)[index] = value; break;
     case GV_F16: vstore_half_rte(value, index, (__global half *)tensor); break;
     case GV_BF16: ((__global ushort *)tensor)[index] = to_bf16(value); break;
+    case GV_F8E4M3:
+    case GV_F8E5M2: tensor[index] = to_fp8(v->type, value); break;
     case GV_QSYMM16: ((__global short *)tensor)[index] = (int)rint(value) + v->offset; break;
     case GV_INT32: ((__global int *)tensor)[index] = convert_int_sat_rte(value); break;
     case GV_INT64: ((__global long *)tensor)[index] = convert_int_sat_rte(value); break;

@@ -1,4 +1,4 @@
-/* Quantised weights under float input. An item is half a panel, as two vectors of channels, by up to PIXELS outputs.
+/* Weights of any type under float input. An item is half a panel, as two vectors of channels, by up to PIXELS outputs.
    A run of weights is dequantised once for them all. With `dynamic`, each image is first quantised to -127..127. */
 #include "values.h"
 #include "tile.h"
@@ -42,6 +42,18 @@ INLINE void dequantise(const gv_argument *arguments, size_t panel, int lane, int
     }
 }
 
+/* The same for weights that are floats. */
+static void widen(const gv_argument *arguments, size_t panel, int lane, int first, int end, pair *weights) {
+    const gv_hybrid *p = arguments[PLAN].buffer;
+    const float *scales = (const float *)arguments[SCALES].buffer + (panel * p->blocks + first / p->block) * GV_PANEL + lane;
+    const uint32_t *words = (const uint32_t *)arguments[CODES].buffer + panel * p->words * GV_PANEL + lane;
+    for (int k = first, per_word = 32 / p->bits; k < end; k++)
+        for (int part = 0; part < 2; part++) {
+            float32x4_t values = load(&p->weights, words + (size_t)(k / per_word) * GV_PANEL + part * LANES, k % per_word, per_word, LANES);
+            weights[k % RUN][part] = vmulq_f32(values, vld1q_f32(scales + part * LANES));
+        }
+}
+
 /* What `count` weights, from `first` on, meet at a pixel. */
 static const float *inputs_of(const gv_argument *arguments, gv_pixel pixel, int group, int first, int count, float *spare) {
     const gv_hybrid *p = arguments[PLAN].buffer;
@@ -72,7 +84,8 @@ static void one_tile(const gv_argument *arguments, int index) {
         int length = least(RUN, depth - first);
         for (int k = first, end; k < first + length; k = end) {
             end = least(k - k % p->block + p->block, first + length);
-            if (p->bits == 4) dequantise(arguments, panel, lane, k, end, 4, weights);
+            if (!is_code(&p->weights)) widen(arguments, panel, lane, k, end, weights);
+            else if (p->bits == 4) dequantise(arguments, panel, lane, k, end, 4, weights);
             else dequantise(arguments, panel, lane, k, end, 8, weights);
         }
         for (int row = 0; row < count; row++)

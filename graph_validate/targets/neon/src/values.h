@@ -15,8 +15,7 @@
 #define ALL(value) vdupq_n_f32(value)
 
 #include "bf16.h"
-
-INLINE int is_code(const gv_values *v) { return v->type >= GV_QASYMM8; }
+#include "narrow_floats.h"
 
 /* A whole vector is one load or store, since its size is then a constant. */
 INLINE void move_lanes(void *to, int to_step, const void *from, int from_step, int count, size_t size) {
@@ -30,6 +29,12 @@ INLINE uint16x4_t load_16(const void *tensor, int index, int step, int count) {
     uint16_t lanes[LANES] = {0};
     move_lanes(lanes, 1, (const uint16_t *)tensor + index, step, count, sizeof *lanes);
     return vld1_u16(lanes);
+}
+
+INLINE uint8x8_t load_8(const void *tensor, int index, int step, int count) {
+    uint8_t bytes[2 * LANES] = {0};
+    move_lanes(bytes, 1, (const uint8_t *)tensor + index, step, count, sizeof *bytes);
+    return vld1_u8(bytes);
 }
 
 INLINE uint32x4_t first_lanes(int count) {
@@ -48,9 +53,7 @@ SHARED int32x4_t load_codes(const gv_values *v, const void *tensor, int index, i
     int16x4_t codes;
     if (v->type == GV_QSYMM16) codes = vreinterpret_s16_u16(load_16(tensor, index, step, count));
     else {
-        uint8_t bytes[2 * LANES] = {0};
-        move_lanes(bytes, 1, (const uint8_t *)tensor + index, step, count, sizeof *bytes);
-        uint8x8_t bits = vld1_u8(bytes);
+        uint8x8_t bits = load_8(tensor, index, step, count);
         codes = vget_low_s16(v->type == GV_QASYMM8 ? vreinterpretq_s16_u16(vmovl_u8(bits)) : vmovl_s8(vreinterpret_s8_u8(bits)));
     }
     return vandq_s32(vsubq_s32(vmovl_s16(codes), vdupq_n_s32(v->offset)), vreinterpretq_s32_u32(first_lanes(count)));
@@ -58,8 +61,8 @@ SHARED int32x4_t load_codes(const gv_values *v, const void *tensor, int index, i
 
 SHARED float32x4_t load_any(const gv_values *v, const void *tensor, int index, int step, int count) {
     if (is_code(v)) return vcvtq_f32_s32(load_codes(v, tensor, index, step, count));
-    if (v->type == GV_F16) return vcvt_f32_f16(vreinterpret_f16_u16(load_16(tensor, index, step, count)));
-    if (v->type == GV_BF16) return vreinterpretq_f32_u32(vshlq_n_u32(vmovl_u16(load_16(tensor, index, step, count)), 16));
+    if (is_fp8(v->type)) return widened(v->type, vget_low_u16(vmovl_u8(load_8(tensor, index, step, count))));
+    if (v->type != GV_F32) return widened(v->type, load_16(tensor, index, step, count));
     float lanes[LANES] = {0};
     move_lanes(lanes, 1, (const float *)tensor + index, step, count, sizeof *lanes);
     return vld1q_f32(lanes);
@@ -107,6 +110,7 @@ SHARED void store_any(const gv_values *v, void *tensor, int index, int step, int
     uint16x4_t bits;
     if (v->type == GV_F16) bits = vreinterpret_u16_f16(vcvt_f16_f32(values));
     else if (v->type == GV_BF16) bits = to_bf16(values);
+    else if (is_fp8(v->type)) bits = to_fp8(v->type, values);
     else bits = vreinterpret_u16_s16(vmovn_s32(vaddq_s32(vcvtnq_s32_f32(values), vdupq_n_s32(v->offset))));
     if (element_size(v->type) == 2) {
         uint16_t narrow[LANES];
