@@ -23,7 +23,7 @@ from graph_validate.layers.table import LAYERS, find_operator, layer_name
 from graph_validate.reference.expected import rounded_output
 
 
-def _step(operator: Operator, keys: dict[str, Any], **operands: Any) -> Node:
+def _step(operator: Operator, output: str, keys: dict[str, Any], **operands: Any) -> Node:
     nodes = {role: as_node(each) for role, each in operands.items()}
     shapes = {role: node.shape for role, node in nodes.items()}
     _, params = fitted_to(operator, {"type": common_type(list(operands.values()), real=True), **keys}, shapes)
@@ -31,7 +31,8 @@ def _step(operator: Operator, keys: dict[str, Any], **operands: Any) -> Node:
         raise TypeError(f"ops.{operator.name.replace('-', '_')} needs its {' and '.join(sorted(lacking))} too")
     files = {role: stored_as(operator, params, role) for role in params.layer.inputs}
     return applied_layer(
-        params, *(picked_by(file.arrange, reshaped(nodes[role], file.shape)) for role, file in files.items())
+        params._replace(layer=params.layer.only(output)),
+        *(picked_by(file.arrange, reshaped(nodes[role], file.shape)) for role, file in files.items()),
     )
 
 
@@ -44,9 +45,13 @@ def _layer(operator: Operator, *operands: Any, **keys: Any) -> Any:
     named = dict(zip(roles, operands, strict=False)) | {role: keys.pop(role) for role in roles if role in keys}
     named = {role: each for role, each in named.items() if each is not None}
     if any(isinstance(each, StandIn) for each in named.values()):
-        return called(partial(_step, operator, keys), **named)
-    case = load_case(operator.name, keys | {role: np.asarray(each) for role, each in named.items()})
-    return rounded_output(operator.expected, case.params.layer, case.files)
+        results = [called(partial(_step, operator, name, keys), **named) for name in operator.outputs]
+    else:
+        case = load_case(operator.name, keys | {role: np.asarray(each) for role, each in named.items()})
+        results = [
+            rounded_output(operator.expected, case.params.layer.only(name), case.files) for name in operator.outputs
+        ]
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 def __getattr__(name: str) -> Callable[..., Any]:

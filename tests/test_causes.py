@@ -70,6 +70,10 @@ CAUSES = {
     "slice-wrong": (MIXED, {"starts": [1]}),
     "indices-wrong": (MIXED, {}),
     "depth-to-space-order": (MIXED, {}),
+    "angle-wrong": (FLOAT_TYPES, {}),
+    "pairing-wrong": (FLOAT_TYPES, {}),
+    "groups-wrong": (FLOAT_TYPES, {}),
+    "residual-wrong": (FLOAT_TYPES, {}),
 }
 OWN_SCALES, BLOCKS = {"scale": 0.03, "output_scale": 0.0213}, {"weights_type": "uint4"}
 # Where a layer needs others, or is to stand for its module.
@@ -103,6 +107,8 @@ CAUSES_BY_LAYER = {
     ("attention", "maximum-starts-at-zero"): (("f32",), {}),
     ("batch-norm", "axis-wrong"): (MIXED, {"shape": [2, 13, 13]}),
     ("attention", "first-image-reused"): (FLOAT_TYPES, {"shape": [2, 4, 5, 16]}),
+    ("attention", "scale-shared"): (("f32",), {"key_type": "f8e4m3", "value_type": "f8e4m3"}),
+    ("swiglu", "stale-operand"): (FLOAT_TYPES, {"split": True}),
     ("pad", "padding-side"): (MIXED, {}),
     ("pad", "padding-code-zero"): (CODE_TYPES, {}),
     ("concat", "not-rescaled"): (CODE_TYPES, {"scale": 0.03, "other_scale": 0.0213}),

@@ -66,6 +66,10 @@ EXAMPLES = {
             ("rsqrt", {}, [4, 0.25], [0.5, 2]),
             ("abs", {}, [-2, 3], [2, 3]),
             ("neg", {}, [-2, 3], [2, -3]),
+            ("sin", {}, [np.pi / 6, -np.pi / 2], [0.5, -1]),
+            ("cos", {}, [np.pi / 3, np.pi], [0.5, -1]),
+            ("swiglu", {}, [np.log(3), 0, 4, 5], [3 * np.log(3), 0]),
+            ("geglu", {"swapped": True, "exact_gelu": True}, [2, 3, 1, -1], [1.6826895, -0.47596576]),
             ("convert", {"type": "qasymm8", "scale": 0.5, "offset": 3}, [0, 8], [-1.5, 2.5]),
             ("log-softmax", {}, [0, np.log(3)], np.log([0.25, 0.75])),
             ("mean", {"axes": [0]}, [[1, 2], [3, 6]], [2, 4]),
@@ -97,6 +101,22 @@ EXAMPLES = {
     ),
     "layer-norm": ({"epsilon": 0}, {"input": [1, 5], "weights": [2, 3], "bias": [1, 1]}, [-1, 4]),
     "rms-norm": ({"epsilon": 0}, {"input": [1, 7], "weights": [10, 5]}, [2, 7]),
+    "add-rms-norm": (
+        {"epsilon": 0, "reference_total": np.float32([1, 7])},
+        {"input": [3, 3], "other": [-2, 4], "weights": [10, 5]},
+        [2, 7],
+    ),
+    "group-norm": (
+        {"epsilon": 0, "groups": 2},
+        {"input": [[[[1, 5, 4, 2]]]], "weights": [2, 3, 4, 5], "bias": [1, 1, 1, 1]},
+        [[[[-1, 4, 5, -4]]]],
+    ),
+    # The second pair turns a tenth as fast as the first, and the last channel not at all.
+    "rope": (
+        {"theta": 100, "rotary_size": 4},
+        {"input": [[1, 2, 0, 0, 9]], "positions": [2]},
+        [[np.cos(2), 2 * np.cos(0.2), np.sin(2), 2 * np.sin(0.2), 9]],
+    ),
     "batch-norm": (
         {"epsilon": 1, "axis": 0},
         {"input": [[3, 5], [4, 7]], "weights": [2, 3], "bias": [1, 0], "mean": [1, 1], "variance": [3, 8]},
@@ -112,6 +132,7 @@ def test_a_literal_example(layer, target):
     keys, tensors, output = EXAMPLES[layer]
     keys = keys | {role: np.float32(values) for role, values in tensors.items()}
     passes(layer, **keys, **target, reference=np.float32(output))
+    keys = {name.replace("reference", "actual"): value for name, value in keys.items()}
     assert validate(layer, **keys, actual=np.float32(output) * np.float32(1.0001)).verdict == "fail"
 
 

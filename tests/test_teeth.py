@@ -24,7 +24,9 @@ COMPUTING = [name for name in LAYERS if name not in FAMILIES["Data movement"]]
 WEIGHTED = "conv", "depthwise", "fully-connected", "transposed-conv"
 ROW = {"shape": [8, 4096]}
 LARGE = [
-    *((name, ROW) for name in ("softmax", "log-softmax", "layer-norm", "rms-norm", "mean", "sum")),
+    *((name, ROW) for name in ("softmax", "log-softmax", "layer-norm", "rms-norm", "add-rms-norm", "mean", "sum")),
+    ("group-norm", {"height": 16, "width": 16, "channels": 64, "groups": 4}),
+    ("attention", {"shape": [1, 4, 5, 16], "key-shape": [1, 1, 300, 16], "causal": True, "window": 128, "softcap": 30}),
     ("attention", {"shape": [1, 16, 1, 16], "key-shape": [1, 1, 2304, 16]}),
     ("matmul", {"shape": [1, 4096], "other-shape": [4096, 32]}),
     ("fully-connected", {"width": 4096, "num-outputs": 32}),
@@ -44,7 +46,8 @@ def verdict(name, keys, kernel):
     for data in (data for chosen in passes_for(operator.passes, case) for data in all_runs(case, chosen)):
         with np.errstate(all="ignore"):
             output = kernel(data.params.layer, data.tensors).astype(data.params.layer.output.dtype)
-        graph.judge(data, "target", {"output": output})
+        others = {name: exact(data.params.layer.only(name), data.tensors) for name in list(operator.outputs)[1:]}
+        graph.judge(data, "target", {"output": output, **others})
         if graph.tally.failing_data:
             break
     return graph.tally.verdict

@@ -62,7 +62,7 @@ RUN_KEYS = (
         "target",
         "neon",
         ARGUMENT,
-        "neon, cl, acl, litert, onnxruntime, opencv, exec:COMMAND, FILE.py:NAME or module:NAME",
+        "neon, cl, acl, litert, onnxruntime, opencv, ggml, exec:COMMAND, FILE.py:NAME or module:NAME",
     ),
     Key("device", None, ARGUMENT, "Where the target runs; `graph-validate devices` lists them"),
     Key("threads", 0, whole(0, 256), "Threads of the kernel; 0 is all"),

@@ -89,12 +89,12 @@ class ExampleParams(NamedTuple):
 
     def arithmetic(self, ours: bool) -> str:
         """The narrowest float type that a value between two steps may be rounded to. Our kernels keep f32."""
-        own = self.layer.output.type if self.layer.input.quant else self.layer.type
+        own = self.layer.output.type if self.layer.input.quant else self.layer.working_type
         return own if own in ("f16", "bf16") and (not ours or self.limits.accumulator == "f16") else "f32"
 
     def accumulator(self, ours: bool) -> str:
         """The narrowest float type that its sums may be in. No kernel sums in bf16, which has too few bits."""
-        has_other_result = self.layer.is_mixed and self.layer.output.type != "f16"
+        has_other_result = self.layer.output.type not in ("f16", self.layer.type) and self.layer.is_mixed
         return self.limits.accumulator or ("f16" if self.arithmetic(ours) == "f16" and not has_other_result else "f32")
 
 

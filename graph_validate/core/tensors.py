@@ -219,6 +219,15 @@ class Layer(NamedTuple):
         return str(self.attrs["type"]) if self.formula else self.input.type
 
     @property
+    def working_type(self) -> str:
+        """`dynamic` lets a layer with keys and values work in the narrowest of its float types."""
+        if not (self.attrs.get("dynamic") and "key" in self.inputs):
+            return self.type
+        return min(
+            (spec.type for spec in self.inputs.values() if not spec.quant), key=lambda name: FLOATS[name].precision
+        )
+
+    @property
     def settings(self) -> dict[str, Any]:
         """A formula's sizes and keywords."""
         return settings_in(self.attrs)

@@ -34,14 +34,21 @@ _TABLE = {
     },
     "Functions of one value": {
         "unary.operators": "relu relu6 clip leaky-relu hard-sigmoid hard-swish sigmoid tanh swish gelu gelu-tanh erf "
-        "exp log sqrt rsqrt abs neg",
+        "exp log sqrt rsqrt abs neg sin cos",
         "convert": "convert",
     },
     "Functions of two values": {"binary.operators": "add sub mul div pow minimum maximum squared-difference prelu"},
-    "Softmax and attention": {"softmax.operators": "softmax log-softmax", "attention.operators": "attention"},
+    "Gated units": {"gated": "swiglu geglu"},
+    "Softmax and attention": {
+        "softmax.operators": "softmax log-softmax",
+        "attention.operators": "attention",
+        "rope": "rope",
+    },
     "Reductions and norms": {
         "totals.reductions": "mean sum reduce-max",
         "norms.rows": "layer-norm rms-norm",
+        "norms.added": "add-rms-norm",
+        "norms.groups": "group-norm",
         "norms.batch": "batch-norm",
     },
     "Data movement": {

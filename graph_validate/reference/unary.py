@@ -20,6 +20,7 @@ from graph_validate.reference.erf import erf
 from graph_validate.reference.expected import Expected, Standard, plain_tiles
 
 COMPARING = "relu", "relu6", "clip", "leaky-relu", "hard-sigmoid"
+PERIODIC = "sin", "cos"  # an input that is off by more than 1 may take these anywhere in their range
 EXP_HEADROOM = 1.42  # just over the root of 2
 EXP_FLUSHED_BELOW = 2 * FLOATS["f32"].tiny  # under this, 2^n times a rest below 1 may be subnormal
 
@@ -71,6 +72,7 @@ def _with_bound(layer: Layer, standard: Standard, function: Function, x: Array, 
     shift = unit * size + file_slack(standard, "input", size)
     if unit or standard.rounding:  # a rounded input moves the result by x f'(x), as far as f is straight
         bound += np.fmax(np.fmax(*(np.abs(function.value(x + step, layer.attrs) - y) for step in (shift, -shift))), 0)
+    bound = np.where(shift > 1, 2, bound) if layer.operator in PERIODIC else bound
     bound = at_least_opencls(layer, standard, y, bound)
     if not layer.quantised:
         if (subnormal := (size < FLOATS[layer.type].tiny) & (size > 0)).any():

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.core.tensors import Layer, Tensors, TensorSpec
+from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.layer_struct import LAYERS
 
@@ -72,6 +74,8 @@ def null_hint(layer: Layer) -> str:
     return f" The layer has no {' and no '.join(absent)}, for which the kernel got a null pointer." if absent else ""
 
 
-def as_tensor(run: Run, output: TensorSpec) -> Run:
-    """A device gives bytes."""
-    return run._replace(outputs={"output": run.outputs["output"].view(output.dtype).reshape(output.shape)})
+def as_tensors(run: Run, layer: Layer) -> Run:
+    """A device gives bytes, in which the outputs lie one after another."""
+    parts = np.split(run.outputs["output"], np.cumsum([spec.nbytes for spec in layer.outputs.values()])[:-1])
+    outputs = zip(layer.outputs.items(), parts, strict=True)
+    return run._replace(outputs={name: part.view(spec.dtype).reshape(spec.shape) for (name, spec), part in outputs})

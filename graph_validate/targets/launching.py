@@ -6,7 +6,7 @@ from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Layer, Program, Tensors
 from graph_validate.devices.child import SETUP_SECONDS
 from graph_validate.devices.launch import Launch, Poison, Run
-from graph_validate.targets.base import Backend, as_tensor, refuse_if
+from graph_validate.targets.base import Backend, as_tensors, refuse_if
 from graph_validate.targets.steps import check_step, listed, naming, operands_of
 
 EXACT_BELOW = 2 ** FLOATS["f32"].precision
@@ -56,7 +56,7 @@ class LaunchBackend(Backend):
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         layer = self._params.layer
         if layer.program is None:
-            return as_tensor(self.play(feed, poison, self._params.run.timeout), layer.output)
+            return as_tensors(self.play(feed, poison, self._params.run.timeout), layer)
         self._known.update(feed or {})
         return self._run_steps(layer.program, poison)
 
@@ -70,7 +70,7 @@ class LaunchBackend(Backend):
                     launch = self.lower(params._replace(layer=layer), operands)
                 self.load(launch.with_operands(operands), poison.guard_front)
                 feed = {role: operands[role] for role, spec in layer.inputs.items() if not spec.constant}
-                run = as_tensor(self.play(feed, poison, params.run.timeout), layer.output)
+                run = as_tensors(self.play(feed, poison, params.run.timeout), layer)
                 _refuse_inexact(layer, {**operands, **run.outputs})
             tensors[step.name], seconds = run.outputs["output"], seconds + run.seconds
             faults += [fault._replace(message=fault.message + step.mention) for fault in run.faults]

@@ -25,6 +25,7 @@ LAYERS = (
     *("max-pool", "average-pool", "resize-bilinear", "resize-nearest"),
     *(*UNARY, "convert", *BINARY, "softmax", "log-softmax", "attention", "mean", "sum", "reduce-max"),
     *("layer-norm", "rms-norm", "batch-norm", "pad", "concat", "transpose", "slice", "gather", "depth-to-space"),
+    *("sin", "cos", "swiglu", "geglu", "rope", "add-rms-norm", "group-norm"),
 )
 STORED_TYPES = *TYPES, "int32", "int64", "int4", "uint4", *FP8_TYPES, *BLOCK_FORMATS
 OUR_BLOCK_FORMATS = "q4_0", "q8_0", "q4_k", "q6_k", "mxfp4"  # those that our own kernels read
@@ -37,16 +38,9 @@ CHOICES = {
     "coordinates": ("half-pixel", "align-corners", "asymmetric"),
     "nearest_mode": ("floor", "ceil", "round-prefer-floor", "round-prefer-ceil"),
     "block_order": ("dcr", "crd"),
+    "pairing": ("halves", "neighbours"),
 }
-# The names of its later fields.
-ROLES = (
-    *("input", "weights", "bias", "other", "third", "fourth", "key", "value", "mask", "mean", "variance", "indices"),
-    "output",
-)
 BY_AXIS = "reduced", "starts", "steps", "pad_before", "pad_after", "perm"
-WHOLE_KEYS = """pool_height pool_width ceil_mode count_padding output_padding_y output_padding_x block_size
-    transpose_input transpose_other causal dynamic"""
-REAL_KEYS = "alpha beta min max epsilon score_scale"
 IMAGE_SIZES = "batch", "height", "width", "channels"
 ARGUMENTS = ("layer", "input", "weights", "bias", "weights-scale", "output")
 
@@ -62,6 +56,10 @@ class TensorStruct(ctypes.Structure):
     _fields_ = (*fields("type rank size"), ("shape", PER_AXIS), *fields("offset", "scale"))
 
 
+def _tensors(roles: str) -> list[tuple[str, type]]:
+    return [(role, TensorStruct) for role in roles.split()]
+
+
 class LayerStruct(ctypes.Structure):
     _fields_ = (
         *fields(
@@ -75,11 +73,21 @@ class LayerStruct(ctypes.Structure):
             offset weights_offset output_offset""",
             "scale output_scale output_min output_max",
         ),
-        *((role, TensorStruct) for role in ROLES),
+        *_tensors("input weights bias other third fourth key value mask mean variance indices output"),
         *fields("axis outer axis_size inner"),
         *((name, PER_AXIS) for name in BY_AXIS),
-        *fields(f"{' '.join(CHOICES)} {WHOLE_KEYS} weights_block weights_blocks", f"{REAL_KEYS} pad_value"),
+        *fields(
+            """pad_mode coordinates nearest_mode block_order
+            pool_height pool_width ceil_mode count_padding output_padding_y output_padding_x block_size
+            transpose_input transpose_other causal dynamic weights_block weights_blocks""",
+            "alpha beta min max epsilon score_scale pad_value",
+        ),
+        *_tensors("positions total"),
+        *fields("window pairing rotary_size split swapped exact_gelu", "softcap theta"),
     )
+
+
+ROLES = tuple(name for name, kind, *_ in LayerStruct._fields_ if kind is TensorStruct)
 
 
 def stored_type(name: str) -> int:
@@ -136,7 +144,7 @@ def first_fields(params: ExampleParams, method: str | None = None) -> dict[str, 
         **image_sizes(layer),
         weights_height=weights.length("h") if weights else attrs.get("pool-height", block),
         weights_width=weights.length("w") if weights else attrs.get("pool-width", block),
-        groups=x.length("c") // weights.length("i") if weights else 1,
+        groups=x.length("c") // weights.length("i") if weights else attrs.get("groups", 1),
         **{f"stride_{axis}": attrs.get(f"stride-{axis}", block) for axis in "yx"},
         **{f"dilation_{axis}": attrs.get(f"dilation-{axis}", 1) for axis in "yx"},
         **{f"padding_{side}": attrs.get(f"padding-{side}", 0) for side in ("top", "bottom", "left", "right")},
@@ -164,12 +172,12 @@ def weights_scales(layer: Layer) -> Array:
 
 
 def tensor_buffers(layer: Layer, operands: Tensors) -> list[Buffer]:
-    """One for each role, and the output."""
+    """One for each role, and one in which the outputs lie one after another."""
     inputs = [
         constant(role, operands[role]) if spec.constant else Buffer(role, "input", spec.nbytes)
         for role, spec in layer.inputs.items()
     ]
-    return [*inputs, Buffer("output", "output", layer.output.nbytes)]
+    return [*inputs, Buffer("output", "output", sum(spec.nbytes for spec in layer.outputs.values()))]
 
 
 def layer_buffers(layer: Layer, struct: LayerStruct, operands: Tensors) -> tuple[Buffer, ...]:

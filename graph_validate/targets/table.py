@@ -37,6 +37,7 @@ def _opencl_environment(run: RunKeys) -> dict[str, str]:
     return threads | ({USERS_CODE_VARIABLE: "1"} if (run.kernel or run.adapter) and board_address(run.device) else {})
 
 
+GGML_FOLDER, GGML_VULKAN = "GRAPH_VALIDATE_GGML", "GGML_VK_VISIBLE_DEVICES"
 LITERT_KERNELS = "xnnpack", "builtin", "reference"
 TARGETS = {
     "neon": Target(
@@ -79,6 +80,12 @@ TARGETS = {
     ),
     "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", knows_its_devices=True),
     "opencv": Target("graph_validate.targets.opencv.backend", devices=("cpu", "opencl"), probes=("cpu", "opencl")),
+    "ggml": Target(
+        "graph_validate.targets.ggml.backend",
+        probes=None,
+        habits=Habits(narrows_input=True),
+        environment=lambda run: {name: os.environ[name] for name in (GGML_FOLDER, GGML_VULKAN) if name in os.environ},
+    ),
 }
 PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function
 EXEC, PROGRAM = "exec:", Target("graph_validate.targets.user.program")

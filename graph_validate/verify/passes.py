@@ -119,7 +119,7 @@ def _unlike(spec: TensorSpec, tensor: Array) -> Array:
     backwards = np.ascontiguousarray(np.flip(tensor))
     if (bits(backwards) != bits(tensor)).any():
         return backwards
-    return (tensor / 2).astype(tensor.dtype) if spec.type in FLOATS else ~tensor if spec.quant else -tensor
+    return (tensor / 2).astype(tensor.dtype) if spec.type in FLOATS else ~tensor if spec.quant else tensor // 2
 
 
 def earlier_operands(layer: Layer, tensors: Tensors, with_input: bool) -> Tensors:

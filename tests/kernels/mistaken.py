@@ -33,6 +33,8 @@ def _in_16_bits(case, tensors):
 def operands_swapped(case, tensors):
     if case["layer"] == "concat":
         return layer(case, tensors | {"input": tensors["other"], "other": tensors["input"]})
+    if case["layer"] == "swiglu":
+        return layer(case | {"swapped": True}, tensors)
     keys = {"scale": "other-scale", "offset": "other-offset"}
     keys = {one: case[other] for pair in keys.items() for one, other in (pair, pair[::-1]) if other in case}
     return layer(case | keys, {"input": tensors["other"], "other": tensors["input"]})
@@ -81,10 +83,10 @@ def _not_rescaled(case):
 
 
 def stale_operand(case, tensors):
-    return _KEEPING["value" if "value" in tensors else "other"](case, tensors)
+    return _KEEPING[next(role for role in _KEEPING if role in tensors)](case, tensors)
 
 
-_KEEPING = {role: faulty.keeping(role) for role in ("value", "other")}
+_KEEPING = {role: faulty.keeping(role) for role in ("value", "other", "positions")}
 _without_last_term = with_habit(total=but_last(np.sum))
 _without_last_maximum = with_habit(top=but_last(np.max))
 
@@ -105,7 +107,16 @@ depth_to_space_order = with_keys(lambda case: {"block-order": "crd"})
 divisor_wrong = with_habit(total=lambda terms, axis: terms.sum(axis) * 33 / 36)
 epsilon_misplaced = with_habit(deviation=lambda variance, epsilon: variance**0.5 + epsilon)
 first_matrix_reused = with_tensor("other", lambda other: other[:1])
-function_wrong = with_keys(lambda case: {"layer": {"gelu": "gelu-tanh", "add": "maximum"}[case["layer"]]})
+function_wrong = with_keys(
+    lambda case: {
+        "layer": {"gelu": "gelu-tanh", "add": "maximum", "swiglu": "geglu"}[case["layer"]],
+        "exact-gelu": False,
+    }
+)
+angle_wrong = with_tensor("positions", np.negative)
+groups_wrong = with_keys(lambda case: {"groups": 1})
+pairing_wrong = with_keys(lambda case: {"pairing": "neighbours"})
+residual_wrong = with_tensor("other", np.zeros_like)
 heads_wrong = with_habit(heads=lambda tensor, count, axis: np.concatenate([tensor] * count, axis))
 indices_wrong = with_tensor("indices", lambda indices: indices.clip(0))
 mask_wrong = with_habit(ahead=1)
@@ -136,12 +147,17 @@ padding_side = by_layer(
 padding_wins = with_habit(padding=0)
 parameter_ignored = with_keys(lambda case: {"alpha": 0.2})
 perm_wrong = reshaped(with_keys(lambda case: {"perm": np.argsort(case["perm"]).tolist()}))
-scale_shared = with_keys(lambda case: {"other-scale": case["scale"]})
+scale_shared = by_layer(
+    with_keys(lambda case: {"other-scale": case["scale"]}),
+    attention=with_keys(lambda case: {"value-scale": case["key-scale"]}),
+)
 score_scale_wrong = with_keys(lambda case: {"score-scale": 1 / 19})
 slice_wrong = with_keys(lambda case: {"starts": [0], "ends": [2]})
 terms_dropped = by_layer(
     with_habit(add_up=lambda terms: sum(list(terms)[:-1])),
-    **dict.fromkeys(("softmax", "mean", "average_pool", "layer_norm"), _without_last_term),
+    **dict.fromkeys(
+        ("softmax", "mean", "average_pool", "layer_norm", "group_norm", "add_rms_norm"), _without_last_term
+    ),
     max_pool=_without_last_maximum,
     attention=lambda case, tensors: layer(
         case, tensors | {role: tensors[role][:, :, :32] for role in ("key", "value")}

@@ -6,6 +6,7 @@ from unweighted import COMPUTING, MOVING, f32
 
 CODES = {"qasymm8": np.uint8, "qasymm8_signed": np.int8, "qsymm16": np.int16}
 DTYPES = CODES | {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "int32": np.int32}
+DTYPES |= {"f8e4m3": ml_dtypes.float8_e4m3fn, "f8e5m2": ml_dtypes.float8_e5m2}
 WEIGHTED = "conv", "depthwise", "fully-connected", "transposed-conv"
 
 
@@ -37,7 +38,7 @@ def dequantised(case, codes):
         table = np.reshape(np.float32(values), (len(filters) if np.ndim(values) else 1, -1)).astype(float)
         return table[:, blocks % table.shape[1]]
 
-    real = (filters.reshape(len(filters), -1) - each(case["weights-offset"])) * each(case["weights-scale"])
+    real = (filters.reshape(len(filters), -1) - each(case.get("weights-offset", 0))) * each(case["weights-scale"])
     return np.moveaxis(real.reshape(filters.shape), 0, axis)
 
 
@@ -63,6 +64,10 @@ def products(case, x, w, padding=0):
 
 def operands(case, tensors):
     x, w = tensors["input"].astype(np.float64), tensors["weights"].astype(np.float64)
+    if tensors["weights"].dtype == np.uint8 and "weights-scale" not in case:
+        import gguf
+
+        w = gguf.dequantize(tensors["weights"], gguf.GGMLQuantizationType[case["weights-type"].upper()]).astype(float)
     if case["type"] not in CODES and "weights-scale" in case:
         w, case = dequantised(case, w), case | {"weights-offset": 0}
     if case["layer"] == "fully-connected":
@@ -81,11 +86,11 @@ def unrounded(case, tensors, add_up=sum, padding=0, change=lambda x, w: (x, w)):
     if case["type"] in CODES:
         scale, weights, output = (np.float32(case[k]).astype(float) for k in ("scale", "weights-scale", "output-scale"))
         return total * (scale * weights / output)
-    return total
+    return total / f32(case["output-scale"]) if "output-scale" in case else total
 
 
 def activated(case, y):
-    six = np.rint(6 / case["output-scale"]) if "output-scale" in case else 6
+    six = np.rint(6 / case["output-scale"]) if "output-offset" in case else 6 / case.get("output-scale", 1)
     return y if case.get("activation", "none") == "none" else y.clip(0, six if case["activation"] == "relu6" else None)
 
 
@@ -112,7 +117,7 @@ def steps(case, tensors, **habit):
     reals = {role: real(case, tensors, role) for role in tensors}
     with np.errstate(all="ignore"):
         y = (COMPUTING | MOVING)[case["layer"]](case, reals.pop("input"), **reals, **habit)
-        return y / f32(case.get("output-scale", 1))
+        return np.asarray(y) / f32(case.get("output-scale", 1))
 
 
 def moved(case, tensors):
@@ -128,7 +133,9 @@ def layer(case, tensors, rounding=np.rint, saturate=True, **habit):
         DTYPES[case["output-type"]] if "output-type" in case else tensors["input"].dtype,
     )
     with np.errstate(all="ignore"):
-        if "output-scale" not in case:
+        if case["layer"] == "add-rms-norm":
+            return tuple(y.astype(dtype))
+        if "output-offset" not in case:
             return activated(case, y).astype(dtype)
         y = (activated(case, rounding(y)) + case["output-offset"]).clip(-(2**62), 2**62).astype(np.int64)
         return (y.clip(np.iinfo(dtype).min, np.iinfo(dtype).max) if saturate else y).astype(dtype)

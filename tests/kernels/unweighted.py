@@ -34,6 +34,8 @@ ONE_VALUE = {
     "rsqrt": lambda case, x: 1 / x**0.5,
     "abs": lambda case, x: np.maximum(x, -x),
     "neg": lambda case, x: 0 - x,
+    "sin": lambda case, x: np.exp(1j * x).imag,
+    "cos": lambda case, x: np.exp(1j * x).real,
     "convert": lambda case, x: x,
 }
 TWO_VALUES = {
@@ -113,7 +115,7 @@ def reduction(case, x, top=np.max, total=np.sum):
 
 
 def norm(
-    case, x, weights, bias=0, total=np.sum, lacks=0, deviation=lambda variance, epsilon: (variance + epsilon) ** 0.5
+    case, x, weights=1, bias=0, total=np.sum, lacks=0, deviation=lambda variance, epsilon: (variance + epsilon) ** 0.5
 ):
     rows = x.reshape(-1, math.prod(x.shape[case["axis"] :]))
     if case["layer"] == "layer-norm":
@@ -122,8 +124,35 @@ def norm(
     return (rows / deviation(variance, f32(case["epsilon"]))).reshape(x.shape) * weights + bias
 
 
+def add_rms_norm(case, x, other, **more):
+    return norm(case, x + other, **more), x + other
+
+
+@on_nhwc
+def group_norm(case, x, weights=1, bias=0, **habit):
+    as_rows = case | {"layer": "layer-norm", "axis": 1}
+    return np.concatenate([norm(as_rows, part, **habit) for part in np.split(x, case["groups"], 3)], 3) * weights + bias
+
+
+def gated(case, x, other=None):
+    half = x.shape[-1] // 2
+    if other is None:
+        x, other = (x[..., half:], x[..., :half]) if case["swapped"] else (x[..., :half], x[..., half:])
+    name = "swish" if case["layer"] == "swiglu" else "gelu" if case["exact-gelu"] else "gelu-tanh"
+    return ONE_VALUE[name]({"alpha": 1}, x) * other
+
+
+def rope(case, x, positions):
+    y, size = np.moveaxis(x, case["axis"], -2).copy(), case["rotary-size"]
+    for pair in range(size // 2):
+        a, b = (pair, size // 2 + pair) if case["pairing"] == "halves" else (2 * pair, 2 * pair + 1)
+        turned = (y[..., a] + 1j * y[..., b]) * np.exp(1j * positions / f32(case["theta"]) ** (2 * pair / size))
+        y[..., a], y[..., b] = turned.real, turned.imag
+    return np.moveaxis(y, -2, case["axis"])
+
+
 def batch_norm(
-    case, x, weights, mean, variance, bias=0, deviation=lambda variance, epsilon: (variance + epsilon) ** 0.5
+    case, x, mean, variance, weights=1, bias=0, deviation=lambda variance, epsilon: (variance + epsilon) ** 0.5
 ):
     factor = weights / deviation(variance, f32(case["epsilon"]))
     return np.moveaxis((np.moveaxis(x, case["axis"], -1) - mean) * factor + bias, -1, case["axis"])
@@ -141,9 +170,13 @@ def matmul(case, x, other, add_up=None):
 
 def attention(case, x, key, value, mask=0, ahead=0, top=np.max, heads=np.repeat):
     key, value = (heads(tensor, x.shape[1] // tensor.shape[1], 1) for tensor in (key, value))
-    scores = np.einsum("bhqd,bhkd->bhqk", x, key) * f32(case["score-scale"]) + mask
+    scores = np.einsum("bhqd,bhkd->bhqk", x, key) * f32(case["score-scale"])
+    scores = (case["softcap"] * np.tanh(scores / case["softcap"]) if "softcap" in case else scores) + mask
+    queries, keys = scores.shape[2:]
+    if "window" in case:
+        distances = np.subtract.outer(np.arange(queries) + keys - queries, np.arange(keys))
+        scores = np.where(abs(distances) < case["window"], scores, -np.inf)
     if case["causal"]:
-        queries, keys = scores.shape[2:]
         scores = np.where(np.tri(queries, keys, keys - queries + ahead, bool), scores, -np.inf)
     return softmax({"layer": "softmax", "beta": 1, "axis": 3}, scores, top) @ value
 
@@ -179,7 +212,11 @@ COMPUTING = {
     "average-pool": average_pool,
     **dict.fromkeys(("mean", "sum", "reduce-max"), reduction),
     **dict.fromkeys(("layer-norm", "rms-norm"), norm),
+    "add-rms-norm": add_rms_norm,
+    "group-norm": group_norm,
     "batch-norm": batch_norm,
+    **dict.fromkeys(("swiglu", "geglu"), gated),
+    "rope": rope,
     "matmul": matmul,
     "attention": attention,
     **dict.fromkeys(("resize-bilinear", "resize-nearest"), resize),

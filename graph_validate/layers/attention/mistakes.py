@@ -20,6 +20,10 @@ def _mask_wrong(trial: Trial) -> Variants:
     ):
         hidden = np.where(np.tri(layer.input.shape[2], layer.inputs["key"].shape[2], keys), 0, -np.inf)
         yield wording, trial.with_attrs({"causal": False}).with_tensors(mask=hidden + trial.tensors.get("mask", 0))
+    if window := layer.attrs.get("window"):
+        yield "the window is ignored", trial.with_attrs({"window": 0})
+        yield "the window is one key too wide", trial.with_attrs({"window": window + 1})
+        yield "the window is one key too narrow", trial.with_attrs({"window": max(window - 1, 1)})
     if "mask" in trial.tensors:
         mask = trial.tensors["mask"].astype(np.float64)
         yield "the mask is ignored", trial.with_tensors(mask=None)
@@ -43,6 +47,25 @@ def _scale_wrong(trial: Trial) -> Variants:
         yield f"the scores are {wording}", trial.with_attrs({"score-scale": taken})
 
 
+@mistake("score-scale-wrong", lambda layer: "softcap" in layer.attrs)
+def _softcap_wrong(trial: Trial) -> Variants:
+    cap, scale = trial.layer.attrs["softcap"], trial.layer.attrs["score-scale"]
+    yield "softcap is ignored", trial.with_attrs({"softcap": 0})
+    yield "the scores are capped before they are scaled", trial.with_attrs({"softcap": cap * scale})
+    yield "the tanh is not multiplied by softcap", trial.with_attrs({"softcap": 1.0, "score-scale": scale / cap})
+
+
+@mistake("scale-shared", lambda layer: any(spec.quant for spec in layer.inputs.values()))
+def _cache_scale_wrong(trial: Trial) -> Variants:
+    for role, other in ("key", "value"), ("value", "key"):
+        if trial.layer.inputs[role].quant:
+            yield f"{role}-scale is ignored", trial.with_quant(role, scale=1.0)
+            yield (
+                f"{role} is read with {other}-scale",
+                trial.with_quant(role, scale=trial.layer.inputs[other].scale or 1.0),
+            )
+
+
 @mistake("heads-wrong", lambda layer: layer.inputs["key"].shape[1] > 1)
 def _heads_wrong(trial: Trial) -> Variants:
     wording = "the query heads take the key heads by turns, and not as neighbours"
@@ -52,4 +75,4 @@ def _heads_wrong(trial: Trial) -> Variants:
     yield "every head uses the first head's keys and values", trial.with_tensors(**first)
 
 
-MISTAKES = _mask_wrong, _scale_wrong, _heads_wrong
+MISTAKES = _mask_wrong, _softcap_wrong, _scale_wrong, _cache_scale_wrong, _heads_wrong

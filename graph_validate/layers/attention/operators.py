@@ -1,23 +1,23 @@
 """softmax(queries x keys x scale + mask) x values, for each head."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from graph_validate.core.dtypes import FLOAT_TYPES, Shape
 from graph_validate.core.errors import InputError
-from graph_validate.core.keys import Key, Keys
+from graph_validate.core.keys import SIZE, Key, Keys
 from graph_validate.core.tensors import Layer, TensorSpec
-from graph_validate.core.values import SWITCH, real
+from graph_validate.core.values import SCALE, SWITCH, choice, real
 from graph_validate.layers.attention.mistakes import MISTAKES
-from graph_validate.layers.attention.passes import PASSES
+from graph_validate.layers.attention.passes import CACHED, PASSES
 from graph_validate.layers.dice import DEEP, LONG, SMALL, Dice
 from graph_validate.layers.formulas.built_in import reference_of
+from graph_validate.layers.mixed import ANY_FLOAT, draw_mixed_types, is_narrower
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.other import stale_operand
-from graph_validate.layers.roles import ULPS, unusual
+from graph_validate.layers.roles import ULPS, Role, unusual
 from graph_validate.layers.shaped import check_depth, operand_role, shaped, shaped_input
 from graph_validate.layers.softmax.formulas import ULPS_SHARE, softmax
 from graph_validate.verify.approximate import approximate_hints
@@ -34,17 +34,31 @@ SCORE_SCALE = Key(
     "Multiplies the scores  [default: 1 / sqrt(size)]",
     implied=lambda keys: keys["score-scale"] == keys["shape"][-1] ** -0.5,
 )
+WINDOW = Key("window", None, SIZE, "A query sees only keys that are fewer than so many places from its own")
+SOFTCAP = Key("softcap", None, real(1e-2, 1e6), "The scaled scores become softcap * tanh(score / softcap)")
+DYNAMIC = Key(
+    "dynamic",
+    None,
+    SWITCH,
+    "The kernel may work in the narrower float type of its keys or values",
+    fits=lambda value, own, merged: any(is_narrower(merged.get(f"{role}-type"), merged) for role in CACHED),
+)
 
 
-def attention(q: Any, k: Any, v: Any, mask: Any, *, causal: bool, score_scale: float) -> Any:
+def attention(
+    q: Any, k: Any, v: Any, mask: Any, *, causal: bool, score_scale: float, window: int = 0, softcap: float = 0
+) -> Any:
     (*_, heads, queries, _), length = q.shape, k.shape[2]
     k, v = (each[:, np.arange(heads) * each.shape[1] // heads] for each in (k, v))
     scores = q @ k.mT * score_scale
+    if softcap:  # in 16 bits, the absolute error of tanh would be a gross one once it is multiplied
+        scores = (np.tanh(scores.astype(np.float32) / softcap) * softcap).astype(q.dtype)
     if mask is not None:
         scores = scores + mask
-    if causal:
-        last = np.arange(length - queries, length)[:, None]
-        scores = np.where(np.arange(length) <= last, scores, -np.inf)
+    own, places = np.arange(length - queries, length)[:, None], np.arange(length)
+    if causal or window:
+        is_seen = (places < own + (1 if causal else window)) & (places > own - (window or length))
+        scores = np.where(is_seen, scores, -np.inf)
     return softmax(scores) @ v
 
 
@@ -57,6 +71,9 @@ def _derive(keys: Keys, given: Keys) -> Keys:
     shape, value = keys["shape"], keys.get("value-shape")
     key = keys.get("key-shape") or ((*value[:-1], shape[-1]) if value else _usual_keys(keys))
     derived = {"key-shape": key, "value-shape": value or key, "score-scale": keys.get("score-scale", shape[-1] ** -0.5)}
+    if keys.get("dynamic") and not DYNAMIC.fits(True, given, keys):
+        raise InputError("dynamic needs a key-type or a value-type of f16 or bf16 that has fewer bits than type.")
+    derived |= {f"{role}-type": None for role in CACHED if keys.get(f"{role}-type") == keys["type"]}
     if "mask-shape" not in keys and any(name.split("-")[0] == "mask" for name in keys):
         return derived | {"mask-shape": (*shape[-2:-1], *key[-2:-1])}
     return derived
@@ -77,6 +94,8 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
         raise InputError(
             f"With causal, the last query sees all {length} keys, so the first of {queries} would see none."
         )
+    if keys.get("window") and queries > length:
+        raise InputError(f"A window lies around each query's own key, but {queries} queries have only {length} keys.")
     check_depth(length)
     if mask := keys.get("mask-shape"):
         scores = batch, heads, queries, length
@@ -112,6 +131,10 @@ def _draw(dice: Dice) -> None:
     if dice.chance(0.3):
         whole = [*(1 if dice.chance(0.4) else size for size in shape[:3]), *key[2:3]]
         dice.pick("mask-shape", (whole[dice.among((0, 0, 2)) :],))
+    draw_mixed_types(dice, *(f"{role}-type" for role in CACHED))
+    for name, values in ("window", (*SMALL, 64, 65)), ("softcap", (30, 50)):
+        if dice.own_kernels and dice.chance(0.2):  # a user's kernel would ignore a key that it does not know
+            dice.pick(name, values)
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
@@ -130,30 +153,46 @@ def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
 
 _REFERENCE = reference_of(attention, ULPS_SHARE)
 _MUTANTS = mutants(_REFERENCE, *SOFTMAX_CODES)
-_operand = partial(operand_role, coded=False)
+
+
+def _cached(role: str, meaning: str, usual_shape: str, implied: Callable[[Keys], bool]) -> Role:
+    own = (
+        Key(f"{role}-type", None, choice(*ANY_FLOAT), f"Element type of {meaning.lower()}  [default: as type]"),
+        Key(f"{role}-scale", None, SCALE, f"Scale of {meaning.lower()}, for fp8", only_quantised=f"{role}-type"),
+    )
+    return operand_role(
+        role,
+        meaning,
+        usual_shape,
+        coded=False,
+        keys=own,
+        implied=implied,
+        outline=lambda keys: [f"{role} {'x'.join(map(str, keys[f'{role}-shape']))}", *unusual(keys, own[0])],
+    )
+
+
 OPERATORS = (
     Operator(
         name="attention",
         summary="Validate scaled dot-product attention.",
         definition=f"The input holds the queries. It, the keys and the values are each {AXES}. Neighbouring query "
-        "heads share a key head. There is a mask only if you give one of its keys; it is added to the scaled scores.",
+        "heads share a key head. There is a mask only if you give one of its keys; it is added to the scaled scores, "
+        "after any softcap. The last query's own key is the last one.",
         roles=(
             shaped_input(USUAL_SHAPE),
-            _operand(
+            _cached(
                 "key",
                 "The keys",
                 "as a shape that you give",
-                implied=lambda keys: tuple(keys["key-shape"]) == _usual_keys(keys),
+                lambda keys: tuple(keys["key-shape"]) == _usual_keys(keys),
             ),
-            _operand(
-                "value", "The values", "as key-shape", implied=lambda keys: keys["value-shape"] == keys["key-shape"]
-            ),
-            _operand("mask", "Is added to the scores", "no mask"),
+            _cached("value", "The values", "as key-shape", lambda keys: keys["value-shape"] == keys["key-shape"]),
+            operand_role("mask", "Is added to the scores", "no mask", coded=False),
         ),
-        keys=(CAUSAL, SCORE_SCALE, ULPS),
+        keys=(CAUSAL, WINDOW, SCORE_SCALE, SOFTCAP, DYNAMIC, ULPS),
         derive=_derive,
         infer=_infer,
-        outline=lambda keys: unusual(keys, CAUSAL, SCORE_SCALE, ULPS),
+        outline=lambda keys: unusual(keys, CAUSAL, WINDOW, SCORE_SCALE, SOFTCAP, DYNAMIC, ULPS),
         multiplies=True,
         formula=attention,
         expected=_REFERENCE,

@@ -1,11 +1,13 @@
 """The data for attention. Most passes give each query one channel, so that the keys' values there are its scores."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
 from graph_validate.core.tensors import Layer
+from graph_validate.layers.mixed import FP8_FILL
 from graph_validate.layers.softmax.passes import (
     DEAD_LOGIT,
     FAR_LOGIT,
@@ -14,11 +16,15 @@ from graph_validate.layers.softmax.passes import (
     ORDINARY_LOGIT,
     TURN_SPREAD,
 )
+from graph_validate.layers.weighted.float_passes import common_range
 from graph_validate.verify.draw import ORDINARY_SIZE, Draw, Drawn
 from graph_validate.verify.edges import after_relu
 from graph_validate.verify.passes import Pass
+from graph_validate.verify.scales import as_scale
 from graph_validate.verify.turns import Stretches, stretches, turns_pass
 
+CACHED = "key", "value"  # these may have types of their own
+FP8_REACH = 2.0**40  # of the values that are drawn for fp8, so that its scale is no extreme one
 SCORE_SIGMA = 1.5
 RANGE_TURNS = 5
 RAMP = 40  # from the first key's score to the last's, so that a running maximum keeps changing
@@ -77,18 +83,29 @@ def _range_runs(layer: Layer) -> int:
     return RANGE_TURNS if min(layer.input.matrix_shape) < RANGE_TURNS else 2
 
 
+def _window(layer: Layer) -> int:
+    """Without one, it is so wide that it hides no key."""
+    return int(layer.attrs.get("window") or layer.input.shape[2] + layer.inputs["key"].shape[2])
+
+
 def _sparse(draw: Draw) -> Drawn:
-    """Each query sees a few live keys: one whose turn it is, and those on either side of its causal limit."""
+    """Each query sees a few live keys: one whose turn it is, and those on either side of the ends of its sight."""
     layer, shape = draw.layer, draw.layer.inputs["key"].shape
     (_, heads, queries, _), (_, key_heads, length, _) = layer.input.shape, shape
     scores, channels = DEAD_LOGIT - LIVE_SPREAD * draw.rng.random(shape, np.float32), _channels(draw)
     image, head, query = np.indices(channels.shape)
     turn = np.arange(channels.size).reshape(channels.shape) + draw.repeat * channels.size
-    last = query + length - queries if layer.attrs["causal"] else np.full(channels.shape, length - 1)
+    own, window = query + length - queries, _window(layer)
+    first, last = (
+        np.maximum(own - window + 1, 0),
+        np.minimum(own + (0 if layer.attrs["causal"] else window - 1), length - 1),
+    )
     # From both ends by turns, since that is where a loop loses a key.
-    walking = np.where(turn % 2, turn // 2, -1 - turn // 2) % (last + 1)
-    for keys in (walking, last, np.minimum(last + 1, length - 1), draw.rng.integers(last + 1)):
-        scores[image, head // (heads // key_heads), keys, channels] = -LIVE_SPREAD * draw.rng.random(channels.shape)
+    walking = first + np.where(turn % 2, turn // 2, -1 - turn // 2) % (last + 1 - first)
+    for keys in (walking, last, last + 1, draw.rng.integers(first, last + 1), *(first, first - 1) * (window < length)):
+        scores[image, head // (heads // key_heads), keys.clip(0, length - 1), channels] = (
+            -LIVE_SPREAD * draw.rng.random(channels.shape)
+        )
     return _from_scores(draw, scores)
 
 
@@ -101,7 +118,7 @@ def _stretches(layer: Layer) -> Stretches:
     (batch, heads, queries, size), (_, key_heads, length, _) = layer.input.shape, layer.inputs["key"].shape
     lines = batch * key_heads * min(heads // key_heads * queries, size)
     return stretches(
-        lines, length, LIVE_KEYS[layer.type], max(layer.inputs["key"].size, batch * heads * queries * length)
+        lines, length, LIVE_KEYS[layer.working_type], max(layer.inputs["key"].size, batch * heads * queries * length)
     )
 
 
@@ -124,26 +141,29 @@ def _in_turns(draw: Draw) -> Drawn:
 def _gaps(draw: Draw) -> Drawn:
     """The leading key has values of zero, so the output tells just how far the second one's score lies below it."""
     *_, length, size = shape = draw.layer.inputs["key"].shape
+    window, second = _window(draw.layer), max(length - draw.layer.input.shape[2], 1)
     levels = np.take(GAP_LEVELS, np.arange(size) + draw.repeat, mode="wrap").astype(np.float32)
     scores = np.broadcast_to(levels + np.float32(2 * DEAD_LOGIT), shape).copy()
-    scores[..., 0, :], scores[..., max(length - draw.layer.input.shape[2], 1), :] = levels, levels - GAP
+    scores[..., ::window, :], scores[..., second % window or 1 :: window, :] = levels, levels - GAP
     layer, tensors = _unmasked(_from_scores(draw, scores))
-    tensors["value"][..., 0, :] = 0
+    tensors["value"][..., ::window, :] = 0
     return layer, tensors
 
 
 def _masked(draw: Draw, value: float) -> "Array | None":
-    """Half the keys are hidden, often the first ones. Each query keeps one in sight, also under `causal`."""
+    """Half the keys are hidden, often the first ones. Each query keeps one in sight, whatever else limits that."""
     if (spec := draw.layer.inputs.get("mask")) is None or spec.shape[-1] == 1:
         return None
     kept = spec.shape[-1] - (draw.layer.input.shape[2] if draw.layer.attrs["causal"] else 1)
     places = np.arange(spec.shape[-1])
     hidden = (draw.coin(spec.shape) > 0) | (places < draw.rng.integers(spec.shape[-1], size=(*spec.shape[:-1], 1)))
-    return np.where(hidden & (places != kept), np.float32(value), draw.floats("mask").astype(np.float32))
+    return np.where(
+        hidden & ((places - kept) % _window(draw.layer) != 0), np.float32(value), draw.floats("mask").astype(np.float32)
+    )
 
 
 def _edges(draw: Draw) -> Drawn:
-    turn, form, (layer, usual) = draw.repeat % len(RUDE), FLOATS[draw.layer.type], _random(draw)
+    turn, form, (layer, usual) = draw.repeat % len(RUDE), common_range(draw.case.params.layer), _random(draw)
     _, tensors = _drawn(draw, usual["input"], usual["key"], _masked(draw, (-np.inf, -form.max, MASK_LOGIT)[turn]))
     if turn == 0:
         return layer, {
@@ -157,7 +177,31 @@ def _edges(draw: Draw) -> Drawn:
     }
 
 
-PASSES = (
+def _in_own_types(chosen: Pass, draw: Draw) -> Drawn:
+    """The keys and values are drawn in the queries' type. An fp8 tensor then gets a scale that it just fits."""
+    layer = plain = draw.layer
+    if not layer.is_mixed:
+        return chosen.draw(draw)
+    for role in CACHED:
+        plain = plain.with_spec(role, type=layer.type, quant=None)
+    tensors = dict(chosen.draw(draw._replace(layer=plain))[1])
+    for role in CACHED:
+        spec, real = layer.inputs[role], tensors[role].astype(np.float32)
+        if role in draw.case.files:
+            tensors[role] = draw.case.files[role]
+            continue
+        largest = FLOATS[spec.type].max
+        if spec.quant and not spec.scale:
+            top = float(np.abs(real).max()) or 1
+            real *= np.clip(top, 1 / FP8_REACH, FP8_REACH) / np.float64(top)
+            layer = layer.with_quant(
+                role, scale=as_scale((np.abs(real).max() or 1) / largest / draw.rng.uniform(*FP8_FILL))
+            )
+        tensors[role] = (real / np.float32(layer.inputs[role].scale or 1)).clip(-largest, largest).astype(spec.dtype)
+    return layer, tensors
+
+
+_PASSES = (
     Pass("random", _random, FLOAT_TYPES, proves=True),
     Pass("range", _range, FLOAT_TYPES, least_runs=_range_runs),
     Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=_sparse_runs),
@@ -167,8 +211,9 @@ PASSES = (
         _gaps,
         FLOAT_TYPES,
         least_runs=lambda layer: len(GAP_LEVELS),
-        applies=lambda layer: layer.inputs["key"].shape[2] > 1,
+        applies=lambda layer: min(layer.inputs["key"].shape[2], _window(layer)) > 1,
         fills=False,
     ),
     Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
 )
+PASSES = tuple(each._replace(draw=partial(_in_own_types, each)) for each in _PASSES)

@@ -137,6 +137,8 @@ def applied_layer(params: ExampleParams, *operands: Node) -> Node:
         result = converted(inlined(formula, layer, nodes), layer.output.type)
     else:
         result = _opaque(params, tuple(nodes.values()))
+    if layer.part or len(layer.outputs) > 1:  # a step has one output, so a target runs the steps of such a layer
+        return result
     # A node of its own, since the formula's last step may be an operand, or the output of another layer.
     return Node(
         "reshape",

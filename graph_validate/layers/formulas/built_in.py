@@ -1,6 +1,7 @@
 """One of our layers that says what it computes as a formula.
 
 Such a formula takes the layer's operands in order, with None for one that it lacks, and then any of its keys by name.
+If it has several outputs, it returns them by name.
 """
 
 import inspect
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOATS
+from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, FP8_TYPES
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec, dashed
 from graph_validate.formulas.graph import Node
 from graph_validate.formulas.stand_in import StandIn, called
@@ -19,6 +20,8 @@ from graph_validate.formulas.steps import applied, converted, reshaped
 from graph_validate.reference.bounds import MIXED_ULPS, RELU6_LIMIT, ulps_unit
 from graph_validate.reference.expected import Standard
 from graph_validate.reference.formulas.reference import FormulaReference
+from graph_validate.verify.formula_passes import formula_passes
+from graph_validate.verify.passes import Pass
 
 LayerFormula: TypeAlias = Callable[..., Any]
 
@@ -50,22 +53,28 @@ def inlined(formula: LayerFormula, layer: Layer, operands: Mapping[str, Node]) -
     """On real values, which have the layer's shapes."""
     keys = {name: _as_held(layer.attrs[dashed(name)]) for name in _keywords(formula) if dashed(name) in layer.attrs}
     y = formula(*(StandIn(operands[role]) if role in operands else None for role in layer.roles), **keys)
+    y = y[layer.part or "output"] if isinstance(y, dict) else y
     if layer.activation != "none":
         y = np.clip(y, 0, RELU6_LIMIT if layer.activation == "relu6" else None)
     return reshaped(y.node, layer.output.shape)
 
 
 def _real(role: str, spec: TensorSpec, arithmetic: str) -> Node:
-    x = converted(Node("operand", (), spec.shape, spec.type, {"name": role}, None), arithmetic)
-    return applied("mul", applied("sub", x, spec.zero), _as_held(spec.scale)) if spec.quant else x
+    is_fp8 = spec.type in FP8_TYPES  # whose subnormals no kernel may flush
+    x = Node("operand", (), spec.shape, "f32" if is_fp8 else spec.type, {"name": role, "domain": (None, None)}, None)
+    if is_fp8:
+        return converted(applied("mul", x, _as_held(spec.scale)), arithmetic)
+    if spec.quant:
+        return applied("mul", applied("sub", converted(x, arithmetic), spec.zero), _as_held(spec.scale))
+    return converted(x, arithmetic) if spec.type in FLOATS else x
 
 
 @lru_cache(maxsize=64)
 def _graph(
     formula: LayerFormula, arithmetic: str, attrs: tuple[Any, ...], specs: tuple[Any, ...], roles: tuple[str, ...]
 ) -> Node:
-    *inputs, (_, output) = specs
-    layer = Layer("", dict(attrs), dict(inputs), {"output": output}, roles)
+    *inputs, (part, output) = specs
+    layer = Layer("", dict(attrs), dict(inputs), {"output": output}, roles, part=part)
     y = inlined(formula, layer, {role: _real(role, spec, arithmetic) for role, spec in inputs})
     return converted(y, output.type) if output.type in FLOATS else y
 
@@ -75,7 +84,26 @@ def _graph_of(formula: LayerFormula, layer: Layer, tensors: Tensors, standard: S
     specs = [
         (role, layer.inputs.get(role, layer.input)._replace(shape=tensor.shape)) for role, tensor in tensors.items()
     ]
-    return _graph(formula, standard.arithmetic, tuple(layer.attrs.items()), (*specs, ("", layer.output)), layer.roles)
+    return _graph(
+        formula, standard.arithmetic, tuple(layer.attrs.items()), (*specs, (layer.part, layer.output)), layer.roles
+    )
+
+
+def general_passes(formula: LayerFormula, *roles: str) -> tuple[Pass, ...]:
+    """Those that a user's formula gets, for a layer with one output."""
+
+    def graphs(layer: Layer) -> dict[str, Node]:
+        return {
+            "output": _graph(
+                formula,
+                layer.type,
+                tuple(layer.attrs.items()),
+                (*layer.inputs.items(), ("", layer.output)),
+                layer.roles,
+            )
+        }
+
+    return formula_passes(graphs, {role: role for role in roles}, FLOAT_TYPES)
 
 
 def _of_steps(share: float, layer: Layer, standard: Standard) -> Standard:

@@ -10,9 +10,8 @@ from graph_validate.layers.formulas.built_in import reference_of
 from graph_validate.layers.norms import family
 from graph_validate.layers.norms.formulas import batch_norm
 from graph_validate.layers.operator import Operator
-from graph_validate.layers.roles import ULPS, shown, unusual
+from graph_validate.layers.roles import ULPS
 from graph_validate.layers.shaped import AXIS, axis_of, draw_shape_and_axis, in_step_with_shape, shaped, shaped_input
-from graph_validate.layers.weighted.roles import NO_BIAS
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.edges import after_relu, dead
@@ -59,7 +58,9 @@ def _range(draw: Draw) -> Drawn:
 def _edges(draw: Draw) -> Drawn:
     layer, tensors = _drawn(draw, *_usual(draw))
     pruned = {
-        role: np.where(dead(draw, len(tensors[role])), 0, tensors[role]).astype(layer.input.dtype) for role in CONSTANTS
+        role: np.where(dead(draw, len(tensors[role])), 0, tensors[role]).astype(layer.input.dtype)
+        for role in CONSTANTS
+        if role in tensors
     }
     if layer.type == "f16":  # the input over the root of epsilon alone may be out of range
         pruned["variance"] = tensors["variance"]
@@ -99,7 +100,7 @@ OPERATORS = (
         ),
         keys=(Key("axis", -1, AXIS, "The axis of the channels"), family.EPSILON, ULPS),
         infer=_infer,
-        outline=lambda keys: [*shown(keys, "axis", "epsilon"), *unusual(keys, NO_BIAS, ULPS)],
+        outline=lambda keys: family.outline(keys, "axis"),
         slips=lambda shapes: ({"axis": axis} for axis in range(len(shapes.get("input", ())))),
         formula=batch_norm,
         expected=reference_of(batch_norm),

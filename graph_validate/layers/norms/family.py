@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 from graph_validate.core.dtypes import Array, Shape
+from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Key, Keys
 from graph_validate.core.tensors import Layer, TensorSpec
-from graph_validate.core.values import TENSOR, real
+from graph_validate.core.values import SWITCH, TENSOR, real
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.formulas.built_in import reference_of
 from graph_validate.layers.norms.formulas import FORMULAS, Deviation
-from graph_validate.layers.roles import Role, range_keys
+from graph_validate.layers.roles import ULPS, Role, range_keys, shown, unusual
 from graph_validate.layers.shaped import shaped
 from graph_validate.layers.weighted import roles
 from graph_validate.layers.weighted.mistakes import bias_doubled, bias_missing
@@ -21,6 +22,13 @@ from graph_validate.verify.draw import Draw
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 EPSILON = Key("epsilon", 1e-5, real(0, 1e6), "Is added to the variance, under the root")
+NO_WEIGHTS = Key(
+    "no-weights",
+    False,
+    SWITCH,
+    "The norm has no weights, and no bias",
+    fits=lambda value, own, merged: "weights" not in own,
+)
 USUAL_EPSILONS = 1e-5, 1e-6, 1e-3, 1e-8, 1e-12
 LEAST_SIZE, MORE_SIZE = 0.4, 1.3  # of a weight or a bias: never so small that a fault there would not show
 
@@ -29,18 +37,33 @@ def constant_role(name: str, meaning: str) -> Role:
     return Role(name=name, keys=(Key(name, None, TENSOR, meaning), *range_keys(name, f"value of {name}")))
 
 
-WEIGHTS = constant_role("weights", "Multiplies the normalised values")
+def _derive_weights(keys: Keys, given: Keys) -> Keys:
+    if not keys["no-weights"]:
+        return {}
+    if clash := next((name for name in keys if name.split("-")[0] == "weights"), None):
+        raise InputError(f"no-weights contradicts {clash}. Drop one of them.")
+    if given.get("no-bias") is False and "bias" not in keys:
+        raise InputError("With no-weights, a norm has a bias only if you give its file.")
+    return {} if "bias" in keys else {"no-bias": True}
+
+
+_WEIGHTS = constant_role("weights", "Multiplies the normalised values")
+WEIGHTS = replace(_WEIGHTS, keys=(*_WEIGHTS.keys, NO_WEIGHTS), derive=_derive_weights)
 BIAS = replace(roles.BIAS, keys=(Key("bias", None, TENSOR, "Is added last"), roles.NO_BIAS))
 
 
 def constants(keys: Keys, shape: Shape, *names: str) -> dict[str, TensorSpec]:
-    return {name: shaped(name, keys, shape, constant=True) for name in names if name != "bias" or not keys["no-bias"]}
+    return {name: shaped(name, keys, shape, constant=True) for name in names if not keys.get(f"no-{name}")}
+
+
+def outline(keys: Keys, *names: str) -> list[str]:
+    return [*shown(keys, *names, "epsilon"), *unusual(keys, NO_WEIGHTS, roles.NO_BIAS, ULPS)]
 
 
 def weights_and_bias(draw: Draw) -> dict[str, Array]:
-    shape, tensors = draw.layer.inputs["weights"].shape, {}
-    for role in ("weights", "bias"):
-        values = draw.floats(role, MORE_SIZE, shape)
+    tensors = {}
+    for role in (role for role in ("weights", "bias") if role in draw.layer.inputs):
+        values = draw.floats(role, MORE_SIZE)
         away = np.copysign(LEAST_SIZE, values.astype(np.float32)).astype(values.dtype)
         tensors[role] = values if draw.given(role) else values + away
     return tensors
@@ -50,9 +73,14 @@ def draw_epsilon_and_bias(dice: Dice) -> None:
     dice.pick("epsilon", USUAL_EPSILONS)
     if dice.chance(0.25):
         dice.pick("no-bias", (True,))
+    if dice.own_kernels and dice.chance(0.1):  # a user's kernel may not expect a null pointer there
+        dice.pick("no-weights", (True,))
 
 
 def row_length(layer: Layer) -> int:
+    """The values that are normalised together."""
+    if "groups" in layer.attrs:
+        return int(math.prod(layer.input.shape[1:]) // layer.attrs["groups"])
     return math.prod(layer.input.shape[layer.attrs["axis"] :])
 
 
@@ -82,13 +110,12 @@ def _variance_wrong(trial: Trial) -> Variants:
         "the variance is taken over n - 1",
         _with_deviation(trial, lambda variance, epsilon: np.sqrt(variance * factor + epsilon)),
     )
-    wording, other = (
-        ("not subtracted", "rms-norm") if trial.layer.operator == "layer-norm" else ("subtracted", "layer-norm")
-    )
-    yield f"the mean is {wording}", trial._replace(reference=reference_of(FORMULAS[other]))
+    for wording, own, other in ("not subtracted", "layer-norm", "rms-norm"), ("subtracted", "rms-norm", "layer-norm"):
+        if trial.layer.operator == own:
+            yield f"the mean is {wording}", trial._replace(reference=reference_of(FORMULAS[other]))
 
 
-@mistake("weights-wrong")
+@mistake("weights-wrong", lambda layer: "weights" in layer.inputs)
 def _weights_wrong(trial: Trial) -> Variants:
     w = trial.tensors["weights"].astype(np.float64)
     yield "the weights are not applied", trial.with_tensors(weights=np.ones_like(w))

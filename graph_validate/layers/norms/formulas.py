@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from graph_validate.core.tensors import dashed, permutation
 from graph_validate.layers.formulas.built_in import LayerFormula, certain, either
 
 Deviation: TypeAlias = Callable[[Any, float], Any]
@@ -15,7 +16,8 @@ def _root(variance: Any, epsilon: float) -> Any:
 
 
 def _scaled(normal: Any, weights: Any, bias: Any) -> Any:
-    return normal * weights if bias is None else normal * weights + bias
+    scaled = normal if weights is None else normal * weights
+    return scaled if bias is None else scaled + bias
 
 
 def _row_mean(axis: int) -> Callable[[Any], Any]:
@@ -35,10 +37,24 @@ def rms_norm(x: Any, weights: Any, bias: Any, *, axis: int, epsilon: float, devi
     return _scaled(x / deviation(_row_mean(axis)(x**2), epsilon), weights, bias)
 
 
+def add_rms_norm(x: Any, other: Any, *constants: Any, axis: int, epsilon: float, deviation: Deviation = _root) -> Any:
+    total = x + other
+    return {"output": rms_norm(total, *constants, axis=axis, epsilon=epsilon, deviation=deviation), "total": total}
+
+
+def group_norm(x: Any, *constants: Any, layout: str, groups: int, epsilon: float, deviation: Deviation = _root) -> Any:
+    planes = x.transpose(permutation(layout, "nchw"))
+    rows = layer_norm(planes.reshape(len(x), groups, -1), None, None, axis=-1, epsilon=epsilon, deviation=deviation)
+    weights, bias = (None if each is None else each.reshape(-1, 1, 1) for each in constants)
+    return _scaled(rows.reshape(planes.shape), weights, bias).transpose(permutation("nchw", layout))
+
+
 def batch_norm(x: Any, *constants: Any, axis: int, epsilon: float, deviation: Deviation = _root) -> Any:
     shape = (-1, *[1] * (x.ndim - 1 - axis % x.ndim))
     weights, bias, mean, variance = (None if each is None else each.reshape(shape) for each in constants)
     return _scaled((x if mean is None else x - mean) / deviation(variance, epsilon), weights, bias)
 
 
-FORMULAS: dict[str, LayerFormula] = {"layer-norm": layer_norm, "rms-norm": rms_norm, "batch-norm": batch_norm}
+FORMULAS: dict[str, LayerFormula] = {
+    dashed(each.__name__): each for each in (layer_norm, rms_norm, add_rms_norm, group_norm, batch_norm)
+}

@@ -8,6 +8,7 @@ import numpy as np
 from graph_validate.core.dtypes import FLOAT_TYPES, FLOATS, Array
 from graph_validate.core.tensors import Layer
 from graph_validate.layers.norms.family import row_length, weights_and_bias
+from graph_validate.layers.roles import transposed
 from graph_validate.reference.bounds import ulps_unit
 from graph_validate.reference.expected import Standard
 from graph_validate.verify.draw import ORDINARY_SIZE, Draw, Drawn
@@ -39,7 +40,9 @@ def _turns(draw: Draw) -> Array:
 
 def _drawn(draw: Draw, rows: Array) -> Drawn:
     spec = draw.layer.input
-    return draw.layer, {"input": rows.astype(spec.dtype).reshape(spec.shape), **weights_and_bias(draw)}
+    axes = "nchw" if spec.is_image else spec.axes  # in which each row lies in one piece
+    x = transposed(axes, spec.axes, rows.astype(spec.dtype).reshape(list(map(spec.length, axes))))
+    return draw.layer, {"input": x, **weights_and_bias(draw)}
 
 
 def _widest_sums(draw: Draw) -> str:
@@ -63,14 +66,18 @@ def _far_mean(draw: Draw) -> float:
     return min(math.sqrt(CANCELLED / unit / 3), FAR_MEAN)
 
 
-def _random(draw: Draw) -> Drawn:
+def _usual(draw: Draw) -> Array:
     """Each row has a size and a mean of its own."""
-    if draw.given("input"):
-        return _drawn(draw, draw.floats("input"))
     rows, length = _shape(draw.layer)
     sizes = min(ORDINARY_SIZE, _largest(draw, length)) * draw.rng.uniform(0.5, 1.5, (rows, 1))
     means = draw.rng.uniform(-1, 1, (rows, 1)) * min(_far_mean(draw), 0.5)
-    return _drawn(draw, (_even(draw) + means.astype(np.float32)) * sizes.astype(np.float32))
+    return np.asarray((_even(draw) + means.astype(np.float32)) * sizes.astype(np.float32))
+
+
+def _random(draw: Draw) -> Drawn:
+    if draw.given("input"):
+        return draw.layer, {"input": draw.floats("input"), **weights_and_bias(draw)}
+    return _drawn(draw, _usual(draw))
 
 
 def _range(draw: Draw) -> Drawn:
@@ -100,9 +107,9 @@ def _in_pairs(draw: Draw, live: Array, lone: "Array | bool" = False, small: "Arr
         x[:, -2:] += (values[:, -1:] * [1, -1])[:, :length]
     x[:, -1] += np.copysign(sizes[:, 0], x[:, -1]) * lone
     layer, tensors = _drawn(draw, x)
-    bias = tensors["bias"].copy()
-    bias.reshape(-1)[1::2] = 0  # its rounding would hide an error of the mean, which is tiny here
-    return layer, {**tensors, "bias": bias}
+    if "bias" in tensors:  # its rounding would hide an error of the mean, which is tiny here
+        tensors["bias"].reshape(-1)[1::2] = 0
+    return layer, tensors
 
 
 def _sparse(draw: Draw) -> Drawn:
@@ -131,8 +138,8 @@ def _edges(draw: Draw) -> Drawn:
     if turn:
         size = _largest(draw, length) if turn == 1 else 2**6 * FLOATS[draw.layer.type].tiny
         return _drawn(draw, _even(draw) * np.float32(size))
-    layer, tensors = _random(draw)
-    x = after_relu(draw, layer.input, tensors["input"]).reshape(_shape(layer))
+    layer = draw.layer
+    x = after_relu(draw, layer.input, _usual(draw).reshape(layer.input.shape)).reshape(_shape(layer))
     x[_turns(draw) % 4 == 0], x[_turns(draw) % 4 == 1] = 0, 2**-4
     return _drawn(draw, x)
 

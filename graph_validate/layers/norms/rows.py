@@ -14,7 +14,8 @@ from graph_validate.layers.norms.family import row_length
 from graph_validate.layers.norms.formulas import FORMULAS
 from graph_validate.layers.norms.passes import PASSES
 from graph_validate.layers.operator import Operator
-from graph_validate.layers.roles import ULPS, shown, unusual
+from graph_validate.layers.other import OPERANDS
+from graph_validate.layers.roles import ULPS
 from graph_validate.layers.shaped import (
     AXIS,
     axis_of,
@@ -24,7 +25,6 @@ from graph_validate.layers.shaped import (
     shaped,
     shaped_input,
 )
-from graph_validate.layers.weighted.roles import NO_BIAS
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.mistakes import reduced_precision
 from graph_validate.verify.mutants import SUM_CODES, mutants
@@ -45,7 +45,7 @@ def _axis_wrong(trial: Trial) -> Variants:
     shape, own = trial.layer.input.shape, trial.layer.attrs["axis"] % len(trial.layer.input.shape)
     for axis in range(len(shape)):
         if axis != own:
-            whole = {role: np.broadcast_to(x, shape) for role, x in trial.tensors.items() if role != "input"}
+            whole = {role: np.broadcast_to(x, shape) for role, x in trial.tensors.items() if role not in OPERANDS}
             changed = trial.with_tensors(**{role: x[(0,) * axis] for role, x in whole.items()})
             yield f"a row starts at axis {axis}, not {own}", changed.with_attrs({"axis": axis})
 
@@ -56,7 +56,7 @@ def _draw(dice: Dice) -> None:
     family.draw_epsilon_and_bias(dice)
 
 
-def _norm(name: str, summary: str) -> Operator:
+def row_norm(name: str, summary: str) -> Operator:
     reference = reference_of(FORMULAS[name])
     return Operator(
         name=name,
@@ -65,7 +65,7 @@ def _norm(name: str, summary: str) -> Operator:
         roles=(shaped_input((2, 7, 33)), family.WEIGHTS, family.BIAS),
         keys=(Key("axis", -1, AXIS, "It and all later axes are normalised together"), family.EPSILON, ULPS),
         infer=_infer,
-        outline=lambda keys: [*shown(keys, "axis", "epsilon"), *unusual(keys, NO_BIAS, ULPS)],
+        outline=lambda keys: family.outline(keys, "axis"),
         slips=lambda shapes: ({"axis": -count} for count in range(1, len(shapes.get("input", ())) + 1)),
         formula=FORMULAS[name],
         expected=reference,
@@ -86,6 +86,6 @@ def _norm(name: str, summary: str) -> Operator:
 
 
 OPERATORS = (
-    _norm("layer-norm", "Validate (x - mean) / sqrt(variance + epsilon) * weights + bias, over each row."),
-    _norm("rms-norm", "Validate x / sqrt(mean of x^2 + epsilon) * weights + bias, over each row."),
+    row_norm("layer-norm", "Validate (x - mean) / sqrt(variance + epsilon) * weights + bias, over each row."),
+    row_norm("rms-norm", "Validate x / sqrt(mean of x^2 + epsilon) * weights + bias, over each row."),
 )

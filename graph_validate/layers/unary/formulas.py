@@ -8,7 +8,7 @@ import numpy as np
 from graph_validate.layers.formulas.built_in import LayerFormula, primitive, reference_of
 from graph_validate.reference.bounds import RELU6_LIMIT
 from graph_validate.reference.expected import Reference
-from graph_validate.reference.unary import FUNCTIONS, unary
+from graph_validate.reference.unary import FUNCTIONS, PERIODIC, unary
 
 sigmoid, erf = primitive("sigmoid"), primitive("erf")
 hard_sigmoid = primitive("hard-sigmoid", alpha=0.5, beta=0.5)  # which libraries have only absolutely accurate
@@ -42,6 +42,7 @@ FORMULAS: dict[str, LayerFormula] = {
     "gelu": gelu,
     "gelu-tanh": gelu_tanh,
     **{name: primitive(name) for name in ("sigmoid", "tanh", "erf", "exp", "log", "sqrt", "rsqrt", "abs", "neg")},
+    **{name: primitive(name) for name in PERIODIC},
 }
 REFERENCES: dict[str, Reference] = {
     name: unary if name in FUNCTIONS else reference_of(formula) for name, formula in FORMULAS.items()

@@ -15,7 +15,7 @@ from graph_validate.layers.shaped import draw_rank, draw_shape, shaped, shaped_i
 from graph_validate.layers.unary.formulas import FORMULAS, REFERENCES
 from graph_validate.layers.unary.mistakes import function_wrong, parameter_ignored
 from graph_validate.layers.unary.passes import PASSES
-from graph_validate.reference.unary import FUNCTIONS
+from graph_validate.reference.unary import FUNCTIONS, PERIODIC
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.code_mistakes import CODE_MISTAKES
 from graph_validate.verify.mistakes import reduced_precision
@@ -43,6 +43,8 @@ IN_WORDS = {
     "rsqrt": "1 / sqrt(x)",
     "abs": "abs(x)",
     "neg": "-x",
+    "sin": "sin(x)",
+    "cos": "cos(x)",
 }
 # Each with the values that a sweep gives it.
 KEYS: dict[str, dict[Key, tuple[float, ...]]] = {
@@ -103,7 +105,7 @@ def _operator(name: str) -> Operator:
         outline=lambda keys: [*shown(keys, *(key.name for key in own)), *unusual(keys, ULPS)],
         expected=REFERENCES[name],
         formula=FORMULAS[name],
-        monotonic=name in FUNCTIONS and name not in ("abs", "leaky-relu"),
+        monotonic=name in FUNCTIONS and name not in ("abs", "leaky-relu", *PERIODIC),
         selects=name == "relu",
         exact_in_floats=exact,
         ends=lambda layer: FUNCTIONS[name].ends if name in FUNCTIONS else None,

@@ -24,7 +24,7 @@ class Domain(NamedTuple):
 
 SATURATING = Domain(follows_input=False)
 DOMAINS = {
-    **dict.fromkeys(("relu6", "clip", "hard-sigmoid", "sigmoid"), SATURATING),
+    **dict.fromkeys(("relu6", "clip", "hard-sigmoid", "sigmoid", "sin", "cos"), SATURATING),
     **dict.fromkeys(("tanh", "erf", "exp"), Domain(3.9, follows_input=False)),
     **dict.fromkeys(("log", "rsqrt"), Domain(lowest=1, follows_input=False)),
     "sqrt": Domain(lowest=0),

@@ -87,7 +87,7 @@ def _moved_by(shift: Array, node: Node, x: Estimate, y: Array) -> Array:
     if x.floor and node.primitive in ("sqrt", "rsqrt", "log", "log1p"):
         lower = np.where(x.lowest >= 0, np.maximum(lower, x.lowest / 2), lower)
     moved = np.maximum(distance(function(lower), y), distance(function(x.value + shift), y))
-    return np.where(shift > 1, 2, moved) if node.primitive in ("sin", "cos") else np.asarray(moved)
+    return np.where(shift > 1, 2, moved) if node.primitive in unary.PERIODIC else np.asarray(moved)
 
 
 def _function(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Errors:

@@ -122,6 +122,7 @@ def _around(spec: TensorSpec, axis: int) -> tuple[int, int, int]:
 
 
 def _batch_norm(layer: Layer, operands: Tensors) -> Function:
+    refuse_if("weights" not in operands, "The acl target takes a batch-norm with weights.")
     outer, channels, inner = _around(layer.input, layer.input.column_axis)
     shape = (1, 1, outer, channels) if inner == 1 else (outer, channels, 1, inner)
     return Function(

@@ -8,7 +8,7 @@ from graph_validate.targets.cl.programs import our_sources, over
 from graph_validate.targets.plans.structs import PLANS_HEADER
 from graph_validate.targets.plans.table import planned
 
-_SHARED = str(PLANS_HEADER), str(PLANS_HEADER.with_name("indices.h")), "values.cl"
+_SHARED = str(PLANS_HEADER), str(PLANS_HEADER.with_name("indices.h")), "values.cl", "functions.cl"
 
 
 def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:

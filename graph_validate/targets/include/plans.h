@@ -7,7 +7,7 @@
 #endif
 
 /* The functions that only formulas have. They leave room for the layers of layer.h to grow. */
-enum { GV_SQUARE = 256, GV_EXPM1, GV_LOG1P, GV_SIN, GV_COS, GV_ATAN, GV_FLOOR_STEP, GV_RINT, GV_TRUNCATE, GV_NONZERO,
+enum { GV_SQUARE = 256, GV_EXPM1, GV_LOG1P, GV_ATAN, GV_FLOOR_STEP, GV_RINT, GV_TRUNCATE, GV_NONZERO,
        GV_LESS, GV_LESS_EQUAL, GV_EQUAL, GV_WHERE };
 
 /* The kernels load a code less its offset, and round to a code when they store. An integer or a bool is a code with
@@ -75,16 +75,32 @@ typedef struct {
     int threads, outputs, terms, sums;
 } gv_reduce;
 
+/* The gates and the values each have rows of `length`, a step apart. With `split`, the values are a tensor of their own. */
 typedef struct {
     gv_values values, output;
-    int threads, rows, length, centred, has_bias;
+    int threads, function, rows, length, row_step, gates_start, values_start, split;
+} gv_gated;
+
+/* A row is a head, and `inner` rows follow each other for one token. A pair is the channels i * step and that plus `partner`. */
+typedef struct {
+    gv_values values, output;
+    int threads, rows, size, tokens, inner, pairs, step, partner;
+    float log_ratio; /* of one pair's speed to that of the one before */
+} gv_rope;
+
+/* A row is the values that are normalised together. It lies in `runs` of `length`; each walk has the steps of the input
+   and then of the weights. With `adds`, the values are sums of two tensors, and are also stored behind the output. */
+typedef struct {
+    gv_values values, output;
+    gv_walk by_row, by_run;
+    int threads, rows, runs, length, weights_step, centred, adds, has_weights, has_bias;
     float epsilon;
 } gv_norm;
 
 /* The tensor is [outer, channels, inner]. */
 typedef struct {
     gv_values values, output;
-    int threads, outer, channels, inner, has_bias;
+    int threads, outer, channels, inner, has_weights, has_bias;
     float epsilon;
 } gv_batch_norm;
 
@@ -137,13 +153,13 @@ typedef struct {
     int threads, rows, outputs, format, blocks, block_runs, block_bytes, has_bias;
 } gv_blocks;
 
-/* The walk goes over [batch, head, query]; its first steps are the mask's. A query sees keys up to `ahead` past it.
-   `heads` counts those of the whole batch. */
+/* The walk goes over [batch, head, query]; its first steps are the mask's. A query sees keys from `behind` before its
+   index to `ahead` past it. `heads` counts those of the whole batch. The scales of fp8 are in `scale` and the output. */
 typedef struct {
-    gv_values values, output;
+    gv_values values, key, value, output;
     gv_walk walk;
-    int threads, heads, queries, keys, size, value_size, shared_heads, ahead, has_mask, mask_step;
-    float scale;
+    int threads, heads, queries, keys, size, value_size, shared_heads, behind, ahead, has_mask, mask_step;
+    float scale, softcap; /* 0 for no cap */
 } gv_attention;
 
 #define GV_SOURCES 4

@@ -179,7 +179,7 @@ def _atan(layer: Layer, operands: Tensors) -> Node:
     return Node("ATAN2", (*fed(layer), Operand("ones", layer.input, np.ones_like(operands["input"]))))
 
 
-_SAME_NAME = "relu", "relu6", "hard-swish", "tanh", "exp", "log", "sqrt", "rsqrt", "abs"
+_SAME_NAME = "relu", "relu6", "hard-swish", "tanh", "exp", "log", "sqrt", "rsqrt", "abs", "sin", "cos"
 LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "conv": weighted.conv,
     "depthwise": weighted.depthwise,
@@ -219,7 +219,7 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
 # A formula also has these.
 STEPS: dict[str, Callable[[Layer, Tensors], Node]] = {
     **LOWERINGS,
-    **{name: _as(name.upper()) for name in ("square", "sin", "cos", "floor", "less", "equal")},
+    **{name: _as(name.upper()) for name in ("square", "floor", "less", "equal")},
     "atan": _atan,
     "rint": _as("ROUND"),
     "less-equal": _as("LESS_EQUAL"),

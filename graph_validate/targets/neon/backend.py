@@ -7,7 +7,7 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Launch, Poison, Run
 from graph_validate.devices.runner import runner_for
-from graph_validate.targets.base import Turn, as_tensor, lowering, refuse_if
+from graph_validate.targets.base import Turn, as_tensors, lowering, refuse_if
 from graph_validate.targets.in_runner import RunnerBackend
 from graph_validate.targets.neon import planned
 from graph_validate.targets.neon.lowerings import LOWERINGS
@@ -36,7 +36,7 @@ class NeonBackend(RunnerBackend):
             launches.append(launches[0].with_operands(operands) if reused else self.lower(params, operands))
         plays = [(launch, turn.feeds) for launch, turn in zip(launches, turns, strict=True)]
         for runs in runner_for(self.machine, launches[0].sources).play_each(plays, poison, first.run.timeout):
-            yield [as_tensor(run, first.layer.output) for run in runs]
+            yield [as_tensors(run, first.layer) for run in runs]
 
     def users_device(self, params: ExampleParams, names: Collection[str], only: bool) -> "Device":
         from graph_validate.targets.user.c_device import CDevice

@@ -103,16 +103,19 @@ def _reduce(operator: str, layer: Layer, operands: Tensors) -> Node:
     return _node(operator, layer, 18, _longs(axes=layer.attrs["axes"]), keepdims=int(layer.attrs["keep-dims"]))
 
 
-def _rms_norm(layer: Layer, operands: Tensors) -> Node:
-    refuse_if("bias" in operands, "ONNX's RMSNormalization has no bias. Add --no-bias.")
-    return _as("RMSNormalization", "axis", "epsilon", opset=23)(layer, operands)
-
-
-def _batch_norm(layer: Layer, operands: Tensors) -> Node:
-    refuse_if(layer.input.column_axis != 1, "ONNX's BatchNormalization has its channels on axis 1.")
-    bias = {"bias": operands.get("bias", np.zeros_like(operands["weights"]))}
-    inputs = "input", "weights", "bias", "mean", "variance"
-    return Node("BatchNormalization", inputs, {"epsilon": layer.attrs["epsilon"]}, bias)
+def _norm(operator: str, opset: int, layer: Layer, operands: Tensors) -> Node:
+    """Exporters write ones for weights that a norm lacks, and zeros for a bias that the operator needs."""
+    attrs, is_by_channel = layer.attrs, operator in ("BatchNormalization", "GroupNormalization")
+    refuse_if(operator == "RMSNormalization" and "bias" in operands, f"ONNX's {operator} has no bias. Add --no-bias.")
+    refuse_if("mean" in operands and layer.input.column_axis != 1, f"ONNX's {operator} has its channels on axis 1.")
+    shape = layer.input.matrix_shape[1:] if is_by_channel else layer.input.shape[attrs["axis"] :]
+    usual = {"weights": 1, "bias": 0} if is_by_channel else {"weights": 1}
+    constants = {
+        role: np.full(shape, value, layer.input.dtype) for role, value in usual.items() if role not in operands
+    }
+    own = {"num_groups": attrs["groups"]} if "groups" in attrs else {} if is_by_channel else {"axis": attrs["axis"]}
+    inputs = tuple(role for role in layer.roles if role in layer.inputs or role in constants)
+    return Node(operator, inputs, {"epsilon": attrs["epsilon"], **own}, constants, opset=opset)
 
 
 def _matmul(layer: Layer, operands: Tensors) -> Node:
@@ -136,7 +139,9 @@ def _attention(layer: Layer, operands: Tensors) -> Node:
     refuse_if(attrs["causal"] and queries != keys, "With no cache, ONNX's first causal query sees only the first key.")
     mask = layer.inputs["mask"].shape if "mask" in layer.inputs else (queries, keys)
     refuse_if(mask[-2:] != (queries, keys), "ONNX Runtime broadcasts no mask over the queries or the keys.")
-    return _node("Attention", layer, 23, is_causal=int(attrs["causal"]), scale=attrs["score-scale"])
+    refuse_if("window" in attrs, "ONNX's Attention has no window.")
+    settings = {"is_causal": int(attrs["causal"]), "scale": attrs["score-scale"], "softcap": attrs.get("softcap", 0.0)}
+    return _node("Attention", layer, 23, **settings)
 
 
 def _pad(layer: Layer, operands: Tensors) -> Node:
@@ -178,7 +183,7 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "average-pool": partial(_pool, "AveragePool"),
     "resize-bilinear": _resize,
     "resize-nearest": _resize,
-    **{name: _as(name.title()) for name in _SAME_NAME},
+    **{name: _as(name.title()) for name in (*_SAME_NAME, "sin", "cos")},
     "relu6": _clip,
     "clip": _clip,
     "leaky-relu": _as("LeakyRelu", "alpha"),
@@ -197,9 +202,10 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "mean": partial(_reduce, "ReduceMean"),
     "sum": partial(_reduce, "ReduceSum"),
     "reduce-max": partial(_reduce, "ReduceMax"),
-    "layer-norm": _as("LayerNormalization", "axis", "epsilon"),
-    "rms-norm": _rms_norm,
-    "batch-norm": _batch_norm,
+    "layer-norm": partial(_norm, "LayerNormalization", 17),
+    "rms-norm": partial(_norm, "RMSNormalization", 23),
+    "group-norm": partial(_norm, "GroupNormalization", 21),
+    "batch-norm": partial(_norm, "BatchNormalization", 17),
     "pad": _pad,
     "concat": _concat,
     "transpose": _moving(
@@ -217,7 +223,7 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
 # A formula also has these. ONNX lacks expm1 and log1p, and what exporters write for them is inaccurate near zero.
 STEPS: dict[str, Callable[[Layer, Tensors], Node]] = {
     **LOWERINGS,
-    **{name: _as(name.title()) for name in ("sin", "cos", "atan", "floor", "less", "equal")},
+    **{name: _as(name.title()) for name in ("atan", "floor", "less", "equal")},
     "rint": _as("Round"),
     "less-equal": _as("LessOrEqual"),
     "square": lambda layer, operands: _node("Pow", layer, constants={"two": np.array(2, layer.input.dtype)}),

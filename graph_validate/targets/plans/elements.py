@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from graph_validate.core.dtypes import FLOATS
 from graph_validate.core.tensors import Layer, Tensors
@@ -56,18 +57,69 @@ def cumsum(layer: Layer, operands: Tensors) -> Plan:
     return Plan("cumsum", struct, outer * covering(inner) if inner > 1 else covering(outer))
 
 
+def _alike(layer: Layer) -> tuple[object, object]:
+    return values(layer, "input"), values(layer, "output")
+
+
+def gated(layer: Layer, operands: Tensors) -> Plan:
+    attrs, (rows, length) = layer.attrs, layer.output.matrix_shape
+    function = "swish" if layer.operator == "swiglu" else "gelu" if attrs["exact-gelu"] else "gelu-tanh"
+    starts = (0, 0) if attrs["split"] else (length, 0) if attrs["swapped"] else (0, length)
+    struct = structs.Gated(
+        *_alike(layer), 0, FUNCTIONS[function], rows, length, layer.input.shape[-1], *starts, attrs["split"]
+    )
+    return Plan("gated", struct, rows * covering(length), ("input", "other"))
+
+
+def rope(layer: Layer, operands: Tensors) -> Plan:
+    attrs, (rows, size), pairs = layer.attrs, layer.input.matrix_shape, layer.attrs["rotary-size"] // 2
+    _, tokens, inner = _around(layer.with_spec("input", along=attrs["axis"] % len(layer.input.shape)))
+    pairing = (1, pairs) if attrs["pairing"] == "halves" else (2, 1)
+    struct = structs.Rope(
+        *_alike(layer), 0, rows, size, tokens, inner // size, pairs, *pairing, -math.log(attrs["theta"]) / pairs
+    )
+    return Plan("rope", struct, rows, ("input", "positions"))
+
+
+def _rows_of_a_norm(layer: Layer) -> dict[str, Any]:
+    spec, groups = layer.input, layer.attrs.get("groups")
+    if not groups:
+        length = math.prod(spec.shape[layer.attrs["axis"] :])
+        rows = spec.size // length
+        return {
+            "by_row": walk([rows], [length], [0]),
+            "by_run": walk([], [], []),
+            "rows": rows,
+            "runs": 1,
+            "length": length,
+            "weights_step": 1,
+        }
+    (batch, *_), pixels, channels = spec.shape, spec.length("h") * spec.length("w"), spec.length("c")
+    own, is_planar = channels // groups, spec.axes == "nchw"
+    by_row = walk([batch, groups], [pixels * channels, own * pixels if is_planar else own], [0, own])
+    runs, length = (own, pixels) if is_planar else (pixels, own)
+    by_run = walk([runs], [pixels], [1]) if is_planar else walk([runs], [channels], [0])
+    return {
+        "by_row": by_row,
+        "by_run": by_run,
+        "rows": batch * groups,
+        "runs": runs,
+        "length": length,
+        "weights_step": not is_planar,
+    }
+
+
 def norm(layer: Layer, operands: Tensors) -> Plan:
-    length = layer.inputs["weights"].size
-    sizes = {"rows": layer.input.size // length, "length": length, "has_bias": "bias" in operands}
-    settings = {"centred": layer.operator == "layer-norm", "epsilon": layer.attrs["epsilon"]}
-    struct = structs.Norm(values(layer, "input"), values(layer, "output"), **sizes, **settings)
-    return Plan("norm", struct, sizes["rows"], ("input", "weights", "bias"))
+    has = {"adds": "other" in layer.inputs, "has_weights": "weights" in operands, "has_bias": "bias" in operands}
+    settings = {"centred": "rms" not in layer.operator, "epsilon": layer.attrs["epsilon"]}
+    struct = structs.Norm(*_alike(layer), **_rows_of_a_norm(layer), **has, **settings)
+    return Plan("norm", struct, struct.rows, ("input", "other", "weights", "bias"))
 
 
 def batch_norm(layer: Layer, operands: Tensors) -> Plan:
     outer, channels, inner = _around(layer)
-    both, epsilon = (values(layer, "input"), values(layer, "output")), layer.attrs["epsilon"]
-    struct = structs.BatchNorm(*both, 0, outer, channels, inner, "bias" in operands, epsilon)
+    has = "weights" in operands, "bias" in operands
+    struct = structs.BatchNorm(*_alike(layer), 0, outer, channels, inner, *has, layer.attrs["epsilon"])
     items = outer * (covering(channels) if inner == 1 else channels * covering(inner))
     return Plan("batch_norm", struct, items, ("input", "weights", "bias", "mean", "variance"))
 

@@ -144,17 +144,21 @@ def weighted(layer: Layer, operands: Tensors) -> Plan:
 def attention(layer: Layer, operands: Tensors) -> Plan:
     (*rows, size), (_, key_heads, keys, _) = layer.input.shape, layer.inputs["key"].shape
     mask = steps_of(layer.inputs["mask"].shape if "mask" in layer.inputs else (), layer.input.shape)
+    past, window = keys - rows[2], layer.attrs.get("window") or keys + rows[2]
     struct = structs.Attention(
-        *(values(layer, "input"), values(layer, "output"), walk(rows, mask[:3])),
+        *(values(layer, role, 1) for role in ("input", "key", "value")),
+        *(values(layer, "output", scale_of(layer.inputs["value"])), walk(rows, mask[:3])),
         heads=rows[0] * rows[1],
         queries=rows[2],
         keys=keys,
         size=size,
         value_size=layer.output.shape[3],
         shared_heads=rows[1] // key_heads,
-        ahead=keys - rows[2] if layer.attrs["causal"] else keys,
+        behind=window - 1 - past,
+        ahead=past if layer.attrs["causal"] else past + window - 1,
         has_mask="mask" in layer.inputs,
         mask_step=mask[3],
-        scale=layer.attrs["score-scale"],
+        scale=layer.attrs["score-scale"] * scale_of(layer.inputs["key"]),
+        softcap=layer.attrs.get("softcap", 0),
     )
     return Plan("attention", struct, struct.heads * covering(rows[2]), ("input", "key", "value", "mask"))

@@ -8,7 +8,7 @@ from graph_validate.targets.layer_struct import LAYER_HEADER, LAYERS, PER_AXIS, 
 PLANS_HEADER = LAYER_HEADER.with_name("include") / "plans.h"
 STRETCH, PANEL, PIXELS, SOURCES, RUN, BLOCK_ROWS = 512, 16, 8, 4, 16, 4
 STRUCTS: dict[str, Any] = {}
-UNARY_STEPS = "square", "expm1", "log1p", "sin", "cos", "atan", "floor", "rint", "truncate", "nonzero"
+UNARY_STEPS = "square", "expm1", "log1p", "atan", "floor", "rint", "truncate", "nonzero"
 BINARY_STEPS = "less", "less-equal", "equal", "where"
 FUNCTIONS = {name: at for at, name in (*enumerate(LAYERS), *enumerate((*UNARY_STEPS, *BINARY_STEPS), 256))}
 
@@ -34,10 +34,17 @@ Softmax = _struct("softmax", _BOTH, ints="threads outer length inner logarithm")
 Cumsum = _struct("cumsum", _BOTH, ints="threads outer length inner")
 Pool = _struct("pool", _BOTH, _IMAGES, _SIDES, ints="threads batch averages counts_padding")
 Reduce = _struct("reduce", _BOTH, ("kept reduced", Walk), ints="threads outputs terms sums")
-Norm = _struct("norm", ("values output", Values), ints="threads rows length centred has_bias", floats="epsilon")
-BatchNorm = _struct(
-    "batch_norm", ("values output", Values), ints="threads outer channels inner has_bias", floats="epsilon"
+_ALIKE = "values output", Values
+Gated = _struct("gated", _ALIKE, ints="threads function rows length row_step gates_start values_start split")
+Rope = _struct("rope", _ALIKE, ints="threads rows size tokens inner pairs step partner", floats="log_ratio")
+Norm = _struct(
+    "norm",
+    _ALIKE,
+    ("by_row by_run", Walk),
+    ints="threads rows runs length weights_step centred adds has_weights has_bias",
+    floats="epsilon",
 )
+BatchNorm = _struct("batch_norm", _ALIKE, ints="threads outer channels inner has_weights has_bias", floats="epsilon")
 Resize = _struct("resize", _BOTH, _IMAGES, ("y x", Fraction), ints="threads batch bilinear")
 Matmul = _struct(
     "matmul",
@@ -59,9 +66,9 @@ Hybrid = _struct(
 Blocks = _struct("blocks", _BOTH, ints="threads rows outputs format blocks block_runs block_bytes has_bias")
 Attention = _struct(
     "attention",
-    *(("values output", Values), ("walk", Walk)),
-    ints="threads heads queries keys size value_size shared_heads ahead has_mask mask_step",
-    floats="scale",
+    *(("values key value output", Values), ("walk", Walk)),
+    ints="threads heads queries keys size value_size shared_heads behind ahead has_mask mask_step",
+    floats="scale softcap",
 )
 Rearrange = _struct(
     "rearrange",

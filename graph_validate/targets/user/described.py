@@ -62,14 +62,12 @@ def layer_fields(params: ExampleParams) -> dict[str, Any]:
     floats = {
         name: first[name] for name in ("scale", "output_scale", *("output_min", "output_max") * (not layer.quantised))
     }
-    floats |= {name: keys.get(name, 0) for name in declared.REAL_KEYS.split()}
     weights, filling = filters_of(layer), pad_value(layer).item() if "pad_value" in keys else 0
     found = {
         **first,
         **{role: _tensor(layer.specs.get(role)) for role in declared.ROLES},
         **_by_axis(layer),
         **{name: words.index(keys.get(name, words[0])) for name, words in declared.CHOICES.items()},
-        **{name: int(keys.get(name, 0)) for name in declared.WHOLE_KEYS.split()},
         **{name: float(np.float32(value)) for name, value in floats.items()},
         "weights_block": keys.get(
             "weights_block", math.prod(map(weights.length, "hwi")) // weights.blocks if weights else 0
@@ -77,7 +75,10 @@ def layer_fields(params: ExampleParams) -> dict[str, Any]:
         "weights_blocks": weights.blocks if weights else 0,
         "pad_value": filling if layer.input.quant else float(filling),
     }
-    return {name: found[name] for name, *_ in LayerStruct._fields_}
+    # Each other field is the key of its name.
+    return {
+        name: found[name] if name in found else kind(keys.get(name, 0)).value for name, kind, *_ in LayerStruct._fields_
+    }
 
 
 def formula_fields(params: ExampleParams) -> dict[str, Any]:

@@ -29,25 +29,28 @@ __kernel void attention(__constant gv_attention *p, TENSOR queries, TENSOR keys,
     int row = head * p->queries + query, count = least(LANES, p->queries - query), first_key = head / p->shared_heads * p->keys;
     int seen = least(query + count + p->ahead, p->keys), mask_row = places_at(&p->walk, row).first;
     int mask_query_step = count > 1 ? places_at(&p->walk, row + 1).first - mask_row : 0;
-    int16 last_seen = query + p->ahead + (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    int first_seen = most(query - p->behind, 0);
+    int16 last_seen = query + p->ahead + LANE_NUMBERS, first_in_sight = query - p->behind + LANE_NUMBERS;
     float16 asking[HELD], scores[KEY_BLOCK], held[HELD];
     for (int first = 0; first < p->value_size; first += HELD) {
         int length = least(HELD, p->value_size - first);
         for (int at = 0; at < length; at++) held[at] = ALL(0);
         float16 top = ALL(-FLT_MAX), total = ALL(0); /* not -inf, from which a masked score would differ by NaN */
-        for (int key = 0; key < seen; key += KEY_BLOCK) {
+        for (int key = first_seen; key < seen; key += KEY_BLOCK) {
             int block = least(KEY_BLOCK, seen - key);
             for (int at = 0; at < block; at++) scores[at] = ALL(0);
             for (int part = 0; part < p->size; part += HELD) {
                 int depth = least(HELD, p->size - part);
-                for (int at = 0; at < depth && (key == 0 || p->size > HELD); at++)
+                for (int at = 0; at < depth && (key == first_seen || p->size > HELD); at++)
                     asking[at] = load(&p->values, queries, row * p->size + part + at, p->size, count);
-                multiply(&p->values, keys, (first_key + key) * p->size + part, block, p->size, depth, 1, asking, scores);
+                multiply(&p->key, keys, (first_key + key) * p->size + part, block, p->size, depth, 1, asking, scores);
             }
             float16 new_top = top;
             for (int at = 0; at < block; at++) {
                 float16 score = scores[at] * p->scale;
+                if (p->softcap) score = tanh(score / p->softcap) * p->softcap;
                 if (p->has_mask) score += load(&p->values, mask, mask_row + (key + at) * p->mask_step, mask_query_step, count);
+                score = (int16)(key + at) < first_in_sight ? ALL(-INFINITY) : score;
                 scores[at] = (int16)(key + at) > last_seen ? ALL(-INFINITY) : score;
                 new_top = larger(new_top, scores[at]);
             }
@@ -56,7 +59,7 @@ __kernel void attention(__constant gv_attention *p, TENSOR queries, TENSOR keys,
             total *= shrinking;
             for (int at = 0; at < length; at++) held[at] *= shrinking;
             for (int at = 0; at < block; at++) total += scores[at] = exp(scores[at] - top);
-            multiply(&p->values, values, (first_key + key) * p->value_size + first, length, 1, block, p->value_size, scores, held);
+            multiply(&p->value, values, (first_key + key) * p->value_size + first, length, 1, block, p->value_size, scores, held);
         }
         for (int at = 0; at < length; at++) store(&p->output, output, row * p->value_size + first + at, p->value_size, count, held[at] / total);
     }

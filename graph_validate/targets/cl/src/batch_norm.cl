@@ -6,6 +6,7 @@ __kernel void batch_norm(__constant gv_batch_norm *p, TENSOR input, TENSOR weigh
     int at = (item - row * vectors(length)) * LANES, count = least(LANES, length - at), channel = step ? at : row % p->channels;
 #define CONSTANT(tensor) load(&p->values, tensor, channel, step, count)
     float16 centred = load(&p->values, input, row * length + at, 1, count) - CONSTANT(mean);
-    float16 result = centred / sqrt(CONSTANT(variance) + p->epsilon) * CONSTANT(weights);
+    float16 result = centred / sqrt(CONSTANT(variance) + p->epsilon);
+    if (p->has_weights) result *= CONSTANT(weights);
     store(&p->output, output, row * length + at, 1, count, p->has_bias ? result + CONSTANT(bias) : result);
 }

@@ -24,8 +24,8 @@ __kernel void transposed_conv(__constant gv_transposed_conv *p, TENSOR input, TE
     vstore16(sums, 0, floats);
     for (int lane = 0; lane < count; lane++, channel++) {
         float result;
-        if (is_code(&p->input)) result = (float)(codes[lane] + (p->has_bias ? bias_code(p, bias, channel) : 0)) * multipliers[channel];
+        if (is_code(&p->input)) result = (float)(codes[lane] + (p->has_bias ? bias_code(p, bias, channel) : 0));
         else result = floats[lane] + (p->has_bias ? load_one(&p->input, bias, channel) : 0);
-        store_one(&p->output, output, place_of(&p->to, pixel.image, pixel.y, pixel.x, channel), result);
+        store_one(&p->output, output, place_of(&p->to, pixel.image, pixel.y, pixel.x, channel), result * multipliers[channel]);
     }
 }

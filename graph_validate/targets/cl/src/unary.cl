@@ -1,18 +1,5 @@
 /* A work-item is a stretch of the tensor. */
-#define ROOT_OF_HALF 0.707106781f
-#define TWICE_ROOT_OF_2_BY_PI 1.59576912f
-#define GELU_CUBE 0.044715f
-
 INLINE float16 held(float16 x, float low, float high) { return fmin(fmax(x, ALL(low)), ALL(high)); }
-INLINE float16 sigmoid(float16 x) { return ALL(1) / (ALL(1) + exp(-x)); }
-
-/* (1 + erf(x / sqrt(2))) / 2, by formula 7.1.26 of Abramowitz and Stegun: a driver's erf takes ten times as long. */
-INLINE float16 normal_share(float16 x) {
-    float16 t = 1 / (1 + fabs(x) * (0.3275911f * ROOT_OF_HALF));
-    float16 series = t * (0.254829592f + t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
-    float16 tail = 0.5f * series * exp(-0.5f * x * x);
-    return x < ALL(0) ? tail : 1 - tail;
-}
 
 INLINE float16 apply(__constant gv_unary *p, float16 x) {
     switch (p->function) {
@@ -23,8 +10,8 @@ INLINE float16 apply(__constant gv_unary *p, float16 x) {
     case GV_SIGMOID: return sigmoid(x);
     case GV_TANH: return tanh(x);
     case GV_SWISH: return x * sigmoid(x * p->alpha);
-    case GV_GELU: return x * normal_share(x);
-    case GV_GELU_TANH: return x * sigmoid(TWICE_ROOT_OF_2_BY_PI * x * (1 + GELU_CUBE * x * x)); /* (1 + tanh(z)) / 2 */
+    case GV_GELU: return gelu(x);
+    case GV_GELU_TANH: return gelu_tanh(x);
     case GV_ERF: return erf(x);
     case GV_EXP: return exp(x);
     case GV_LOG: return log(x);
@@ -35,8 +22,8 @@ INLINE float16 apply(__constant gv_unary *p, float16 x) {
     case GV_SQUARE: return x * x;
     case GV_EXPM1: return expm1(x);
     case GV_LOG1P: return log1p(x);
-    case GV_SIN: return sin(x);
-    case GV_COS: return cos(x);
+    case GV_SIN: return sine(x);
+    case GV_COS: return cosine(x);
     case GV_ATAN: return atan(x);
     case GV_FLOOR_STEP: return floor(x);
     case GV_RINT: return rint(x);

@@ -4,6 +4,7 @@
 #define TENSOR __global const uchar *
 #define VALUES __constant gv_values *
 #define ALL(value) ((float16)(value))
+#define LANE_NUMBERS ((int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
 #define UNROLLED _Pragma("unroll")
 #define INLINE static inline __attribute__((always_inline))
 #define SHARED static __attribute__((noinline)) /* for what is too long to repeat at each use */

@@ -33,6 +33,7 @@ static void clear(pair *sums, int count) {
 typedef struct {
     int query, count; /* within the head */
     int row, first_key;
+    int first_seen; /* by any of them */
 } askers;
 
 /* `asking` keeps the queries between calls, if they fit. */
@@ -43,12 +44,12 @@ static void find_scores(const gv_argument *arguments, askers a, int key, int blo
     clear(scores, block);
     for (int part = 0; part < p->size; part += HELD) {
         int depth = least(HELD, p->size - part);
-        for (int at = 0; at < depth && (key == 0 || p->size > HELD); at++) {
+        for (int at = 0; at < depth && (key == a.first_seen || p->size > HELD); at++) {
             clear(asking + at, 1);
             FOR_EACH_HALF(half, lanes, a.count)
                 asking[at][half] = load(&p->values, arguments[QUERIES].buffer, (a.row + half * LANES) * p->size + part + at, p->size, lanes);
         }
-        matrix keys = as_matrix(&p->values, arguments[KEYS].buffer, (a.first_key + key) * p->size + part, block, p->size, depth, spare);
+        matrix keys = as_matrix(&p->key, arguments[KEYS].buffer, (a.first_key + key) * p->size + part, block, p->size, depth, spare);
         for (int at = 0; at < block; at++) lines[at] = keys.first + at * keys.row_step;
         multiply(lines, block, 1, depth, asking, scores);
     }
@@ -57,8 +58,11 @@ static void find_scores(const gv_argument *arguments, askers a, int key, int blo
         int query_step = lanes > 1 ? places_at(&p->walk, row + 1).first - mask : 0;
         for (int at = 0; at < block; at++) {
             float32x4_t score = vmulq_n_f32(scores[at][half], p->scale);
+            if (p->softcap) score = vmulq_n_f32(hyperbolic_tangent(vdivq_f32(score, ALL(p->softcap))), p->softcap);
             if (p->has_mask) score = vaddq_f32(score, load(&p->values, arguments[MASK].buffer, mask + (key + at) * p->mask_step, query_step, lanes));
             int blind = key + at - p->ahead - a.query - half * LANES; /* so many of the queries come too early for it */
+            int in_time = blind + p->ahead + p->behind + 1; /* and all past so many come too late */
+            if (in_time < LANES) score = vbslq_f32(first_lanes(most(in_time, 0)), score, ALL(-INFINITY));
             scores[at][half] = blind > 0 ? vbslq_f32(first_lanes(blind), ALL(-INFINITY), score) : score;
         }
     }
@@ -71,7 +75,7 @@ static void part_of_output(const gv_argument *arguments, askers a, int first, in
     float spare[KEY_BLOCK * HELD];
     const float *lines[HELD];
     clear(held, length);
-    for (int key = 0, seen = least(a.query + a.count + p->ahead, p->keys); key < seen; key += KEY_BLOCK) {
+    for (int key = a.first_seen, seen = least(a.query + a.count + p->ahead, p->keys); key < seen; key += KEY_BLOCK) {
         int block = least(KEY_BLOCK, seen - key);
         find_scores(arguments, a, key, block, asking, scores);
         FOR_EACH_HALF(half, lanes, a.count) {
@@ -84,7 +88,7 @@ static void part_of_output(const gv_argument *arguments, askers a, int first, in
             total[half] = sum;
         }
         int from = (a.first_key + key) * p->value_size + first;
-        matrix values = as_matrix(&p->values, arguments[VALUES].buffer, from, block, p->value_size, length, spare);
+        matrix values = as_matrix(&p->value, arguments[VALUES].buffer, from, block, p->value_size, length, spare);
         for (int at = 0; at < length; at++) lines[at] = values.first + at;
         multiply(lines, length, values.row_step, block, scores, held);
     }
@@ -96,7 +100,7 @@ static void part_of_output(const gv_argument *arguments, askers a, int first, in
 static void some_queries(const gv_argument *arguments, int index) {
     const gv_attention *p = arguments[PLAN].buffer;
     int head = index / covering(p->queries, ASKING), query = index % covering(p->queries, ASKING) * ASKING;
-    askers a = {query, least(ASKING, p->queries - query), head * p->queries + query, head / p->shared_heads * p->keys};
+    askers a = {query, least(ASKING, p->queries - query), head * p->queries + query, head / p->shared_heads * p->keys, most(query - p->behind, 0)};
     for (int first = 0; first < p->value_size; first += HELD) part_of_output(arguments, a, first, least(HELD, p->value_size - first));
 }
 

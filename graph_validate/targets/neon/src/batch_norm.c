@@ -13,7 +13,7 @@ static void one_row(const gv_argument *arguments, int row) {
 #define CONSTANT(role) load(&p->values, arguments[role].buffer, channel, step, count)
         float32x4_t centred = vsubq_f32(load(&p->values, arguments[INPUT].buffer, row * length + at, 1, count), CONSTANT(MEAN));
         float32x4_t normal = vdivq_f32(centred, vsqrtq_f32(vaddq_f32(CONSTANT(VARIANCE), vdupq_n_f32(p->epsilon))));
-        float32x4_t result = vfmaq_f32(p->has_bias ? CONSTANT(BIAS) : vdupq_n_f32(0), normal, CONSTANT(WEIGHTS));
+        float32x4_t result = vfmaq_f32(p->has_bias ? CONSTANT(BIAS) : vdupq_n_f32(0), normal, p->has_weights ? CONSTANT(WEIGHTS) : ALL(1));
         store(&p->output, arguments[OUTPUT].buffer, row * length + at, 1, count, result);
     }
 }

@@ -136,3 +136,15 @@ SHARED float32x4_t error_function(float32x4_t x) {
     float32x4_t near = vmulq_f32(vaddq_f32(series, ALL(1)), vmulq_n_f32(x, slope_at_zero));
     return vbslq_f32(vcltq_f32(square, ALL(0.5f)), near, with_sign_of(vsubq_f32(ALL(1), erf_shortfall(x)), x));
 }
+
+INLINE float32x4_t gelu(float32x4_t x) {
+    const float root_of_half = 0.707106781f;
+    float32x4_t tail = vmulq_n_f32(erf_shortfall(vmulq_n_f32(x, root_of_half)), 0.5f);
+    return vmulq_f32(x, vbslq_f32(vcltq_f32(x, ALL(0)), tail, vsubq_f32(ALL(1), tail)));
+}
+
+/* (1 + tanh(z)) / 2 is sigmoid(2z). */
+INLINE float32x4_t gelu_tanh(float32x4_t x) {
+    const float twice_root_of_2_by_pi = 1.59576912f, of_the_cube = 0.044715f;
+    return vmulq_f32(x, sigmoid(vmulq_f32(vmulq_n_f32(x, twice_root_of_2_by_pi), vmlaq_f32(ALL(1), x, vmulq_n_f32(x, of_the_cube)))));
+}

@@ -3,17 +3,8 @@
 #include "functions.h"
 #include "stretch.h"
 
-#define ROOT_OF_HALF_F 0.707106781f
-#define TWICE_ROOT_OF_2_BY_PI 1.59576912f
-#define GELU_CUBE 0.044715f
-
 INLINE float32x4_t gate(float32x4_t x, float alpha, float beta) {
     return at_most(at_least(vmlaq_n_f32(ALL(beta), x, alpha), 0), 1);
-}
-
-INLINE float32x4_t gelu(float32x4_t x) {
-    float32x4_t tail = vmulq_n_f32(erf_shortfall(vmulq_n_f32(x, ROOT_OF_HALF_F)), 0.5f);
-    return vmulq_f32(x, vbslq_f32(vcltq_f32(x, ALL(0)), tail, vsubq_f32(ALL(1), tail)));
 }
 
 INLINE float32x4_t apply(const gv_unary *p, float32x4_t x) {
@@ -26,8 +17,7 @@ INLINE float32x4_t apply(const gv_unary *p, float32x4_t x) {
     case GV_TANH: return hyperbolic_tangent(x);
     case GV_SWISH: return vmulq_f32(x, sigmoid(vmulq_n_f32(x, p->alpha)));
     case GV_GELU: return gelu(x);
-    case GV_GELU_TANH: /* (1 + tanh(z)) / 2 is sigmoid(2z) */
-        return vmulq_f32(x, sigmoid(vmulq_f32(vmulq_n_f32(x, TWICE_ROOT_OF_2_BY_PI), vmlaq_f32(ALL(1), x, vmulq_n_f32(x, GELU_CUBE)))));
+    case GV_GELU_TANH: return gelu_tanh(x);
     case GV_ERF: return error_function(x);
     case GV_EXP: return exponential(x);
     case GV_LOG: return logarithm(x);

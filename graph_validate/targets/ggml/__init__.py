@@ -1,0 +1,1 @@
+"""The `ggml` target: an installed libggml, through its C API."""
