@@ -70,6 +70,7 @@ CAUSES = {
     "slice-wrong": (MIXED, {"starts": [1]}),
     "indices-wrong": (MIXED, {}),
     "depth-to-space-order": (MIXED, {}),
+    "step-left-out": (FLOAT_TYPES, {}),
     "angle-wrong": (FLOAT_TYPES, {}),
     "pairing-wrong": (FLOAT_TYPES, {}),
     "groups-wrong": (FLOAT_TYPES, {}),

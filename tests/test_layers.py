@@ -103,7 +103,7 @@ EXAMPLES = {
     "rms-norm": ({"epsilon": 0}, {"input": [1, 7], "weights": [10, 5]}, [2, 7]),
     "add-rms-norm": (
         {"epsilon": 0, "reference_total": np.float32([1, 7])},
-        {"input": [3, 3], "other": [-2, 4], "weights": [10, 5]},
+        {"input": [3, 2], "other": [-2, 5], "weights": [10, 5]},
         [2, 7],
     ),
     "group-norm": (

@@ -19,7 +19,7 @@ from graph_validate.verify.passes import all_runs, passes_for
         ("matmul", {"shape": [2, 3], "other_shape": [4, 5]}, "do not multiply"),
         ("matmul", {"shape": [2, 2, 3], "other_shape": [3, 3, 5]}, "leading axes"),
         ("matmul", {"shape": [3]}, "two axes each"),
-        ("matmul", {"output_type": "int32"}, "8 bits"),
+        ("matmul", {"output_type": "int32"}, "these operands take f32"),
         ("mean", {"axes": [3]}, "only the axes -3 to 2"),
         ("sum", {"axes": [0, -3]}, "names an axis twice"),
         ("average-pool", {"padding_top": 3}, "only padding"),
@@ -63,7 +63,7 @@ def test_the_list_has_every_layer_and_the_help_is_one_screen():
     lines = cli("layers", code=0).stdout.splitlines()
     assert {line.split()[0] for line in lines if line.startswith(" ")} == set(LAYERS)
     assert set(FAMILIES) <= set(lines)
-    assert ["attention", "neon", "cl", "onnxruntime"] in [line.split() for line in lines]
+    assert ["attention", "neon", "cl", "onnxruntime", "ggml"] in [line.split() for line in lines]
     assert len(cli("--help", code=0).stdout.splitlines()) <= 24
 
 

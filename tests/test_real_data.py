@@ -17,7 +17,7 @@ WEIGHTED = "conv", "depthwise", "fully-connected"
 FIXED_OUTPUT = "softmax", "log-softmax", "sigmoid", "tanh"
 POSITIVE = "log", "sqrt", "rsqrt", "pow"
 # Their results cannot reach both ends of a type, or would need an operand to do so that real ones never have.
-INPUT_ALONE = *ONE_VALUE, "softmax", "log-softmax", "pow", "layer-norm", "rms-norm"
+INPUT_ALONE = *ONE_VALUE, "softmax", "log-softmax", "pow", "layer-norm", "rms-norm", "add-rms-norm", "group-norm"
 NARROW = "attention", "batch-norm", "squared-difference"
 
 
@@ -72,7 +72,11 @@ def test_given_scales_and_offsets_are_kept():
 def test_floats_reach_both_ends_of_their_type(layer):
     data_type = FLOAT_TYPES[LAYERS.index(layer) % len(FLOAT_TYPES)]
     runs, form = runs_of(layer, type=data_type), FLOATS[data_type]
-    sizes = {role: [run.tensors[role] for run in runs] for role in runs[0].tensors if role not in ("bias", "indices")}
+    sizes = {
+        role: [run.tensors[role] for run in runs]
+        for role in runs[0].tensors
+        if role not in ("bias", "indices", "positions")
+    }
     if layer in INPUT_ALONE:
         sizes = {"input": sizes["input"]}
     else:

@@ -24,12 +24,12 @@ def check_against_plain_loops(name, index, **fixed):
     operator = find_operator(name)
     case = load_case(name, draw_keys(operator, fixed, 0, index - (index % 12 == 11)))  # no stretched case
     _, params, tensors, _ = pass_data(case, passes_for(operator.passes, case)[0], 0)
-    output = params.layer.output
-    ours = np.full(output.matrix_shape, np.nan)
-    for tile in operator.expected(params.layer, tensors, expected.Standard(), None):
-        ours[tile.rows, tile.columns] = tile.value if tile.unclamped is None else tile.unclamped
-    theirs = plain.exact(target_case(params), tensors)
-    np.testing.assert_allclose(output.from_matrix(ours), theirs, rtol=1e-11, atol=1e-9)
+    theirs, output = plain.exact(target_case(params), tensors), params.layer.output
+    for own, part in zip(operator.outputs, theirs if len(operator.outputs) > 1 else [theirs], strict=True):
+        ours = np.full(output.matrix_shape, np.nan)
+        for tile in operator.expected(params.layer.only(own), tensors, expected.Standard(), None):
+            ours[tile.rows, tile.columns] = tile.value if tile.unclamped is None else tile.unclamped
+        np.testing.assert_allclose(output.from_matrix(ours), part, rtol=1e-11, atol=1e-9)
 
 
 @pytest.mark.parametrize("layer", LAYERS)

@@ -215,7 +215,8 @@ def test_4_bit_codes_are_packed_with_the_first_in_the_low_bits():
 
 # Their meaning is in the tensors' shapes and types or in a field of another name, or they are no kernel's business.
 ELSEWHERE = """layout shape ofm num-outputs depth-multiplier padding-mode no-bias output-height output-width axes ends
-    keep-dims ulps input-layout weights-layout output-type per-channel layer-name layer-guid output-slot dump-dir"""
+    keep-dims ulps input-layout weights-layout output-type per-channel layer-name layer-guid output-slot dump-dir
+    no-weights context consecutive"""
 
 
 @pytest.mark.parametrize("layer", LAYERS)

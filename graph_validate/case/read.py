@@ -28,8 +28,9 @@ def case_from_files(operator: Operator, given: Keys, defaults: Keys, is_stored: 
         for name, spec in specs.items()
     }
     for name, source in sources.items():
-        if (form := source.block_format) and (name != "weights" or operator.name != "fully-connected"):
-            raise source.error(f"holds blocks of {form}, which only the weights of fully-connected can be.")
+        form, key = source.block_format, operator.all_keys.get(f"{name}-type")
+        if form and not (key and form in key.kind.options):
+            raise source.error(f"holds blocks of {form}, which only the weights of a fully connected layer can be.")
         if form and (given := {"weights-type": form, **given})["weights-type"] != form:
             raise source.error(f"holds blocks of {form}, but weights-type is {given['weights-type']}.")
     try:

@@ -262,7 +262,7 @@ class Layer(NamedTuple):
             len(types) > 1
             and not self.formula
             and any(name in self.attrs for name in _MIXING_KEYS)
-            and self.operator != "convert"
+            and len(self.inputs) > 1
         )
 
     @property

@@ -19,9 +19,12 @@ from graph_validate.layers.roles import ULPS, Role, range_keys, unusual
 from graph_validate.layers.shaped import draw_rank, draw_shape, shaped, shaped_input
 from graph_validate.layers.unary.formulas import gelu, gelu_tanh, sigmoid, swish
 from graph_validate.layers.unary.mistakes import QUICK_GELU
+from graph_validate.layers.unary.passes import EVERY_SIZE, all_sizes
 from graph_validate.verify.approximate import approximate_hints
+from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.mistakes import reduced_precision
 from graph_validate.verify.mutants import mutants
+from graph_validate.verify.passes import Pass
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 SPLIT = Key("split", False, SWITCH, "The input is the gates alone, and other has the values")
@@ -64,6 +67,15 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
     if length % 2:
         raise InputError(f"A row of {length} has no two halves. Make it {length + 1}, or use split.")
     return {"input": shaped("input", keys, shape), "output": shaped("output", keys, (*rows, length // 2))}
+
+
+def _every_size(draw: Draw) -> Drawn:
+    """In each pair one has any exponent, and the other is so small that their product stays in range."""
+    layer, shape = draw.layer, draw.layer.output.shape
+    wide, small = all_sizes(draw._replace(layer=layer.with_spec("input", shape=shape))), draw.uniform(-1, 1, shape)
+    in_gates = draw.coin(shape)
+    pair = [np.where(in_gates, *each).astype(layer.input.dtype) for each in ((wide, small), (small, wide))]
+    return layer, dict(zip(layer.inputs, pair if "other" in layer.inputs else [np.concatenate(pair, -1)], strict=True))
 
 
 @mistake("operands-swapped")
@@ -117,8 +129,17 @@ def _operator(formula: LayerFormula, summary: str, *own: Key) -> Operator:
         outline=lambda keys: unusual(keys, SPLIT, SWAPPED, *own, ULPS),
         formula=formula,
         expected=reference,
-        passes=general_passes(formula, "input", "other"),
-        mistakes=(_halves_wrong, _gate_wrong, *mutants(reference), stale_operand, reduced_precision),
+        passes=(
+            *general_passes(formula, "input", "other"),
+            Pass("extremes", _every_size, FLOAT_TYPES, rude=(EVERY_SIZE,)),
+        ),
+        mistakes=(
+            _halves_wrong,
+            _gate_wrong,
+            *mutants(reference, "exp-overflows", "step-left-out"),
+            stale_operand,
+            reduced_precision,
+        ),
         hints=approximate_hints,
         draw=partial(_draw, own),
         simplest={"shape": 1},

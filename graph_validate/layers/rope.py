@@ -20,6 +20,7 @@ from graph_validate.layers.operator import Operator
 from graph_validate.layers.other import stale_operand
 from graph_validate.layers.roles import ULPS, Role, shown, unusual
 from graph_validate.layers.shaped import AXIS, axis_of, in_step_with_shape, shaped, shaped_input
+from graph_validate.layers.unary.passes import EVERY_SIZE, all_sizes
 from graph_validate.reference.bounds import F32_ULPS
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.draw import Draw, Drawn
@@ -99,6 +100,10 @@ def _positions(draw: Draw) -> Array:
     return np.asarray(positions + np.arange(tokens) * consecutive, np.int32)
 
 
+def _every_size(draw: Draw) -> Drawn:
+    return draw.layer, {"input": (all_sizes(draw) / 2).astype(draw.layer.input.dtype)}
+
+
 def _with_positions(chosen: Pass, draw: Draw) -> Drawn:
     layer, tensors = chosen.draw(draw)
     return layer, tensors if draw.given("positions") else {**tensors, "positions": _positions(draw)}
@@ -159,6 +164,7 @@ def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
         yield {"rotary-size": min(keys["rotary-size"], max(size // 2 * 2, 2)), **step}
 
 
+_PASSES = *general_passes(rope, "input", "positions"), Pass("extremes", _every_size, FLOAT_TYPES, rude=(EVERY_SIZE,))
 _REFERENCE = reference_of(rope)
 OPERATORS = (
     Operator(
@@ -185,10 +191,14 @@ OPERATORS = (
         slips=lambda shapes: ({"axis": axis} for axis in range(len(shapes.get("input", ())) - 1)),
         formula=rope,
         expected=_REFERENCE,
-        passes=tuple(
-            each._replace(draw=partial(_with_positions, each)) for each in general_passes(rope, "input", "positions")
+        passes=tuple(each._replace(draw=partial(_with_positions, each)) for each in _PASSES),
+        mistakes=(
+            _pairing_wrong,
+            _angle_wrong,
+            *mutants(_REFERENCE, "function-wrong"),
+            stale_operand,
+            reduced_precision,
         ),
-        mistakes=(_pairing_wrong, _angle_wrong, *mutants(_REFERENCE), stale_operand, reduced_precision),
         hints=approximate_hints,
         draw=_draw,
         simplest={"shape": 1},

@@ -116,7 +116,7 @@ class Tally:
         if run and doubt is not WEAK_TOLERANCE and (step := self._checks.lost_at(run)):
             doubt = lost_at(doubt, step.line, run.standard.accumulator)
         if len(self.case.params.layer.outputs) > 1:
-            doubt = doubt._replace(reason=f"for the output {output}, {doubt.reason}")
+            doubt = doubt._replace(reason=f"for {output}, {doubt.reason}")
         return (
             doubt._replace(advice="Run it together with the other passes of its case.") if labels.pass_name else doubt
         )

@@ -56,9 +56,22 @@ def _unsafe_attention(case, tensors, top=lambda scores: 0):
 
 
 def exp_overflows(case, tensors):
+    x, factor = tensors["input"].astype(np.float32), 1
     with np.errstate(all="ignore"):
-        powers = np.exp(tensors["input"].astype(np.float32))
-        return (powers / (1 + powers)).astype(tensors["input"].dtype)
+        if case["layer"] == "swiglu":
+            x, factor = x[..., :33], x[..., :33] * x[..., 33:]
+        powers = np.exp(x)
+        return (powers / (1 + powers) * factor).astype(tensors["input"].dtype)
+
+
+def step_left_out(case, tensors):
+    return layer(case | {"layer": "swish", "alpha": 1}, {"input": tensors["input"][..., :33]})
+
+
+def _sine_for_the_first_cosine(case, tensors):
+    x, angles = tensors["input"].astype(float), tensors["positions"][:, None] * case["theta"] ** (-np.arange(19) / 19)
+    (a, b), sin = np.split(x, 2, -1), np.sin(angles)
+    return np.concatenate([a * sin - b * sin, a * sin + b * sin], -1).astype(tensors["input"].dtype)
 
 
 def _last_tap_wins(terms, inputs=19):
@@ -113,6 +126,7 @@ function_wrong = with_keys(
         "exact-gelu": False,
     }
 )
+function_wrong = by_layer(function_wrong, rope=_sine_for_the_first_cosine)
 angle_wrong = with_tensor("positions", np.negative)
 groups_wrong = with_keys(lambda case: {"groups": 1})
 pairing_wrong = with_keys(lambda case: {"pairing": "neighbours"})

@@ -17,6 +17,7 @@ from graph_validate.devices.opencl.driver import (
     Traits,
 )
 
+ON_INTELS = " Intel's CPU runtime (conda-forge's intel-opencl-rt) has that, and docs/targets.md says how to use it."
 _AS_IEEE = ROUNDS_TO_NEAREST | HAS_INF_AND_NAN
 
 
@@ -24,6 +25,7 @@ class Need(NamedTuple):
     is_met: Callable[[Traits], object]
     lack: str
     in_a_log: str = "(?!)"  # how a compiler says so
+    advice: str = ""
 
 
 NEEDS = {
@@ -32,7 +34,16 @@ NEEDS = {
         "floats that round to nearest, with inf and NaN, which the limits assume",
     ),
     "fp16": Need(
-        lambda traits: traits.half, "half-precision arithmetic (cl_khr_fp16)", r"cl_khr_fp16|\bhalf\d*\b|_imageh\b"
+        lambda traits: traits.half,
+        "half-precision arithmetic (cl_khr_fp16)",
+        r"cl_khr_fp16|\bhalf\d*\b|_imageh\b|_half\d*\b",
+        ON_INTELS,
+    ),
+    "subgroups": Need(
+        lambda traits: re.search(r"cl_(khr|intel)_subgroups", str(traits.extensions)),
+        "subgroups (cl_khr_subgroups)",
+        r"sub_?group",
+        ON_INTELS,
     ),
     "halves": Need(
         lambda traits: traits.half & ROUNDS_TO_NEAREST, "halves that round to nearest, which the limits assume"
@@ -52,7 +63,7 @@ NEEDS = {
 def require(driver: Driver, names: Iterable[str], more: str = "") -> None:
     for need in (NEEDS[name] for name in names):
         if not need.is_met(driver.traits):
-            raise UnsupportedError(f"{driver.description} has no {need.lack}.{more}")
+            raise UnsupportedError(f"{driver.description} has no {need.lack}.{need.advice}{more}")
 
 
 def explain_build(driver: Driver, log: str) -> None:

@@ -33,9 +33,10 @@ MOST_EVERY_RUNS = 128  # where the shape is tiny, the 16-bit values are sampled
 F32_SAMPLE = 2**13
 PROBE_CODES = 512  # enough to know the range of the results
 WHERE_EXP_ENDS = 110  # past where float32's exp overflows, and where it vanishes
+EVERY_SIZE = "values of every size that the type has"
 EDGE_FLOATS = (
     "zeros, subnormals and whole numbers",
-    "values of every size that the type has",
+    EVERY_SIZE,
     "inf and the largest values",
 )
 # For each run of the quantised range pass: the input's span, as a multiple of the usual, and the results that fit.
