@@ -66,12 +66,23 @@ def require(driver: Driver, names: Iterable[str], more: str = "") -> None:
             raise UnsupportedError(f"{driver.description} has no {need.lack}.{need.advice}{more}")
 
 
-def explain_build(driver: Driver, log: str) -> None:
-    """Raises UnsupportedError if the first error in a compiler's log is for want of what the device lacks."""
-    first = re.search(r"(?im)^.*\berror\b[^:\n]*:.*$", log)
-    said = re.sub(r"\S+:\d+:\d+:", "", first[0]).strip() if first else ""
+def explain_build(driver: Driver, log: str) -> str:
+    """Raises UnsupportedError if the first error in a compiler's log is for want of what the device lacks.
+
+    Where it has another cause, the build has failed in its own right. This then says what the later errors are for.
+    """
+    first, *later = [
+        re.sub(r"\S+:\d+:\d+:", "", line).strip() for line in re.findall(r"(?im)^.*\berror\b[^:\n]*:.*$", log) or [""]
+    ]
     require(
-        driver, (name for name, need in NEEDS.items() if re.search(need.in_a_log, said)), f" Its compiler said: {said}"
+        driver,
+        (name for name, need in NEEDS.items() if re.search(need.in_a_log, first)),
+        f" Its compiler said: {first}",
+    )
+    return "".join(
+        f" It also has no {need.lack}.{need.advice}"
+        for need in NEEDS.values()
+        if re.search(need.in_a_log, "\n".join(later)) and not need.is_met(driver.traits)
     )
 
 

@@ -32,8 +32,7 @@ def _built(driver: Driver, source: str, options: tuple[str, ...], tree: Tree | N
         return driver.build(source, options, tree)
     except DriverError as error:
         driver.spent = error.code == OUT_OF_HOST_MEMORY
-        explain_build(driver, str(error))
-        cause = "" if driver.place else lack_of_room(str(error))
+        cause = explain_build(driver, str(error)) + ("" if driver.place else lack_of_room(str(error)))
         raise TargetError(f"The OpenCL build failed on {driver.description}.{cause}\n{str(error)[:4000]}") from None
 
 

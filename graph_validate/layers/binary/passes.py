@@ -63,7 +63,7 @@ def _exponents(layer: Layer) -> list[tuple[int, int]]:
     if layer.operator in ("mul", "prelu"):
         return [(huge, tiny), (tiny, huge), (huge // 2, huge // 2 - 2), (tiny // 2, tiny // 2)]
     if layer.operator == "div":
-        return [(huge, huge), (tiny, tiny), (huge // 2, 2 - huge // 2)]
+        return [(huge, huge), (tiny, tiny), (huge // 2, 2 - huge // 2), (tiny // 2 + 2, -tiny // 2 - 2)]
     if layer.operator == "pow":
         return [(huge, -4), (tiny, -4), (-2, -2)]
     if layer.operator == "squared-difference":
