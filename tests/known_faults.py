@@ -258,6 +258,7 @@ WRAPS = each(lambda actual, expected, keys: on_a_clamp(expected, keys)), share(1
 ONLY_THE_OFFSET = each(lambda actual, expected, keys: actual == keys["output-offset"])
 AT_THE_ENDS = share(0.4)  # `edges` has zeros in part of one run of three, and huge values in half of another
 
+HUGE_ANGLES = each(lambda actual, expected, keys: not abs(actual) <= 1), AT_THE_ENDS
 LOSES_NAN = each(lambda actual, expected, keys: math.isnan(expected) and math.isfinite(actual)), share(1 / 4)
 
 ORT, XNNPACK, ACL = ("onnxruntime",), ("xnnpack",), ("acl",)
@@ -299,6 +300,7 @@ FAULTS = (
            AT_THE_ENDS), EDGES),
     Fault("xnnpack-log-avx2", XNNPACK, ("log",), (FLOATS,),
           (each(lambda actual, expected, keys: expected > 88), AT_THE_ENDS), EDGES),
+    Fault("xnnpack-sin", XNNPACK, ("sin", "cos"), (FLOATS,), HUGE_ANGLES, EDGES),
     # It has other kernels for each processor, which clamp their input in the same way.
     Fault("xnnpack-nan-no-avx512", XNNPACK, ("exp", "log", "sigmoid", "tanh"), (FLOATS,), LOSES_NAN, NAN),
     Fault("xnnpack-nan-spreads-no-avx512", XNNPACK, ("depthwise", "conv"),
@@ -354,6 +356,9 @@ FAULTS = (
     Fault("acl-rsqrt", ACL, ("rsqrt",), (F32,),
           (each(lambda actual, expected, keys: math.isnan(actual) and math.isinf(expected)), AT_THE_ENDS), EDGES),
 
+    Fault("ggml-gelu", ("ggml",), ("gelu-tanh", "geglu"), (F32,), (finding("approximate"),)),
+
+    Fault("opencv-sin", OPENCV, ("sin", "cos"), (), HUGE_ANGLES, EDGES),
     # A softmax below e⁻⁸⁷ is subnormal.
     Fault("opencv-log-softmax", OPENCV, ("log-softmax",), (),
           (each(lambda actual, expected, keys: actual < -87 and expected < -87),), RANGE + EDGES),

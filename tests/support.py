@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -69,6 +70,13 @@ def need_device(name):
         need_tools("qemu-aarch64", "aarch64-linux-gnu-gcc")
     if name == "cl":
         need(_has_opencl(), "an OpenCL driver")
+
+
+def need_ggml():
+    if platform.machine() != "x86_64" and "GRAPH_VALIDATE_GGML" not in os.environ:
+        pytest.skip("conda-forge's llama.cpp is for x86-64")
+    need(os.environ.get("GRAPH_VALIDATE_GGML"), "GRAPH_VALIDATE_GGML, the folder of conda-forge's llama.cpp")
+    need_modules("gguf")
 
 
 def saturates():

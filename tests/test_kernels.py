@@ -10,6 +10,7 @@ from graph_validate import validate
 from graph_validate.core.dtypes import FLOAT_TYPES
 from graph_validate.layers.table import LAYERS, find_operator
 from graph_validate.suite.sweep import draw_keys
+from graph_validate.targets.layer_struct import OUR_BLOCK_FORMATS
 from graph_validate.targets.methods import METHODS, Method
 from graph_validate.targets.plans.table import PLANS
 
@@ -66,7 +67,9 @@ def test_conformance_runs_every_kernel_in_both_layouts(target):
 def test_drawn_sizes_around_each_tile(target, kernel):
     for index in range(6, 12):  # the last is stretched
         keys = draw_keys(find_operator(kernel.layer), keys_for(kernel) | target, 1, index)
-        hybrid = keys["type"] in FLOAT_TYPES and "weights-type" in keys
+        hybrid = keys["type"] in FLOAT_TYPES and any(
+            keys.get(name, keys["type"]) != keys["type"] for name in ("weights-type", "output-type")
+        )
         assert passes(kernel.layer, **keys).ran.kernel.startswith(
             ("hybrid", "dynamic") if hybrid else f"{kernel.method}_{keys['type']}"
         )
@@ -195,6 +198,7 @@ def test_the_planned_kernels_under_oclgrind():
     own = {
         "attention": {"shape": [1, 4, 3, 21], "key-shape": [1, 2, 6, 21], "mask-shape": [6], "causal": True},
         "add": {"other-shape": [6, 1]},
+        **{name: {"shape": [2, 6, 46]} for name in ("swiglu", "geglu", "rope")},
         "mean": {"shape": [3, 5, 91], "axes": [1]},
         "depth-to-space": {"channels": 12},
         "space-to-depth": {"width": 6},
@@ -208,4 +212,5 @@ def test_the_planned_kernels_under_oclgrind():
     hybrid = {"layer": "conv", **small, "shape": None, "weights-block": 8, "height": 2, "weights-height": 1}
     hybrid = {name: value for name, value in hybrid.items() if value}
     cases += [hybrid | {"weights-type": "uint4"}, hybrid | {"weights-type": "qasymm8_signed", "dynamic": True}]
+    cases += [{"layer": "fc", "weights-type": name, "num-outputs": 3} for name in OUR_BLOCK_FORMATS]
     passes_on_oclgrind("suite", write_suite(*cases, defaults={"input-range-low": 0.1, "input-range-high": 2}))

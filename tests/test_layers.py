@@ -169,8 +169,11 @@ def test_an_export_is_judged_as_a_run_is(layer):
     cli(layer, f"--type={data_type}", *["--batch=20"] * (layer == "fully-connected"), "--export=out", code=0)
     tables = tomllib.loads(Path("out/suite.toml").read_text())["case"]
     for table in tables:
-        case = load_case(table.pop("layer"), table | {"actual": None}, folder=Path("out"))
-        np.save(Path("out", table["actual"]), plain.layer(case.params.case_keys(with_scales=True), case.files))
+        awaited = {key: path for key, path in table.items() if key.startswith("actual")}
+        case = load_case(table.pop("layer"), table | dict.fromkeys(awaited), folder=Path("out"))
+        outputs = plain.layer(case.params.case_keys(with_scales=True), case.files)
+        for path, output in zip(awaited.values(), outputs if len(awaited) > 1 else [outputs], strict=True):
+            np.save(Path("out", path), output)
     np.save(Path("out", tables[0]["actual"]), np.zeros_like(np.load(Path("out", tables[0]["actual"]))))
     cli("suite", "out/suite.toml", "--json=report.json", code=1)
     found = [case["verdict"] for case in json.loads(Path("report.json").read_text())["cases"]]

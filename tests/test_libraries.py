@@ -14,7 +14,9 @@ from support import (
     ROOT,
     cli,
     failure_codes,
+    flags,
     need,
+    need_ggml,
     need_modules,
     need_tools,
     passes,
@@ -25,6 +27,7 @@ from support import (
 
 from graph_validate import validate
 from graph_validate.case.load import load_case
+from graph_validate.core.blocks import BLOCK_FORMATS
 from graph_validate.layers.table import LAYERS, find_operator
 from graph_validate.suite.sweep import draw_keys
 from graph_validate.targets.table import layers_of
@@ -37,6 +40,7 @@ LIBRARIES = {
     "opencv": {"target": "opencv", "type": "f32"},
     "opencv-opencl": {"target": "opencv", "device": "opencl", "type": "f32"},
     "acl": {"target": "acl", "device": "qemu"},
+    "ggml": {"target": "ggml", "type": "f32"},
 }
 NEVER_TAKEN = {"xnnpack": {"gather", "log-softmax", "pow", "resize-nearest"}, "opencv": {"prelu", "rms-norm"}}
 MODULES = {"litert": ["ai_edge_litert"], "onnxruntime": ["onnx", "onnxruntime"], "opencv": ["onnx", "cv2"]}
@@ -46,6 +50,8 @@ def library(name):
     if name == "acl":
         need_tools("qemu-aarch64", "aarch64-linux-gnu-g++")
         need("was not found" not in str(validate("debug", dump_dir="dumps", **LIBRARIES[name])), "Arm Compute Library")
+    elif name == "ggml":
+        need_ggml()
     else:
         need_modules(*MODULES[LIBRARIES[name]["target"]])
     return LIBRARIES[name]
@@ -183,7 +189,7 @@ def test_the_documented_faults_still_fail():
     avx2, avx512 = (flag in Path("/proc/cpuinfo").read_text() for flag in ("avx2", "avx512f"))
     has |= {"-avx2": avx2, "-no-avx512": avx2 and not avx512, "-avx512": avx512}
     names = [name for name in DOCUMENTED if next((has[end] for end in has if name.endswith(end)), True)]
-    still_fail([name for name in names if not name.startswith(("acl24-", "opencv5-"))])
+    still_fail([name for name in names if not name.startswith(("acl24-", "opencv5-", "ggml-"))])
 
 
 @pytest.mark.slow
@@ -235,3 +241,36 @@ def test_a_later_opencv():
     later = {"PYTHONPATH": os.environ["LATER_OPENCV"]}
     assert "OpenCV 5.1" in cli("conv", "--target=opencv", code=0, **later).stdout
     still_fail(["opencv-log-softmax", "opencv5-pow"], **later)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BLOCK_FORMATS)
+def test_ggmls_products_in_each_block_format(name):
+    assert {each.verdict for each in taken_cases(library("ggml") | {"weights-type": name}, "fc", 2)} == {"pass"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("layer", "keys"),
+    [
+        ("attention", {"key-type": "f16", "value-type": "f16"}),
+        ("matmul", {"other-type": "bf16"}),
+        ("rope", {"type": "f16"}),
+    ],
+)
+def test_ggml_in_16_bits(layer, keys):
+    assert {each.verdict for each in taken_cases(library("ggml") | keys, layer, 4)} == {"pass"}
+
+
+@pytest.mark.slow
+def test_ggmls_vulkan_back_end_and_its_faults():
+    keys, lavapipe = library("ggml") | {"device": "vulkan"}, {"GGML_VK_VISIBLE_DEVICES": "0"}
+    for words in ("fc --weights-type=q4_0", "fc --weights-type=q8_0", "rms-norm", "rope", "attention --shape=1,2,1,32"):
+        assert "Vulkan0" in cli(*words.split(), *flags(keys), code=0, **lavapipe).stdout
+    words = "matmul", "--shape=3,2,5,4", "--other-shape=2,4,12"
+    assert "leaves this MUL_MAT to another back end" in cli(*words, *flags(keys), code=3, **lavapipe).stderr
+    still_fail([name for name in DOCUMENTED if name.startswith("ggml-")], **lavapipe)
+
+
+def test_how_to_get_ggml():
+    assert "conda-forge's llama.cpp" in cli("rope", "--target=ggml", code=3, GRAPH_VALIDATE_GGML="nowhere").stderr

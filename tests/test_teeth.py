@@ -26,7 +26,7 @@ ROW = {"shape": [8, 4096]}
 LARGE = [
     *((name, ROW) for name in ("softmax", "log-softmax", "layer-norm", "rms-norm", "add-rms-norm", "mean", "sum")),
     ("group-norm", {"height": 16, "width": 16, "channels": 64, "groups": 4}),
-    ("attention", {"shape": [1, 4, 5, 16], "key-shape": [1, 1, 300, 16], "causal": True, "window": 128, "softcap": 30}),
+    ("attention", {"shape": [1, 4, 5, 16], "key-shape": [1, 1, 300, 16], "causal": True, "window": 220, "softcap": 30}),
     ("attention", {"shape": [1, 16, 1, 16], "key-shape": [1, 1, 2304, 16]}),
     ("matmul", {"shape": [1, 4096], "other-shape": [4096, 32]}),
     ("fully-connected", {"width": 4096, "num-outputs": 32}),

@@ -106,3 +106,12 @@ def test_typedefs_are_known_by_what_they_stand_for():
 def test_more_local_memory_or_a_larger_group_than_there_is():
     assert "bytes of local memory" in cause(verdict="unsupported", **blocked(ARGS.replace("local:4", "local:1<<30")))
     assert "work-items in a group" in cause(verdict="unsupported", **blocked() | {"local_size": "1024,1024"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("first", "verdict"), [("", "unsupported"), ("x = undeclared;", "error")])
+def test_a_build_that_needs_subgroups_names_a_driver_that_has_them(first, verdict):
+    need_device("cl")
+    Path("k.cl").write_text(f"__kernel void layer(__global float *y) {{ {first} y[0] = sub_group_reduce_add(1.0f); }}")
+    result = validate("neg", target="cl", device="Portable", kernel="k.cl", kernel_args="output")
+    assert (result.verdict, "intel-opencl-rt" in str(result)) == (verdict, True)

@@ -1,18 +1,19 @@
 """Gated linear units: a function of the gate, times a second value."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from graph_validate.core.dtypes import FLOAT_TYPES
+from graph_validate.core.dtypes import FLOAT_TYPES, Array
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Key, Keys
-from graph_validate.core.tensors import TensorSpec
+from graph_validate.core.tensors import Layer, TensorSpec
 from graph_validate.core.values import SWITCH, TENSOR
 from graph_validate.layers.dice import Dice
-from graph_validate.layers.formulas.built_in import LayerFormula, general_passes, reference_of
+from graph_validate.layers.formulas.built_in import LayerFormula, general_passes, reference_of, summed
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.other import stale_operand
 from graph_validate.layers.roles import ULPS, Role, range_keys, unusual
@@ -27,6 +28,7 @@ from graph_validate.verify.mutants import mutants
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.trial import Trial, Variants, mistake
 
+BENT_UP_TO, BEND_GATES, MOST_BEND_RUNS = 3.5, 8192, 32
 SPLIT = Key("split", False, SWITCH, "The input is the gates alone, and other has the values")
 SWAPPED = Key("swapped", False, SWITCH, "The gates are the second half of each row")
 EXACT_GELU = Key("exact-gelu", False, SWITCH, "GELU through erf, and not through tanh")
@@ -42,7 +44,7 @@ GATES: dict[str, LayerFormula] = {
 
 def _gated(function: LayerFormula, x: Any, other: Any, *, swapped: bool) -> Any:
     gates, values = (x, other) if other is not None else np.split(x, 2, -1)[:: -1 if swapped else 1]
-    return function(gates) * values
+    return summed(function(gates)) * values
 
 
 def swiglu(x: Any, other: Any, *, swapped: bool) -> Any:
@@ -69,13 +71,27 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
     return {"input": shaped("input", keys, shape), "output": shaped("output", keys, (*rows, length // 2))}
 
 
+def _paired(layer: Layer, gates: Array, values: Array) -> Drawn:
+    pair = [each.astype(layer.input.dtype) for each in (gates, values)][:: -1 if layer.attrs["swapped"] else 1]
+    return layer, dict(zip(layer.inputs, pair if "other" in layer.inputs else [np.concatenate(pair, -1)], strict=True))
+
+
+def _bends(draw: Draw) -> Drawn:
+    """In 16 bits, a wrong term of the function shows only at a few gates where it bends."""
+    shape = draw.layer.output.shape
+    return _paired(draw.layer, draw.uniform(-BENT_UP_TO, BENT_UP_TO, shape), draw.uniform(-1, 1, shape))
+
+
+def _bend_runs(layer: Layer) -> int:
+    return min(math.ceil(BEND_GATES / layer.output.size), MOST_BEND_RUNS)
+
+
 def _every_size(draw: Draw) -> Drawn:
     """In each pair one has any exponent, and the other is so small that their product stays in range."""
     layer, shape = draw.layer, draw.layer.output.shape
     wide, small = all_sizes(draw._replace(layer=layer.with_spec("input", shape=shape))), draw.uniform(-1, 1, shape)
     in_gates = draw.coin(shape)
-    pair = [np.where(in_gates, *each).astype(layer.input.dtype) for each in ((wide, small), (small, wide))]
-    return layer, dict(zip(layer.inputs, pair if "other" in layer.inputs else [np.concatenate(pair, -1)], strict=True))
+    return _paired(layer, np.where(in_gates, wide, small), np.where(in_gates, small, wide))
 
 
 @mistake("operands-swapped")
@@ -110,9 +126,9 @@ def _draw(own: tuple[Key, ...], dice: Dice) -> None:
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
     """A row keeps its two halves."""
     shape = list(change.get("shape", keys["shape"]))
-    shape[-1] += shape[-1] % 2 * (not keys["split"])
-    if shape != list(keys["shape"]):
-        yield {**change, "shape": shape}
+    if not keys["split"]:
+        shape[-1] = max(shape[-1] // 2 * 2, 2)
+    yield {**change, "shape": shape}
 
 
 def _operator(formula: LayerFormula, summary: str, *own: Key) -> Operator:
@@ -131,6 +147,7 @@ def _operator(formula: LayerFormula, summary: str, *own: Key) -> Operator:
         expected=reference,
         passes=(
             *general_passes(formula, "input", "other"),
+            Pass("bends", _bends, ("f16", "bf16"), least_runs=_bend_runs),
             Pass("extremes", _every_size, FLOAT_TYPES, rude=(EVERY_SIZE,)),
         ),
         mistakes=(

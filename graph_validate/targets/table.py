@@ -38,6 +38,15 @@ def _opencl_environment(run: RunKeys) -> dict[str, str]:
 
 
 GGML_FOLDER, GGML_VULKAN = "GRAPH_VALIDATE_GGML", "GGML_VK_VISIBLE_DEVICES"
+
+
+def _ggml_environment(run: RunKeys) -> dict[str, str]:
+    """At an abort ggml would start a debugger, whose output hides the reason."""
+    return {"GGML_NO_BACKTRACE": "1"} | {
+        name: os.environ[name] for name in (GGML_FOLDER, GGML_VULKAN) if name in os.environ
+    }
+
+
 LITERT_KERNELS = "xnnpack", "builtin", "reference"
 TARGETS = {
     "neon": Target(
@@ -84,7 +93,7 @@ TARGETS = {
         "graph_validate.targets.ggml.backend",
         probes=None,
         habits=Habits(narrows_input=True),
-        environment=lambda run: {name: os.environ[name] for name in (GGML_FOLDER, GGML_VULKAN) if name in os.environ},
+        environment=_ggml_environment,
     ),
 }
 PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function

@@ -162,12 +162,13 @@ def identity(case, tensors):
 
 
 def first_element_wrong_past_a_hundred(case, tensors):
-    output = layer(case, tensors)
+    outputs = layer(case, tensors)
+    output = outputs[0] if isinstance(outputs, tuple) else outputs
     if output.size < 50:  # a small case would repeat its passes many times
         raise NotImplementedError("too small")
     if output.size > 100:
         output.flat[0] += 3
-    return output
+    return outputs
 
 
 def zeros(case, tensors):

@@ -8,14 +8,13 @@ from graph_validate.reference.expected import rounded_output
 
 
 def _layer(case):
-    # A kernel is told the type of each operand, but concat takes no such key.
-    left_out = ("layer", "other-type") if case["layer"] == "concat" else ("layer",)
-    return load_case(case["layer"], {key: value for key, value in case.items() if key not in left_out}).params.layer
+    # A kernel is told more than the keys that its layer takes, such as the type of each operand.
+    taken = find_operator(case["layer"]).all_keys
+    return load_case(case["layer"], {key: value for key, value in case.items() if key in taken}).params.layer
 
 
 def zeros(case, tensors):
-    output = _layer(case).output
-    return np.zeros(output.shape, output.dtype)
+    return tuple(np.zeros(output.shape, output.dtype) for output in _layer(case).outputs.values())
 
 
 def shuffled(case, tensors):

@@ -33,6 +33,7 @@ def primitive(name: str, **attrs: float) -> LayerFormula:
 
 # For a value whose own error cancels, such as a maximum that is subtracted only to keep exp in range.
 certain = primitive("certain")
+summed = primitive("summed")  # for a sum over whose terms no kernel spreads a later factor
 either = primitive("either")  # of two sound formulas for one value
 
 

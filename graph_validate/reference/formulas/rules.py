@@ -73,6 +73,11 @@ def _passed_on(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Erro
     return Errors(x.bound)
 
 
+def _summed(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Errors:
+    y.factors = x.factors
+    return Errors(x.bound)
+
+
 def _moved_by(shift: Array, node: Node, x: Estimate, y: Array) -> Array:
     """How far a function's value gets, if its input is off by the shift."""
     function = partial(_function_value, node)
@@ -339,6 +344,7 @@ RULES = {
     "hard-sigmoid": Rule(_function_value, _function),
     **dict.fromkeys(("exp", "sqrt"), Rule(_function_value, _function, floor=_rising)),
     "certain": Rule(_of(np.asarray), lambda *_: Errors(None), rounds=False),
+    "summed": Rule(_of(np.asarray), _summed, rounds=False),
     "neg": _exact(_of(np.negative), _passed_on),
     "abs": _exact(_of(np.abs), _passed_on, floor=lambda node, x: np.zeros(())),
     "convert": Rule(_of(np.asarray), _passed_on, keeps_whole=True, floor=_rising),

@@ -82,7 +82,7 @@ def narrowing_terms(narrowing: Narrowing, sizes: Array, weights: Weights) -> Ite
     """For inputs of these sizes: the errors that `dynamic` allows them, each with what it is multiplied by."""
     if narrowing.half_step:
         yield narrowing.by_codes(sizes), weights.reach
-    yield narrowing.by_scales(sizes), np.abs(weights.values)
+    yield narrowing.by_scales(sizes), weights.reach
     if weights.offsets is not None:
         sums = narrowing._replace(of_scale=F16.unit_roundoff)
         yield sums.by_scales(sizes), np.abs(weights.offsets)
@@ -96,7 +96,7 @@ def typical_noise(standard: Standard, x: Array, weights: Weights, narrowing: Nar
     noise: Array = of_offsets + _adding_up(x * slack, np.sign(w))
     if not narrowing:
         return noise
-    noise += _adding_up(narrowing.by_scales(np.abs(x)) * w, np.sign(x))
+    noise += _adding_up(narrowing.by_scales(np.abs(x)) * np.copysign(weights.reach.reshape(x.shape), w), np.sign(x))
     if weights.offsets is not None:
         of_sums = (x * weights.offsets.reshape(x.shape)).reshape(len(x), -1, SUMMED_INPUTS).sum(axis=2)
         noise += F16.unit_roundoff * np.linalg.norm(of_sums, axis=1)

@@ -99,15 +99,20 @@ class GgmlBackend(Backend):
         self._set_threads(params.run.threads)
         return Ran(params.run.target, self.description, ", ".join(dict.fromkeys(operators)))
 
+    def _compute(self) -> float:
+        start = time.perf_counter()
+        if status := self._call("backend_graph_compute", self._backend, self._graph.handle, returns=ctypes.c_int):
+            raise TargetError(f"{self.description} ended the graph with status {status}.")
+        return time.perf_counter() - start
+
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
         specs = self._params.layer.outputs
         outputs = {name: np.full(spec.nbytes, poison.fill, np.uint8) for name, spec in specs.items()}
         for name, values in {**(feed or {}), **outputs}.items():
             self._write((self._inputs | self._outputs)[name], values)
-        start = time.perf_counter()
-        if status := self._call("backend_graph_compute", self._backend, self._graph.handle, returns=ctypes.c_int):
-            raise TargetError(f"{self.description} ended the graph with status {status}.")
-        seconds = time.perf_counter() - start
+        seconds = self._compute()
+        if self.first_run_seconds and seconds > self._params.run.timeout:  # that may have been a compiler's time
+            seconds = self._compute()
         for name, content in outputs.items():
             self._call("backend_tensor_get", self._outputs[name], content.ctypes, 0, content.size)
         return Run({name: outputs[name].view(spec.dtype).reshape(spec.shape) for name, spec in specs.items()}, seconds)

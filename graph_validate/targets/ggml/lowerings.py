@@ -30,13 +30,10 @@ def _clamped(g: Graph, x: Tensor, low: float, high: float) -> Tensor:
 
 
 def _activated(g: Graph, layer: Layer, y: Tensor) -> Tensor:
-    return (
-        y
-        if layer.activation == "none"
-        else g("relu", y)
-        if layer.activation == "relu"
-        else _clamped(g, y, *output_limits(layer))
-    )
+    if layer.activation == "none":
+        return y
+    refuse_if(layer.output.type == "bf16", f"ggml's {layer.activation} takes no bf16.")
+    return g("relu", y) if layer.activation == "relu" else _clamped(g, y, *output_limits(layer))
 
 
 def _of_one_value(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor:
