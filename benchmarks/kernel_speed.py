@@ -1,4 +1,4 @@
-"""Our kernels' speed, as a share of the faster of ONNX Runtime and LiteRT."""
+"""Our kernels' speed, as a share of the faster of ONNX Runtime and LiteRT, or of libggml."""
 
 import argparse
 import math
@@ -40,24 +40,26 @@ def _seconds(keys: Keys) -> float:
     return result.ran.seconds
 
 
-def _table(title: str, layers: Mapping[str, Keys], data_type: str, options: argparse.Namespace) -> None:
+def _table(
+    title: str, layers: Mapping[str, Keys], data_type: str, options: argparse.Namespace, peers: dict[str, Keys] = PEERS
+) -> None:
     ours: Mapping[str, Keys] = options.targets
     common = {"type": data_type, "threads": options.threads, "iterations": options.iterations}
-    best = {name: dict.fromkeys((*PEERS, *ours), math.inf) for name in layers}
+    best = {name: dict.fromkeys((*peers, *ours), math.inf) for name in layers}
     for _ in range(options.rounds):
-        for target, keys in {**PEERS, **ours}.items():
+        for target, keys in {**peers, **ours}.items():
             for name, layer in layers.items():
                 best[name][target] = min(best[name][target], _seconds(layer | keys | common))
             close_all()  # idle threads may spin, and would slow down whatever is timed next
     print(f"\n{title} in {data_type}, {options.threads} threads: ms, and our speed as a share of the faster peer's")
-    print(f"{'layer':16}" + "".join(f"{name:>12}" for name in (*PEERS, *ours, *ours)))
-    shares = {name: [min(map(row.__getitem__, PEERS)) / row[target] for target in ours] for name, row in best.items()}
+    print(f"{'layer':16}" + "".join(f"{name:>12}" for name in (*peers, *ours, *ours)))
+    shares = {name: [min(map(row.__getitem__, peers)) / row[target] for target in ours] for name, row in best.items()}
     for name, row in best.items():
         cells = [f"{seconds * 1e3:12.3f}" for seconds in row.values()] + [f"{share:12.2f}" for share in shares[name]]
         print(f"{name:16}" + "".join(cells))
     for label, summary in (("geometric mean", statistics.geometric_mean), ("lowest", min)):
         cells = [f"{summary(column):12.2f}" for column in zip(*shares.values(), strict=True)]
-        print(label.ljust(16 + 12 * (len(PEERS) + len(ours))) + "".join(cells), flush=True)
+        print(label.ljust(16 + 12 * (len(peers) + len(ours))) + "".join(cells), flush=True)
 
 
 def kernels(options: argparse.Namespace) -> None:
@@ -67,3 +69,10 @@ def kernels(options: argparse.Namespace) -> None:
 
 def others(options: argparse.Namespace) -> None:
     _table("Other layers", read_layers(Path(__file__).with_name("other_layers.toml")), "f32", options)
+
+
+def blocks(options: argparse.Namespace) -> None:
+    """One step of decoding. libggml quantises the input to 8 bits first, and our kernels do not."""
+    product = {"layer": "fully-connected", "width": 4096, "num-outputs": 4096, "no-bias": True}
+    layers = {name: product | {"weights-type": name} for name in ("q4_0", "q4_k")}
+    _table("Block formats", layers, "f32", options, {"ggml": {"target": "ggml"}})

@@ -17,10 +17,13 @@ from graph_validate.core.errors import InputError
 LARGE_FORMULAS = Path(__file__).with_name("large_formulas.py")
 IMAGE = {"height": 512, "width": 512, "channels": 64}
 TENSOR = {"shape": "16,1024,1024"}
+OUTPUT_LAYER = {"width": 1152, "num-outputs": 262_144}
 LARGE: dict[str, dict[str, Any]] = {
     "conv": IMAGE | {"ofm": 64},
     "depthwise": IMAGE,
     "fully-connected": {"batch": 4, "width": 4096, "num-outputs": 4096},
+    "fc q4_0": OUTPUT_LAYER | {"weights-type": "q4_0"},
+    "fc int4": OUTPUT_LAYER | {"weights-type": "int4", "weights-block": 32},
     "transposed-conv": {"height": 256, "width": 256, "channels": 32, "ofm": 32, "stride-x": 2, "stride-y": 2},
     "matmul": {"shape": "16,1024,64", "other-shape": "16,64,1024"},
     **dict.fromkeys(("max-pool", "average-pool"), IMAGE),
@@ -43,9 +46,10 @@ def main() -> None:
     parser.add_argument("layers", nargs="*", default=LARGE)
     parser.add_argument("--target", default="neon")
     options = parser.parse_args()
-    for name in options.layers:
-        for data_type in ("f32", "qasymm8"):
-            keys = LARGE[name] | {"type": data_type, "target": options.target}
+    for title in options.layers:
+        for data_type in ("f32", "qasymm8")[: 1 if "weights-type" in LARGE[title] else 2]:
+            name = "fc" if "weights-type" in LARGE[title] else title
+            keys = LARGE[title] | {"type": data_type, "target": options.target}
             try:
                 specs = load_case(name, keys).params.layer.specs.values()
             except InputError:  # it is for floats only
@@ -55,7 +59,7 @@ def main() -> None:
             peak = run([*COMMAND, name, *(f"--{key}={value}" for key, value in keys.items())])
             seconds = time.perf_counter() - start
             figures = f"{seconds:6.1f} s {peak:6.0f} MB of {allowed:5.0f} = {peak / allowed:.2f}"
-            print(f"{name.rpartition(':')[2]:18}{data_type:8}{figures}", flush=True)
+            print(f"{title.rpartition(':')[2]:18}{data_type:8}{figures}", flush=True)
 
 
 if __name__ == "__main__":
