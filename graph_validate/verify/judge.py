@@ -18,6 +18,7 @@ from graph_validate.verify.limits import expected_tiles
 from graph_validate.verify.maps import MapBuilder
 from graph_validate.verify.passes import PassData, pass_named
 
+MOST_SCALES = 2**20  # in a report. Those of a language model's output layer would outgrow its weights
 MOST_KEPT = 2**20  # of a formula's outputs, whose limits are kept for the faults that are tried next
 
 
@@ -41,7 +42,8 @@ def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: b
     """Of `run`, only the data, the standard, the output and the names in the report are read."""
     params, layer, named = run.data.params, run.data.params.layer, run.report
     grade = None if params.limits.fixed else run.standard.grade
-    report = PassReport(named.name, named.subject, named.output, grade=grade, scales=layer.scale_keys())
+    scales = {name: each for name, each in layer.scale_keys().items() if not isinstance(each, tuple) or len(each) <= MOST_SCALES}
+    report = PassReport(named.name, named.subject, named.output, grade=grade, scales=scales)
     share = fixed_limits(checks, params).share
     closely = bool(grade and run.standard.users_data and layer.output.type in FLOATS)
     comparison = compare(layer, tiles, run.output, report, share, hasty=hasty, closely=closely)
