@@ -3,7 +3,7 @@
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +19,7 @@ from graph_validate.core.values import TENSOR
 from graph_validate.devices.warm import close_all
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.table import LAYERS, all_key_names, all_operators, find_operator, layer_name, names_a_formula
-from graph_validate.model.flags import model_options, request_of
+from graph_validate.model.flags import dump_options, model_options, request_of
 from graph_validate.report import preparing
 from graph_validate.report.model import Subject
 from graph_validate.report.spool import INTERRUPTED
@@ -215,17 +215,20 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
 )
 @click.argument("layer_word", metavar="LAYER")
 def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
-    """Validate drawn cases of one layer or formula.
+    """Validate drawn cases of one layer or formula. With `graph` as the LAYER, each is a small graph of layers.
 
     Any flag of that layer's command, other than a tensor file, stays fixed. --seed also seeds the draw.
 
     --SWITCH=false keeps a switch off, such as --per-channel=false.
     """
-    from graph_validate.suite.sweep import Sweep
+    from graph_validate.suite.graphs.patterns import ANY_GRAPH, drawn_graph
+    from graph_validate.suite.sweep import Sweep, drawn_case
 
-    operator, (keys, options) = find_operator(layer_word), split_flags(flags)
+    of_graphs, (keys, options) = layer_word.lower() == "graph", split_flags(flags)
+    operator = find_operator(ANY_GRAPH if of_graphs else layer_word)
     fixed = parse_keys(operator, keys | click.get_current_context().meta["off"])
-    entries = Sweep(operator, fixed, fixed.get("seed", 0), range(whole_flag("count", count, 1, MAX_CASES)))
+    draw = partial(drawn_graph if of_graphs else partial(drawn_case, operator), fixed, fixed.get("seed", 0))
+    entries = Sweep(operator.label, draw, range(whole_flag("count", count, 1, MAX_CASES)))
     return _go("sweep", lambda: Selection(entries), options, listing)
 
 
@@ -234,7 +237,7 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
 def model(patterns: tuple[str, ...], listing: bool, **flags: Any) -> int:
     """Validate each layer of a model, with its real weights and activations.
 
-    FILE is a .tflite or an .onnx model. The report names the first operator that is wrong.
+    FILE is a .tflite or an .onnx model. The report names the operator that is wrong.
     """
     from graph_validate.model.plan import plan
 
@@ -245,6 +248,21 @@ def model(patterns: tuple[str, ...], listing: bool, **flags: Any) -> int:
         return Selection(_selected(entries, patterns), reads, subject)
 
     return _go("model", prepare, options, listing)
+
+
+@commands.command(params=[*dump_options()])
+@click.argument("file", metavar="MODEL")
+def dump(output: str, **flags: Any) -> int:
+    """Run a model in ONNX Runtime or LiteRT, and save its inputs and every operator's outputs.
+
+    `model --dumps` judges such a file, also against another version of the model.
+    """
+    from graph_validate.model.plan import save_run
+
+    with preparing.shown(quiet=False):
+        story = save_run(request_of({**flags, "dumps": (), "whole": False})[0], output)
+    click.echo(printable(story))
+    return 0
 
 
 @commands.command()

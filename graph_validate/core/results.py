@@ -64,6 +64,7 @@ class PassReport:
     rel_limit: float = 0.0
     max_error_to_limit: float = 0.0
     rms_error_to_limit: float | None = None  # for the tensor-wide and Winograd limits
+    snr_db: float | None = None  # the signal-to-noise ratio of a user's file that is not exact
     grade: str | None = None  # of 16-bit arithmetic: mixed, or half if a run was held to that
     scales: dict[str, Any] = field(default_factory=dict)
     worst: list[Element] = field(default_factory=list)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.devices.warm import any_edited, edition
@@ -67,6 +67,7 @@ LAYERS = tuple(MODULES)
 ALIASES = {"fc": "fully-connected"}
 BUILT_IN_SUITES = Path(__file__).with_name("suites")  # each layer has its cases in them
 _READERS = "layers.formulas.python", "model.as_formula"  # of a formula in a Python file, and in an ONNX file
+GRAPH = "graph:"  # before the steps of a graph of layers
 _formulas: dict[str, tuple[Operator, Mapping[str, Hashable]]] = {}
 
 
@@ -92,6 +93,11 @@ def names_a_formula(word: object) -> bool:
     )
 
 
+def is_a_graph(word: object) -> bool:
+    """Without a bracket, it names a formula in a module that is called graph."""
+    return isinstance(word, str) and word.startswith(GRAPH) and "(" in word
+
+
 def with_name(formula: "Formula", name: str, known: "Known | None" = None) -> Operator:
     """From now on, the name stands for this formula, until one of its files is edited."""
     operator: Operator = import_module("graph_validate.layers.formulas.operator").formula_operator(formula, name, known)
@@ -102,6 +108,8 @@ def with_name(formula: "Formula", name: str, known: "Known | None" = None) -> Op
 def _formula(word: object, folder: Path | None) -> Operator:
     if callable(word):
         return with_name(*import_module(f"graph_validate.{_READERS[0]}").name_of(word))
+    if is_a_graph(word):
+        return cast(Operator, import_module("graph_validate.suite.graphs.text").graph_operator(word))
     name, is_model = str(word), str(word).lower().endswith(".onnx")
     try:
         name = name if name in _formulas else absolute_spec(name, folder) if is_model else function_name(name, folder)

@@ -25,6 +25,7 @@ from graph_validate.model.onnx.reader import onnx, read
 from graph_validate.model.recipes import has_values, without_values
 from graph_validate.model.steps import Precision
 from graph_validate.model.tensors import FLOAT_NAMES, Tensor, known
+from graph_validate.model.unfolding import unfolded
 from graph_validate.model.walk import Unknown, Walk
 from graph_validate.targets.base import refuse_if
 
@@ -87,7 +88,9 @@ def outputs_of(
 ) -> tuple[StandIn, ...]:
     """`operands` are for its inputs, in order. `lines` are the user's, by the index of an operator."""
     following = (given[name].node.type for name, each in operands.items() if each.type is None)
-    tracer = _Tracer(network, next(following, "f32"), lines)
+    pairs = zip(network.inputs, operands, strict=True)
+    shapes = {key: without_values(given[name].shape, np.dtype(network.tensors[key].dtype)) for key, name in pairs}
+    tracer = _Tracer(network := unfolded(network, shapes), next(following, "f32"), lines)
     for key, name in zip(network.inputs, operands, strict=True):
         tracer.hold(key, given[name].node, network.tensors[key].dtype)
     for node in network.nodes:

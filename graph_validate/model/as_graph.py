@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from graph_validate.core.dtypes import FLOATS, Array, numpy_dtype
+from graph_validate.core.errors import UnsupportedError
 from graph_validate.formulas.graph import Line, Node, ordered
 from graph_validate.formulas.stand_in import StandIn
 from graph_validate.formulas.steps import cast, reshaped
@@ -80,7 +81,10 @@ def _opaque(tensor: Tensor, data_type: str) -> Opaque:
     def outcome(*arrays: Array) -> Outcome:
         given = iter(arrays)
         operands = [next(given).astype(like.dtype) if like.size else like for like in likes]
-        value = np.asarray(compute(*operands)).astype(dtype).reshape(shape).astype(np.float64)
+        try:
+            value = np.asarray(compute(*operands)).astype(dtype).reshape(shape).astype(np.float64)
+        except (UnsupportedError, ValueError, IndexError):  # a disturbed count or index gives another shape, or none
+            return Outcome(np.zeros(shape), np.full(shape, np.nan))
         return Outcome(
             value, np.zeros(()) if slack is None else slack(form.unit_roundoff, value, *operands) + form.tiny
         )

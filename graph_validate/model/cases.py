@@ -56,7 +56,7 @@ class Cases:
         self._network, self._keys, self._words, self._number = network, keys, tuple(words), number
         self.inputs, self._dump_lasts = inputs, not (dump and dump.of_library)
         self._entries: list[Entry] = []
-        self._counts = Counter[str]()
+        self._counts, self._listed = Counter[str](), set[int]()
         self._shelf, self._overflows = Shelf(), dict[int, Finding]()
 
     def __iter__(self) -> Iterator[Entry]:
@@ -101,7 +101,11 @@ class Cases:
     def add_layer(self, node: Node, label: str, layer: str, keys: Keys, group: Collection[int] = ()) -> None:
         self._entries.append(self._entry(node, label, layer, keys, group))
 
+    def has_listed(self, node: Node) -> bool:
+        return node.index in self._listed
+
     def add_listed(self, node: Node, label: str, verdict: str, reason: str, code: str | None = None) -> None:
+        self._listed.add(node.index)
         self._entries.append(self._entry(node, label, label, {}).without_running(verdict, reason, code))
 
     def add_judged(self, node: Node, label: str, judged: Result, actual: Tensor, group: Collection[int] = ()) -> None:

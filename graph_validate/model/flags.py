@@ -1,4 +1,4 @@
-"""The flags that only the `model` command has. Apart from its readers, so that other commands load none of those."""
+"""The flags that only `model` and `dump` have. Apart from their readers, so that other commands load none of those."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from graph_validate.core.dtypes import FLOAT_TYPES
 from graph_validate.core.keys import LIMIT_KEYS, Key, Keys
 from graph_validate.core.values import choice
 from graph_validate.layers.roles import ULPS
-from graph_validate.suite.flags import OVERRIDE_KEYS, key_options, split_flags
+from graph_validate.suite.flags import OVERRIDE_KEYS, Once, key_options, split_flags
 from graph_validate.suite.run import Options
 
 PRECISION_KEYS = (
@@ -35,14 +35,30 @@ def request_of(flags: Mapping[str, Any]) -> tuple[Request, Options]:
     return Request(file, inputs, shapes, dumps, whole, keys), options
 
 
-def model_options() -> list[click.Option]:
-    def many(names: list[str], metavar: str, help_text: str) -> click.Option:
-        return click.Option(names, metavar=metavar, multiple=True, help=help_text)
+def _many(names: list[str], metavar: str, help_text: str) -> click.Option:
+    return click.Option(names, metavar=metavar, multiple=True, help=help_text)
 
+
+def _input_options() -> list[click.Option]:
     return [
-        many(["--input", "inputs"], "[NAME=]FILE", "The model's first input, or a named one  [default: seeded data]"),
-        many(["--input-shape", "input_shapes"], "[NAME=]N,N...", "Sizes of an input that the model leaves open"),
-        many(["--dumps"], "PATH", "Judge another runtime's tensors, and run no target; repeatable"),
+        _many(["--input", "inputs"], "[NAME=]FILE", "The model's first input, or a named one  [default: seeded data]"),
+        _many(["--input-shape", "input_shapes"], "[NAME=]N,N...", "Sizes of an input that the model leaves open"),
+    ]
+
+
+def model_options() -> list[click.Option]:
+    return [
+        *_input_options(),
+        _many(["--dumps"], "PATH", "Judge another runtime's tensors, and run no target; repeatable"),
         click.Option(["--whole"], is_flag=True, help="Run the whole model in LiteRT or ONNX Runtime, fusions and all"),
         *key_options((*OVERRIDE_KEYS, *PRECISION_KEYS, *LIMIT_KEYS)),
+    ]
+
+
+def dump_options() -> list[click.Option]:
+    output = Once(["--output", "-o"], metavar="FILE", required=True, help="The .npz file to write")
+    return [
+        output,
+        *_input_options(),
+        *key_options(key for key in OVERRIDE_KEYS if key.name in ("device", "seed", "threads")),
     ]

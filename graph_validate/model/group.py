@@ -8,6 +8,7 @@ import numpy as np
 from graph_validate.case.resolve import resolve
 from graph_validate.core.dtypes import CODE_TYPES, FLOATS, Array, Rounding
 from graph_validate.core.keys import Keys
+from graph_validate.core.limits import MAX_STEPS
 from graph_validate.core.params import Case
 from graph_validate.core.results import Finding, PassReport, Ran
 from graph_validate.core.tensors import Quant, TensorSpec
@@ -24,6 +25,7 @@ from graph_validate.reference.formulas.estimate import Estimate
 from graph_validate.reference.formulas.reference import whole_estimates, with_known
 from graph_validate.report.result import Result
 from graph_validate.suite.in_model import ModelInputs, dead_branch, second_look
+from graph_validate.targets.base import refuse_if
 from graph_validate.verify.doubts import Doubt, is_uniform
 from graph_validate.verify.teeth import unseen_steps
 
@@ -109,8 +111,10 @@ class Group:
         """For each operator that could be grossly wrong though the group has passed, its own result."""
         assert graph.tally.last is not None
         hidden = {node: each for each, node in self._converter.nodes.items() if each.members and not each.certain}
-        # A tensor that was cut loose stands for all the operators before it, and any other for the last.
-        own = {node: each.members if each.estimates else {max(each.members)} for node, each in hidden.items()}
+        # A tensor that was cut loose stands for all the operators before it, and any other for its own.
+        own = {
+            node: each.members if each.estimates else each.members & {each.operator} for node, each in hidden.items()
+        }
         unseen, results = unseen_steps(graph.operator, graph.case, graph.tally.last, hidden), dict[int, Result]()
         for node, has_effect in unseen.items():
             # Codes also stay the same where a fault is rounded away.
@@ -122,6 +126,8 @@ class Group:
 
     def judged(self, theirs: Tensor, inputs: ModelInputs, in_full: bool) -> tuple[Result, dict[int, Result]]:
         """With the operators that have another result. Unless it is `in_full`, it only looks for a failure."""
+        is_too_long = len(ordered([self._output])) > MAX_STEPS
+        refuse_if(is_too_long, f"It follows from the dumped tensors in over {MAX_STEPS:,} steps. {DUMP_MORE}")
         graph = Graph(self._case(theirs)).run()
         result = self._result(graph, second_look(graph, inputs, in_full), theirs)
         is_proof = result.verdict == "pass" and not result.has("dead-branch") and not graph.case.params.limits.fixed

@@ -1,5 +1,6 @@
 """Judge each tensor of a dump against the nearest dumped ones before it, so that a fault is blamed only once."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
@@ -14,15 +15,14 @@ from graph_validate.model.dumps.dump import Dump
 from graph_validate.model.group import Group, if_plainly_equal
 from graph_validate.model.network import Network, Node
 from graph_validate.model.recipes import activated
-from graph_validate.model.steps import Call, Precision
-from graph_validate.model.tensors import Tensor, is_float
+from graph_validate.model.steps import Call, OtherLengthError, Precision
+from graph_validate.model.tensors import DEEPEST, Tensor, is_float, is_small_float
+from graph_validate.model.unspecified import why_not_drawn
 from graph_validate.model.values import dtype_in, read_tensor, shape_in
 from graph_validate.model.walk import Held, Unknown, Walk, layer_of
 from graph_validate.report.result import Result
 from graph_validate.suite.in_model import dead_branch
 from graph_validate.verify.doubts import UNIFORM_INPUT, Doubt, is_uniform
-
-DEEPEST = 24  # of hidden tensors that wait to be computed. Past it they are, so that they can be freed
 
 
 def _needed(network: Network, dump: Dump, judged: Collection[int] | None) -> set[int]:
@@ -69,7 +69,7 @@ class InDump(Walk):
         for index, add in self._unseen.items():
             if not self._verdicts[index]:
                 add()
-        for node in self.network.nodes if self._only is None else ():
+        for node in self.network.by_index.values() if self._only is None else ():
             if reason := self._why_unjudged(node):
                 label = self.labels.get(node.index) or label_of(node)
                 if node.index in self._suspects:
@@ -83,6 +83,8 @@ class InDump(Walk):
 
     def _matters(self, node: Node) -> bool:
         """A runtime need not compute what no output depends on, nor get an unread side output right, as a mask."""
+        if node.is_random:  # nothing could judge it
+            return False
         if node.index not in self._skipped:
             return not self.network.used.isdisjoint(node.outputs)
         gaps = {key for key in node.outputs if key in self._unjudged or key in self._missing_outputs(node)}
@@ -120,8 +122,15 @@ class InDump(Walk):
         return read_tensor(spec, name, ours.shape, ours.dtype, ours.quant, float_type, self._dump.is_log)
 
     def _dumped(self, node: Node, slot: int, ours: Tensor) -> Tensor:
-        spec = self._dump.specs.get(key := node.outputs[slot])
-        return self._read(spec, key, ours) if spec else ours
+        if not (spec := self._dump.specs.get(key := node.outputs[slot] if slot < len(node.outputs) else "")):
+            return ours
+        if (self.guessed or node.finds) and (found := shape_in(spec)) is not None and math.prod(found) != ours.size:
+            differs = f"It has shape {found}, and we get {ours.shape}"
+            if node.finds and ours.certain and not self.guessed:
+                raise OtherLengthError(f"{differs} from its inputs.")
+            advice = "Dump the tensors that its sizes follow from."
+            raise UnsupportedError(f"{differs} from a value that may be rounded either way. {advice}")
+        return self._read(spec, key, ours)
 
     def _has_declared_inputs(self, node: Node) -> bool:
         """Else the file's shapes may be those of another input size. A library's own run gets no shape wrong."""
@@ -145,6 +154,7 @@ class InDump(Walk):
 
     def visit(self, node: Node) -> None:
         call = self.call_of(node, partial(self._dumped, node)) if node.index in self._needed else Unknown("")
+        self.guessed |= isinstance(call, Call) and any(map(_may_be_another_size, call.operands.values()))
         outputs: list[Held] = self.lowered(call) if isinstance(call, Call) else [call] * len(node.outputs)
         for slot, (key, ours) in enumerate(zip(node.outputs, outputs, strict=True)):
             if key and isinstance(call, Call) and isinstance(ours, Tensor):
@@ -152,6 +162,10 @@ class InDump(Walk):
                     with self.fitting(call):
                         self.held[key] = self._output(call, slot, ours)
                     continue
+                except OtherLengthError as error:
+                    self._verdicts.setdefault(node.index, set()).add("fail")
+                    self.cases.add_listed(node, self.labels[node.index], "fail", str(error), "wrong-shape")
+                    ours = Unknown("")
                 except UnsupportedError as error:
                     ours = Unknown(str(error))
             if key and isinstance(ours, Unknown):
@@ -162,11 +176,14 @@ class InDump(Walk):
     def _passed_over(self, node: Node, call: Call | Unknown, key: str, theirs: Held, reason: str) -> None:
         name = self.network.names([key])[0]
         self._unjudged.add(key)
-        self._skipped.setdefault(node.index, f"Its output {name!r} is not judged. " * (key != node.outputs[0]) + reason)
+        is_a_side = key != next(filter(None, node.outputs))
+        self._skipped.setdefault(node.index, f"Its output {name!r} is not judged. {reason}" if is_a_side else reason)
         if isinstance(theirs, Tensor):
             self.follow_overflow(node, key, theirs)
             if isinstance(call, Call) and _has_nan(theirs) and not any(map(_has_nan, call.operands.values())):
                 self._suspects.setdefault(node.index, f"Its output {name!r} holds NaN, though none of its inputs does.")
+            if node.is_random and (wrong := why_not_drawn(node, theirs.value)):
+                self._suspects.setdefault(node.index, wrong)
 
     def _unchecked(self, node: Node, call: Call | Unknown, unknown: Unknown) -> Unknown:
         if not unknown.reason:
@@ -232,6 +249,8 @@ class InDump(Walk):
 
     def _as_a_formula(self, ours: Tensor, theirs: Tensor) -> tuple[Result, dict[int, Result]]:
         """A search that only some operators are judged for needs no causes."""
+        if is_small_float(ours.dtype):  # f32 holds each of their values
+            ours, theirs = ours.cast(np.float32), theirs.cast(np.float32)
         if (equal := if_plainly_equal(ours, theirs)) is not None:
             return equal, {}
         return Group(self.network, ours, self.precision.keys).judged(theirs, self.cases.inputs, self._only is None)
@@ -271,6 +290,11 @@ class InDump(Walk):
                 add()
                 is_told = True
             verdicts.add(own.verdict)
+
+
+def _may_be_another_size(tensor: Tensor) -> bool:
+    """Whether it is an index, a count or a mask, for which a runtime may rightly have other values."""
+    return not tensor.certain and (tensor.jumps or (not tensor.quant and tensor.dtype.name in ("int64", "bool")))
 
 
 def _has_nan(tensor: Tensor) -> bool:

@@ -109,6 +109,7 @@ def _shapes(network: Network, given: Given) -> dict[str, Shape]:
         for name, size in zip(network.tensors[key].shape or (), shape, strict=False)
         if isinstance(name, str) and name
     }
+    unknown: dict[str, str] = {}
     for key in (key for key in network.inputs if key not in shapes and network.tensors[key].dtype is not None):
         declared = network.tensors[key]
         sizes = [
@@ -118,10 +119,13 @@ def _shapes(network: Network, given: Given) -> dict[str, Shape]:
         shapes[key] = tuple(sizes) if declared.fixed_shape is None else declared.fixed_shape
         if declared.fixed_shape is None and (declared.shape is None or 0 in sizes):
             example = ",".join(str(size or "N") for size in sizes) or "N,N"
-            raise InputError(
-                f"The input {declared.name!r} has sizes that the model leaves open: {_shown(declared)}. "
-                f"Give them with --input-shape {declared.name}={example}, or give a file with --input."
-            )
+            unknown[f"{declared.name!r} {_shown(declared)}"] = f"--input-shape {declared.name}={example}"
+    if unknown:
+        subject = "These inputs have" if len(unknown) > 1 else "This input has"
+        raise InputError(
+            f"{subject} sizes that the model leaves open: {', '.join(unknown)}. "
+            f"Give them with {' '.join(unknown.values())}, or give files with --input."
+        )
     return shapes
 
 

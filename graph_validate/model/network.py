@@ -1,6 +1,6 @@
 """A model as a reader gives it, whatever its format."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ class Declared(NamedTuple):
     load: Callable[[], Array] | None = None  # of a constant
     usual_shape: tuple[int, ...] | None = None  # where the file also gives sizes for those that are open
     foreign: bool = False  # it is no tensor of numbers, but text or a sequence, say
+    is_inner: bool = False  # it lies inside a branch, a loop or a function
 
     @property
     def fixed_shape(self) -> tuple[int, ...] | None:
@@ -40,6 +41,10 @@ class Node:
     activation: str = "none"  # fused into it
     relabels: bool = False  # it gives the same values another shape
     measures: bool = False  # it reads only the shape of its input
+    is_random: bool = False
+    finds: bool = False  # the length of its output follows from the values of its input
+    passes_on: bool = False  # its output is its first input. Any others are the conditions that chose that one
+    refusal: str = ""  # why it cannot be judged, whatever its tensors are
 
 
 @dataclass(frozen=True)
@@ -52,20 +57,24 @@ class Network:
     outputs: Sequence[str]
     files: Sequence[str] = ()  # that hold its weights
     defaults: Sequence[str] = ()  # inputs that have a stored value, for when none is fed
+    states: Sequence[str] = ()  # that the runtime keeps from one run to the next
+    # By index, the operators that others have taken the place of. Several of those may share one index.
+    folded: Mapping[int, Node] = field(default_factory=dict)
+    exposable: Sequence[Node] | None = None  # the operators whose outputs a library can give, if not all
 
     def names(self, keys: Sequence[str]) -> tuple[str, ...]:
         return tuple(self.tensors[key].name or key for key in keys if key)
 
     @cached_property
     def by_index(self) -> dict[int, Node]:
-        return {node.index: node for node in self.nodes}
+        return {**{node.index: node for node in self.nodes}, **self.folded}
 
     @cached_property
     def live(self) -> frozenset[str]:
         """The tensors that depend on the values of an input."""
         live = set(self.inputs)
         for node in self.nodes:
-            if not node.measures and live.intersection(node.inputs):
+            if node.is_random or (not node.measures and live.intersection(node.inputs)):
                 live.update(filter(None, node.outputs))
         return frozenset(live)
 
@@ -81,23 +90,30 @@ class Network:
     @cached_property
     def computing(self) -> dict[int, Node]:
         """The operators that coverage counts."""
-        return {node.index: node for node in self.nodes if not node.relabels and self.live.intersection(node.outputs)}
+        live = (node for node in self.nodes if not node.relabels and self.live.intersection(node.outputs))
+        return {node.index: self.by_index[node.index] for node in live}
 
 
-def check_order(network: Network, states: Sequence[str] = ()) -> None:
-    """Each tensor must come from somewhere before it is read. `states` are those that the runtime keeps."""
-    made = {"", *network.inputs, *states, *(key for key, each in network.tensors.items() if each.load or each.foreign)}
+def check_order(network: Network, outer: Iterable[str] = ()) -> None:
+    """Each tensor must come from somewhere before it is read. `outer` are those of the graphs around it."""
+    made = {"", *network.inputs, *outer, *(key for key, each in network.tensors.items() if each.load or each.foreign)}
 
     def check(reader: str, keys: Sequence[str], sources: Container[str]) -> None:
         if lost := next((key for key in keys if key not in sources or key not in network.tensors), None):
             name = network.tensors[lost].name if lost in network.tensors else lost
             raise InputError(f"{network.path} is damaged: {reader} has the tensor {name!r}, which comes from nowhere.")
 
-    if not network.nodes:
-        raise InputError(f"{network.path} has no operators. Is it a model, and whole?")
     check("the graph", network.inputs, network.tensors)
     for node in network.nodes:
         check(f"operator {node.index} ({node.kind})", node.inputs, made)
         check(f"operator {node.index} ({node.kind})", node.outputs, network.tensors)
         made.update(node.outputs)
     check("the graph", network.outputs, made)
+
+
+def checked(network: Network) -> Network:
+    """A model's main graph."""
+    if not network.nodes:
+        raise InputError(f"{network.path} has no operators. Is it a model, and whole?")
+    check_order(network)
+    return network

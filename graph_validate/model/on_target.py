@@ -27,7 +27,7 @@ class OnTarget(Walk):
                 outputs[0] = activated(call, outputs[0], node.activation)
         except UnsupportedError as error:
             outputs[0] = Unknown(str(error))
-        if counts and isinstance(outputs[0], Tensor):
+        if counts and call.live and not node.relabels and isinstance(outputs[0], Tensor):
             self._add_cases(call, [*steps_of(node, outputs), *(each.core for each in call.besides)])
         for key, each in zip(node.outputs, outputs, strict=True):
             if isinstance(each, Tensor) and (call.live or each.depth > 8):
@@ -37,11 +37,17 @@ class OnTarget(Walk):
                 each.filed = each.filed if node.relabels else None
         self._stand_in(node, call, outputs)
 
+    def _list(self, node: Node, reason: str) -> None:
+        """Once, though a loop may come to it many times."""
+        owner = self.network.by_index[node.index]
+        if not self.cases.has_listed(owner):
+            self.cases.add_listed(owner, label_of(owner), "unsupported", reason)
+
     def _add_cases(self, call: Call, steps: list[Tensor]) -> None:
         node = call.node
         if not steps:
             reason = call.refusal or f"No layer of ours stands for {node.kind}."
-            self.cases.add_listed(node, label_of(node), "unsupported", f"{reason} It is judged only in a dump.")
+            self._list(node, f"{reason} It is judged only in a dump.")
         for step in steps:
             assert step.step is not None
             owner, layer = self.network.by_index[step.step.node], layer_of(step)
@@ -56,7 +62,7 @@ class OnTarget(Walk):
         first, theirs, made_up = outputs[0], list[Tensor](), False
         if call and any(key and isinstance(each, Unknown) for key, each in zip(node.outputs, outputs, strict=True)):
             with suppress(UnsupportedError):
-                theirs = self.lowerings.unchecked(call)
+                theirs = [] if node.is_random else self.lowerings.unchecked(call)  # a seed must give the same cases
         for slot, (key, each) in enumerate(zip(node.outputs, outputs, strict=True)):
             if key and isinstance(each, Unknown):
                 made_up |= slot >= len(theirs)
@@ -64,7 +70,7 @@ class OnTarget(Walk):
             self.held[key] = each
         if isinstance(first, Unknown) and node.index in self.network.computing:
             more = " The operators after it get seeded data in place of its output." * made_up
-            self.cases.add_listed(node, label_of(node), "unsupported", first.reason + more)
+            self._list(node, first.reason + more)
 
     def _seeded(self, key: str, node: Node, call: Call | None) -> Tensor | None:
         declared, first = self.network.tensors[key], call and call.operands.get(0)

@@ -11,6 +11,8 @@ from graph_validate.model.tensors import Tensor, is_float
 
 
 def _overflows(tensor: Tensor) -> bool:
+    if not all(each.size for each in tensor.inputs):  # the maximum of nothing is rightly -inf
+        return False
     if not (tensor.inputs and is_float(tensor.dtype) and np.isinf(tensor.value).any()):
         return False
     operands = [each.value for each in tensor.inputs]

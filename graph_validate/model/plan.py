@@ -3,19 +3,17 @@
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
 from graph_validate.case.describe import as_flag
 from graph_validate.case.parse import parse_common_keys, parse_value, refuse_run_keys
-from graph_validate.case.resolve import resolve
 from graph_validate.core.errors import InputError
-from graph_validate.core.keys import KERNEL_KEYS, LIMIT_KEYS, Keys, names
+from graph_validate.core.keys import LIMIT_KEYS, Keys, names
 from graph_validate.core.text import printable
 from graph_validate.files.formats import read_head
 from graph_validate.files.locate import absolute_spec, split_spec
-from graph_validate.layers.table import find_operator
 from graph_validate.model.cases import Cases
 from graph_validate.model.dumps.dump import Dump
 from graph_validate.model.dumps.named import read_dumps
@@ -23,20 +21,23 @@ from graph_validate.model.dumps.parting import parting
 from graph_validate.model.flags import PRECISION_KEYS, Request
 from graph_validate.model.in_dump import InDump
 from graph_validate.model.inputs import Given, input_tensors, parse_given
+from graph_validate.model.library_run import running
 from graph_validate.model.network import Network
 from graph_validate.model.on_target import OnTarget
 from graph_validate.model.steps import Precision
 from graph_validate.model.tensors import Tensor
-from graph_validate.model.whole import LIBRARIES, Whole
+from graph_validate.model.unfolding import Numbers, unfolded
+from graph_validate.model.whole import Whole
 from graph_validate.report.model import Subject
 from graph_validate.report.preparing import now
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import result_of
 from graph_validate.suite.in_model import ModelInputs
-from graph_validate.targets.hosted import HostedBackend
+from graph_validate.suite.outputs import Outputs
 from graph_validate.verify.doubts import is_uniform
 
 MOST_NAMED = 4
+FIRST_RUN = "The model keeps a state. A dump is judged as that of the first run after a reset."
 
 
 class Plan(NamedTuple):
@@ -83,6 +84,9 @@ class _Planner:
         kernel = self.keys.get("kernel", ())
         self._kernels = kernel if isinstance(kernel, tuple) else (kernel,)
         self._shapes: dict[str, tuple[int, ...]] = {}
+        self._kinds: dict[int, str] = {}  # of the computing operators, in every way that the runs have gone
+        self._numbers: Numbers = {}
+        self._has_states = False
 
     def _words(self) -> Iterator[str]:
         yield self.network.path
@@ -101,28 +105,50 @@ class _Planner:
         return inputs
 
     def _subject(self, source: str, notes: Sequence[str] = ()) -> Subject:
-        kinds = {index: node.kind for index, node in self.network.computing.items()}
-        return Subject(self.network.path, source, self._shapes, kinds, list(notes), [], {})
+        notes = [*notes, *[FIRST_RUN] * (self._has_states and bool(self._request.dumps))]
+        return Subject(self.network.path, source, self._shapes, self._kinds, notes, [], {})
 
-    def _cases(self, inputs: Mapping[str, Tensor], dump: Dump | None = None, number: int = 1) -> Cases:
+    def _cases(
+        self, network: Network, inputs: Mapping[str, Tensor], dump: Dump | None = None, number: int = 1
+    ) -> Cases:
+        self._kinds |= {index: node.kind for index, node in network.computing.items()}
+        self._has_states |= bool(network.states)
         are_users = self._request.dumps or self._given.files
         are_uniform = inputs and all(is_uniform(each.value) for each in inputs.values())
         kind: ModelInputs = "seeded" if not are_users else "uniform" if are_uniform else "varied"
-        return Cases(self.network, {} if self._request.whole else self.keys, list(self._words()), kind, dump, number)
+        return Cases(network, {} if self._request.whole else self.keys, list(self._words()), kind, dump, number)
 
     def on_target(self) -> tuple[list[Entry], Subject]:
         inputs = self._inputs(self._given, seeded=True)
-        cases = self._cases(inputs)
-        OnTarget(self.network, inputs, self._precision, cases).run()
+        cases = self._cases(network := unfolded(self.network, inputs, self._precision.float_type), inputs)
+        OnTarget(network, inputs, self._precision, cases).run()
         words = self.keys.get("target", "neon"), *map(self.keys.get, ("device", "adapter")), *self._kernels
         return list(cases), self._subject(" ".join(map(str, filter(None, words))))
 
-    def _judged(self, dump: Dump, only: Collection[int] | None = None, number: int = 1) -> list[Entry]:
+    def _inputs_of(self, dump: Dump) -> dict[str, Tensor]:
         own = {key: dump.specs[key] for key in self.network.inputs if key in dump.specs}
-        inputs = self._inputs(self._given._replace(files={**self._given.files, **own}), seeded=False)
-        cases = self._cases(inputs, dump, number)
-        InDump(self.network, inputs, self._precision, cases, dump, only).run()
+        return self._inputs(self._given._replace(files={**self._given.files, **own}), seeded=False)
+
+    def _judged(
+        self, network: Network, dump: Dump, only: Collection[int] | None = None, number: int = 1
+    ) -> list[Entry]:
+        cases = self._cases(network, inputs := self._inputs_of(dump), dump, number)
+        InDump(network, inputs, self._precision, cases, dump, only).run()
         return list(cases)
+
+    def _read_dumps(self, path: str) -> Iterator[tuple[Network, Dump]]:
+        """Each with the operators that ran in it."""
+        now("reading the dumps")
+        dumps, files = read_dumps(self.network, path)
+        self.reads += files
+        for at, dump in enumerate(dumps):
+            if not (at and dump.is_log):  # a later inference may be cut short
+                self._check_dump(dump)
+            network = unfolded(
+                self.network, self._inputs_of(dump), self._precision.float_type, dump.specs, self._numbers
+            )
+            # The names that were of no tensor may be of inner ones.
+            yield network, read_dumps(network, path)[0][at] if network.folded and dump.strays else dump
 
     def _check_dump(self, dump: Dump) -> None:
         network, strays = self.network, ", ".join(map(repr, dump.strays[:MOST_NAMED]))
@@ -149,34 +175,22 @@ class _Planner:
                 )
 
     def in_dumps(self) -> tuple[list[Entry], Subject]:
-        dumps = list[Dump]()
-        for path in dict.fromkeys(absolute_spec(path, None) for path in self._request.dumps):
-            now("reading the dumps")
-            found, files = read_dumps(self.network, path)
-            dumps, self.reads = dumps + found, self.reads + files
-        for at, dump in enumerate(dumps):
-            if not (at and dump.is_log and dumps[at - 1].label == dump.label):  # a later inference may be cut short
-                self._check_dump(dump)
-        entries = [each for number, dump in enumerate(dumps, 1) for each in self._judged(dump, None, number)]
+        paths = dict.fromkeys(absolute_spec(path, None) for path in self._request.dumps)
+        runs = [run for path in paths for run in self._read_dumps(path)]
+        dumps = [dump for _, dump in runs]
+        entries = [each for number, run in enumerate(runs, 1) for each in self._judged(*run, None, number)]
         notes = [
             f"{dump.label}: {len(dump.strays)} of its names are of no tensor in the model, such as {dump.strays[0]!r}."
             for dump in {dump.label: dump for dump in dumps if dump.strays}.values()
         ]
         labels, float_type = ", ".join(dict.fromkeys(dump.label for dump in dumps)), self._precision.float_type
-        partings = [parting(self.network, dumps[0], dump, at, float_type) for at, dump in enumerate(dumps[1:], 2)]
+        partings = [parting(runs[0][0], dumps[0], dump, at, float_type) for at, dump in enumerate(dumps[1:], 2)]
         return entries, self._subject(f"none; judged {labels}", notes)._replace(partings=partings)
 
     def whole(self) -> tuple[list[Entry], Subject]:
-        library = LIBRARIES[self.network.format]
-        if self.keys.setdefault("target", library) != library:
-            raise InputError(f"--whole runs a .{self.network.format} model in {library}, not in {self.keys['target']}.")
-        if unused := [name for name in ("iterations", "timeout", *names(KERNEL_KEYS)) if name in self.keys]:
-            raise InputError(f"--whole runs the library's own kernels, once, so {unused[0]} would be ignored.")
-        resolve(find_operator("relu"), self.keys)  # it checks the device
-        feeds = {key: each.value for key, each in self._inputs(self._given, seeded=True).items()}
-        module, threads = f"graph_validate.model.{self.network.format}.runner", self.keys.get("threads", 0)
-        with closing(HostedBackend(module, self.network.path, self.keys.get("device"), threads)) as host:
-            entries, story = Whole(self.network, host, feeds, self._judged).search()
+        with running(self.network, self._inputs(self._given, seeded=True), self.keys, "--whole") as run:
+            host, library = run.host, self.keys["target"]
+            entries, story = Whole(run, partial(self._judged, run.network)).search()
             left, reason = (
                 host.set_up("left_to_others"),
                 f"{self.keys.get('device')} leaves it to the library's own kernels.",
@@ -189,6 +203,16 @@ class _Planner:
             ]
             source = f"{library}, the whole model: {host.set_up('describe')}"
         return entries, self._subject(source, [story])._replace(run_keys=self.keys)
+
+    def save_run(self, path: str) -> str:
+        """Gives what to tell the user."""
+        outputs = Outputs()
+        for each in self.reads:
+            outputs.reads(each)
+        outputs.writes(path, "--output")
+        outputs.check()
+        with running(self.network, self._inputs(self._given, seeded=True), self.keys, "dump") as run:
+            return f"Wrote {run.save(path)} tensors to {path}, from {run.host.set_up('describe')}."
 
     def check_used(self) -> None:
         reasons = {
@@ -215,3 +239,7 @@ def plan(request: Request) -> Plan:
         entries = [Entry(printable(os.path.basename(subject.path)), "model", {}).without_running("unsupported", reason)]
     subject = subject._replace(cases=len(entries), every_result=lambda: map(result_of, entries))
     return Plan(entries, subject._replace(seconds=time.monotonic() - start), planner.reads)
+
+
+def save_run(request: Request, path: str) -> str:
+    return _Planner(request).save_run(path)

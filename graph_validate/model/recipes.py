@@ -1,6 +1,6 @@
 """Lowerings that the operators of every format share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -44,18 +44,49 @@ def has_values(*tensors: Tensor) -> bool:
 
 
 def by_formula(
-    formula: Callable[..., Any], *inputs: Tensor, exact: bool = False, dtype: "DType | None" = None
+    formula: Callable[..., Any],
+    *inputs: Tensor,
+    exact: bool = False,
+    dtype: "DType | None" = None,
+    shape: Shape | None = None,
 ) -> Tensor:
-    """By numpy that can be traced, so that its limits follow from its steps. Its usual type is its first input's."""
+    """By numpy that can be traced, so that its limits follow from its steps. Its usual type is its first input's.
+
+    A `shape` saves tracing a long formula that may only be needed for its values.
+    """
     dtype, types = dtype or inputs[0].dtype, ("f32" if is_float(each.dtype) else each.dtype.name for each in inputs)
     refuse_if(not exact and dtype.name not in FLOAT_NAMES, f"We have no limits for {dtype.name}.")
-    shape = formula(*(StandIn(Node("operand", (), x.shape, own)) for x, own in zip(inputs, types, strict=True))).shape
+    if shape is None:
+        stand_ins = (StandIn(Node("operand", (), x.shape, own)) for x, own in zip(inputs, types, strict=True))
+        shape = tuple(formula(*stand_ins).shape)
     refuse_if(not exact and all(shape) and not all(each.size for each in inputs), "One of its inputs is empty.")
 
     def wide(*arrays: Array) -> Array:
         return np.asarray(formula(*(each.astype(np.float64) if is_float(each.dtype) else each for each in arrays)))
 
     return Tensor(shape, dtype, wide, inputs, monotonic=exact, formula=formula, certain=exact)
+
+
+def by_names(formula: Callable[..., Any], tensors: Mapping[str, Tensor | None], shape: Shape | None = None) -> Tensor:
+    """As `by_formula`. It gets a dict of those tensors that there are."""
+    given = {name: each for name, each in tensors.items() if each}
+    names = list(given)
+    return by_formula(lambda *arrays: formula(dict(zip(names, arrays, strict=True))), *given.values(), shape=shape)
+
+
+def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """As a runtime does while it reads them, which is no step."""
+    first, *others = [each for each in parts if each.size] or parts[:1]
+    return by_formula(lambda *arrays: np.concatenate(arrays, axis), first, *others, exact=True) if others else first
+
+
+def part_of(x: Tensor, *index: Any) -> Tensor:
+    """x[index], which is no step either."""
+    return by_formula(lambda values: values[index], x, exact=True)
+
+
+def sigmoid(x: Any) -> Any:
+    return 1 / (1 + np.exp(-x))
 
 
 def unary(call: Call, layer: str, x: Tensor, keys: Keys | None = None, like: Like | None = None) -> Tensor:

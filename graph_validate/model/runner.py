@@ -1,5 +1,6 @@
 """A library that runs a whole model. It lives in a host process, so that its crash or hang ends only that one."""
 
+import zipfile
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -25,17 +26,20 @@ class Runner(Backend):
         """Whether the library has such a setting, for 8-bit products."""
         return False
 
-    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
-        """The tensors with these keys, which take the place of the model's outputs."""
+    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str], unfolded: bytes | None) -> list[Array]:
+        """The tensors with these keys, as outputs. The model `unfolded` takes the place of the file's."""
         raise NotImplementedError
 
-    def dump(self, feeds: Mapping[str, Array], keys: Sequence[str], path: str) -> list[str]:
-        """Saves the feeds and those tensors, each under its place in the list of keys that it returns."""
-        results = dict(zip(keys, self.compute(feeds, keys), strict=True))
-        tensors = {key: each for key, each in {**results, **feeds}.items() if holds_numbers(each)}
-        with writing_temporary_files():
-            np.savez(path, *tensors.values())
-        return list(tensors)
+    def dump(self, feeds: Mapping[str, Array], names: Mapping[str, str], path: str, model: bytes | None) -> list[str]:
+        """Saves the tensors that have `names`, by key, in an .npz file. Gives the keys of those that are numbers."""
+        keys = [key for key in names if key not in feeds]
+        results = {**feeds, **dict(zip(keys, self.compute(feeds, keys, model), strict=True))}
+        saved = [key for key in names if holds_numbers(results[key])]
+        with writing_temporary_files(), zipfile.ZipFile(path, "w") as archive:  # np.savez keeps some names for itself
+            for key in saved:
+                with archive.open(f"{names[key]}.npy", "w", force_zip64=True) as member:
+                    np.save(member, results[key])
+        return saved
 
 
 def holds_numbers(value: object) -> bool:

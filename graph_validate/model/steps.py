@@ -37,6 +37,10 @@ class MisfitError(UnsupportedError):
     """The layer does not take these sizes: they are past its limits, or else the model is damaged."""
 
 
+class OtherLengthError(UnsupportedError):
+    """An operator that finds some values, such as NonZero, has found another count of them in the dump."""
+
+
 class Like(NamedTuple):
     """The type of a step's output."""
 

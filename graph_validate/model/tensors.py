@@ -18,12 +18,17 @@ from graph_validate.formulas.stand_in import called
 from graph_validate.reference.formulas.estimate import Estimate
 
 DType: TypeAlias = "np.dtype[Any]"
+DEEPEST = 24  # of hidden tensors that wait to be computed. Past it they are, so that they can be freed
 FLOAT_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 CODE_NAMES = {"uint8": "qasymm8", "int8": "qasymm8_signed", "int16": "qsymm16"}
 
 
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
+
+
+def is_small_float(dtype: DType) -> bool:
+    return is_float(dtype) and dtype.itemsize == 1
 
 
 def squeezed(shape: Sequence[int]) -> Shape:

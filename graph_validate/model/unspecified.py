@@ -1,14 +1,19 @@
 """Values that a format leaves to the runtime. They are taken from the dump, and all the others are still judged."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FLOATS, Array
+from graph_validate.core.errors import UnsupportedError
+from graph_validate.model.network import Node
+from graph_validate.model.recipes import by_formula
 from graph_validate.model.steps import Call
 from graph_validate.model.tensors import Tensor, computed, is_float
 from graph_validate.targets.base import refuse_if
 
+UNLIKELY_SIGMAS, NARROWEST_ROUNDING = 7, FLOATS["bf16"].unit_roundoff
 Mask = Callable[..., Array]
 
 
@@ -46,3 +51,35 @@ def of_a_cast(call: Call, ours: Tensor) -> Tensor:
 def refuse_unordered(x: Tensor) -> None:
     """For an operator that ranks values."""
     refuse_if(is_float(x.dtype) and np.isnan(x.value).any(), "Its input holds NaN, which runtimes rank as they like.")
+
+
+def open_places(call: Call, slot: int, ours: Tensor, places: Array, what: str) -> Tensor:
+    """For an output of which some known places may hold anything, such as those of padding."""
+    if not places.any():
+        return ours
+    if (theirs := call.dumped(slot, ours)) is not ours:
+        return by_formula(lambda y, taken: np.where(places, taken, y), ours, theirs, exact=True)
+
+    def refuse(y: object) -> None:
+        raise UnsupportedError(
+            f"The format leaves {what} to the runtime, so only a dump with that output can be judged."
+        )
+
+    return Tensor(ours.shape, ours.dtype, np.asarray, (ours,), formula=refuse, certain=False)
+
+
+def why_not_drawn(node: Node, values: Array) -> str | None:
+    """What is wrong with the output of a random operator, whose mean and deviation are all that can be checked."""
+    usual = {"mean": 0, "scale": 1, "low": 0, "high": 1}
+    mean, deviation, low, high = (node.attrs.get(name, each) for name, each in usual.items())
+    if "Uniform" in node.kind:
+        mean, deviation = (low + high) / 2, (high - low) / math.sqrt(12)
+    elif "Normal" not in node.kind:
+        return None
+    x = values.astype(np.float64)
+    slack = UNLIKELY_SIGMAS * abs(deviation) / math.sqrt(max(x.size, 1)) + NARROWEST_ROUNDING * (
+        abs(mean) + abs(deviation)
+    )
+    if x.size and max(abs(x.mean() - mean), abs(x.std() - abs(deviation))) > slack:
+        return f"Its values have mean {x.mean():.3g} and deviation {x.std():.3g}, for {mean:.3g} and {deviation:.3g}."
+    return None

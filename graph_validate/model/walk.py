@@ -13,6 +13,7 @@ from graph_validate.model.overflow import Overflows
 from graph_validate.model.steps import Call, Precision
 from graph_validate.model.tensors import Tensor, squeezed
 from graph_validate.report.preparing import counting
+from graph_validate.targets.base import refuse_if
 
 
 class Unknown(NamedTuple):
@@ -52,7 +53,8 @@ class Walk:
         self.labels: dict[int, str] = {}
         self._overflows = Overflows(network)
         self.lowerings = import_module(f"graph_validate.model.{network.format}.lowerings")
-        self.guessed = False  # a shape was made up, so a later misfit says nothing of the model
+        # A shape was made up, or follows from a rounded value, so a later misfit says nothing of the model.
+        self.guessed = False
         # TFLite gives every shape, and they hold unless an input has other sizes.
         self.shapes_hold = network.format == "tflite" and all(
             each.shape == network.tensors[key].fixed_shape for key, each in inputs.items() if isinstance(each, Tensor)
@@ -62,11 +64,11 @@ class Walk:
         raise NotImplementedError
 
     def run(self) -> None:
-        last_uses = {key: node.index for node in self.network.nodes for key in (*node.outputs, *node.inputs)}
+        last_uses = {key: node for node in self.network.nodes for key in (*node.outputs, *node.inputs)}
         for node in counting("working out operator", self.network.nodes):
             self.visit(node)
             for key in (*node.inputs, *node.outputs):
-                if last_uses[key] == node.index:
+                if last_uses[key] is node:
                     self.held.pop(key, None)
         for operator, finding in self._overflows.reaching_outputs():
             self.cases.add_overflow(operator, finding)
@@ -115,27 +117,29 @@ class Walk:
     def lowered(self, call: Call) -> list[Held]:
         """One for each output, before any fused activation."""
         node = call.node
+        self.labels[node.index] = label_of(self.network.by_index.get(node.index, node))
         try:
+            refuse_if(node.refusal, node.refusal)
+            refuse_if(node.is_random, "It is random, so no value of it is right or wrong.")
             with self.fitting(call):
-                tensors: list[Tensor] = self.lowerings.lower(call)
+                tensors: list[Tensor] = [call[0]] if node.passes_on else self.lowerings.lower(call)
                 outputs = [
                     self._as_declared(call, slot, each) for slot, each in enumerate(tensors[: len(node.outputs)])
                 ]
         except UnsupportedError as error:
-            self.labels[node.index] = label_of(node)
             return [Unknown(str(error))] * len(node.outputs)
         waiting = list(outputs)
         while waiting:
             if (tensor := waiting.pop()).operator < 0:
                 tensor.operator, waiting = node.index, [*waiting, *tensor.inputs]
-        layers = set(map(layer_of, steps_of(node, outputs)))
-        self.labels[node.index] = layers.pop() if len(layers) == 1 else label_of(node)
+        if node.index not in self.network.folded and len(layers := set(map(layer_of, steps_of(node, outputs)))) == 1:
+            self.labels[node.index] = layers.pop()
         further = Unknown(f"No layer of ours gives that output of {node.kind}.")
         return [*outputs, *[further] * (len(node.outputs) - len(outputs))]
 
     def _as_declared(self, call: Call, slot: int, tensor: Tensor) -> Tensor:
         declared = call.outputs[slot]
-        if self.shapes_hold and declared.shape and declared.shape == declared.fixed_shape:
+        if self.shapes_hold and not declared.is_inner and declared.shape and declared.shape == declared.fixed_shape:
             assert declared.fixed_shape is not None
             if squeezed(tensor.shape) != squeezed(declared.fixed_shape):
                 raise ValueError(f"they give {tensor.shape}, but {declared.name!r} has shape {declared.shape}")

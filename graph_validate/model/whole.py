@@ -4,22 +4,18 @@ Exposing a tensor undoes the fusions across it and keeps its buffer from being r
 all tensors exposed is looked for by leaving ever fewer of them hidden.
 """
 
-import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from graph_validate.core.dtypes import Array
 from graph_validate.core.results import Finding
-from graph_validate.devices.scratch import temporary_folder
 from graph_validate.model.dumps.dump import Dump
-from graph_validate.model.network import Network, Node
-from graph_validate.report.preparing import counting, now
+from graph_validate.model.library_run import LibraryRun
+from graph_validate.model.network import Node
+from graph_validate.report.preparing import counting
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import result_of
-from graph_validate.targets.hosted import HostedBackend
 
 PIECE = 12  # computing operators. Few enough for narrow limits, and more than a library fuses
-LIBRARIES = {"tflite": "litert", "onnx": "onnxruntime"}
 ONLY_WHEN_FUSED = Finding(
     "only-when-fused",
     "Each of these operators is right once its output is exposed: suspect a fusion, or the reuse of a buffer.",
@@ -48,9 +44,8 @@ def _first_failure(entries: Sequence[Entry]) -> Entry | None:
 
 
 class Whole:
-    def __init__(self, network: Network, host: HostedBackend, feeds: Mapping[str, Array], judge: Judge) -> None:
-        self._network, self._host, self._feeds, self._judge = network, host, feeds, judge
-        self._nodes = [node for node in network.nodes if network.live.intersection(node.outputs)]
+    def __init__(self, run: LibraryRun, judge: Judge) -> None:
+        self._run, self._network, self._host, self._nodes, self._judge = run, run.network, run.host, run.nodes, judge
 
     def _hidden(self, pieces: Iterable[Sequence[Node]]) -> set[str]:
         """The tensors that are made and read only inside one piece."""
@@ -61,21 +56,8 @@ class Whole:
 
     def _cases(self, pieces: Sequence[Sequence[Node]], trial: bool = False) -> list[Entry]:
         """A trial judges only its pieces."""
-        hidden, tensors = self._hidden(pieces), self._network.tensors
-        exposed = [
-            key
-            for node in self._nodes
-            for key in node.outputs
-            if key and key not in hidden and not tensors[key].foreign
-        ]
-        keys = list(dict.fromkeys((*self._network.outputs, *exposed)))
-        now("running the model in its library")
-        with temporary_folder() as folder:
-            path = os.path.join(folder, "run.npz")
-            saved = self._host.set_up("dump", self._feeds, keys, path)
-            specs = {key: f"{path}:arr_{place}" for place, key in enumerate(saved)}
-            only = {node.index for piece in pieces for node in piece} if trial else None
-            return self._judge(Dump("the library's run", specs, of_library=True), only)
+        with self._run.dumped(self._hidden(pieces)) as dump:
+            return self._judge(dump, {node.index for piece in pieces for node in piece} if trial else None)
 
     def _narrowed(self, piece: Sequence[Node]) -> Sequence[Node]:
         """The shortest stretch of it that still fails while it is hidden."""

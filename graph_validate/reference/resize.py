@@ -9,7 +9,7 @@ from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.reference.bounds import finished, input_slack, real_values, ulps_unit
 from graph_validate.reference.expected import PATCH_ELEMENTS, Expected, Rows, Standard, plain_tiles, row_indices
 
-SIDES = "hw"
+SIDES, FACTORS = "hw", {"h": "factor-y", "w": "factor-x"}
 SHORT_ONE = 2**10  # LiteRT's 8-bit kernels keep 10 fraction bits of the ratio, and of each coordinate
 COORDINATE_ROUNDINGS = 4  # in float32: the ratio, its reciprocal, the product, and the shift
 NEAREST_RULES = {
@@ -25,6 +25,8 @@ def _fraction(layer: Layer, side: str) -> tuple[int, int, int]:
     size, outputs, rule = layer.input.length(side), layer.output.length(side), layer.attrs["coordinates"]
     if rule == "align-corners":
         return (size - 1, 0, outputs - 1) if outputs > 1 else (0, 0, 1)
+    if factor := layer.attrs.get(FACTORS[side]):
+        outputs, size = float(np.float32(factor)).as_integer_ratio()
     return (2 * size, size - outputs, 2 * outputs) if rule == "half-pixel" else (size, 0, outputs)
 
 

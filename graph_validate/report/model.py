@@ -1,6 +1,8 @@
 """What leads the report on a model: the coverage, the guilty operator, and the errors along the graph."""
 
 import math
+import re
+from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -8,6 +10,14 @@ from typing import Any, NamedTuple
 from graph_validate.core.keys import Keys
 from graph_validate.report.result import Result
 from graph_validate.report.text import tensor_names
+
+MANY = 4  # of wrong operators in a dump. From so many on, the order of the graph says little, so they are ranked
+MOST_RANKED = 8
+
+
+class Ranked(NamedTuple):
+    snr_db: float
+    name: str
 
 
 class Parting(NamedTuple):
@@ -60,7 +70,9 @@ class Overview:
     def __init__(self, subject: Subject) -> None:
         self.subject = subject
         self.device: str | None = None
-        self.guilty: Result | None = None
+        self._first: Result | None = None
+        self._noisiest: Result | None = None
+        self._noisy: list[Ranked] = []
         self._points: dict[int, Point] = {}
         self._judged: set[int] = set()
         self._gaps: set[int] = set()
@@ -68,13 +80,14 @@ class Overview:
         self._shown: set[object] = set()
         self.echoes: set[str] = set()  # the cases that repeat the verdict of an earlier one of their group
         self.reasons = Counter[tuple[str, str]]()  # for what is unsupported, with the kind
+        self._wordings: dict[str, str] = {}  # of reasons that differ only in names and numbers, the first
 
     def add(self, result: Result) -> None:
         if (place := result.place) is None:
             return
         self.device = self.device or (result.ran.device if result.ran.kernel else None)
-        if result.verdict == "fail" and self.guilty is None:
-            self.guilty = result
+        if result.verdict == "fail" and self._first is None:
+            self._first = result
         if result.verdict == "pass" and result.has("dead-branch"):
             self._dead.add(place.operator)
         elif result.verdict in ("pass", "fail"):
@@ -82,7 +95,8 @@ class Overview:
         elif result.verdict != "inconclusive":
             self._gaps.add(place.operator)
         if result.verdict == "unsupported":
-            self.reasons[place.kind, result.findings[-1].message.partition("\n")[0]] += 1
+            reason = result.findings[-1].message.partition("\n")[0]
+            self.reasons[place.kind, self._wordings.setdefault(re.sub(r"'.*?'|\d+", "", reason), reason)] += 1
         if (
             place.group
             and (group := (place.group, place.dump, result.verdict, result.case.get("actual"))) in self._shown
@@ -90,10 +104,26 @@ class Overview:
             self.echoes.add(result.name)
         elif place.group:
             self._shown.add(group)
+        ratios = [each.snr_db for each in result.passes if each.failed and each.snr_db is not None]
+        if result.verdict == "fail" and ratios and result.name not in self.echoes:
+            if not self._noisy or min(ratios) < self._noisy[0].snr_db:
+                self._noisiest = result
+            insort(self._noisy, Ranked(min(ratios), result.name), key=lambda each: each.snr_db)
         point = _point(result)
         self._points[place.operator] = max(
             self._points.get(place.operator, point), point, key=lambda each: (each.verdict == "fail", each.ratio)
         )
+
+    @property
+    def ranking(self) -> list[Ranked]:
+        """The noisiest first."""
+        return self._noisy if len(self._noisy) >= MANY else []
+
+    @property
+    def guilty(self) -> Result | None:
+        """The first wrong case, which is the one that gets shrunk, or else the noisiest of many."""
+        is_shrunk = self._first is not None and self._first.shrunk
+        return self._noisiest if self.ranking and not is_shrunk else self._first
 
     def is_guilty(self, result: Result) -> bool:
         return self.guilty is not None and self.guilty.name == result.name
@@ -152,6 +182,13 @@ class Overview:
             ("coverage", self.coverage),
             ("guilty", self.answer),
         )
+        if ranking := self.ranking:
+            worst = ", ".join(f"{each.name} {each.snr_db:.1f} dB" for each in ranking[:MOST_RANKED])
+            more = ", ..." if len(ranking) > MOST_RANKED else ""
+            yield (
+                "noisiest",
+                f"of {len(ranking)} that fail, by signal-to-noise ratio on their own inputs: {worst}{more}",
+            )
         yield from (("dumps", each.message) for each in self.subject.partings)
         yield from (("note", note) for note in self.subject.notes)
 
@@ -161,6 +198,7 @@ class Overview:
         model = {"path": subject.path, "target": self.target, "inputs": dict(subject.inputs), "notes": subject.notes}
         return {
             "guilty": self.guilty.name if self.guilty is not None else None,
+            "ranking": [each.name for each in self.ranking],
             "coverage": {
                 "computing": total,
                 "checked": self.checked,

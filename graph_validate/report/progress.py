@@ -8,6 +8,7 @@ from rich.text import Text
 
 from graph_validate.core.results import CaseResult
 from graph_validate.core.text import printable
+from graph_validate.layers.table import is_a_graph
 from graph_validate.report.model_terminal import print_model
 from graph_validate.report.spool import Spool
 from graph_validate.report.terminal import STYLES, labelled, print_case, title
@@ -25,7 +26,8 @@ _NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk", "nondeterminis
 def group_of(result: CaseResult) -> str:
     """Failures with the same findings probably have the same cause. Where says less than why."""
     codes = [finding.code for finding in result.findings if finding.code not in _NO_CAUSE]
-    return f"{result.case['layer']}: {codes[-1] if codes else result.verdict}"
+    layer = "graph" if is_a_graph(result.case["layer"]) else result.case["layer"]
+    return f"{layer}: {codes[-1] if codes else result.verdict}"
 
 
 class Progress:

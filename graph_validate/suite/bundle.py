@@ -21,6 +21,8 @@ from graph_validate.layers.table import find_operator
 from graph_validate.reference.expected import rounded_output
 from graph_validate.reference.formulas.sampling import WIDE_SHARE
 from graph_validate.report.result import Result
+from graph_validate.suite.stand_alone import stand_alone_files
+from graph_validate.targets.table import find_target
 from graph_validate.targets.user.folder import PARAMETER_FILE, header_files, parameter_file, raw_files
 from graph_validate.verify.checks import Judgement
 from graph_validate.verify.judge import judge_again, judge_each
@@ -95,6 +97,9 @@ class Bundle:
             if self._form in writers
             else [(PARAMETER_FILE, parameter_file(data.params))]
         )
+        self._write(folder, files)
+
+    def _write(self, folder: str, files: Iterable[tuple[str, bytes]]) -> None:
         for name, content in files:
             with self._folder.new_file(f"{folder}/{name}") as file:
                 file.write(content)
@@ -108,6 +113,8 @@ class Bundle:
         self._add(self._table(case, data, folder))
         for name, output in outputs.items():
             self._save(f"{folder}/{name}.npy", output)
+        if find_target(case.params.run.target).writes_models and "actual" not in case.files:
+            self._write(folder, stand_alone_files(case, data, outputs))
 
     def _awaited(self, case: Case) -> dict[str, str]:
         """By key, the file for each output."""

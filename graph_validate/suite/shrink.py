@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, TypeAlias
 
 from graph_validate.case.acl_spellings import one_by_one
@@ -59,8 +60,11 @@ class _Shrinker:
             for name, value in changed.items()
             if name not in followers and not declared[name].implied(changed)
         }
+        return self._run(self._operator.name, free)
+
+    def _run(self, layer: str, keys: Keys) -> tuple[ExampleParams, Kind] | None:
         try:
-            case = load_case(self._operator.name, free)
+            case = load_case(layer, keys)
         except InputError:
             return None
         if (line := command(case.params)) not in self._tried:
@@ -78,7 +82,13 @@ class _Shrinker:
                 if (found := self._attempt(keys, change)) and self._keys(found[0]) != keys:
                     yield found
 
+    def _with_fewer_steps(self) -> Iterator[tuple[ExampleParams, Kind]]:
+        keys = {name: value for name, value in self._keys(self.params).items() if name != "set"}
+        return filter(None, (self._run(name, keys) for name in self._operator.simpler()))
+
     def shrink(self, failure: Kind) -> None:
+        while shorter := next((params for params, kind in self._with_fewer_steps() if kind == failure), None):
+            self.params, self._operator = shorter, find_operator(shorter.layer.operator)
         improved = True
         while improved:
             improved = False
@@ -88,7 +98,8 @@ class _Shrinker:
 
     def nearest_pass(self) -> ExampleParams | None:
         neighbours = (found for name in self._operator.simplest for found in self._neighbours(name, nearest_only=True))
-        return next((params for params, (verdict, _) in neighbours if verdict == "pass"), None)
+        every = chain(neighbours, self._with_fewer_steps())
+        return next((params for params, (verdict, _) in every if verdict == "pass"), None)
 
 
 def shrink(params: ExampleParams, failure: CaseResult) -> Shrunk:

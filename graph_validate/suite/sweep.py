@@ -1,6 +1,6 @@
 """Draw valid cases of a layer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import overload
 
 from graph_validate.case.load import load_case
@@ -46,17 +46,21 @@ def draw_keys(operator: Operator, fixed: Keys, seed: int, index: int) -> Keys:
     return best[1]
 
 
+def drawn_case(operator: Operator, fixed: Keys, seed: int, index: int) -> Entry:
+    return Entry("", operator.name, draw_keys(operator, fixed, seed, index))
+
+
 class Sweep(Sequence[Entry]):
     """Drawn as it is read, so that its memory does not grow with the count."""
 
-    def __init__(self, operator: Operator, fixed: Keys, seed: int, indices: range) -> None:
-        self._operator, self._fixed, self._seed, self._indices = operator, fixed, seed, indices
+    def __init__(self, label: str, draw: Callable[[int], Entry], indices: range) -> None:
+        self._label, self._draw, self._indices = label, draw, indices
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def _name(self, index: int) -> str:
-        return f"{self._operator.label}-{index + 1}"
+        return f"{self._label}-{index + 1}"
 
     @property
     def names(self) -> list[str]:
@@ -69,9 +73,8 @@ class Sweep(Sequence[Entry]):
     def __getitem__(self, at: slice) -> "Sweep": ...
     def __getitem__(self, at: int | slice) -> "Entry | Sweep":
         if isinstance(at, slice):
-            return Sweep(self._operator, self._fixed, self._seed, self._indices[at])
-        index, name = self._indices[at], self._operator.name
-        return Entry(self._name(index), name, draw_keys(self._operator, self._fixed, self._seed, index))
+            return Sweep(self._label, self._draw, self._indices[at])
+        return self._draw(index := self._indices[at])._replace(name=self._name(index))
 
     def __iter__(self) -> Iterator[Entry]:
         return (self[at] for at in range(len(self)))

@@ -83,7 +83,7 @@ class LayerStruct(ctypes.Structure):
             "alpha beta min max epsilon score_scale pad_value",
         ),
         *_tensors("positions total"),
-        *fields("window pairing rotary_size split swapped exact_gelu", "softcap theta"),
+        *fields("window pairing rotary_size split swapped exact_gelu", "softcap theta factor_y factor_x"),
     )
 
 

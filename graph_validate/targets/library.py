@@ -37,6 +37,11 @@ def refuse_activation(layer: Layer, library: str) -> None:
     refuse_if(layer.activation != "none", f"{library} fuses no activation into {layer.operator}.")
 
 
+def refuse_factors(layer: Layer, library: str) -> None:
+    has_factor = layer.attrs.get("factor-y") or layer.attrs.get("factor-x")
+    refuse_if(has_factor, f"{library} resizes to a size, and takes no factor.")
+
+
 def slices_of(layer: Layer) -> list[range]:
     """The indices that a slice takes of each axis."""
     taken = [range(size) for size in layer.input.shape]

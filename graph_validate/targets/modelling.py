@@ -1,7 +1,7 @@
 """What the targets that build a model share. A formula is one model, so that the library may fuse its steps."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,6 +83,17 @@ def _leading_to(steps: Sequence[Step], results: Iterable[str], known: Tensors) -
     return found[::-1]
 
 
+class StandAlone(NamedTuple):
+    """All that runs a case without this package."""
+
+    file_name: str
+    model: bytes
+    feeds: Tensors
+    code: str  # it defines run(path, feeds), which gives the results in order
+    results: Mapping[str, tuple[int, TensorSpec]]  # by output: its place among them, and its spec in our layout
+    layout: str
+
+
 class LibraryBackend(Backend):
     """A library knows one layout. Images in the other are transposed on the way, and the report says so."""
 
@@ -111,7 +122,11 @@ class LibraryBackend(Backend):
         """In the order of the results."""
         raise NotImplementedError
 
-    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+    def written(self, model: Model, results: Sequence[str]) -> tuple[str, bytes, str]:
+        """The first, second and fourth part of a StandAlone."""
+        raise NotImplementedError
+
+    def _begin(self, params: ExampleParams, operands: Tensors) -> None:
         self._params, layer = params, params.layer
         self._program = program = program_for(layer)
         self._known = {
@@ -120,22 +135,41 @@ class LibraryBackend(Backend):
             **operands,
         }
         self._held = [step.sources[role] for step in program.steps for role in self.held_roles(step.layer)]
+
+    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+        self._begin(params, operands)
+        layer = params.layer
         note, theirs = self._load_all(), in_layout(layer.input, self.layout).axes
         note += f" (transposed to {theirs})" if theirs != layer.input.axes else ""
         return Ran(params.run.target, self.description, listed(part.node.operator for part in self._model.parts) + note)
 
-    def _load_all(self) -> str:
+    def stand_alone(self, params: ExampleParams, tensors: Tensors) -> StandAlone:
+        """The library does not load the model, which may be what crashes it."""
+        self._begin(params, tensors)
+        self._build_all()
+        name, content, code = self.written(self._model, self._results)
+        results = {
+            own: (self._results.index(each), self._model.specs[each]) for own, each in self._program.results.items()
+        }
+        return StandAlone(name, content, self._feeds(), code, results, self.layout)
+
+    def _build_all(self) -> None:
         """A constant that other steps compute, such as scaled weights, comes from a model of its own first."""
         self._tensors = dict(self._known)
         for name in self._held:
             if name not in self._tensors:
-                self._load([name])
-                self._feed()
+                self._build([name])
+                self.load(self._model, self._results)
+                self.set_feed(self._feeds())
                 self.invoke()
                 self._tensors |= self._read()
-        return self._load(list(dict.fromkeys(self._program.results.values())))
+        self._build(list(dict.fromkeys(self._program.results.values())))
 
-    def _load(self, results: Sequence[str]) -> str:
+    def _load_all(self) -> str:
+        self._build_all()
+        return self.load(self._model, self._results)
+
+    def _build(self, results: Sequence[str]) -> None:
         self._results = results
         self._model = Model(
             self.layout, self._tensors, lambda layer, operands: self.lower(self._params._replace(layer=layer), operands)
@@ -145,13 +179,10 @@ class LibraryBackend(Backend):
                 check_step(step.layer)
                 held = self.held_roles(step.layer)
                 self._model.add(step, (role for role in step.layer.inputs if role not in held), self._program.constants)
-        return self.load(self._model, results)
 
-    def _feed(self) -> None:
+    def _feeds(self) -> Tensors:
         model = self._model
-        self.set_feed(
-            {own: model.in_its_layout(self._tensors[name], spec) for own, (name, spec) in model.inputs.items()}
-        )
+        return {own: model.in_its_layout(self._tensors[name], spec) for own, (name, spec) in model.inputs.items()}
 
     def _read(self) -> dict[str, Array]:
         tensors = {}
@@ -170,7 +201,7 @@ class LibraryBackend(Backend):
             self._tensors.update(feed)
             if any(name in feed or name not in self._known for name in self._held):
                 self._load_all()  # the model holds as a constant what we feed
-            self._feed()
+            self.set_feed(self._feeds())
         start = time.perf_counter()
         self.invoke()
         seconds, tensors, results = time.perf_counter() - start, self._read(), self._program.results

@@ -27,6 +27,7 @@ class Target(NamedTuple):
     habits: Habits = Habits()
     knows_its_devices: bool = False  # its backend raises InputError for a name that is none, so it is asked beforehand
     compiles: bool = False
+    writes_models: bool = False  # its backend has `stand_alone`
     takes_kernels: bool = False  # its backend has `users_device`
     environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
     advice: str = ""  # for a crash before any kernel ran
@@ -85,10 +86,13 @@ TARGETS = {
         devices=(*LITERT_KERNELS, "the path of a delegate library"),
         is_device=lambda name: name.lower() in LITERT_KERNELS or is_shared(name.partition("?")[0]),
         probes=LITERT_KERNELS,
+        writes_models=True,
         habits=Habits(symmetric=True, no_16_bit_offsets=True),
     ),
-    "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", knows_its_devices=True),
-    "opencv": Target("graph_validate.targets.opencv.backend", devices=("cpu", "opencl"), probes=("cpu", "opencl")),
+    "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", knows_its_devices=True, writes_models=True),
+    "opencv": Target(
+        "graph_validate.targets.opencv.backend", devices=("cpu", "opencl"), probes=("cpu", "opencl"), writes_models=True
+    ),
     "ggml": Target(
         "graph_validate.targets.ggml.backend",
         probes=None,

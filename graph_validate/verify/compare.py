@@ -1,5 +1,6 @@
 """Compare one output with the expected tiles, element by element."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -75,7 +76,7 @@ def compare(
     """
     zero = layer.output.zero
     result = Comparison(report, unseen_constants={0: 0, zero: 0})
-    allowed = int(share * output.size)
+    allowed, signal, noise = int(share * output.size), 0.0, 0.0
     for tile in tiles:
         actual = output[tile.rows, tile.columns].astype(np.float64)
         error, overflows = errors_of(layer, tile := tile.nearest_to(actual), actual)
@@ -105,6 +106,9 @@ def compare(
         finite = np.isfinite(tile.value) if tile.undefined is None else np.isfinite(tile.value) & ~tile.undefined
         if not layer.quantised and (saturated := finite & np.isinf(actual) & ~wrong).any():
             result.beyond_type, finite = result.beyond_type + int(saturated.sum()), finite & ~saturated
+        if report.subject == "actual":
+            signal += float(np.square(tile.value - zero).sum(where=finite))
+            noise += float(np.vdot(error, error))
         result.finite += int(np.count_nonzero(finite))
         result.free += int(np.count_nonzero(finite if tile.clamped is None else finite & ~tile.clamped))
         for constant in list(result.unseen_constants):
@@ -113,6 +117,8 @@ def compare(
             if result.unseen_constants[constant] > allowed:
                 del result.unseen_constants[constant]
     report.failed = report.mismatches > allowed
+    if noise:
+        report.snr_db = 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
     return result
 
 

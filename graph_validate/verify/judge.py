@@ -42,7 +42,11 @@ def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: b
     """Of `run`, only the data, the standard, the output and the names in the report are read."""
     params, layer, named = run.data.params, run.data.params.layer, run.report
     grade = None if params.limits.fixed else run.standard.grade
-    scales = {name: each for name, each in layer.scale_keys().items() if not isinstance(each, tuple) or len(each) <= MOST_SCALES}
+    scales = {
+        name: each
+        for name, each in layer.scale_keys().items()
+        if not isinstance(each, tuple) or len(each) <= MOST_SCALES
+    }
     report = PassReport(named.name, named.subject, named.output, grade=grade, scales=scales)
     share = fixed_limits(checks, params).share
     closely = bool(grade and run.standard.users_data and layer.output.type in FLOATS)

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
+
 from graph_validate.core.dtypes import Shape
 from graph_validate.core.keys import OUTPUT_FILES, SIZE, Key, Keys
 from graph_validate.core.tensors import TensorSpec
-from graph_validate.core.values import choice
+from graph_validate.core.values import choice, real
 from graph_validate.layers.dice import LONG, SMALL, TINY, Dice
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.resize.passes import BILINEAR_PASSES, NEAREST_PASSES
 from graph_validate.layers.roles import ULPS, image, image_role, shown, unusual
 from graph_validate.layers.sharing import SHARED, following, not_rescaled
-from graph_validate.reference.resize import bilinear, nearest
+from graph_validate.reference.resize import FACTORS, bilinear, nearest
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.code_mistakes import CODE_MISTAKES
 from graph_validate.verify.mistakes import first_image_reused, layout_swapped, reduced_precision
@@ -22,10 +24,14 @@ from graph_validate.verify.trial import Trial, Variants, mistake
 SIDES = "height", "width"
 RULES = "half-pixel", "align-corners", "asymmetric"
 MODES = "round-prefer-ceil", "round-prefer-floor", "floor", "ceil"
+FACTOR_RANGE = 2**-5, 2**20  # each float32 in it is a ratio of numbers that our kernels hold in 32 bits
+FACTOR = real(*FACTOR_RANGE)
 
 
 def _usual_size(keys: Keys, side: str) -> int:
-    """Ratios that no few bits can hold."""
+    """Without a factor, ratios that no few bits can hold."""
+    if factor := keys.get(FACTORS[side[0]]):
+        return max(int(np.float32(keys[side]) * np.float32(factor)), 1)
     return int(keys[side] * 2 + 1 if side == "height" else keys[side] * 3 // 2 + 1)
 
 
@@ -41,6 +47,10 @@ def _output_key(side: str, noun: str, usual: str) -> Key:
 KEYS = (
     _output_key("height", "rows", "2 x height + 1"),
     _output_key("width", "columns", "1.5 x width + 1"),
+    *(
+        Key(name, None, FACTOR, f"A scale factor, as in ONNX and PyTorch. It gives the {noun} and their coordinates")
+        for name, noun in zip(FACTORS.values(), ("rows", "columns"), strict=True)
+    ),
     Key("coordinates", RULES[0], choice(*RULES), "Where an output pixel lies in the input"),
 )
 MODE = Key(
@@ -69,6 +79,9 @@ def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
 @mistake("coordinates-wrong")
 def _coordinates_wrong(trial: Trial) -> Variants:
     attrs = trial.layer.attrs
+    if any(map(attrs.get, FACTORS.values())):
+        by_sizes = trial.with_attrs(dict.fromkeys(FACTORS.values()))
+        yield "the coordinates follow the ratio of the sizes, not the factor", by_sizes
     if own := attrs.get("nearest-mode"):
         for mode in MODES:
             yield f"the coordinates are rounded by {mode}, not {own}", trial.with_attrs({"nearest-mode": mode})
@@ -90,6 +103,11 @@ def _draw(dice: Dice) -> None:
     long = dice.among(SIDES) if dice.stretched else None
     for side in SIDES:
         size = dice.pick(side, LONG if side == long and dice.chance(0.6) else TINY[:3] if long else SMALL)
+        if FACTORS[side[0]] in dice.keys or (
+            dice.own_kernels and f"output-{side}" not in dice.keys and dice.chance(0.2)
+        ):
+            dice.pick(FACTORS[side[0]], (1.05, 1.5, 1.7, 2.5, *[0.6, 0.75] * (size > 1)))
+            continue
         usual = (size * 2, size * 2, size * 3, max(size // 2, 1), dice.among(SMALL), dice.among(SMALL))
         dice.pick(f"output-{side}", (*LONG, size * 2, 7) if side == long else TINY[:3] if long else usual)
     dice.pick("channels", (dice.width(),))
@@ -104,13 +122,14 @@ def _draw_nearest(dice: Dice) -> None:
 _resize = partial(
     Operator,
     definition="Output i lies at (i + 0.5) x input / output - 0.5 under half-pixel, at i x (input - 1) / (output - 1) "
-    f"under align-corners, and at i x input / output under asymmetric. Coordinates are held inside the input. {SHARED}",
+    f"under align-corners, and at i x input / output under asymmetric. A factor takes the place of output / input. "
+    f"Coordinates are held inside the input. {SHARED}",
     roles=(image_role(),),
     infer=_infer,
     outline=lambda keys: [
         f"output {keys['output-height']}x{keys['output-width']}",
         *shown(keys, "coordinates"),
-        *unusual(keys, MODE, ULPS),
+        *unusual(keys, *KEYS[2:4], MODE, ULPS),
     ],
     slips=_slips,
     monotonic=True,

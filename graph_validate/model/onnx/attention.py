@@ -1,27 +1,59 @@
 """ONNX's Attention. All that limits which keys a query sees becomes our layer's mask."""
 
+from typing import Any
+
 import numpy as np
 
 from graph_validate.core.dtypes import Array
+from graph_validate.core.keys import Keys
 from graph_validate.model.onnx.schemas import refuse_coarser
-from graph_validate.model.recipes import by_formula, has_values
+from graph_validate.model.recipes import by_formula, has_values, joined
 from graph_validate.model.sizes import check_output, check_scratch
 from graph_validate.model.steps import Call
 from graph_validate.model.tensors import Tensor, known
 from graph_validate.targets.base import refuse_if
 
 MASK, PAST_KEY, PAST_VALUE, VALID_KEYS = 3, 4, 5, 6  # the places of its optional inputs
+CAPPED, MASKED, NORMALISED = 1, 2, 3  # as a qk_matmul_output_mode
 
 
-def _by_heads(x: Tensor, heads: int) -> Tensor:
+def by_heads(x: Tensor, heads: int) -> Tensor:
+    """As [batch, head, token, channel]."""
     return x if x.rank == 4 else x.reshaped(*x.shape[:2], heads, -1).transposed(0, 2, 1, 3)
 
 
-def _after_the_past(call: Call, place: int, new: Tensor) -> Tensor:
-    if place not in call.operands or not call[place].shape[2]:
-        return new
-    check_output(call, (*new.shape[:2], call[place].shape[2] + new.shape[2], new.shape[3]))
-    return by_formula(lambda *parts: np.concatenate(parts, 2), call[place], new, exact=True)
+def heads_joined(y: Tensor) -> Tensor:
+    return y.transposed(0, 2, 1, 3).reshaped(y.shape[0], y.shape[2], -1)
+
+
+def after_the_past(call: Call, past: Tensor | None, new: Tensor) -> Tensor:
+    if past:
+        check_output(call, (*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3]))
+    return joined([past, new], 2) if past else new
+
+
+def scores_of(x: Tensor, key: Tensor, keys: Keys, mask: Tensor | None = None, normalised: bool = False) -> Tensor:
+    """For an output that shows them. `keys` are as for our layer, but for `causal`."""
+    scale, softcap = keys.get("score-scale", x.shape[-1] ** -0.5), keys.get("softcap")
+
+    def formula(q: Any, k: Any, *added: Any) -> Any:
+        scores = q @ k[:, np.arange(q.shape[1]) * k.shape[1] // q.shape[1]].mT * scale
+        scores = sum(added, np.tanh(scores / softcap) * softcap if softcap else scores)
+        return softmax(scores) if normalised else scores
+
+    return by_formula(formula, x, key, *[mask] if mask else [])
+
+
+def softmax(scores: Any) -> Any:
+    powers = np.exp(scores - scores.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def score_keys(call: Call) -> dict[str, Any]:
+    """A scale or a cap of 0 stands for none."""
+    return {
+        key: value for key, name in (("score-scale", "scale"), ("softcap", "softcap")) if (value := call.attr(name))
+    }
 
 
 def _window(call: Call) -> tuple[int, int]:
@@ -60,17 +92,28 @@ def _mask(call: Call, queries: int, length: int, past: int) -> Tensor | None:
 
 
 def attention(call: Call) -> list[Tensor]:
-    refuse_if(call.attr("softcap"), "Our attention has no softcap.")
     refuse_coarser(call, "softmax_precision")
-    x, key, value = (_by_heads(call[at], call.attr("kv_num_heads" if at else "q_num_heads")) for at in range(3))
-    new, queries = key.shape[2], x.shape[2]
-    key, value = _after_the_past(call, PAST_KEY, key), _after_the_past(call, PAST_VALUE, value)
+    x, key, value = (by_heads(call[at], call.attr("kv_num_heads" if at else "q_num_heads")) for at in range(3))
+    new, queries, keys = key.shape[2], x.shape[2], score_keys(call)
+    refuse_if(call.attr("scale") == 0, "Runtimes differ on a scale of 0.")
+    key, value = (
+        after_the_past(call, call.operands.get(at), each) for at, each in ((PAST_KEY, key), (PAST_VALUE, value))
+    )
+    shows_scores, mode = any(call.node.outputs[3:]), call.attr("qk_matmul_output_mode")
     # Our layer's own causal mask lets the last query see the last key.
     causal = _window(call) == (-1, 0) and not call.operands.keys() & {MASK, VALID_KEYS} and queries == new
-    keys = {"causal": causal, **({"score-scale": call.attr("scale")} if call.attr("scale") is not None else {})}
-    mask = None if causal else _mask(call, queries, key.shape[2], key.shape[2] - new)
-    result = call.step("attention", x, keys, key=key, value=value, mask=mask)
-    # Our layer does not judge a query that sees no key, and ONNX gives it zeros.
-    if mask and has_values(mask) and (blind := (mask.value == -np.inf).all(-1, keepdims=True)).any():
-        result = by_formula(lambda y: np.where(blind, 0, y), result, exact=True)
-    return [result if call[0].rank == 4 else result.transposed(0, 2, 1, 3).reshaped(*call[0].shape[:2], -1), key, value]
+    mask = None if causal and not shows_scores else _mask(call, queries, key.shape[2], key.shape[2] - new)
+    y = call.step("attention", x, keys | {"causal": causal}, key=key, value=value, mask=None if causal else mask)
+    blind = (mask.value == -np.inf).all(-1, keepdims=True) if mask and has_values(mask) else np.zeros(1, bool)
+
+    def zeros_where_blind(result: Tensor) -> Tensor:
+        """Our layer does not judge a query that sees no key."""
+        return by_formula(lambda y: np.where(blind, 0, y), result, exact=True) if blind.any() else result
+
+    y = zeros_where_blind(y)
+    outputs = [y if call[0].rank == 4 else heads_joined(y), key, value]
+    if not shows_scores:
+        return outputs
+    keys = {name: each for name, each in keys.items() if name != "softcap" or mode >= CAPPED}
+    scores = scores_of(x, key, keys, mask if mode >= MASKED else None, normalised=mode == NORMALISED)
+    return [*outputs, zeros_where_blind(scores) if mode == NORMALISED else scores]

@@ -8,18 +8,19 @@ import numpy as np
 
 from graph_validate.core.dtypes import FLOATS, Array, FloatFormat
 from graph_validate.model import unspecified
-from graph_validate.model.onnx import moves, reference
+from graph_validate.model.onnx import moves, reference, shapes
 from graph_validate.model.onnx.formulas import formula_of
 from graph_validate.model.onnx.reader import dtype_of
-from graph_validate.model.onnx.schemas import with_attrs
+from graph_validate.model.onnx.schemas import schema_of, with_attrs
 from graph_validate.model.recipes import has_values
 from graph_validate.model.steps import Call
-from graph_validate.model.tensors import FLOAT_NAMES, Tensor, is_float, known
+from graph_validate.model.tensors import FLOAT_NAMES, Tensor, is_float, is_small_float, known
 from graph_validate.model.unspecified import left_open
 from graph_validate.targets.base import refuse_if
 
 _MOVING = """Concat Slice Split Transpose Gather GatherElements GatherND Expand Tile Pad Where Trilu Compress Identity
-    DepthToSpace SpaceToDepth ReverseSequence CenterCropPad ScatterND ScatterElements Scatter TensorScatter"""
+    DepthToSpace SpaceToDepth ReverseSequence CenterCropPad ScatterND ScatterElements Scatter TensorScatter
+    BitCast MaxUnpool"""
 _PICKING = """Min Max ReduceMin ReduceMax GlobalMaxPool Abs Neg Relu Clip ThresholdedRelu Cast CastLike Constant
     ConstantOfShape EyeLike OneHot"""
 _JUMPING = """Floor Ceil Round Sign Hardmax ArgMax ArgMin TopK NonZero Unique IsNaN IsInf Equal Greater Less
@@ -37,16 +38,30 @@ FLOAT64 = FloatFormat(float_info.mant_dig, float_info.min, float_info.max)
 RANKING = "ArgMax", "ArgMin", "Hardmax", "TopK", "Unique", "ReduceMax", "ReduceMin", "GlobalMaxPool"
 
 
+def _has_no_terms(call: Call) -> bool:
+    """An empty input leaves nothing to round, where the output is empty too or is a reduction's first value."""
+    kind = call.node.kind
+    if 0 not in call.operands or call[0].size or not schema_of("", kind, call.attr(".opset")):
+        return False
+    return kind.startswith("Reduce") or kind == "MatMul" or 0 in (shapes.within_limits(call)[0][0] or ())
+
+
 def is_exact(call: Call) -> bool:
     kind, dtypes = call.node.kind, [each.dtype for each in call.operands.values()]
     floats = any(map(is_float, dtypes))
+    if not call.attr(".domain") and _has_no_terms(call):
+        return True
     if call.attr(".domain") or (floats and call.attr("reduction") in ("add", "mul", "mean")):
         return False
     if kind == "TopK" and not call.attr("sorted", 1):  # the order is the runtime's own
         return False
-    if kind in ("Cast", "CastLike"):  # runtimes round into the small floats in ways of their own
+    if kind in ("Cast", "CastLike"):
         wanted = dtype_of(call.attr("to")) if kind == "Cast" else dtypes[1]
-        return wanted is not None and wanted.kind in "biuf" and (wanted.itemsize > 1 or not is_float(wanted))
+        if wanted is not None and is_small_float(wanted):  # a runtime may round a hidden input either way
+            return wanted.name != "float8_e8m0fnu" and call[0].certain and call[0].dtype.name in FLOAT_NAMES
+        return wanted is not None and wanted.kind in "biuf"
+    if kind == "MaxUnpool" and 2 in call.operands:  # runtimes differ on which shape its indices are then of
+        return False
     return (
         kind in EXACT
         or (kind == "Mod" and bool(call.attr("fmod")))
@@ -127,6 +142,8 @@ def _has_nan(*arrays: Array) -> Array:
 
 def _with_open_values(call: Call, ours: Tensor) -> Tensor:
     kind, opset, whole = call.node.kind, call.attr(".opset"), ours.dtype.kind in "iu"
+    if kind in ("Cast", "CastLike") and is_small_float(ours.dtype):  # the opsets differ on it
+        return left_open(call, ours, "a cast of inf or NaN to a small float", lambda x, *_: ~np.isfinite(x))
     if kind in ("Cast", "CastLike"):
         return unspecified.of_a_cast(call, ours)
     if kind in ("ScatterND", "ScatterElements") and call.attr("reduction", "none") == "none" and call[1].size:
@@ -160,6 +177,9 @@ def outputs(call: Call) -> list[Tensor]:
         return [known(none, call[0].dtype), known(none, np.int64)]
     if kind == "CastLike":  # it concerns only small floats, and onnx.reference stumbles over it
         call = with_attrs(call, {"round_mode": None})
+    if kind == "MaxUnpool":
+        is_shared = np.unique(call[1].value).size < np.unique([call[1].value.flat, call[0].value.flat], axis=1).shape[1]
+        refuse_if(is_shared, "It has several values for one place, of which any may win.")
     if kind == "OneHot" and opset < 11:
         refuse_if((call[0].value < 0).any(), "Runtimes differ on a negative index, in this opset.")
     first, *others = reference.outputs(call, jumps=kind in JUMPING)

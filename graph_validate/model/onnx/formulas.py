@@ -6,25 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from graph_validate.model.onnx import shapes
+from graph_validate.model.onnx import moves, shapes
 from graph_validate.model.recipes import by_formula
 from graph_validate.model.steps import Call
 from graph_validate.model.tensors import Tensor
+from graph_validate.targets.base import refuse_if
 
 
-def _softplus(x: Any) -> Any:
+def softplus(x: Any) -> Any:
     return np.maximum(x, 0) + np.log(1 + np.exp(-np.abs(x)))
 
 
-def _elu(alpha: float, x: Any, width: float = 1) -> Any:
+def elu(alpha: float, x: Any, width: float = 1) -> Any:
     return np.maximum(x, 0) + alpha * (np.exp(np.minimum(x, 0) / width) - 1)
 
 
-def _cumsum(call: Call, x: Any, _: Any) -> Any:
+def _running(function: Callable[..., Any], empty: int, call: Call, x: Any, _: Any) -> Any:
+    """`empty` is the result of no values."""
     axis, step = call[1].numbers[0], -1 if call.attr("reverse") else 1
-    sums = np.cumsum(np.moveaxis(x, axis, 0)[::step], 0)
-    sums = np.concatenate([np.zeros_like(sums[:1]), sums[:-1]]) if call.attr("exclusive") else sums
-    return np.moveaxis(sums[::step], 0, axis)
+    totals = function(np.moveaxis(x, axis, 0)[::step], 0)
+    totals = np.concatenate([np.full_like(totals[:1], empty), totals[:-1]]) if call.attr("exclusive") else totals
+    return np.moveaxis(totals[::step], 0, axis)
+
+
+def _product(call: Call, x: Any, *_: Any) -> Any:
+    return np.prod(x, tuple(moves.reduced_axes(call)), keepdims=bool(call.attr("keepdims")))
 
 
 def _place_of(function: Callable[..., Any], call: Call, x: Any) -> Any:
@@ -48,9 +54,9 @@ _SMOOTH: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, f"arc{name[1:]}") for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh")},
     "Sinh": lambda x: (np.exp(x) - np.exp(-x)) / 2,
     "Atanh": lambda x: np.log((1 + x) / (1 - x)) / 2,
-    "Softplus": _softplus,
+    "Softplus": softplus,
     "Softsign": lambda x: x / (1 + np.abs(x)),
-    "Mish": lambda x: x * np.tanh(_softplus(x)),
+    "Mish": lambda x: x * np.tanh(softplus(x)),
 }
 _EXACT: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name.lower()) for name in ("Where", "Less", "Greater", "Equal", "Floor", "Ceil", "Sign")},
@@ -63,18 +69,20 @@ _EXACT: dict[str, Callable[..., Any]] = {
     "Mul": np.multiply,
 }
 _OF_A_CALL: dict[str, Callable[..., Any]] = {
-    "Elu": lambda call, x: _elu(call.attr("alpha"), x),
-    "Selu": lambda call, x: call.attr("gamma") * _elu(call.attr("alpha"), x),
-    "Celu": lambda call, x: _elu(call.attr("alpha"), x, call.attr("alpha")),
+    "Elu": lambda call, x: elu(call.attr("alpha"), x),
+    "Selu": lambda call, x: call.attr("gamma") * elu(call.attr("alpha"), x),
+    "Celu": lambda call, x: elu(call.attr("alpha"), x, call.attr("alpha")),
     "Einsum": lambda call, *operands: np.einsum(call.attr("equation"), *operands),
-    "CumSum": _cumsum,
+    "CumSum": partial(_running, np.cumsum, 0),
+    "CumProd": partial(_running, np.cumprod, 1),
+    "ReduceProd": _product,
     "ArgMax": partial(_place_of, np.argmax),
     "ArgMin": partial(_place_of, np.argmin),
     "GatherElements": _gather_elements,
     "Trilu": _triangle,
     "ThresholdedRelu": lambda call, x: np.where(x > call.attr("alpha"), x, 0),
 }
-INEXACT = *_SMOOTH, "Elu", "Selu", "Celu", "Einsum", "CumSum"
+INEXACT = *_SMOOTH, "Elu", "Selu", "Celu", "Einsum", "CumSum", "CumProd", "ReduceProd"
 
 
 def formula_of(call: Call) -> Callable[..., Any] | None:
@@ -87,6 +95,7 @@ def formula_of(call: Call) -> Callable[..., Any] | None:
 
 def inexact(call: Call) -> Tensor:
     shapes.within_limits(call)
+    refuse_if(not call[0].size, "Its input is empty.")
     formula = formula_of(call)
     assert formula is not None
     return by_formula(formula, *call.operands.values())

@@ -8,7 +8,24 @@ import numpy as np
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.keys import LARGEST_REAL
 from graph_validate.model import recipes
-from graph_validate.model.onnx import exact, formulas, moves, norms, quantised, reference, shapes, stand_ins, windows
+from graph_validate.model.onnx import (
+    boxes,
+    exact,
+    experts,
+    formulas,
+    moves,
+    norms,
+    quantised,
+    recurrent,
+    reference,
+    rotary,
+    sampling,
+    shapes,
+    spectra,
+    stand_ins,
+    transformers,
+    windows,
+)
 from graph_validate.model.onnx.attention import attention
 from graph_validate.model.onnx.reader import dtype_of
 from graph_validate.model.onnx.resize import resize
@@ -77,12 +94,8 @@ def _scaled(call: Call, x: Tensor, factor: float) -> Tensor:
     return x if factor == 1 else binary(call, "mul", x, factor)
 
 
-def _axes(call: Call) -> list[int]:
-    return moves.listed(call, "axes", 1) or ([] if call.attr("noop_with_empty_axes") else list(range(call[0].rank)))
-
-
 def _reduce(layer: str, call: Call, before: str | None = None, after: str | None = None) -> Tensor:
-    x, axes = call[0], _axes(call)
+    x, axes = call[0], moves.reduced_axes(call)
     terms = binary(call, "mul", x, x) if before == "square" else unary(call, before, x) if before else x
     total = recipes.reduced(call, layer, terms, axes, call.attr("keepdims"))
     return unary(call, after, total) if after else total
@@ -117,10 +130,18 @@ def _fused_conv(call: Call) -> Tensor:
 
 
 def _log_sum_exp(call: Call) -> Tensor:
-    x, axes = call[0], _axes(call)
+    x, axes = call[0], moves.reduced_axes(call)
     top = recipes.reduced(call, "reduce-max", x, axes, True)
     total = recipes.reduced(call, "sum", unary(call, "exp", binary(call, "sub", x, top)), axes, call.attr("keepdims"))
     return binary(call, "add", unary(call, "log", total), top.reshaped(*total.shape))
+
+
+def _lp_pool(call: Call) -> Tensor:
+    x, power = call[0], call.attr("p")
+    terms = binary(call, "pow", unary(call, "abs", x), power)
+    if call.node.kind == "LpPool":
+        return binary(call, "pow", windows.window_sums(call, terms), 1 / power)
+    return binary(call, "pow", recipes.reduced(call, "sum", terms, range(2, x.rank), True), 1 / power)
 
 
 def _variadic(layer: str, call: Call) -> Tensor:
@@ -133,6 +154,9 @@ _OF_ONNX: dict[str, Lowering] = {
     **moves.LOWERINGS,
     **norms.LOWERINGS,
     **quantised.LOWERINGS,
+    **recurrent.LOWERINGS,
+    **sampling.LOWERINGS,
+    **spectra.LOWERINGS,
     **{name.title(): _unary(name) for name in _SAME_NAME},
     **{name: partial(_binary, name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Pow", "PRelu")},
     **dict.fromkeys(formulas.INEXACT, formulas.inexact),
@@ -152,6 +176,10 @@ _OF_ONNX: dict[str, Lowering] = {
     "Cast": _cast,
     "CastLike": _cast,
     "Attention": attention,
+    "RotaryEmbedding": rotary.of_onnx,
+    "NonMaxSuppression": boxes.non_max_suppression,
+    "LpPool": _lp_pool,
+    "GlobalLpPool": _lp_pool,
     "Conv": _conv,
     "ConvTranspose": windows.conv_transpose,
     "Gemm": _gemm,
@@ -177,6 +205,9 @@ _OF_ONNX: dict[str, Lowering] = {
 _OF_MICROSOFT: dict[str, Lowering] = {
     **norms.MICROSOFT,
     **quantised.MICROSOFT,
+    **transformers.MICROSOFT,
+    "RotaryEmbedding": rotary.of_microsoft,
+    "MoE": experts.mixture,
     "Gelu": partial(_gelu, "gelu"),
     "BiasGelu": partial(_gelu, "gelu"),
     "FastGelu": partial(_gelu, "gelu-tanh"),
@@ -207,9 +238,12 @@ def _by_lowering(call: Call) -> Sequence[Tensor]:
     return [result] if isinstance(result, Tensor) else result
 
 
+def has_lowering(domain: str, kind: str) -> bool:
+    return kind in LOWERINGS.get(domain, {}) or (not domain and kind in exact.KINDS)
+
+
 def lower(call: Call) -> Sequence[Tensor]:
-    domain, kind = call.attr(".domain"), call.node.kind
-    if kind not in LOWERINGS.get(domain, {}) and (domain or kind not in exact.KINDS):
+    if not has_lowering(call.attr(".domain"), kind := call.node.kind):
         shapes.check_unjudged(call, misfit=False)
         raise UnsupportedError(f"No layer of ours stands for {kind}.")
     modern = upgraded(completed(call))

@@ -16,6 +16,10 @@ def listed(call: Call, name: str, place: int) -> list[int] | None:
     return call[place].numbers if place in call.operands else call.attr(name)
 
 
+def reduced_axes(call: Call) -> list[int]:
+    return listed(call, "axes", 1) or ([] if call.attr("noop_with_empty_axes") else list(range(call[0].rank)))
+
+
 def _reshape(call: Call) -> Tensor:
     x, sizes = call[0], listed(call, "shape", 1) or []
     return x.reshaped(*(size if size or call.attr("allowzero") else x.shape[axis] for axis, size in enumerate(sizes)))

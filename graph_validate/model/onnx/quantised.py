@@ -62,7 +62,17 @@ def _is_plain(quant: Scales) -> bool:
     return quant.scale.size == quant.offset.size == 1 and bool(FLOATS["f32"].tiny < quant.scale)
 
 
+def _from_small_floats(call: Call) -> Tensor:
+    codes, dtype = call[0], dtype_of(call.attr("output_dtype", 0)) or call[1].dtype
+    refuse_if(2 in call.operands and call[2].value.any(), "Its codes are small floats, and have an offset.")
+    scale = _scales(call[1], None, codes.shape, call.attr("axis", 1), call.attr("block_size", 0)).scale
+    refuse_if((scale.astype(dtype) != scale).any(), "Its scale does not fit the type of its output.")
+    return binary(call, "mul", codes.cast(dtype), known(scale, dtype))
+
+
 def _dequantise(call: Call) -> Tensor:
+    if is_float(call[0].dtype):
+        return _from_small_floats(call)
     codes = _coded(call, 0, call.attr("axis", 1), call.attr("block_size", 0))
     dtype, quant = dtype_of(call.attr("output_dtype", 0)) or call[1].dtype, codes.quant
     assert quant is not None
@@ -177,6 +187,38 @@ def _n_bits(call: Call) -> Tensor:
     return recipes.fully_connected(call, x, weights, call.operands.get(5), None, keys).reshaped(*x.shape[:-1], outputs)
 
 
+def _gather_blocks(call: Call) -> Tensor:
+    """Bytes hold several codes along their last axis. An index outside the table gives zeros."""
+    data, bits, block, scales = call[0], call.attr("bits"), call.attr("block_size"), call[2]
+    refuse_if(data.dtype.name not in ("int4", "uint4", "uint8") or not block, "Its codes are small floats.")
+    axis, along = (call.attr(name) % data.rank for name in ("gather_axis", "quantize_axis"))
+    is_packed = data.dtype == np.uint8
+    length = data.shape[along] * (8 // bits if is_packed else 1)
+    refuse_if(is_packed and along != data.rank - 1, "Its bytes are not quantised along their last axis.")
+
+    def taken(by_block: bool, packed: bool, table: Array, indices: Array) -> Array:
+        """Only the rows that are asked for are unpacked, since the table is a whole vocabulary."""
+        is_early, places = axis != along, indices.reshape(-1).clip(-data.shape[axis], data.shape[axis] - 1)
+        table = table.take(places, axis) if is_early else table
+        if packed:
+            rows = table.size // table.shape[-1]
+            table = _unpacked(table, rows, table.shape[-1] * 8 // bits, bits).reshape(*table.shape[:-1], -1)
+        table = table.take(np.arange(length) // block, along) if by_block else table
+        table = table if is_early else table.take(places, axis)
+        return table.reshape(*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
+
+    def steps(codes: Array, indices: Array, *offsets: Array) -> Array:
+        zero = taken(True, is_packed, offsets[0], indices).astype(np.int16) if offsets else is_packed * 2 ** (bits - 1)
+        is_inside = (indices >= -data.shape[axis]) & (indices < data.shape[axis])
+        is_inside = is_inside.reshape(*indices.shape, *[1] * (data.rank - 1 - axis))
+        return np.where(is_inside, taken(False, is_packed, codes, indices).astype(np.int16) - zero, 0).astype(
+            scales.dtype
+        )
+
+    whole = computed(steps, data, call[1], *[call[3]] if 3 in call.operands else [])
+    return binary(call, "mul", whole, computed(partial(taken, True, False), scales, call[1]))
+
+
 def _of_one(lower: Callable[[Call, Tensor, Like], Tensor]) -> Lowering:
     return lambda call: lower(call, _coded(call, 0), _like(call, 3, call[0]))
 
@@ -230,6 +272,7 @@ MICROSOFT: dict[str, Lowering] = {
     **{name: LOWERINGS[name] for name in ("DequantizeLinear", "QuantizeLinear", "QLinearConv")},
     "QGemm": _gemm,
     "MatMulNBits": _n_bits,
+    "GatherBlockQuantized": _gather_blocks,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "MatMulIntegerToFloat": _matmul_to_float,
     "QLinearAdd": _of_two("add"),

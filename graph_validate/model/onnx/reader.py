@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,13 +12,19 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError
 from graph_validate.files.formats import reading
 from graph_validate.files.source import undamaged
-from graph_validate.model.network import Declared, Network, Node, check_order
+from graph_validate.model.network import Declared, Network, Node, checked
 from graph_validate.model.tensors import DType
 from graph_validate.targets.library import require
 
 onnx = require("onnx", "onnxruntime")
 
-RELABELS = "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Dropout"
+# As a Node has them, each with its operators.
+TRAITS = {
+    "relabels": ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Dropout"),
+    "measures": ("Shape", "Size"),
+    "is_random": ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
+    "finds": ("NonZero", "Unique", "Compress", "NonMaxSuppression"),
+}
 
 
 def dtype_of(element_type: int) -> "DType | None":
@@ -73,6 +79,24 @@ def _captured(node: Any) -> Iterator[str]:
         yield from (name for name in (*read, *(each.name for each in graph.output)) if name and name not in own)
 
 
+def names_read_by(node: Any) -> tuple[str, ...]:
+    """In the order of a Node's inputs."""
+    return tuple(map(_text, (*node.input, *dict.fromkeys(_captured(node)))))
+
+
+def renamed(node: Node) -> Any:
+    """As ONNX has it, but with the keys of its tensors for their names."""
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node.attrs[".node"])
+    copy.input[:], copy.output[:] = node.inputs[: len(copy.input)], node.outputs[: len(copy.output)]
+    return copy
+
+
+def opsets_of(owner: Any) -> dict[str, int]:
+    """Of a model or a function, by domain."""
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in owner.opset_import}
+
+
 def _in_order(nodes: list[Node]) -> list[Node]:
     """The format asks for it, but ONNX Runtime does not, and some tools do not keep it."""
     waiting, ordered = {key for node in nodes for key in node.outputs if key}, []
@@ -90,7 +114,7 @@ def _in_order(nodes: list[Node]) -> list[Node]:
     return ordered + nodes
 
 
-class _Reader:
+class Reader:
     def __init__(self, path: str, model: Any) -> None:
         self._path, self._files = path, set[str]()
         try:
@@ -100,11 +124,7 @@ class _Reader:
             raise
         except Exception as error:  # protobuf's own has no stable name
             raise InputError(f"{path} is no .tflite or .onnx model, or is damaged or cut short ({error}).") from None
-        self._opsets = {
-            each.domain.replace("ai.onnx", "", each.domain == "ai.onnx"): each.version
-            for each in self._model.opset_import
-        }
-        if not self._opsets and self._model.ir_version > 2:
+        if not self._model.opset_import and self._model.ir_version > 2:
             raise InputError(f"{path} is damaged or cut short: it names no opset.")
 
     def _external(self, tensor: Any, label: str) -> tuple[str, int, int]:
@@ -149,20 +169,20 @@ class _Reader:
 
         return values._replace(shape=tuple(sparse.dims), load=load)
 
-    def _node(self, index: int, node: Any) -> Node:
+    def node(self, index: int, node: Any, opsets: Mapping[str, int]) -> Node:
         with undamaged(f"Operator {index} of {self._path}"):
             attrs = {each.name: attribute_value(each) for each in node.attribute}
         domain, kind = "" if node.domain == "ai.onnx" else _text(node.domain), _text(node.op_type)
         # No attribute's own name starts with a dot.
-        attrs |= {".node": node, ".model": self._model, ".domain": domain, ".opset": self._opsets.get(domain, 1)}
-        inputs = tuple(map(_text, (*node.input, *dict.fromkeys(_captured(node)))))
-        relabels, measures = not domain and kind in RELABELS, not domain and kind in ("Shape", "Size")
+        attrs |= {".node": node, ".model": self._model, ".reader": self, ".opsets": opsets}
+        attrs |= {".domain": domain, ".opset": opsets.get(domain, 1)}
+        traits = {name: not domain and kind in kinds for name, kinds in TRAITS.items()}
         outputs = tuple(map(_text, node.output)) or ("",)
-        return Node(index, kind, inputs, outputs, attrs, _text(node.name), "none", relabels, measures)
+        return Node(index, kind, names_read_by(node), outputs, attrs, _text(node.name), **cast(Any, traits))
 
-    def network(self) -> Network:
-        graph = self._model.graph
-        nodes = _in_order([self._node(index, node) for index, node in enumerate(graph.node)])
+    def graph(self, graph: Any, opsets: Mapping[str, int]) -> Network:
+        """The main one, or one inside an operator."""
+        nodes = _in_order([self.node(index, node, opsets) for index, node in enumerate(graph.node)])
         constants = [self._constant(_text(each.name), each) for each in graph.initializer]
         constants += map(self._sparse, graph.sparse_initializer)
         for node in (node for node in nodes if node.kind == "Constant" and "value" in node.attrs):
@@ -175,11 +195,12 @@ class _Reader:
         # Before version 4, every constant had to be listed as an input.
         defaults = [key for key in inputs if tensors[key].load and self._model.ir_version >= 4]
         inputs = [key for key in inputs if tensors[key].load is None]
-        network = Network(self._path, "onnx", nodes, tensors, inputs, outputs, sorted(self._files), defaults)
-        check_order(network)
-        return network
+        return Network(self._path, "onnx", nodes, tensors, inputs, outputs, sorted(self._files), defaults)
+
+    def network(self) -> Network:
+        return checked(self.graph(self._model.graph, opsets_of(self._model)))
 
 
 def read(path: str, model: Any = None) -> Network:
     """`model` takes the place of what the file holds."""
-    return _Reader(path, model).network()
+    return Reader(path, model).network()

@@ -78,7 +78,7 @@ def outputs(call: Call, jumps: bool) -> list[Tensor]:
     return list(map(output, range(len(call.outputs))))
 
 
-def _in_float64(call: Call) -> Callable[..., Array]:
+def in_float64(call: Call) -> Callable[..., Array]:
     dtype, wide = call[0].dtype, np.dtype(np.float64)
     refuse_if(dtype.name not in FLOAT_NAMES, f"We have no limits for {dtype.name}.")
     run = _evaluator(call, [wide if is_float(each.dtype) else each.dtype for each in call.operands.values()])
@@ -92,8 +92,8 @@ def summing(call: Call) -> Tensor:
         not is_float(dtype) or (call.node.kind.startswith("Scatter") and reduction not in ("add", "mean")),
         f"No layer of ours stands for {call.node.kind}.",
     )
-    function = _in_float64(call)
-    count = _in_float64(with_attrs(call, {"reduction": "add"})) if reduction == "mean" else function
+    function = in_float64(call)
+    count = in_float64(with_attrs(call, {"reduction": "add"})) if reduction == "mean" else function
 
     def slack(unit: float, y: Array, *arrays: Array) -> Array:
         terms = count(*(np.ones_like(x) if is_float(x.dtype) else x for x in arrays))

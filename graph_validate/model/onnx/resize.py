@@ -68,9 +68,13 @@ def _as_a_layer(call: Call, axes: list[Axis], shape: list[int]) -> Tensor:
         mode == "cubic" or call.attr("antialias"),
         "Our resize is bilinear or by the nearest pixel, with no antialiasing.",
     )
-    for axis in axes:
-        whole = math.isclose(axis.resized, axis.length * axis.scale, rel_tol=2**-23)
-        refuse_if(not whole, f"Its scale, {axis.scale:g}, is not the ratio of the sizes, as that of our resize is.")
+    # The coordinates follow these factors, and not the ratio of the sizes.
+    factors = {
+        axis.place: axis.scale
+        for axis in axes
+        if not math.isclose(axis.resized, axis.length * axis.scale, rel_tol=2**-23)
+    }
+    refuse_if(factors and rule == "half_pixel_symmetric", f"Our resize has no coordinates {rule}.")
     if rule == "half_pixel_symmetric" or (rule == "pytorch_half_pixel" and all(axis.resized > 1 for axis in axes)):
         rule = "half_pixel"
     refuse_if(rule not in COORDINATES, f"Our resize has no coordinates {rule}.")
@@ -79,6 +83,7 @@ def _as_a_layer(call: Call, axes: list[Axis], shape: list[int]) -> Tensor:
     (*outer, height, width), inner = (1, 1, *x.shape[: first + 2]), math.prod(x.shape[first + 2 :])
     keys: dict[str, Any] = dict(zip(("output-height", "output-width"), [1, *shape[: first + 2]][-2:], strict=True))
     keys |= {"coordinates": COORDINATES[rule], "layout": "nhwc" if inner > 1 else "nchw"}
+    keys |= {"factor-x" if place > first else "factor-y": factor for place, factor in factors.items()}
     if mode == "nearest":
         keys["nearest-mode"] = _nearest_mode(call)
     image = x.reshaped(-1, height, width, inner) if inner > 1 else x.reshaped(-1, outer[-1], height, width)

@@ -104,15 +104,16 @@ class OnnxRunner(Runner):
             (taken if part.ep_name == provider else left).extend(node.name for node in part.get_nodes())
         self._left |= left_to_the_cpu(count, taken, left) if taken else set(range(count))
 
-    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
+    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str], unfolded: bytes | None) -> list[Array]:
         """An output is neither fused away nor overwritten, while all else is planned as it would be."""
         model, provider = onnx.load(self.path, format="protobuf", load_external_data=False), Provider(self.device)
         if not self._checked:
             _check_sizes(model, feeds)
             self._checked = True
+        _name_by_operator(model.graph)
+        count, model = len(model.graph.node), onnx.ModelProto.FromString(unfolded) if unfolded else model
         declared = {each.name for each in model.graph.output}
         model.graph.output.extend(onnx.ValueInfoProto(name=key) for key in keys if key not in declared)
-        _name_by_operator(model.graph)
         options = provider.options(self.threads, shared=True)
         if self._precise:
             options.add_session_config_entry("session.x64quantprecision", "1")
@@ -120,7 +121,7 @@ class OnnxRunner(Runner):
             self._lent = self._lend_linked_files(model, options)  # they must outlast the session
             session = provider.session(model.SerializeToString(), options)
             if provider.name != CPU:
-                self._note_assignment(session, provider.name, len(model.graph.node))
+                self._note_assignment(session, provider.name, max(count, len(model.graph.node)))
             session.run(list(keys), feeds)  # it plans its memory from the first run, and reuses it from the second
             return list(session.run(list(keys), feeds))
         except Exception as error:  # its errors have no common base

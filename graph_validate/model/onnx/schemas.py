@@ -12,23 +12,40 @@ from graph_validate.model.tensors import DType
 from graph_validate.targets.base import refuse_if
 
 NEWEST_OPSET = 29  # before raising it, compare what it changes with the lowerings
-MICROSOFT, REQUIRED = "com.microsoft", "required"
+MICROSOFT, PREVIEW, REQUIRED = "com.microsoft", "ai.onnx.preview", "required"
 
 _WINDOW = {"auto_pad": "NOTSET", "kernel_shape": None, "pads": None, "strides": None}
 _CONV = {**_WINDOW, "dilations": None, "group": 1}
 _NORM = {"axis": -1, "epsilon": 1e-5, "stash_type": 1}
 _PRODUCT = {"alpha": 1.0, "transA": 0, "transB": 0}
+_HEADS = {"num_heads": REQUIRED, "scale": 0.0}
+_PADDED = {**_HEADS, "mask_filter_value": -10000.0, "unidirectional": 0}
 # ONNX Runtime's own operators, by domain: the most inputs of each, and its attributes with their defaults.
 CONTRIB: dict[str, dict[str, tuple[int | None, dict[str, Any]]]] = {
     "": {"LayerNormalization": (3, _NORM), "SimplifiedLayerNormalization": (2, _NORM)},
     MICROSOFT: {
+        "Attention": (6, {**_PADDED, "do_rotary": 0, "past_present_share_buffer": 0, "qkv_hidden_sizes": None}),
         "BiasGelu": (2, {}),
         "DequantizeLinear": (3, {"axis": None}),
         "DynamicQuantizeMatMul": (5, {}),
         "FastGelu": (2, {}),
         "FusedConv": (4, {**_CONV, "activation": None, "activation_params": None}),
         "FusedMatMul": (2, {**_PRODUCT, "transBatchA": 0, "transBatchB": 0}),
+        "GatherBlockQuantized": (4, {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}),
         "Gelu": (1, {}),
+        "GroupQueryAttention": (
+            12,
+            {
+                **_HEADS,
+                **dict.fromkeys(("do_rotary", "qk_output", "rotary_interleaved", "sliding_window_cache", "softcap"), 0),
+                **dict.fromkeys(("k_quant_type", "v_quant_type"), "NONE"),
+                "causal": 1,
+                "kv_num_heads": REQUIRED,
+                "local_window_size": -1,
+                "smooth_softmax": -1,
+                "qk_norm_epsilon": None,  # it is for inputs that we do not take
+            },
+        ),
         "MatMulIntegerToFloat": (7, {}),
         "MatMulNBits": (
             6,
@@ -39,6 +56,19 @@ CONTRIB: dict[str, dict[str, tuple[int | None, dict[str, Any]]]] = {
                 "weight_prepacked": 0,
             },
         ),
+        "MoE": (
+            8,
+            {
+                **dict.fromkeys(
+                    ("activation_beta", "normalize_routing_weights", "swiglu_fusion", "use_sparse_mixer"), 0
+                ),
+                "activation_alpha": 1.0,
+                "activation_type": "relu",
+                "k": 1,
+                "swiglu_limit": None,
+            },
+        ),
+        "MultiHeadAttention": (8, _PADDED),
         "QGemm": (9, _PRODUCT),
         "QLinearAdd": (8, {}),
         "QLinearAveragePool": (
@@ -54,6 +84,13 @@ CONTRIB: dict[str, dict[str, tuple[int | None, dict[str, Any]]]] = {
         "QLinearSoftmax": (5, {"axis": -1, "opset": REQUIRED}),
         "QuantizeLinear": (3, {"axis": None}),
         "QuickGelu": (1, {"alpha": 1.702}),
+        "RotaryEmbedding": (
+            4,
+            {
+                **dict.fromkeys(("interleaved", "is_packed_batching", "num_heads", "rotary_embedding_dim"), 0),
+                "scale": 1.0,
+            },
+        ),
         "SkipLayerNormalization": (5, {"epsilon": 1e-12}),
         "SkipSimplifiedLayerNormalization": (4, {"epsilon": 1e-12}),
     },
@@ -66,13 +103,31 @@ CHOICES: dict[str | tuple[str, str], tuple[Any, ...]] = {
         *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"),
         *("align_corners", "asymmetric", "tf_crop_and_resize"),
     ),
-    "direction": ("LEFT", "RIGHT"),
+    "direction": ("forward", "reverse", "bidirectional"),
+    **dict.fromkeys(
+        ("is_packed_batching", "past_present_share_buffer", "sliding_window_cache", "use_sparse_mixer"), (0,)
+    ),
+    **dict.fromkeys(("k_quant_type", "v_quant_type"), ("NONE",)),
+    **dict.fromkeys(("causal", "do_rotary", "interleaved", "layout", "rotary_interleaved", "unidirectional"), (0, 1)),
+    **dict.fromkeys(("qk_output", "swiglu_fusion"), (0, 1, 2)),
+    "activation_type": ("relu", "gelu", "silu", "swiglu", "identity"),
+    "padding_mode": ("zeros", "border", "reflection"),
+    "qk_matmul_output_mode": (0, 1, 2, 3),
     "fmod": (0, 1),
     "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
     "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
-    "p": (1, 2),
     "reduction": ("none", "add", "mul", "max", "min", "mean"),
     "weight_prepacked": (0,),
+    ("Attention", "do_rotary"): (0,),
+    ("BitShift", "direction"): ("LEFT", "RIGHT"),
+    ("GatherBlockQuantized", "bits"): (2, 4, 8),
+    ("GridSample", "mode"): ("nearest", "linear", "bilinear", "cubic", "bicubic"),
+    ("LpNormalization", "p"): (1, 2),
+    ("NegativeLogLikelihoodLoss", "reduction"): ("none", "sum", "mean"),
+    ("RoiAlign", "coordinate_transformation_mode"): ("half_pixel", "output_half_pixel"),
+    ("RoiAlign", "mode"): ("avg", "max"),
+    ("RotaryEmbedding", "scale"): (1.0,),
+    ("SoftmaxCrossEntropyLoss", "reduction"): ("none", "sum", "mean"),
     ("DepthToSpace", "mode"): ("DCR", "CRD"),
     ("SpaceToDepth", "mode"): ("DCR", "CRD"),
     ("Pad", "mode"): ("constant", "reflect", "edge", "wrap"),
@@ -91,9 +146,8 @@ class Signature(NamedTuple):
 @cache
 def schema_of(domain: str, kind: str, opset: int) -> Any:
     """None for an operator that is not ONNX's at this opset."""
-    if domain or not 0 < opset <= onnx.defs.onnx_opset_version() or not onnx.defs.has(kind, opset):
-        return None
-    return onnx.defs.get_schema(kind, opset)
+    is_known = domain in ("", PREVIEW) and 0 < opset <= onnx.defs.onnx_opset_version()
+    return onnx.defs.get_schema(kind, opset, domain) if is_known and onnx.defs.has(kind, opset, domain) else None
 
 
 @cache
@@ -128,7 +182,7 @@ def completed(call: Call) -> Call:
         choices = CHOICES.get((kind, name)) or CHOICES.get(name)
         if given.type != types.get(name, given.type) or (choices and value not in choices):
             raise UnsupportedError(f"{lacks} {name} {excerpt(value)} that we know.")
-    refuse_if(call.attr("reduction") == "mean" and opset < 29, f"{lacks} reduction 'mean'.")
+    refuse_if("Scatter" in kind and call.attr("reduction") == "mean" and opset < 29, f"{lacks} reduction 'mean'.")
     absent = {name: value for name, value in defaults.items() if value is not None and name not in call.node.attrs}
     # consumed_inputs only told the first runtimes what they could overwrite.
     if missing := [name for name, value in absent.items() if value is REQUIRED and name != "consumed_inputs"]:

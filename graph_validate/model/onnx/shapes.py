@@ -99,6 +99,7 @@ def within_limits(call: Call) -> list[Inferred]:
 
 def check_unjudged(call: Call, misfit: bool) -> None:
     """The limit on elements holds for it too. With `misfit` a layer refused its sizes, which may be plainly wrong."""
-    if schema_of(call.attr(".domain"), call.node.kind, call.attr(".opset")) and not subgraphs(call.attr(".node")):
+    is_standard = not call.attr(".domain") and schema_of("", call.node.kind, call.attr(".opset"))
+    if is_standard and not subgraphs(call.attr(".node")):
         with suppress(UnsupportedError, *[] if misfit else [InferenceError]):
             within_limits(call)

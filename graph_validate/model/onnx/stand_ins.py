@@ -2,19 +2,17 @@
 
 from graph_validate.core.errors import TargetError, UnsupportedError
 from graph_validate.devices.warm import warm
-from graph_validate.model.onnx.reader import onnx
+from graph_validate.model.onnx.reader import onnx, renamed
 from graph_validate.model.steps import Call
 from graph_validate.model.tensors import Tensor, known
 from graph_validate.targets.hosted import HostedBackend
 
-_RANDOM = "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial Dropout"
-
 
 def unchecked(call: Call) -> list[Tensor]:
     """ONNX Runtime computes them. It is what may be under test, so nothing is judged by these values."""
-    if call.node.kind in _RANDOM.split():  # the same seed must give the same cases
+    if call.node.kind == "Dropout":  # in training, it is random
         return []
-    node, model, helper = call.attr(".node"), call.attr(".model"), onnx.helper
+    node, model, helper = renamed(call.node), call.attr(".model"), onnx.helper
     feeds = {call.node.inputs[place]: each.value for place, each in call.operands.items()}
     inputs = [
         helper.make_tensor_value_info(key, helper.np_dtype_to_tensor_dtype(x.dtype), None) for key, x in feeds.items()

@@ -190,14 +190,19 @@ def max_pool(call: Call) -> list[Tensor]:
     return [largest, computed(indices, x)]
 
 
+def _patches(call: Call, x: Tensor, sides: Sequence[Side], padding: float) -> Tensor:
+    """The values of each window lie along a last axis."""
+    _check_patches(call, x, x.shape[1], sides)
+    shape = *x.shape[:2], *_outputs(x.shape[2:], sides), math.prod(side.kernel for side in sides)
+    windows = partial(_windows, sides, padding)
+    return Tensor(shape, x.dtype, windows, (x,), formula=windows)
+
+
 def _pool_by_patches(layer: str, call: Call, x: Tensor, sides: Sequence[Side]) -> Tensor:
     """As a reduction, for the pools that our layers do not take."""
     sizes, count, whole = x.shape[2:], len(sides), _with_overhang(call, x.shape[2:], sides)
-    _check_patches(call, x, x.shape[1], whole)
     lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
-    shape = *x.shape[:2], *_outputs(sizes, whole), math.prod(side.kernel for side in sides)
-    windows = partial(_windows, whole, lowest if layer == "max-pool" else 0)
-    patches = Tensor(shape, x.dtype, windows, (x,), formula=windows)
+    patches = _patches(call, x, whole, lowest if layer == "max-pool" else 0)
     if layer == "max-pool":
         return recipes.reduced(call, "reduce-max", patches, [-1], False)
     refuse_if(call.attr("count_include_pad") and whole != sides, "Runtimes differ on whether its overhang counts.")
@@ -206,6 +211,11 @@ def _pool_by_patches(layer: str, call: Call, x: Tensor, sides: Sequence[Side]) -
     rest = [more._replace(before=0, after=more.after - side.after) for side, more in zip(sides, whole, strict=True)]
     divisors = known(_windows(rest, 0, counted).sum(tuple(range(-count, 0))), x.dtype)
     return recipes.binary(call, "div", recipes.reduced(call, "sum", patches, [-1], False), divisors)
+
+
+def window_sums(call: Call, x: Tensor) -> Tensor:
+    sides = _with_overhang(call, x.shape[2:], sides_of(call, x.shape[2:], call.attr("kernel_shape")))
+    return recipes.reduced(call, "sum", _patches(call, x, sides, 0), [-1], False)
 
 
 def pool(layer: str, call: Call, x: Tensor, like: Like | None = None) -> Tensor:

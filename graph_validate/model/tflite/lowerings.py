@@ -10,7 +10,7 @@ from graph_validate.model import recipes
 from graph_validate.model.recipes import binary, converted, reduced, unary
 from graph_validate.model.steps import Call, Like, Lowering
 from graph_validate.model.tensors import Tensor, is_float, known
-from graph_validate.model.tflite import exact, moves, shapes, weighted
+from graph_validate.model.tflite import exact, moves, recurrent, shapes, weighted
 from graph_validate.model.tflite.options import UNKNOWN
 from graph_validate.targets.base import refuse_if
 
@@ -109,6 +109,7 @@ _BINARY = "add sub mul div pow minimum maximum squared-difference prelu"
 LOWERINGS: dict[str, Lowering] = {
     **weighted.LOWERINGS,
     **moves.LOWERINGS,
+    **recurrent.LOWERINGS,
     **{name.upper().replace("-", "_"): _unary(name) for name in _SAME_NAME.split()},
     **{name.upper().replace("-", "_"): _binary(name) for name in _BINARY.split()},
     "LOGISTIC": _unary("sigmoid"),

@@ -10,11 +10,13 @@ UNKNOWN = ".unknown"  # among an operator's attributes; no option's name starts 
 _READ = """adjX adjY alignCorners alpha approximate axis batchDims beginMask beta bias blockSize dilationHFactor
     dilationWFactor ellipsisMask endMask exclusive filterHeight filterWidth fusedActivationFunction halfPixelCenters
     keepDims keepNumDims mode newAxisMask newShape offset padding radius reverse shrinkAxisMask squeezeDims strideH
-    strideW weightsFormat"""
+    strideW weightsFormat bodySubgraphIndex cellClip condSubgraphIndex container decompositionSubgraphIndex
+    elseSubgraphIndex initSubgraphIndex mergeOutputs projClip rank sharedName thenSubgraphIndex timeMajor"""
 # These repeat what the tensors say, or choose between kernels that the same limits hold for.
 _WITHOUT_EFFECT = """asymmetricQuantizeInputs depthMultiplier inDataType num numSplits outDataType outType outputType
     potScaleInt16 quantizedBiasType valuesCount"""
-KNOWN = frozenset(f"{_READ} {_WITHOUT_EFFECT}".split())
+_OF_A_COMPOSITE = "name compositeAttributes compositeAttributesFormat version"  # its subgraph says the same
+KNOWN = frozenset(f"{_READ} {_WITHOUT_EFFECT} {_OF_A_COMPOSITE}".split())
 VTABLE_HEAD = 2  # entries, before that of the first field
 
 

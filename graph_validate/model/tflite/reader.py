@@ -13,7 +13,7 @@ from graph_validate.core.dtypes import Array, Shape, numpy_dtype
 from graph_validate.core.errors import InputError
 from graph_validate.core.limits import check_elements
 from graph_validate.files.formats import reading
-from graph_validate.model.network import Declared, Network, Node, check_order
+from graph_validate.model.network import Declared, Network, Node, checked
 from graph_validate.model.tensors import DType, Scales
 from graph_validate.model.tflite.options import UNKNOWN, has_unknown_quantisation, unknown_parts
 from graph_validate.targets.library import require
@@ -21,6 +21,7 @@ from graph_validate.targets.library import require
 schema = require("ai_edge_litert.schema_py_generated", "litert")
 
 RELABELS = "RESHAPE", "SQUEEZE", "EXPAND_DIMS"
+RECURRENT = "LSTM", "RNN", "UNIDIRECTIONAL_SEQUENCE_LSTM", "UNIDIRECTIONAL_SEQUENCE_RNN", "BIDIRECTIONAL_SEQUENCE_LSTM"
 NUMBERS = "float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
 DTYPES = {name.upper(): name for name in NUMBERS.split()} | {"BFLOAT16": "bf16", "INT4": "int4"}
 
@@ -72,13 +73,17 @@ def _unpacked(data: Array, tensor: Any, dtype: DType) -> Array:
     return _dense(values, shape, tensor.sparsity) if tensor.sparsity else values.reshape(shape)
 
 
-class _Reader:
-    def __init__(self, path: str) -> None:
+class Reader:
+    def __init__(self, path: str, number: int = 0) -> None:
+        """`number` is that of a subgraph."""
+        self._number = number
         with reading(path), open(path, "rb") as file:
             self._path, self._content = path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with _undamaged(path, "its graph"):
             self._model = schema.Model.GetRootAs(self._content, 0)
-            self._graph = schema.SubGraphT.InitFromObj(self._model.Subgraphs(0))
+            if not 0 <= number < self._model.SubgraphsLength():
+                raise ValueError(f"there is no subgraph {number}")
+            self._graph = schema.SubGraphT.InitFromObj(self._model.Subgraphs(number))
             self._graph.tensors = self._graph.tensors or []
         self._keys = set(map(str, range(len(self._graph.tensors))))
 
@@ -127,8 +132,8 @@ class _Reader:
                 raise ValueError(f"shape {shape} needs {needed:,} bytes, and it has {data.size:,}")
             if data.size or not needed:
                 load = partial(self._load, name, data if tensor.sparsity else data[:needed], tensor, dtype)
-            elif tensor.isVariable:
-                return Declared(name, dtype, shape)
+            elif tensor.isVariable:  # as after a reset, for the floats that we take
+                return Declared(name, dtype, shape, load=partial(np.zeros, shape, dtype))
             sizes = tuple("" if size < 0 else size for size in signature) if len(signature) == len(shape) else shape
             return Declared(name, dtype, sizes, None if "float" in dtype.name else self._scales(tensor), load, shape)
 
@@ -146,13 +151,17 @@ class _Reader:
             inputs, outputs = (
                 tuple(str(at) * (at != -1) for at in _numbers(each)) for each in (operator.inputs, operator.outputs)
             )
-            attrs = vars(operator.builtinOptions) if operator.builtinOptions else {}
+            options = operator.builtinOptions or operator.builtinOptions2
+            attrs = vars(options) if options else {}
             if operator.customOptions is not None:
                 attrs = {**attrs, "custom": bytes(operator.customOptions)}
             tensors = [self._graph.tensors[int(key)] for key in (*inputs, *outputs) if key in self._keys]
-            table = self._model.Subgraphs(0).Operators(index).BuiltinOptions()
-            attrs = {**attrs, UNKNOWN: next(unknown_parts(operator.builtinOptions, table, tensors), None)}
+            table = self._model.Subgraphs(self._number).Operators(index)
+            table = table.BuiltinOptions() if operator.builtinOptions else table.BuiltinOptions2()
+            attrs = {**attrs, UNKNOWN: next(unknown_parts(options, table, tensors), None)}
             activation = ACTIVATIONS[attrs.get("fusedActivationFunction", 0)].lower().replace("_", "-")
+            if kind in RECURRENT:  # theirs is applied within each step
+                attrs, activation = {**attrs, "activation": activation}, "none"
         return Node(
             index, kind, inputs, outputs or ("",), attrs, "", activation, kind in RELABELS, kind in ("SHAPE", "RANK")
         )
@@ -161,11 +170,11 @@ class _Reader:
         tensors = {str(index): self.declared(index) for index in range(len(self._graph.tensors))}
         nodes = [self._node(index, operator) for index, operator in enumerate(self._graph.operators or ())]
         inputs, outputs = ([str(at) for at in _numbers(each)] for each in (self._graph.inputs, self._graph.outputs))
-        network = Network(self._path, "tflite", nodes, tensors | {"": Declared("")}, inputs, outputs)
         states = [str(index) for index, tensor in enumerate(self._graph.tensors) if tensor.isVariable]
-        check_order(network, states)
-        return network
+        # After a run, an SVDF's state still shows the earlier steps that went into its output.
+        shown = [key for node in nodes if node.kind == "SVDF" for key in node.inputs if key in states]
+        return Network(self._path, "tflite", nodes, tensors | {"": Declared("")}, inputs, outputs, (), shown, states)
 
 
 def read(path: str) -> Network:
-    return _Reader(path).network()
+    return checked(Reader(path).network())

@@ -31,7 +31,7 @@ class LiteRtRunner(Runner):
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())
 
-    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str]) -> list[Array]:
+    def compute(self, feeds: Mapping[str, Array], keys: Sequence[str], unfolded: bytes | None) -> list[Array]:
         try:
             runtime = (kernels := Kernels(self.device)).interpreter(self._with_outputs(keys), self.threads)
             for details in runtime.get_input_details():

@@ -10,7 +10,7 @@ from graph_validate.core.dtypes import TYPES, Shape
 from graph_validate.core.tensors import MAX_RANK, Layer, Tensors, TensorSpec
 from graph_validate.targets.base import refuse_if
 from graph_validate.targets.layer_struct import fields
-from graph_validate.targets.library import pad_value, refuse_activation, slices_of
+from graph_validate.targets.library import pad_value, refuse_activation, refuse_factors, slices_of
 
 ACL = "Arm Compute Library"
 MOST_INPUTS, MOST_NUMBERS = 5, 4 * MAX_RANK
@@ -95,6 +95,7 @@ def _transposed_conv(layer: Layer, operands: Tensors) -> Function:
 
 
 def _resize(layer: Layer, operands: Tensors) -> Function:
+    refuse_factors(layer, ACL)
     rule = layer.attrs["coordinates"]
     mode = "floor" if rule == "asymmetric" else "round-prefer-ceil"
     refuse_if(layer.attrs.get("nearest-mode", mode) != mode, f"Under {rule}, {ACL} rounds by {mode}.")

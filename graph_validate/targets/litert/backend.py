@@ -1,5 +1,6 @@
 """The LiteRT backend, as the host process runs it."""
 
+import os
 from collections.abc import Sequence
 
 from graph_validate.core.dtypes import Array
@@ -7,12 +8,29 @@ from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.base import lowering, refuse_if
-from graph_validate.targets.library import refuse_outside_offsets
-from graph_validate.targets.litert.devices import Kernels, not_delegated
+from graph_validate.targets.library import refuse_outside_offsets, with_options
+from graph_validate.targets.litert.devices import RESOLVERS, Kernels, not_delegated
 from graph_validate.targets.litert.lowerings import STEPS
 from graph_validate.targets.litert.model import model_of
 from graph_validate.targets.litert.node import Node
 from graph_validate.targets.modelling import LibraryBackend, Model
+
+SCRIPT = """from ai_edge_litert import interpreter
+
+
+def run(path, feeds):
+    runtime = interpreter.Interpreter(
+        path,
+        num_threads={threads},
+        experimental_delegates=[{delegates}],
+        experimental_op_resolver_type=interpreter.OpResolverType.{resolver},
+    )
+    runtime.allocate_tensors()
+    for details in runtime.get_input_details():
+        runtime.set_tensor(details["index"], feeds[details["name"]])
+    runtime.invoke()
+    return [runtime.get_tensor(details["index"]) for details in runtime.get_output_details()]
+"""
 
 
 class LiteRtBackend(LibraryBackend):
@@ -45,6 +63,12 @@ class LiteRtBackend(LibraryBackend):
         left = [model.parts[at].node.operator for at in sorted(not_delegated(self._interpreter))] if delegate else []
         refuse_if(len(left) == len(model.parts), f"{delegate} does not take this layer. Try --device builtin.")
         return f" ({delegate} leaves {', '.join(dict.fromkeys(left))} to the built-in kernels)" if left else ""
+
+    def written(self, model: Model, results: Sequence[str]) -> tuple[str, bytes, str]:
+        device, threads = self._params.run.device or "xnnpack", self._params.run.threads or os.cpu_count()
+        delegates = "" if device.lower() in RESOLVERS else f"interpreter.load_delegate{with_options(device)!r}"
+        code = SCRIPT.format(resolver=self._kernels.resolver, delegates=delegates, threads=threads)
+        return "model.tflite", model_of(model, results), code
 
     def set_feed(self, feed: Tensors) -> None:
         for details in self._interpreter.get_input_details():

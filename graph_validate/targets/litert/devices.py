@@ -24,7 +24,7 @@ def _delegate(device: str) -> Any:
 class Kernels:
     def __init__(self, device: str | None) -> None:
         own = (device or "xnnpack").lower()
-        self._resolver = RESOLVERS.get(own, RESOLVERS["builtin"])
+        self.resolver = RESOLVERS.get(own, RESOLVERS["builtin"])
         self._delegates = [] if own in RESOLVERS else [_delegate(device)]
         self.delegate = (
             "XNNPACK"
@@ -40,7 +40,7 @@ class Kernels:
             model_content=model,
             num_threads=threads or os.cpu_count(),
             experimental_delegates=self._delegates or None,
-            experimental_op_resolver_type=getattr(interpreter.OpResolverType, self._resolver),
+            experimental_op_resolver_type=getattr(interpreter.OpResolverType, self.resolver),
         )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from graph_validate.core.dtypes import CODE_TYPES
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.targets.base import refuse_if
-from graph_validate.targets.library import pad_value, refuse_activation, refuse_own_scales, slices_of
+from graph_validate.targets.library import pad_value, refuse_activation, refuse_factors, refuse_own_scales, slices_of
 from graph_validate.targets.litert import weighted
 from graph_validate.targets.litert.node import (
     LITERT,
@@ -102,6 +102,7 @@ def _pool(operator: str, layer: Layer, operands: Tensors) -> Node:
 
 def _resize(operator: str, options: str, layer: Layer, operands: Tensors) -> Node:
     refuse_own_scales(layer, LITERT)
+    refuse_factors(layer, LITERT)
     rule = layer.attrs["coordinates"]
     mode = "floor" if rule == "asymmetric" else "round-prefer-ceil"
     refuse_if(layer.attrs.get("nearest-mode", mode) != mode, f"Under {rule}, LiteRT rounds by {mode}.")

@@ -12,7 +12,16 @@ from graph_validate.targets.modelling import LibraryBackend, Model
 from graph_validate.targets.onnxruntime.lowerings import LOWERINGS, STEPS
 from graph_validate.targets.onnxruntime.model import LAYOUT, model_of
 from graph_validate.targets.onnxruntime.node import Node
-from graph_validate.targets.onnxruntime.providers import Provider
+from graph_validate.targets.onnxruntime.providers import Provider, parse_device
+
+SCRIPT = """import onnxruntime
+
+
+def run(path, feeds):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = {threads}
+    return onnxruntime.InferenceSession(path, options, [{provider!r}]).run(None, feeds)
+"""
 
 
 class OnnxRuntimeBackend(LibraryBackend):
@@ -39,6 +48,14 @@ class OnnxRuntimeBackend(LibraryBackend):
             refuse_if("fallback to CPU" in str(error), f"{self._provider.name} leaves {left} to the CPU provider.")
             raise UnsupportedError(f"ONNX Runtime refuses this layer: {error}") from None
         return ""
+
+    def written(self, model: Model, results: Sequence[str]) -> tuple[str, bytes, str]:
+        provider = self._provider.name, parse_device(self._params.run.device)[1]
+        return (
+            "model.onnx",
+            model_of(model, results),
+            SCRIPT.format(provider=provider, threads=self._params.run.threads),
+        )
 
     def set_feed(self, feed: Tensors) -> None:
         self._inputs = feed

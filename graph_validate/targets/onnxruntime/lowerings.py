@@ -94,9 +94,14 @@ def _resize(layer: Layer, operands: Tensors) -> Node:
     node = _node(
         "Resize", layer, 19, None, coordinate_transformation_mode=COORDINATES[layer.attrs["coordinates"]], **modes
     )
-    return node._replace(
-        inputs=("input", "", "", "sizes"), constants=_longs(sizes=list(map(layer.output.length, "nchw")))
-    )
+    (*_, height, width), sizes = map(layer.input.length, "nchw"), list(map(layer.output.length, "nchw"))
+    factors = layer.attrs["factor-y"], layer.attrs["factor-x"]
+    if not any(factors):
+        return node._replace(inputs=("input", "", "", "sizes"), constants=_longs(sizes=sizes))
+    scales = np.array([1, 1, factors[0] or sizes[2] / height, factors[1] or sizes[3] / width], np.float32)
+    theirs = (scales[2:] * np.array([height, width], np.float32)).astype(int).tolist()
+    refuse_if(theirs != sizes[2:], f"ONNX's Resize takes sizes or factors, and these factors give the size {theirs}.")
+    return node._replace(inputs=("input", "", "scales"), constants={"scales": scales})
 
 
 def _reduce(operator: str, layer: Layer, operands: Tensors) -> Node:

@@ -9,7 +9,6 @@ import numpy as np
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
-from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Layer, Step, Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import lowering, refuse_if
@@ -32,6 +31,20 @@ _AROUND = {
     r"permute|transpose\w*": ("transpose", "space-to-depth", "depth-to-space"),
     r"set\w*|convertTo|copy\w*|dummy\w*": (),
 }
+# Without the first, it takes only Intel's GPUs.
+OPENCL_VARIABLES = {"OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES": "1", "OPENCV_OPENCL_DEVICE": ":GPU|CPU:"}
+SCRIPT = """import cv2
+
+
+def run(path, feeds):
+    os.environ.update({variables!r})
+    net = cv2.dnn.readNetFromONNX(path{engine})
+    net.enableWinograd({winograd})
+    net.setPreferableTarget(cv2.dnn.DNN_TARGET_{target})
+    for name, tensor in feeds.items():
+        net.setInput(cv2.Mat(tensor, wrap_channels=False), name)
+    return net.forward({results!r})
+"""
 
 
 def _refusal(error: Exception) -> UnsupportedError:
@@ -62,18 +75,17 @@ class OpenCvBackend(LibraryBackend):
                     f"The dnn module of OpenCV {cv2.__version__} has no OpenCL. Install 'opencv-python-headless<5'."
                 )
             self._launches, self.first_run_seconds = Launches(), COMPILE_SECONDS
-            os.environ.setdefault("OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES", "1")  # else only Intel's GPUs
-            os.environ.setdefault("OPENCV_OPENCL_DEVICE", ":GPU|CPU:")
+            os.environ.update(OPENCL_VARIABLES | os.environ)
             if not cv2.ocl.useOpenCL():
                 raise TargetError("OpenCV found no OpenCL device. Install a driver, or set OPENCV_OPENCL_DEVICE.")
             place = f"opencl, {cv2.ocl.Device.getDefault().name()}"
         self.description = f"{place} (OpenCV {cv2.__version__})"
 
-    def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
+    def _begin(self, params: ExampleParams, operands: Tensors) -> None:
         if program := params.layer.program:
             program = program._replace(steps=tuple(map(_with_equal_ranks, program.steps)))
             params = params._replace(layer=params.layer._replace(program=program))
-        return super().prepare(params, operands, guard_front)
+        super()._begin(params, operands)
 
     def lower(self, params: ExampleParams, operands: Tensors) -> Node:
         layer, is_formula = params.layer, self._params.layer.program is not None
@@ -110,6 +122,16 @@ class OpenCvBackend(LibraryBackend):
             raise _refusal(error) from None
         self._is_cold = True
         return ""
+
+    def written(self, model: Model, results: Sequence[str]) -> tuple[str, bytes, str]:
+        code = SCRIPT.format(
+            variables={name: os.environ[name] for name in OPENCL_VARIABLES if self._launches},
+            engine=", cv2.dnn.ENGINE_CLASSIC" if self._launches and not IS_OLD else "",
+            winograd=self._params.layer.attrs.get("method") == "winograd",
+            target="OPENCL" if self._launches else "CPU",
+            results=list(results),
+        )
+        return "model.onnx", model_of(model, results, shaped=True), code
 
     def set_feed(self, feed: Tensors) -> None:
         self._inputs = feed

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.plans import structs
 from graph_validate.targets.plans.parts import Plan, images, in_steps, pixel_vectors, sides
@@ -19,6 +21,8 @@ def pool(layer: Layer, operands: Tensors) -> Plan:
 def _fraction(layer: Layer, side: str) -> Any:
     """In whole numbers, so that no coordinate is rounded. The denominator is even, to have a half."""
     size, outputs, rule = layer.input.length(side), layer.output.length(side), layer.attrs["coordinates"]
+    if (factor := layer.attrs.get("factor-y" if side == "h" else "factor-x")) and rule != "align-corners":
+        outputs, size = float(np.float32(factor)).as_integer_ratio()
     times, over = (2 * (size - 1), 2 * max(outputs - 1, 1)) if rule == "align-corners" else (2 * size, 2 * outputs)
     rounding = {"ceil": over - 1, "round-prefer-ceil": over // 2, "round-prefer-floor": over // 2 - 1}
     plus = (size - outputs) * (rule == "half-pixel") + rounding.get(layer.attrs.get("nearest-mode", ""), 0)

@@ -1,0 +1,1 @@
+"""Small graphs of layers, for `sweep graph`."""
