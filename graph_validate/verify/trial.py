@@ -117,7 +117,7 @@ class Trial(NamedTuple):
     def _unknown_in(self, tile: Expected, with_other_fills: Iterable[Expected]) -> Array:
         unknown = np.zeros(tile.value.shape, bool) if self.unknown is None else self.unknown[tile.rows, tile.columns]
         for other in with_other_fills:
-            unknown = unknown | (_before_clamps(tile) != _before_clamps(other))
+            unknown = unknown | ~np.isclose(_before_clamps(tile), _before_clamps(other), 0, 0, equal_nan=True)
         return unknown
 
     def weighed(self, rows: Array) -> Evidence | None:

@@ -64,15 +64,16 @@ def _reach(own: Opaque, accuracy: Accuracy, centre: Array, outcome: Outcome) -> 
     return np.asarray(np.nan_to_num(reach, nan=own.ends[1] - own.ends[0]))
 
 
-def _sample(node: Node, own: Opaque, outcome: Outcome, rng: np.random.Generator) -> Array:
+def _sample(node: Node, own: Opaque, outcome: Outcome, rng: np.random.Generator, turn: int) -> Array:
     value, bound, _ = outcome
     if own.exact:
         return np.where(np.isnan(bound), np.nan, value)
     moved = (value + noise_by_channel(rng, value.shape, own.channel_axis) * own.likely(outcome)).clip(*own.ends)
     if node.type in FLOATS:
         return np.asarray(moved)
-    if np.isnan(moved).any():  # a NaN may become any code
-        moved = np.where(np.isnan(moved), rng.uniform(*own.ends, moved.shape), moved)
+    if np.isnan(moved).any():  # a NaN may become any code, and most kernels give each the lowest or the highest
+        codes = own.ends[turn % 2] if turn < SAMPLES // 2 else rng.uniform(*own.ends, moved.shape)
+        moved = np.where(np.isnan(moved), codes, moved)
     return np.asarray(np.rint(moved))
 
 
@@ -107,7 +108,8 @@ def through_opaque(
     copies = [np.broadcast_to(_with_unknown(x), (SAMPLES, *x.value.shape)) for x in inputs]
     y.samples = np.empty((SAMPLES, *y.value.shape))
     for turn in range(SAMPLES):
-        y.samples[turn] = _sample(node, own, first if is_sure else own.outcome(*(each[turn] for each in copies)), rng)
+        outcome = first if is_sure else own.outcome(*(each[turn] for each in copies))
+        y.samples[turn] = _sample(node, own, outcome, rng, turn)
     return y
 
 

@@ -5,18 +5,24 @@ from collections.abc import Callable, Collection, Sequence
 from itertools import count
 from typing import Any
 
+import numpy as np
+
+from graph_validate.case.load import load_case
 from graph_validate.core.dtypes import Shape
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Keys
 from graph_validate.formulas.stand_in import StandIn
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.table import GRAPH, LAYERS, layer_name
+from graph_validate.reference.expected import rounded_output
 from graph_validate.suite.entry import Entry
-from graph_validate.suite.graphs.text import Sketch, Step, stand_in, traced
+from graph_validate.suite.graphs.text import Sketch, Step, graph_operator, stand_in, traced
 from graph_validate.targets.table import TARGETS, layers_of
+from graph_validate.verify.passes import pass_data, passes_for
 
 FEWEST, MOST = 2, 6  # of layers
 FEWEST_VALUES, MOST_VALUES = 8, 3000  # in a tensor
+MOST_ALIKE = 0.8  # of an output's values
 SIDES, WIDTHS = (2, 3, 4, 5, 6, 7), (2, 3, 4, 5, 8, 9, 16, 17)
 ANY_GRAPH = f"{GRAPH}x=input(8);y=relu(x);output(y)"  # it has the keys that all have
 ACTIVATIONS = "relu", "relu", "relu6", "sigmoid", "tanh", "hard_swish", "gelu", "abs", "neg"
@@ -27,9 +33,10 @@ class _Drawing:
 
     def __init__(self, dice: Dice) -> None:
         self.dice, self.steps, self.outputs, self._made = dice, list[Step](), list[str](), dict[str, StandIn]()
-        rank, side = dice.among((2, 3, 4, 4)), dice.among(SIDES)
-        sizes = [dice.among((1, 1, 2)), dice.among(SIDES), dice.among(SIDES), dice.among(WIDTHS)][-rank:]
-        self.last = self.source("input", *(sizes if dice.chance(0.7) else [*sizes[:-2], side, side]))
+        sizes = [dice.among((1, 1, 2)), dice.among(SIDES), dice.among(SIDES), dice.among(WIDTHS)]
+        if dice.chance(0.4):  # where the sides are equal, no check of a shape stops a rewrite that confuses them
+            sizes[1:] = [dice.among(SIDES[1:])] * 3
+        self.last = self.source("input", *sizes[-dice.among((2, 3, 4, 4)) :])
 
     @property
     def shape(self) -> Shape:
@@ -63,10 +70,11 @@ class _Drawing:
         return self.layer(kind, *self.dice.among(((one, other), (other, one))))
 
     def order(self) -> list[int]:
-        """Of the axes: often with the last two swapped, or the channels moved."""
+        """Of the axes: often with the last two swapped, attention's heads split off, or the channels moved."""
         *first, row, column = axes = list(range(len(self.shape)))
+        usual = [*first, column, row], [*first[:-1], row, *first[-1:], column], [0, column, *axes[1:-1]]
         shuffled = sorted(axes, key=lambda _: self.dice.among(range(100)))
-        return self.dice.among(([*first, column, row], [*first, column, row], [0, column, *axes[1:-1]], shuffled))
+        return self.dice.among([each for each in (*usual, shuffled) if each != axes])
 
 
 def _as_image(graph: _Drawing) -> Shape:
@@ -147,7 +155,7 @@ def _transposes_around_a_product(graph: _Drawing) -> None:
     elif way == "right":
         graph.layer("matmul", graph.operand(*dice.among((batch, ())), width, rows), x)
     elif way == "both":
-        flips = {"transpose_input": True}, {"transpose_other": True}, *[{}] * (rows == columns)
+        flips = {"transpose_input": True}, {"transpose_other": True}, *[{}] * 4 * (rows == columns)
         graph.layer("matmul", x, x, **dice.among(flips))
     else:
         graph.either_way("matmul", x, plain)
@@ -232,6 +240,16 @@ PATTERNS: tuple[Callable[[_Drawing], None], ...] = (
 )
 
 
+def _is_dull(sketch: Sketch) -> bool:
+    """An output that is mostly one value proves little, as behind clamps whose ranges do not meet."""
+    case, operator = load_case(str(sketch), {}), graph_operator(str(sketch))
+    data = pass_data(case, passes_for(operator.passes, case)[0], repeat=0)
+    outputs = (
+        rounded_output(operator.expected, case.params.layer.only(name), data.tensors) for name in operator.outputs
+    )
+    return any(np.unique(each, return_counts=True)[1].max() > MOST_ALIKE * each.size for each in outputs)
+
+
 def _attempt(dice: Dice, layers: Collection[str]) -> Sketch | None:
     graph = _Drawing(dice)
     try:
@@ -250,7 +268,8 @@ def _attempt(dice: Dice, layers: Collection[str]) -> Sketch | None:
     # A tensor that is an output too must be neither fused away nor overwritten.
     inner = [step.name for step in made[:-1] if step.name in live]
     outputs = graph.last, *([dice.among(inner)] if inner and dice.chance(0.3) else [])
-    return Sketch(tuple(graph.steps), outputs).pruned() if kinds <= set(layers) else None
+    sketch = Sketch(tuple(graph.steps), outputs).pruned()
+    return sketch if kinds <= set(layers) and not _is_dull(sketch) else None
 
 
 def drawn_graph(fixed: Keys, seed: int, index: int) -> Entry:

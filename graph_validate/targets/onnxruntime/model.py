@@ -46,9 +46,10 @@ def model_of(model: Model, results: Sequence[str], shaped: bool = False) -> byte
         own, made = _constants(step.layer, operands) | dict(node.constants), _nodes(step.layer, node)
         names = {name: f"{step.name}/{name}" for name in (*own, *made)} | {**step.sources, "output": step.name, "": ""}
         for name, each in made.items():
-            nodes.append(
-                helper.make_node(each.operator, [*map(names.get, each.inputs)], [names[name]], **each.attributes)
-            )
+            inputs = [names[own] for own in each.inputs]
+            while inputs and not inputs[-1]:  # OpenCV would look for a tensor with no name
+                inputs.pop()
+            nodes.append(helper.make_node(each.operator, inputs, [names[name]], **each.attributes))
             constants |= {names[name]: own[name] for name in each.inputs if name in own}
 
     def value(name: str, spec: TensorSpec, with_shape: bool) -> Any:
