@@ -1,5 +1,6 @@
 """Build small models, run them in their own libraries, and check them in this process."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -99,7 +100,16 @@ class Lite:
         self.model.operatorCodes[-1].version = 1 + (kind == "BROADCAST_TO")
         self.graph.operators.append(operator)
         self.graph.outputs = outputs
-        return outputs[0]
+        return outputs[0] if outputs else None
+
+    @contextmanager
+    def subgraph(self):
+        """What is added meanwhile goes into a new one, whose number it gives."""
+        main, self.feeds = (self.graph, self.feeds), {}
+        self.graph = self.schema.SubGraphT(tensors=[], operators=[], inputs=[], outputs=[])
+        self.model.subgraphs.append(self.graph)
+        yield len(self.model.subgraphs) - 1
+        self.graph, self.feeds = main
 
     def conv(self, x, channels, activation=0, seed=0):
         """A float 3x3 one that keeps the image's size."""

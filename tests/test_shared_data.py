@@ -59,6 +59,7 @@ def test_real_outputs_pass_and_saturated_ones_fail():
         "checks/evidence.py",
         "checks/exit_codes.py",
         "checks/formulas.py",
+        "checks/operators.py",
         "checks/safekeeping.py",
         "checks/specs.py",
     ],

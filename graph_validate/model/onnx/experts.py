@@ -1,4 +1,4 @@
-"""ONNX Runtime's mixture of experts. Its choice is made of comparisons, so where rounding decides, either passes."""
+"""ONNX Runtime's mixture of experts. Where a rounding decides between experts, either passes."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.layers.unary.formulas import gelu_tanh
 from graph_validate.model.onnx.attention import softmax
-from graph_validate.model.recipes import by_names, sigmoid
+from graph_validate.model.recipes import by_names, has_values, sigmoid
 from graph_validate.model.steps import Call
-from graph_validate.model.tensors import Tensor
+from graph_validate.model.tensors import FLOAT_NAMES, Tensor, known
 from graph_validate.targets.base import refuse_if
 
 INPUTS = "x", "logits", "first", "first bias", "last", "last bias", "gated", "gated bias"
+SCORE_ROUNDINGS = 8  # of two logits, and of their powers
 APART, INTERLEAVED = 0, 1  # as a swiglu_fusion
 ACTIVATIONS: dict[str, Any] = {
     "identity": lambda x: x,
@@ -23,11 +25,12 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-def _shares(call: Call, logits: Any) -> Any:
+def _shares(call: Call, logits: Any, routes: "Array | None") -> Any:
     """[token, expert]: the weight of each expert that a token goes to, and else zero."""
     likely, others = softmax(logits), ~np.eye(logits.shape[1], dtype=bool)
-    ranks = np.where(others, likely[:, None, :] > likely[:, :, None], False).sum(-1)
-    shares = np.where(ranks < call.attr("k"), likely, 0)
+    if routes is None:
+        routes = np.where(others, likely[:, None, :] > likely[:, :, None], False).sum(-1) < call.attr("k")
+    shares = np.where(routes, likely, 0)
     return shares / shares.sum(-1, keepdims=True) if call.attr("normalize_routing_weights") else shares
 
 
@@ -37,7 +40,9 @@ def _swiglu(call: Call, gates: Any, values: Any) -> Any:
     return gates * sigmoid(call.attr("activation_alpha") * gates) * (values + call.attr("activation_beta"))
 
 
-def _mixture(call: Call, given: Mapping[str, Any]) -> Any:
+def _of_each_expert(call: Call, given: Mapping[str, Any]) -> Any:
+    """[expert, token, channel]."""
+
     def product(x: Any, name: str) -> Any:
         """Older models have the same bytes under another shape."""
         y = x @ given[name].reshape(len(given[name]), -1, x.shape[-1]).mT
@@ -55,7 +60,35 @@ def _mixture(call: Call, given: Mapping[str, Any]) -> Any:
             (first[..., ::2], first[..., 1::2]) if fusion == INTERLEAVED else (first[..., :half], first[..., half:])
         )
         inner = _swiglu(call, *halves)
-    return (_shares(call, given["logits"]).T[..., None] * product(inner, "last")).sum(0).reshape(given["x"].shape)
+    return product(inner, "last")
+
+
+def _mixture(call: Call, routes: "Array | None", given: Mapping[str, Any]) -> Any:
+    shares = _shares(call, given["logits"], routes)
+    return (shares.T[..., None] * _of_each_expert(call, given)).sum(0).reshape(given["x"].shape)
+
+
+def _routes(call: Call, tensors: Mapping[str, Tensor]) -> "Array | None":
+    """Which experts each token goes to, if we can tell. Of those that tie, they are the ones that its output shows."""
+    x, logits, count = tensors["x"], tensors["logits"], call.attr("k")
+    if not (logits.certain and has_values(*tensors.values())) or x.dtype.name not in FLOAT_NAMES:
+        return None
+    scores, unit = logits.value.astype(np.float64), FLOATS[FLOAT_NAMES[x.dtype.name]].unit_roundoff
+    last, slack = np.sort(scores)[:, -count, None], SCORE_ROUNDINGS * unit * (np.abs(scores).max(1, keepdims=True) + 1)
+    routes, lacking = scores >= last - slack, known(0, x.dtype).spread_to(*x.shape)
+    if not (tied := np.flatnonzero(routes.sum(1) != count)).size:
+        return np.asarray(routes)
+    if (theirs := call.dumped(0, lacking)) is lacking or not np.isfinite(theirs.value.sum() + scores.sum()):
+        return None
+    given = {name: each.value.astype(np.float64) for name, each in tensors.items()}
+    parts = _of_each_expert(call, given | {"x": given["x"].reshape(len(scores), -1)[tied]})
+    for own, token in zip(np.nan_to_num(parts).swapaxes(0, 1), tied, strict=True):
+        rivals, y = np.flatnonzero(routes[token]), theirs.value.reshape(len(scores), -1)[token].astype(np.float64)
+        fits = np.where(
+            scores[token, rivals] > last[token] + slack[token], np.inf, np.linalg.lstsq(own[rivals].T, y, None)[0]
+        )
+        routes[token, rivals[np.argsort(fits)[:-count]]] = False
+    return np.asarray(routes)
 
 
 def mixture(call: Call) -> Tensor:
@@ -63,4 +96,5 @@ def mixture(call: Call) -> Tensor:
     refuse_if(
         is_apart and INPUTS.index("gated") not in call.operands, "Its swiglu has neither fused weights nor an fc3."
     )
-    return by_names(partial(_mixture, call), {name: call.operands.get(at) for at, name in enumerate(INPUTS)})
+    tensors = {name: call[at] for at, name in enumerate(INPUTS) if at in call.operands}
+    return by_names(partial(_mixture, call, _routes(call, tensors)), tensors)

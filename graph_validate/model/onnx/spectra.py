@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graph_validate.core.dtypes import Array
+from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.model.onnx import reference, shapes
 from graph_validate.model.steps import Call, Lowering
 from graph_validate.model.tensors import FLOAT_NAMES, Tensor, computed
@@ -15,12 +15,14 @@ from graph_validate.targets.base import refuse_if
 def _transform(call: Call, function: Callable[..., Array], axis: int) -> Tensor:
     """A fast transform spreads its errors over all frequencies, so each gets a unit of the whole spectrum's norm.
 
-    That norm is at least the sum of the sizes of the terms, which covers a plain sum too.
+    That norm is at least the sum of the sizes of the terms, which covers a plain sum too. A plain sum and Bluestein's
+    method also round angles of up to 2 pi n to float32, twice, and n such errors add up to sqrt(n) of them.
     """
 
     def slack(unit: float, y: Array, *_: Array) -> Array:
         norm = np.sqrt((1 + call.attr("onesided")) * np.square(y).sum((axis, -1), keepdims=True))
-        return np.broadcast_to(F32_ULPS * unit * norm, y.shape)
+        angles = 4 * np.pi * np.sqrt(y.shape[axis] * (1 + call.attr("onesided"))) * FLOATS["f32"].unit_roundoff
+        return np.broadcast_to((F32_ULPS * unit + angles) * norm, y.shape)
 
     return computed(lambda *arrays: function(*arrays).astype(call[0].dtype), *call.operands.values(), slack=slack)
 

@@ -18,6 +18,7 @@ from graph_validate.reference.expected import rounded_output
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.graphs.text import Sketch, Step, graph_operator, stand_in, traced
 from graph_validate.targets.table import TARGETS, layers_of
+from graph_validate.verify.judge import judge_each
 from graph_validate.verify.passes import pass_data, passes_for
 
 FEWEST, MOST = 2, 6  # of layers
@@ -241,13 +242,13 @@ PATTERNS: tuple[Callable[[_Drawing], None], ...] = (
 
 
 def _is_dull(sketch: Sketch) -> bool:
-    """An output that is mostly one value proves little, as behind clamps whose ranges do not meet."""
+    """Whether even its right outputs prove little, as behind clamps whose ranges do not meet, or in a few codes."""
     case, operator = load_case(str(sketch), {}), graph_operator(str(sketch))
-    data = pass_data(case, passes_for(operator.passes, case)[0], repeat=0)
-    outputs = (
-        rounded_output(operator.expected, case.params.layer.only(name), data.tensors) for name in operator.outputs
-    )
-    return any(np.unique(each, return_counts=True)[1].max() > MOST_ALIKE * each.size for each in outputs)
+    data, layer = pass_data(case, passes_for(operator.passes, case)[0], repeat=0), case.params.layer
+    right = {name: rounded_output(operator.expected, layer.only(name), data.tensors) for name in layer.outputs}
+    if any(np.unique(each, return_counts=True)[1].max() > MOST_ALIKE * each.size for each in right.values()):
+        return True
+    return any(run.doubt and run.doubt.cause == "limits" for run in judge_each(operator, case, data, "target", right))
 
 
 def _attempt(dice: Dice, layers: Collection[str]) -> Sketch | None:

@@ -95,7 +95,7 @@ def _resize(layer: Layer, operands: Tensors) -> Node:
         "Resize", layer, 19, None, coordinate_transformation_mode=COORDINATES[layer.attrs["coordinates"]], **modes
     )
     (*_, height, width), sizes = map(layer.input.length, "nchw"), list(map(layer.output.length, "nchw"))
-    factors = layer.attrs["factor-y"], layer.attrs["factor-x"]
+    factors = layer.attrs.get("factor-y"), layer.attrs.get("factor-x")
     if not any(factors):
         return node._replace(inputs=("input", "", "", "sizes"), constants=_longs(sizes=sizes))
     scales = np.array([1, 1, factors[0] or sizes[2] / height, factors[1] or sizes[3] / width], np.float32)
