@@ -107,9 +107,9 @@ class Decoder:
             for name, each in self.feeds(PROMPT).items()
         ]
         presents = (name for node in self.nodes for name in node.output if name.startswith("present"))
-        outputs = [onnx.ValueInfoProto(name=name) for name in (logits, *presents)]
+        results = [onnx.ValueInfoProto(name=name) for name in (logits, *presents)]
         opsets = [helper.make_opsetid("", 21), helper.make_opsetid(MICROSOFT, 1)]
-        graph = helper.make_graph(self.nodes, "decoder", inputs, outputs, self.constants)
+        graph = helper.make_graph(self.nodes, "decoder", inputs, results, self.constants)
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
     def feeds(self, tokens: list[int], earlier: Any = None) -> dict[str, Any]:
@@ -118,7 +118,12 @@ class Decoder:
         names = (f"{number}.{each}" for number in range(self.config["num_hidden_layers"]) for each in ("key", "value"))
         caches = {f"past.{name}": earlier[f"present.{name}"] if earlier else empty for name in names}
         total = caches["past.0.key"].shape[2] + len(tokens)
-        return {"tokens": np.array([tokens]), "last": np.int32([total - 1]), "total": np.array(total, "i4"), **caches}
+        return {
+            "tokens": np.array([tokens]),
+            "last": np.array([total - 1], "i4"),
+            "total": np.array(total, "i4"),
+            **caches,
+        }
 
 
 def timed(*words: str) -> tuple[float, Any]:
@@ -155,7 +160,7 @@ def decoder(four_bits: bool) -> None:
 def piper() -> None:
     path = hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
     phonemes = np.array([[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]])
-    feeds = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": np.float32([0.667, 1, 0.8])}
+    feeds = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": np.array([0.667, 1, 0.8], "f4")}
     judge("piper", path, feeds)
 
 
@@ -166,7 +171,7 @@ def kokoro() -> None:
     judge(
         "Kokoro",
         path,
-        {"input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]), "style": style, "speed": np.float32([2])},
+        {"input_ids": np.array([[0, 50, 83, 54, 156, 57, 135, 0]]), "style": style, "speed": np.array([2], "f4")},
     )
 
 

@@ -102,3 +102,10 @@ def test_a_script_counts_the_same_wrong_values(line):
     cli(*line.split(), "--save", "saved", code=1)
     (replayed,) = report("suite", "saved/suite.toml", code=1)
     assert f"output: {replayed['passes'][0]['mismatches']} of" in run_alone(f"saved/{line.split()[0]}").stdout
+
+
+def test_a_value_near_a_tie_may_take_the_other_code():
+    pairs = (
+        "a=qdq(x0,codes=qasymm8_signed,scale=0.02);c2=constant(1);b=sub(c2,a);c=qdq(b,codes=qasymm8_signed,scale=0.03)"
+    )
+    assert validate(f"graph:x0=input(2,6,6,6);{pairs};x5=input(6);m=minimum(x5,c);y=mul(m,c);output(y,m)")

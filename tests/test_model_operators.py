@@ -164,7 +164,7 @@ CASES = {
     "regions": regions(spatial_scale=0.7),
     "the largest of regions": regions(mode="max", sampling_ratio=2, coordinate_transformation_mode="output_half_pixel"),
     "spectra": ("STFT", [floats(2, 200, 1), np.array(16), floats(20)], 1, {}),
-    "long spectra": ("STFT", [floats(1, 9000, 1), np.array(160), floats(400)], 1, {}),
+    "long spectra": ("STFT", [floats(1, 9000), np.array(160), floats(400)], 1, {}),
     "a transform": ("DFT", [floats(2, 12, 2)], 1, {"inverse": 1}),
     "a nearest resize by a factor": resize(1.5, mode="nearest"),
     "a linear resize by a factor": resize(0.6, mode="linear"),

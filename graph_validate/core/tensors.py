@@ -44,7 +44,7 @@ def output_key(subject: str, name: str, outputs: tuple[str, ...]) -> str:
 
 
 class Table(tuple[Any, ...]):
-    """Generated scales or offsets. There may be millions, so equal ones are one object, and numpy gets its array."""
+    """Scales or offsets. There may be millions, so equal ones are one object, and numpy gets its array."""
 
     array: Array
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from graph_validate.core.errors import did_you_mean, excerpt
 from graph_validate.core.limits import MAX_STEP
+from graph_validate.core.tensors import Table
 
 
 class Kind(NamedTuple):
@@ -108,7 +109,12 @@ def _one_or_many(item: Kind, noun: str, value: object) -> Any:
     """Lists in a list are taken row by row."""
     if isinstance(value, Listed):
         return value
-    if isinstance(value, np.ndarray):
+    if isinstance(value, Table):
+        if value.array.dtype.kind == "i" or item is SCALE:  # then all are good if the extremes are
+            for extreme in (value.array.min(), value.array.max()):
+                item.parse(extreme.item())
+            return value
+    elif isinstance(value, np.ndarray):
         value = value.reshape(-1).tolist() if value.ndim else value.item()
     if isinstance(value, str) and "," in value:
         value = value.strip("[] ").split(",")

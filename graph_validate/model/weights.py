@@ -6,6 +6,7 @@ import numpy as np
 
 from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.core.errors import UnsupportedError
+from graph_validate.core.tensors import Table
 from graph_validate.model.tensors import CODE_NAMES, Tensor, is_float
 from graph_validate.targets.base import refuse_if
 
@@ -34,7 +35,7 @@ def _recoded(weights: Tensor, axis: int, block: int | None, sign: Array, shift: 
 
 
 def _listed(values: Array, blocks: bool) -> Any:
-    return values.flat[0].item() if not blocks and not np.ptp(values) else values.reshape(-1).tolist()
+    return values.flat[0].item() if not blocks and not np.ptp(values) else Table(values)
 
 
 def weights_keys(layer: str, operands: dict[str, Tensor]) -> dict[str, Any]:
@@ -67,5 +68,8 @@ def weights_keys(layer: str, operands: dict[str, Tensor]) -> dict[str, Any]:
         operands["bias"] = bias.cast(np.int64 if x.dtype == np.int16 else np.int32)
 
     name = ("int4" if weights.dtype.kind == "i" else "uint4") if quant.four_bit else CODE_NAMES[weights.dtype.name]
-    keys = {"weights-scale": _listed(scale, bool(quant.block)), "weights-offset": _listed(offset, False)}
+    keys = {
+        "weights-scale": _listed(scale.astype(np.float64), bool(quant.block)),
+        "weights-offset": _listed(offset, False),
+    }
     return keys | {"weights-type": name, **({"weights-block": quant.block} if quant.block else {})}

@@ -5,6 +5,7 @@ import re
 from bisect import insort
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 from graph_validate.core.keys import Keys
@@ -12,7 +13,7 @@ from graph_validate.report.result import Result
 from graph_validate.report.text import tensor_names
 
 MANY = 4  # of wrong operators in a dump. From so many on, the order of the graph says little, so they are ranked
-MOST_RANKED = 8
+MOST_NAMED = 8
 
 
 class Ranked(NamedTuple):
@@ -158,7 +159,8 @@ class Overview:
     @property
     def model(self) -> str:
         shapes = (f"{name} {'x'.join(map(str, shape)) or 'scalar'}" for name, shape in self.subject.inputs.items())
-        return ", ".join((self.subject.path, *shapes))
+        more = len(self.subject.inputs) - MOST_NAMED
+        return ", ".join((self.subject.path, *islice(shapes, MOST_NAMED), *([f"{more} more"] if more > 0 else [])))
 
     @property
     def target(self) -> str:
@@ -183,8 +185,8 @@ class Overview:
             ("guilty", self.answer),
         )
         if ranking := self.ranking:
-            worst = ", ".join(f"{each.name} {each.snr_db:.1f} dB" for each in ranking[:MOST_RANKED])
-            more = ", ..." if len(ranking) > MOST_RANKED else ""
+            worst = ", ".join(f"{each.name} {each.snr_db:.1f} dB" for each in ranking[:MOST_NAMED])
+            more = ", ..." if len(ranking) > MOST_NAMED else ""
             yield (
                 "noisiest",
                 f"of {len(ranking)} that fail, by signal-to-noise ratio on their own inputs: {worst}{more}",

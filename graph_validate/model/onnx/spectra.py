@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from graph_validate.core.dtypes import FLOATS, Array
-from graph_validate.model.onnx import reference, shapes
+from graph_validate.model.onnx import reference
+from graph_validate.model.sizes import check_scratch
 from graph_validate.model.steps import Call, Lowering
 from graph_validate.model.tensors import FLOAT_NAMES, Tensor, computed
 from graph_validate.reference.bounds import F32_ULPS
@@ -33,10 +34,11 @@ def _dft(call: Call) -> Tensor:
 
 
 def _stft(call: Call) -> Tensor:
-    shapes.within_limits(call)
+    """Exporters leave out the last axis of a real signal, which ONNX's inference would refuse."""
     refuse_if(call[0].dtype.name not in FLOAT_NAMES, f"We have no limits for {call[0].dtype.name}.")
     refuse_if(not call.operands.keys() & {2, 3}, "It has neither a window nor a frame_length.")
     step, length = call[1].numbers[0], call[3].numbers[0] if 3 in call.operands else call[2].size
+    check_scratch(call, "frames", (call[0].shape[0], (call[0].shape[1] - length) // step + 1, length, 2))
     has_window, is_onesided = 2 in call.operands, call.attr("onesided")
 
     def spectra(signal: Array, _: Array, *others: Array) -> Array:

@@ -10,7 +10,7 @@ from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.formulas.graph import Node
 from graph_validate.reference.formulas.estimate import Accuracy, Estimate, Terms, distance
 from graph_validate.reference.formulas.needs import Box, whole_box
-from graph_validate.reference.formulas.sampling import SAMPLES, noise_by_channel
+from graph_validate.reference.formulas.sampling import DEVIATIONS, SAMPLES, noise_by_channel
 
 REGROUPING_UNITS = 4  # a fused kernel may fold constants and change the order, so no value in it is what ours is
 
@@ -74,7 +74,17 @@ def _sample(node: Node, own: Opaque, outcome: Outcome, rng: np.random.Generator,
     if np.isnan(moved).any():  # a NaN may become any code, and most kernels give each the lowest or the highest
         codes = own.ends[turn % 2] if turn < SAMPLES // 2 else rng.uniform(*own.ends, moved.shape)
         moved = np.where(np.isnan(moved), codes, moved)
-    return np.asarray(np.rint(moved))
+    return np.asarray(moved)
+
+
+def _as_codes(node: Node, own: Opaque, first: Outcome, samples: Array) -> Array:
+    """A float that lies near a tie may be rounded the other way, though so few samples all miss that."""
+    codes, (value, bound, _) = np.rint(samples), first
+    if all(each.type in FLOATS for each in node.inputs):
+        reach = np.fmax(DEVIATIONS * np.sqrt(np.square(samples - value).mean(0)), bound - 0.5)
+        is_missed = (codes == np.rint(value)).all(0) & (np.abs(value - codes[0]) + reach >= 0.5)
+        codes[0] = np.where(is_missed, codes[0] + np.sign(value - codes[0]), codes[0]).clip(*own.ends)
+    return np.asarray(codes)
 
 
 def own_part(node: Node, box: Box) -> Opaque:
@@ -110,6 +120,8 @@ def through_opaque(
     for turn in range(SAMPLES):
         outcome = first if is_sure else own.outcome(*(each[turn] for each in copies))
         y.samples[turn] = _sample(node, own, outcome, rng, turn)
+    if node.type not in FLOATS and not own.exact:
+        y.samples = _as_codes(node, own, first, y.samples)
     return y
 
 
