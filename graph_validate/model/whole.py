@@ -34,13 +34,17 @@ class Outcome(NamedTuple):
     story: str  # what was run, and what came of it
 
 
-def verdict_of(entry: Entry) -> str:
-    result = result_of(entry)
+def _verdict(entries: list[Entry], at: int) -> str:
+    """The entry keeps its result, if that is a pass."""
+    result = entries[at].passed or result_of(entries[at])
+    if result.verdict == "pass":
+        entries[at] = entries[at]._replace(passed=result)
     return "inconclusive" if result.has("dead-branch") else result.verdict
 
 
-def _first_failure(entries: Sequence[Entry]) -> Entry | None:
-    return next((entry for entry in counting("judging case", entries) if verdict_of(entry) == "fail"), None)
+def _first_failure(entries: list[Entry]) -> Entry | None:
+    places = counting("judging case", range(len(entries)))
+    return next((entries[at] for at in places if _verdict(entries, at) == "fail"), None)
 
 
 class Whole:
@@ -85,7 +89,7 @@ class Whole:
 
     def search(self) -> Outcome:
         as_it_is, exposed = self._cases([self._nodes]), self._cases([])
-        verdicts = set(map(verdict_of, as_it_is))
+        verdicts = {_verdict(as_it_is, at) for at in range(len(as_it_is))}
         if verdicts <= {"pass"}:
             return Outcome(exposed, "Its outputs are right. Each operator is judged too, with all tensors exposed.")
         wrong = "Its outputs are wrong" if "fail" in verdicts else "Its outputs alone prove too little"

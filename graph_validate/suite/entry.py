@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     settled: Result | None = None  # for an entry that is only listed, such as an operator that is none of our layers
     reproduce: str | None = None  # a better command than the layer's own
     in_model: InModel | None = None
+    passed: Result | None = None  # in a search, so that it need not be judged again
 
     @property
     def place(self) -> Place | None:

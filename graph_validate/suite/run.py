@@ -155,6 +155,9 @@ class Run:
             if entry.settled is not None:
                 yield Done(in_context(entry.settled, entry))
                 continue
+            if entry.passed is not None and not self._options.export:
+                yield Done(entry.passed)
+                continue
             job = Job(self._only_case or entry.load(), bool(self._options.save), entry.reproduce, entry.in_model)
             if not self._options.export and (reason := _why_undeclared(entry, job.case)):
                 yield Done(in_context(not_run(job, reason, "unsupported").result, job))
