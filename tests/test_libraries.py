@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -165,7 +166,7 @@ def test_the_page_of_faults_and_its_suite_have_the_same_cases():
     def line(case):
         keys = {name: value for name, value in case.items() if name not in ("name", "layer")}
         words = (f"--{name}" if value is True else f"--{name} {value}" for name, value in keys.items())
-        return re.sub(r"\[|\]|(?<=,) ", "", " ".join([case["layer"], *words]))
+        return " ".join([shlex.quote(case["layer"]), *(re.sub(r"\[|\]|(?<=,) ", "", word) for word in words)])
 
     page = (ROOT / "docs/library-faults.md").read_text()
     assert re.findall(r"`graph-validate (.*)` \|", page) == list(map(line, DOCUMENTED.values()))

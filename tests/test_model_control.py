@@ -131,6 +131,27 @@ def test_many_wrong_operators_are_ranked_and_the_noisiest_is_guilty():
     assert found["cases"][2]["passes"][0]["snr_db"] == pytest.approx(20, abs=0.01)
 
 
+@pytest.mark.slow
+def test_the_dump_of_a_quantised_copy_shows_which_layer_loses_most():
+    weights = floats(6, 6, 3, 3) / 4
+    weights[0, 0, 0, 0], x = 30, floats(1, 6, 8, 8)  # its one scale then leaves the other weights a few codes
+    nodes = [node("Conv", "x v", "z"), node("Relu", "z", "r"), node("Mul", "r gate", "m"), node("Conv", "m w", "a")]
+    nodes += [node("Tanh", "a", "b"), node("Conv", "b v", "c"), node("Relu", "c", "y")]
+    gate = np.float32([0, 1, 1, 1, 1, 1]).reshape(6, 1, 1)
+    onnx_model(nodes, {"x": x}, {"w": weights, "v": floats(6, 6, 2, 2) / 3, "gate": gate})
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+
+    samples = iter([{"x": x}])
+
+    class Samples(CalibrationDataReader):
+        def get_next(self):
+            return next(samples, None)
+
+    quantize_static("net.onnx", "quantised.onnx", Samples())
+    cli("dump", "quantised.onnx", "--input", save({"x": x}, "x.npz"), "--output", "run.npz", code=0)
+    assert json.loads(cli("model", "net.onnx", "--dumps", "run.npz", "--json=-", code=1).stdout)["guilty"] == "3:conv"
+
+
 def test_operators_that_are_unjudged_alike_share_a_line():
     onnx_model([node("Tanh", f"t{at}", f"t{at + 1}") for at in range(14)], {"t0": X})
     said = cli("model", "net.onnx", "--dumps", save({"t0": X, "t1": np.tanh(X)}), code=4).stdout

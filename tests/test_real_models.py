@@ -182,7 +182,7 @@ def test_onnxs_own_tests_of_its_operators():
         save_as_onnx_does(case)
         found[name] = set(checked(f"{name}/model.onnx", name).values())
     assert [name for name, each in found.items() if each & {"fail", "error"}] == []
-    assert list(found.values()).count({"pass"}) >= 1406  # as docs/models.md has it
+    assert list(found.values()).count({"pass"}) >= 1851  # as docs/models.md has it
 
 
 def test_a_models_input_and_its_export():

@@ -16,6 +16,9 @@ from graph_validate.model.dumps.dump import Dump
 from graph_validate.model.network import Network
 
 _TEST_DATA = re.compile(r"(input|output)_(\d{1,9})")  # ONNX's files, which go by their place among the graph's
+# ONNX Runtime's quantiser adds this to the name of a tensor, for what the next operators read in its place. The
+# plain name then holds what no operator reads, and may lack a relu that the codes' range stands in for.
+DEQUANTISED = "_DequantizeLinear_Output"
 
 
 class _Held(NamedTuple):
@@ -86,7 +89,11 @@ def _matched(network: Network, label: str, held: Sequence[_Held]) -> Dump:
 
     left = [each for each in held if not claims(each, loosely=False)]
     sure = set(specs)
-    return Dump(label, specs, [each.names[0] or each.spec for each in left if not claims(each, loosely=True)])
+    strays = {each.names[0] or each.spec: each.spec for each in left if not claims(each, loosely=True)}
+    for name in [name for name in strays if name.endswith(DEQUANTISED)]:
+        if (key := name.removesuffix(DEQUANTISED)) in network.live:
+            specs[key] = strays.pop(name)
+    return Dump(label, specs, list(strays))
 
 
 def read_dumps(network: Network, path: str) -> tuple[list[Dump], list[str]]:
