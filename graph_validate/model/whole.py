@@ -59,7 +59,7 @@ class Whole:
         return made.keys() - leaving - set(self._network.outputs)
 
     def _cases(self, pieces: Sequence[Sequence[Node]], trial: bool = False) -> list[Entry]:
-        """A trial judges only its pieces."""
+        """A trial judges only its pieces, and looks for nothing but a failure."""
         with self._run.dumped(self._hidden(pieces)) as dump:
             return self._judge(dump, {node.index for piece in pieces for node in piece} if trial else None)
 
@@ -96,8 +96,7 @@ class Whole:
         if _first_failure(exposed):
             return Outcome(exposed, f"{wrong}. Each operator is judged with all tensors exposed.")
         pieces = self._pieces()
-        in_pieces = self._cases(pieces)
-        if guilty := _first_failure(in_pieces):
+        if guilty := _first_failure(self._cases(pieces, trial=True)):
             piece = next(
                 each for each in pieces if guilty.place and guilty.place.operator in [node.index for node in each]
             )
@@ -107,7 +106,7 @@ class Whole:
             return Outcome(exposed, f"{wrong}. It is right in short pieces, and with all tensors exposed.")
         narrowed = self._cases([stretch := self._narrowed(piece)])
         # A fault of the memory plan may come and go as the plan changes.
-        entries = narrowed if _first_failure(narrowed) else in_pieces if guilty else as_it_is
+        entries = narrowed if _first_failure(narrowed) else self._cases(pieces) if guilty else as_it_is
         story = f"{wrong}, and each operator is right with all tensors exposed. A group fails while its own are hidden."
         findings = ONLY_WHEN_FUSED, *[SATURATION] * self._is_right_without_saturation(stretch)
         return Outcome(

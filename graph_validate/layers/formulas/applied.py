@@ -71,6 +71,18 @@ def layer_outcome(params: ExampleParams, *arrays: Array) -> Outcome:
     return _outcome(find_operator(layer.operator).expected, layer, as_operands(layer, arrays), _standard(params))
 
 
+def _outcomes(params: ExampleParams, stack: Array, *others: Array) -> list[Outcome]:
+    """As one larger batch, so that the weights are dequantised once."""
+    layer = params.layer
+    for role in ("input", "output"):
+        rows, *rest = layer.spec(role).shape
+        layer = layer.with_spec(role, shape=(len(stack) * rows, *rest))
+    parts = (
+        np.split(np.asarray(each), len(stack)) for each in layer_outcome(params._replace(layer=layer), stack, *others)
+    )
+    return list(map(Outcome, *parts))
+
+
 def _likely_error(params: ExampleParams, outcome: Outcome) -> Array:
     """The limit on a sum has every rounding go the same way. Real ones mostly cancel."""
     layer, (value, bound, terms) = params.layer, outcome
@@ -118,6 +130,7 @@ def _own(params: ExampleParams) -> Opaque:
         output.column_axis,
         _own(narrower) if params.accumulator(ours=False) == "f16" and output.type == "f16" else None,
         partial(_band, params, window) if window else None,
+        partial(_outcomes, params) if layer.is_hybrid and output.axes == "nc" and not layer.attrs["dynamic"] else None,
     )
 
 

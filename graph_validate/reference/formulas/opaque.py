@@ -1,6 +1,6 @@
 """A step that has a reference of its own, such as a convolution, a quantised layer or an operator of a model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -41,6 +41,8 @@ class Opaque(NamedTuple):
     channel_axis: int | None = None
     with_f32_sums: "Opaque | None" = None  # for one whose limits allow sums in f16
     band: Callable[[Box], Band] | None = None  # the smallest that holds a box of its result
+    # The outcomes for a stack of first inputs, where that is far cheaper than one by one.
+    outcomes: Callable[..., Sequence[Outcome]] | None = None
 
 
 def _corners(inputs: Sequence[Estimate]) -> Iterator[list[Array]]:
@@ -117,8 +119,13 @@ def through_opaque(
         y.terms = Terms(live := np.maximum(terms, 1), bound / (live * u) + 0 * y.size, u)
     copies = [np.broadcast_to(_with_unknown(x), (SAMPLES, *x.value.shape)) for x in inputs]
     y.samples = np.empty((SAMPLES, *y.value.shape))
-    for turn in range(SAMPLES):
-        outcome = first if is_sure else own.outcome(*(each[turn] for each in copies))
+    if is_sure:
+        outcomes: Iterable[Outcome] = [first] * SAMPLES
+    elif own.outcomes and all(x.bound is None for x in inputs[1:]):
+        outcomes = own.outcomes(copies[0], *(x.value for x in inputs[1:]))
+    else:
+        outcomes = (own.outcome(*(each[turn] for each in copies)) for turn in range(SAMPLES))
+    for turn, outcome in enumerate(outcomes):
         y.samples[turn] = _sample(node, own, outcome, rng, turn)
     if node.type not in FLOATS and not own.exact:
         y.samples = _as_codes(node, own, first, y.samples)
