@@ -120,6 +120,7 @@ def _own(params: ExampleParams) -> Opaque:
     narrower = params._replace(limits=params.limits._replace(accumulator="f32"))
     # The limits of these two depend on values outside the window.
     window = None if layer.attrs.get("dynamic") or layer.attrs.get("method") == "winograd" else operator.window(layer)
+    by_rows = layer.is_hybrid and output.axes == "nc"
     return Opaque(
         partial(layer_outcome, params),
         partial(_likely_error, params),
@@ -130,7 +131,7 @@ def _own(params: ExampleParams) -> Opaque:
         output.column_axis,
         _own(narrower) if params.accumulator(ours=False) == "f16" and output.type == "f16" else None,
         partial(_band, params, window) if window else None,
-        partial(_outcomes, params) if layer.is_hybrid and output.axes == "nc" and not layer.attrs["dynamic"] else None,
+        partial(_outcomes, params) if by_rows and not layer.attrs.get("dynamic") else None,
     )
 
 
