@@ -127,7 +127,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
 @click.version_option(__version__, prog_name="graph-validate")
 def commands() -> None:
-    """Is this neural-network layer computed correctly on this target? If not, where and why?
+    """Is this neural-network layer computed correctly? If not, where and why?
 
     Every layer is a command; `layers` lists them. So is a formula of your own, as FILE.py:NAME or FILE.onnx.
 
@@ -221,7 +221,7 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
 
     --SWITCH=false keeps a switch off, such as --per-channel=false.
     """
-    from graph_validate.suite.graphs.patterns import ANY_GRAPH, drawn_graph
+    from graph_validate.graphs.patterns import ANY_GRAPH, drawn_graph
     from graph_validate.suite.sweep import Sweep, drawn_case
 
     of_graphs, (keys, options) = layer_word.lower() == "graph", split_flags(flags)

@@ -9,8 +9,8 @@ import pytest
 from support import cli, flags, need_modules, report, verdicts
 
 from graph_validate import validate
-from graph_validate.suite.graphs.patterns import drawn_graph
-from graph_validate.suite.graphs.text import parsed
+from graph_validate.graphs.patterns import drawn_graph
+from graph_validate.graphs.text import parsed
 
 SQUARED = "graph:x=input(1,4,4,4);r=tanh(x);t=transpose(r,perm=[0,2,1,3]);p=matmul(t,t);y=neg(p);output(y,r)"
 

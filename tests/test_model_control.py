@@ -271,3 +271,9 @@ def test_litert(name):
     assert checked("net.tflite", "run.npz")
     assert not not_passed("net.tflite", "run.npz")
     assert "fail" in checked("net.tflite", save(tensors | {last: spoiled(tensors[last])})).values()
+
+
+def test_a_definition_that_does_not_fit_is_no_damage_of_the_model():
+    feeds = {"theta": floats(1, 2, 3)}  # ONNX's own function squeezes a batch of one away
+    onnx_model([node("AffineGrid", "theta size", "y")], feeds, {"size": np.int64([1, 1, 4, 5])}, opset=20)
+    assert "fail" not in checked("net.onnx", save(onnx_run("net.onnx", feeds))).values()

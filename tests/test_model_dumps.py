@@ -252,12 +252,12 @@ def test_a_hidden_reshape_shares_the_blame(tensors):
 
 
 def test_an_operator_that_cannot_be_judged_is_still_watched():
-    feeds = {"x": floats(4, 8)}
-    nodes = [node("ReduceProd", "x", "product", axes=[1]), node("Tanh", "product", "y")]
+    feeds = {"x": floats(4, 1, 3, 3)}
+    nodes = [node("Det", "x", "product"), node("Tanh", "product", "y")]
     tensors = onnx_run(onnx_model(nodes, feeds), feeds)
     assert not_passed("net.onnx", save(tensors)) == {0: "unsupported"}
     tensors["product"][0] = tensors["y"][0] = np.nan
-    assert "'product' holds NaN" in str(results("net.onnx", save(tensors))["0:reduce-prod"])
+    assert "'product' holds NaN" in str(results("net.onnx", save(tensors))["0:det"])
     assert not_passed("net.onnx", "dump.npz") == {0: "inconclusive"}
     with pytest.raises(InputError, match=r"'product' has shape \(4, 1\)"):
         checked("net.onnx", save(tensors | {"product": floats(7, 7)}))

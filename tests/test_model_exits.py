@@ -60,7 +60,10 @@ def test_each_output_of_the_model_must_be_in_the_dump(last, missing):
 
 def test_noise_from_an_operator_that_reads_no_input():
     nodes = [node("RandomNormal", "", "noise", shape=[4, 6]), node("Add", "x noise", "y")]
-    assert codes_of(run(*dumped(nodes, {"x": floats(4, 6)}), code=4)) == {"0:random-normal": ["unjudged"]}
+    words = dumped(nodes, {"x": floats(4, 6)})
+    assert codes_of(run(*words, code=0)) == {"0:random-normal": ["unsupported"]}
+    save({"x": floats(4, 6), "noise": floats(4, 6) + 5, "y": floats(4, 6) + (floats(4, 6) + 5)})
+    assert codes_of(run(*words, code=4)) == {"0:random-normal": ["inconclusive"]}
 
 
 def test_an_operator_that_no_output_needs_may_be_missing():

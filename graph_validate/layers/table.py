@@ -109,7 +109,7 @@ def _formula(word: object, folder: Path | None) -> Operator:
     if callable(word):
         return with_name(*import_module(f"graph_validate.{_READERS[0]}").name_of(word))
     if is_a_graph(word):
-        return cast(Operator, import_module("graph_validate.suite.graphs.text").graph_operator(word))
+        return cast(Operator, import_module("graph_validate.graphs.text").graph_operator(word))
     name, is_model = str(word), str(word).lower().endswith(".onnx")
     try:
         name = name if name in _formulas else absolute_spec(name, folder) if is_model else function_name(name, folder)

@@ -129,6 +129,8 @@ class Group:
         is_too_long = len(ordered([self._output])) > MAX_STEPS
         refuse_if(is_too_long, f"It follows from the dumped tensors in over {MAX_STEPS:,} steps. {DUMP_MORE}")
         graph = Graph(self._case(theirs)).run()
+        if not (in_full or graph.tally.failing_data):
+            return Result("", "inconclusive", {}, Ran("none"), ""), {}
         result = self._result(graph, second_look(graph, inputs, in_full), theirs)
         is_proof = result.verdict == "pass" and not result.has("dead-branch") and not graph.case.params.limits.fixed
         is_a_group = in_full and len(self._tensor.members) > 1

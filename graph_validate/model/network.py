@@ -9,6 +9,8 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError
 from graph_validate.model.tensors import DType, Scales
 
+WITHIN = ".within"  # among the attributes of a step that is no operator of the model, but a part of one's definition
+
 
 class Declared(NamedTuple):
     """What the file says of a tensor."""

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, cast
 
 from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError, UnsupportedError
-from graph_validate.model.network import Declared, Network, Node, check_order
+from graph_validate.model.network import WITHIN, Declared, Network, Node, check_order
 from graph_validate.model.recipes import activated, has_values
 from graph_validate.model.steps import Precision
 from graph_validate.model.tensors import DEEPEST, Tensor
@@ -24,7 +24,6 @@ MOST_OPERATORS = 50_000  # that unfolding may add. Judging so many takes minutes
 MOST_NESTED = 40  # a function that calls itself would never end
 # The index of each inner operator: by that of its owner, the part of the owner, and its place there.
 Numbers: TypeAlias = dict[tuple[int, str, int], int]
-WITHIN = ".within"  # among the attributes of a step that is no operator of the model, but a part of one's definition
 
 
 class _EndlessError(UnsupportedError):

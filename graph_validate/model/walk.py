@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from graph_validate.core.errors import InputError, TargetError, UnsupportedError
 from graph_validate.model.cases import Cases, label_of
-from graph_validate.model.network import Network, Node
+from graph_validate.model.network import WITHIN, Network, Node
 from graph_validate.model.overflow import Overflows
 from graph_validate.model.steps import Call, Precision
 from graph_validate.model.tensors import Tensor, squeezed
@@ -109,6 +109,7 @@ class Walk:
                 f"{name!r} {each.shape}" for name, each in zip(names, call.operands.values(), strict=True)
             )
             problem = f"Operator {node.index} ({node.kind}) cannot take its tensors, {shapes}: {error}."
+            refuse_if(node.attrs.get(WITHIN), f"A step of its definition, {node.kind}, does not fit: {error}.")
             if self.guessed:
                 raise UnsupportedError(f"{problem} The shape of an earlier output had to be guessed.") from None
             advice = "Is the model damaged, or an input of the wrong shape?"

@@ -9,6 +9,7 @@ from graph_validate.core.params import Case
 from graph_validate.core.results import CaseResult, Finding, PassReport, Ran
 from graph_validate.core.tensors import NO_TENSORS
 from graph_validate.files.debug_record import DebugRecord
+from graph_validate.formulas.graph import Node
 from graph_validate.verify.checks import Checks, Judgement
 from graph_validate.verify.compare import merge
 from graph_validate.verify.doubts import WEAK_TOLERANCE, Doubt, lost_at
@@ -46,6 +47,7 @@ class Tally:
         self._ranges: dict[Judged, InputRange] = {}
         self._not_tried: dict[str, str] = {}
         self._unproved: dict[str, Judgement | None] = dict.fromkeys(case.params.layer.outputs)  # its first run in doubt
+        self._lost: dict[str, Node | None] = {}
         self._error: Doubt | None = None
         self._teeth = {name: Teeth(checks, case) for name in case.params.layer.outputs}
         self.last: Judgement | None = None  # of a formula on the user's data
@@ -113,13 +115,19 @@ class Tally:
             return toothless or self._error
         output, run = next(iter(self._unproved.items()))
         doubt = (run and run.doubt) or Doubt("inconclusive", "data", f"the {labels.pass_name} pass only finds faults")
-        if run and doubt is not WEAK_TOLERANCE and (step := self._checks.lost_at(run)):
+        if run and doubt is not WEAK_TOLERANCE and (step := self._lost_at(output, run)):
             doubt = lost_at(doubt, step.line, run.standard.accumulator)
         if len(self.case.params.layer.outputs) > 1:
             doubt = doubt._replace(reason=f"for {output}, {doubt.reason}")
         return (
             doubt._replace(advice="Run it together with the other passes of its case.") if labels.pass_name else doubt
         )
+
+    def _lost_at(self, output: str, run: Judgement) -> Node | None:
+        """It works out the whole formula again, so it is kept."""
+        if output not in self._lost:
+            self._lost[output] = self._checks.lost_at(run)
+        return self._lost[output]
 
     def fill(self, result: CaseResult, diagnose: bool) -> None:
         """Give the result its passes, findings and maps."""

@@ -181,10 +181,12 @@ def attention(case, x, key, value, mask=0, ahead=0, top=np.max, heads=np.repeat)
     return softmax({"layer": "softmax", "beta": 1, "axis": 3}, scores, top) @ value
 
 
-def _coordinates(case, size, outputs):
+def _coordinates(case, size, outputs, factor):
     at = np.arange(outputs)
     if case["coordinates"] == "align-corners":
         return at * (size - 1) / max(outputs - 1, 1)
+    if factor:
+        size, outputs = 1, float(np.float32(factor))
     return (
         at * size / outputs if case["coordinates"] == "asymmetric" else ((2 * at + 1) * size - outputs) / (2 * outputs)
     )
@@ -194,7 +196,7 @@ def _coordinates(case, size, outputs):
 def resize(case, x):
     for axis, outputs in ((1, case["output-height"]), (2, case["output-width"])):
         x, size = np.moveaxis(x, axis, -1), x.shape[axis]
-        at = _coordinates(case, size, outputs).clip(0, size - 1)
+        at = _coordinates(case, size, outputs, case.get(f"factor-{'-yx'[axis]}")).clip(0, size - 1)
         low, share = at.astype(int), at % 1
         if mode := case.get("nearest-mode"):
             up = {"floor": share > 1, "ceil": share > 0, "round-prefer-floor": share > 0.5}.get(mode, share >= 0.5)

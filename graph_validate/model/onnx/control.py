@@ -1,6 +1,7 @@
 """ONNX's operators that hold others: If, Loop, Scan, a model's functions, and those that ONNX gives a body."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from graph_validate.core.errors import UnsupportedError
-from graph_validate.model.network import Declared, Network, Node
+from graph_validate.model.network import WITHIN, Declared, Network, Node
 from graph_validate.model.onnx.lowerings import has_lowering
 from graph_validate.model.onnx.reader import names_read_by, nested, onnx, opsets_of, renamed, subgraphs
 from graph_validate.model.onnx.schemas import completed, schema_of
+from graph_validate.model.onnx.shapes import check_unjudged
 from graph_validate.model.steps import Call
-from graph_validate.model.unfolding import WITHIN, Unfolder
+from graph_validate.model.unfolding import Unfolder
 from graph_validate.targets.base import refuse_if
 
 
@@ -175,6 +177,15 @@ def _definition(unfolder: Unfolder, node: Node) -> Any:
     return function
 
 
+def _check_sizes(unfolder: Unfolder, node: Node) -> None:
+    """The limit on elements holds for its outputs, where their shapes can be told."""
+    with suppress(UnsupportedError):
+        operands = {place: unfolder.tensor(key) for place, key in enumerate(node.inputs) if key}
+        call = Call(node, operands, [unfolder.tensors[key] for key in node.outputs], unfolder.precision)
+        with unfolder.fitting(call):
+            check_unjudged(call, misfit=False)
+
+
 def unfold(unfolder: Unfolder, node: Node) -> None:
     if not _schema(node) and (function := _own_function(node)):
         defaults = {each.name: each for each in function.attribute_proto}
@@ -186,6 +197,7 @@ def unfold(unfolder: Unfolder, node: Node) -> None:
     if node.kind in _CONTROL:
         _CONTROL[node.kind](unfolder, node)
     else:
+        _check_sizes(unfolder, node)
         defaults = {
             name: each.default_value for name, each in _schema(node).attributes.items() if each.default_value.type
         }

@@ -43,7 +43,7 @@ CONTRIB: dict[str, dict[str, tuple[int | None, dict[str, Any]]]] = {
                 "kv_num_heads": REQUIRED,
                 "local_window_size": -1,
                 "smooth_softmax": -1,
-                "qk_norm_epsilon": None,  # it is for inputs that we do not take
+                "qk_norm_epsilon": 1e-6,  # it is for inputs that we do not take
             },
         ),
         "MatMulIntegerToFloat": (7, {}),

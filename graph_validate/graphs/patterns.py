@@ -12,11 +12,11 @@ from graph_validate.core.dtypes import Shape
 from graph_validate.core.errors import InputError
 from graph_validate.core.keys import Keys
 from graph_validate.formulas.stand_in import StandIn
+from graph_validate.graphs.text import Sketch, Step, graph_operator, stand_in, traced
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.table import GRAPH, LAYERS, layer_name
 from graph_validate.reference.expected import rounded_output
 from graph_validate.suite.entry import Entry
-from graph_validate.suite.graphs.text import Sketch, Step, graph_operator, stand_in, traced
 from graph_validate.targets.table import TARGETS, layers_of
 from graph_validate.verify.judge import judge_each
 from graph_validate.verify.passes import pass_data, passes_for
