@@ -6,13 +6,14 @@ from itertools import pairwise
 import numpy as np
 import pytest
 from models import Lite, checked, floats, node, not_passed, onnx_model, onnx_run, results, save, spoiled
-from support import cli
+from support import cli, need_modules
 
 X = floats(4, 8)
 
 
 def body(nodes, inputs, outputs):
     """Each input and output is a name, with its type if that is not float32."""
+    need_modules("onnx")
     import onnx
 
     def value(text):
@@ -46,6 +47,7 @@ def scanning():
 
 
 def calling():
+    need_modules("onnx")
     import onnx
 
     leaky = node("LeakyRelu", "a", "b")
