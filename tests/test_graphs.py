@@ -109,3 +109,11 @@ def test_a_value_near_a_tie_may_take_the_other_code():
         "a=qdq(x0,codes=qasymm8_signed,scale=0.02);c2=constant(1);b=sub(c2,a);c=qdq(b,codes=qasymm8_signed,scale=0.03)"
     )
     assert validate(f"graph:x0=input(2,6,6,6);{pairs};x5=input(6);m=minimum(x5,c);y=mul(m,c);output(y,m)")
+
+
+@pytest.mark.slow
+def test_a_crash_gets_its_script_too():
+    need_modules("onnx", "cv2")
+    cli("sum", "--target", "opencv", "--shape", "3,13", "--axes", "0,1", "--save", "saved", code=1)
+    assert Path("saved/sum/model.onnx").exists()
+    assert run_alone("saved/sum").returncode

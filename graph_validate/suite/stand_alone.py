@@ -7,6 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from graph_validate.core.dtypes import Array
+from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import Case
 from graph_validate.layers.table import find_operator
 from graph_validate.targets import session
@@ -67,8 +68,12 @@ def _expected(case: Case, data: PassData, output: "Array | None") -> tuple[Array
 
 def stand_alone_files(case: Case, data: PassData, outputs: Mapping[str, Array]) -> Iterator[tuple[str, bytes]]:
     """Each with its name. Tensors are in the library's own layout."""
-    host = cast(HostedBackend, session.backend_for(data.params.run))
-    alone: StandAlone = host.set_up("stand_alone", data.params, data.tensors)
+    try:
+        host = cast(HostedBackend, session.backend_for(data.params.run))
+        alone: StandAlone = host.set_up("stand_alone", data.params, data.tensors)
+    except (KernelError, TargetError, UnsupportedError) as error:  # as where only a farm's workers have the library
+        yield "reproduce.txt", f"No model and no script could be written. {error}\n".encode(errors="replace")
+        return
     expected, places = {}, {}
     for name, (places[name], spec) in alone.results.items():
         for key, tensor in zip(
