@@ -117,3 +117,9 @@ def test_a_crash_gets_its_script_too():
     cli("sum", "--target", "opencv", "--shape", "3,13", "--axes", "0,1", "--save", "saved", code=1)
     assert Path("saved/sum/model.onnx").exists()
     assert run_alone("saved/sum").returncode
+
+
+@pytest.mark.parametrize("data_type", ["f16", "bf16"])
+def test_a_product_of_a_convolution_has_useful_limits_in_16_bits(data_type):
+    steps = "w=constant(6,1,3,6);t=conv(x,w,no_bias=True,padding_mode=valid);c=constant(6,16);y=matmul(t,c)"
+    assert validate(f"graph:x=input(1,6,6,6);{steps};output(y)", type=data_type)

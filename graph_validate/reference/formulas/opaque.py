@@ -115,8 +115,10 @@ def through_opaque(
     if not (is_sure or own.monotonic):  # no corner need be its extreme, so only the samples tell
         y.bound = y.bound + np.inf
     if own.terms > 1 and node.type in FLOATS:
-        u = accuracy.accumulator.unit_roundoff
-        y.terms = Terms(live := np.maximum(terms, 1), bound / (live * u) + 0 * y.size, u)
+        # The sum of the terms' sizes follows from the bound, which in 16 bits also has a rounding of each input.
+        u, narrow = accuracy.accumulator.unit_roundoff, node.inputs[0].type in ("f16", "bf16")
+        of_input = FLOATS[node.inputs[0].type].unit_roundoff if narrow else 0
+        y.terms = Terms(live := np.maximum(terms, 1), bound / (live * u + of_input) + 0 * y.size, u)
     copies = [np.broadcast_to(_with_unknown(x), (SAMPLES, *x.value.shape)) for x in inputs]
     y.samples = np.empty((SAMPLES, *y.value.shape))
     if is_sure:
