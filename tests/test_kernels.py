@@ -67,8 +67,10 @@ def test_conformance_runs_every_kernel_in_both_layouts(target):
 def test_drawn_sizes_around_each_tile(target, kernel):
     for index in range(6, 12):  # the last is stretched
         keys = draw_keys(find_operator(kernel.layer), keys_for(kernel) | target, 1, index)
-        hybrid = keys["type"] in FLOAT_TYPES and any(
-            keys.get(name, keys["type"]) != keys["type"] for name in ("weights-type", "output-type")
+        hybrid = (
+            kernel.layer != "convert"
+            and keys["type"] in FLOAT_TYPES
+            and any(keys.get(name, keys["type"]) != keys["type"] for name in ("weights-type", "output-type"))
         )
         assert passes(kernel.layer, **keys).ran.kernel.startswith(
             ("hybrid", "dynamic") if hybrid else f"{kernel.method}_{keys['type']}"

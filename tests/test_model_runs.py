@@ -24,7 +24,7 @@ from models import (
 from support import KERNELS, cli, in_a_browser, python_target, report, saturates, verdicts
 
 from graph_validate.core.errors import InputError
-from graph_validate.model import plan
+from graph_validate.model import library_run
 from graph_validate.targets.hosted import HostedBackend
 
 NASTY = "<img src=x> [red]x[/] \x1b[2J"
@@ -133,7 +133,7 @@ def test_the_whole_model_in_its_library():
 def test_a_fault_of_fusion_is_narrowed_to_its_group(monkeypatch):
     small_onnx()
     monkeypatch.setenv("PYTHONPATH", str(KERNELS))
-    monkeypatch.setattr(plan, "HostedBackend", lambda _, *arguments: HostedBackend("fusing_runner", *arguments))
+    monkeypatch.setattr(library_run, "HostedBackend", lambda _, *arguments: HostedBackend("fusing_runner", *arguments))
     assert [each.place.group for each in results("net.onnx", whole=True).values() if each.verdict == "fail"] == ["0-1"]
 
 

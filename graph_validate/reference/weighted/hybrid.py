@@ -109,7 +109,8 @@ def typical_noise(standard: Standard, x: Array, weights: Weights, narrowing: Nar
         count = np.fmin(norm**4 / (reach**4).sum(axis=1), distinct)
         share = np.minimum((1 + SAMPLE_SIGMAS / np.sqrt(count)) / math.sqrt(3), 1)
         # Equal inputs have equal errors, which add up under weights of one sign.
-        noise += share * np.maximum(norm, np.abs(w.sum(axis=1)) * np.sqrt(1 / distinct))
+        of_codes = share * np.maximum(norm, np.abs(w.sum(axis=1)) * np.sqrt(1 / distinct))
+        noise = np.hypot(noise, of_codes)  # the rounding to codes is independent of all the others
     return noise
 
 
