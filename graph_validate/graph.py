@@ -3,7 +3,7 @@
 Every case runs through one, whether it comes from a command, a suite, `validate` or a Stream.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -17,11 +17,13 @@ from graph_validate.core.params import Case
 from graph_validate.core.results import Finding
 from graph_validate.core.tensors import NO_TENSORS, Tensors
 from graph_validate.devices.child import reuse_freed_memory
+from graph_validate.devices.qemu import other_lengths
 from graph_validate.devices.warm import recheck
 from graph_validate.layers.table import find_operator
 from graph_validate.report.result import Result
 from graph_validate.targets.watch import Outputs, Watch
 from graph_validate.verify.judge import judge_each
+from graph_validate.verify.lengths import combined
 from graph_validate.verify.passes import (
     Pass,
     PassData,
@@ -42,14 +44,33 @@ class Graph:
 
     def run(self) -> "Graph":
         """Every run of every pass."""
+        return self._at_each_vector_length(Graph._run_passes)
+
+    def run_once(self, taps_before: Sequence[Keys] = (), taps_after: Sequence[Keys] = ()) -> "Graph":
+        """The first run of the first pass. A tap is the keys of a Debug layer on the input or on the output."""
+        return self._at_each_vector_length(lambda graph: graph._run_first(taps_before, taps_after))
+
+    def _at_each_vector_length(self, run: Callable[["Graph"], None]) -> "Graph":
+        run(self)
+        if not self.tally.ran.vector_bits:
+            return self
+        params, tallies = self.case.params, [self.tally]
+        for after_failure in (False, True):
+            for device in other_lengths(params.run.device or "", self.tally.ran.vector_bits[0], after_failure):
+                run(other := Graph(self.case._replace(params=params._replace(run=params.run._replace(device=device)))))
+                tallies.append(other.tally)
+            if all(tally.verdict in ("pass", "inconclusive") for tally in tallies):
+                break
+        self.tally = combined(tallies)
+        return self
+
+    def _run_passes(self) -> None:
         with self._reporting():
             for order, chosen in enumerate(passes_for(self.operator.passes, self.case)):
                 if not all(self._run_batch(chosen, order, batch) for batch in batches(self.case, chosen)):
                     break
-        return self
 
-    def run_once(self, taps_before: Sequence[Keys] = (), taps_after: Sequence[Keys] = ()) -> "Graph":
-        """The first run of the first pass. A tap is the keys of a Debug layer on the input or on the output."""
+    def _run_first(self, taps_before: Sequence[Keys], taps_after: Sequence[Keys]) -> None:
         data = pass_data(self.case, passes_for(self.operator.passes, self.case)[0], repeat=0)
         with self._reporting():
             for keys in taps_before:
@@ -57,7 +78,6 @@ class Graph:
             if outputs := self._run(data, self._watch(data, 0), opening=True):
                 for keys in taps_after:
                     self._tap(keys, outputs["output"], "output")
-        return self
 
     def result(self, diagnose: bool = True) -> Result:
         params, ran = self.case.params, self.tally.ran

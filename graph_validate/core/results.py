@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 VERDICTS = ("pass", "fail", "error", "unsupported", "inconclusive")
 UNTRIED = "dead-branch", "not-tried", "target-unused"  # under --strict, a pass with one of these is inconclusive
@@ -16,6 +16,9 @@ class Finding(NamedTuple):
     message: str
 
 
+VectorBits: TypeAlias = dict[str, int]  # the length of the vectors of each scalable extension: sve, sme or rvv
+
+
 class Ran(NamedTuple):
     """What really produced the output."""
 
@@ -24,6 +27,7 @@ class Ran(NamedTuple):
     kernel: str | None = None
     seconds: float | None = None
     gflops: float | None = None
+    vector_bits: tuple[VectorBits, ...] = ()  # one for each time that the case ran, if its code is scalable
 
 
 class Element(NamedTuple):

@@ -16,25 +16,35 @@ class Abi(NamedTuple):
     word_registers: int
     saved: Sequence[str] = ()  # in the order of trampoline.S
     float_registers: bool = True  # else floats travel as words do
+    is_riscv: bool = False  # which has its own rules for narrow numbers, and for floats that find no register
 
 
 _LATER_FLOATS = tuple(f"d{n}" for n in range(8, 16))
+_SME_STATE = "SME's state (ZA or streaming mode is still on)"
 _ABIS = {
     "x86_64": Abi(8, 6, ("rbx", "rbp", "r12", "r13", "r14", "r15")),
-    "aarch64": Abi(8, 8, (*(f"x{n}" for n in range(19, 29)), *_LATER_FLOATS, "x29", "sp")),
+    "aarch64": Abi(8, 8, (*(f"x{n}" for n in range(19, 29)), *_LATER_FLOATS, "x29", "sp", _SME_STATE)),
     "arm": Abi(4, 4, (*(f"r{n}" for n in range(4, 12)), *_LATER_FLOATS, "sp")),
+    "riscv64": Abi(8, 8, (*(f"{kind}{n}" for kind in ("s", "fs") for n in range(12)), "sp", "gp", "tp"), is_riscv=True),
 }
 
 
 def abi_of(machine: Machine) -> Abi:
-    return _ABIS.get(machine.architecture, Abi(8, 8))
+    if machine.architecture not in _ABIS:
+        raise TargetError(
+            f"We know how functions are called on {', '.join(_ABIS)}, and not on {machine.architecture}. "
+            "Use --device qemu, or run your kernel in a program of its own with --target exec:COMMAND."
+        )
+    return _ABIS[machine.architecture]
 
 
 def _bytes_of(abi: Abi, number: np.generic) -> bytes:
     """One word, or two for 64 bits on a machine of 32."""
     size = max(abi.word, number.itemsize)
     if isinstance(number, np.floating):
-        return number.tobytes().ljust(size, b"\0")
+        return number.tobytes().ljust(size, b"\xff" if abi.is_riscv else b"\0")  # else it would be read as NaN
+    if abi.is_riscv and number.itemsize == 4:  # an unsigned one gets the sign of its top bit too
+        number = number.view(np.int32)
     return int(int(number.item()) % 256**size).to_bytes(size, "little")
 
 
@@ -45,7 +55,7 @@ def placed(abi: Abi, arguments: Sequence[np.generic]) -> bytes:
     for each in arguments:
         content = _bytes_of(abi, each)
         size = len(content)
-        if isinstance(each, np.floating) and abi.float_registers:
+        if isinstance(each, np.floating) and abi.float_registers and (free or not abi.is_riscv):
             at = min((at for at in free if at % size == 0 and at + size - abi.word in free), default=None)
             free = set() if at is None else free - {at, at + size - abi.word}
             if at is not None:

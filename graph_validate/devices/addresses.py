@@ -3,7 +3,7 @@
 import re
 
 BOARDS = "ssh://[user@]host[:port]", "adb://[SERIAL]"
-MACHINES = "native", "qemu[:CPU]", "qemu-arm[:CPU]", *BOARDS
+MACHINES = "native", "qemu[:CPU]", "qemu-arm[:CPU]", "qemu-riscv64[:CPU]", *BOARDS
 _SSH = r"(?i:ssh)://(?:(?P<user>\w[\w.+-]*)@)?(?:(?P<host>\w[\w.-]*)|\[(?P<address>[\da-fA-F:.]+)\])(?::(?P<port>\d{1,5}))?"
 _ADB = r"(?P<adb>(?i:adb))://(?P<serial>[\w\[][\w.:\[\]-]*)?"
 _BOARD = re.compile(rf"(?P<board>{_SSH}|{_ADB})(?:/(?P<device>.+)?)?")
@@ -18,7 +18,7 @@ def board_address(name: str | None) -> re.Match[str] | None:
 def is_machine(name: str) -> bool:
     if address := board_address(name):
         return not address["device"]
-    return bool(re.fullmatch(r"(?i:native|qemu(-arm)?(:\w[\w.,=-]*)?)", name))
+    return bool(re.fullmatch(r"(?i:native|qemu(-arm|-riscv64)?(:\w[\w.,=-]*)?)", name))
 
 
 def is_opencl_device(name: str) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 from graph_validate.core.errors import TargetError
 from graph_validate.devices.cache import digest
 from graph_validate.devices.child import Child, ChildEndedError
-from graph_validate.devices.machines import Machine, how_neon_runs
+from graph_validate.devices.machines import ARCHITECTURE_NAMES, Machine, how_neon_runs
 from graph_validate.devices.toolchain import architecture_name
 
 COMMAND_SECONDS = 300
@@ -62,7 +62,7 @@ def _using(runner: str) -> str:
 def architecture_of(machine: str, is_32_bit: bool) -> str:
     """`machine` is that of the kernel, which may have 64 bits under a system of 32."""
     name = architecture_name(machine)
-    return {"aarch64": "arm", "x86_64": "i686"}.get(name, name) if is_32_bit else name
+    return {"aarch64": "arm", "x86_64": "i686", "riscv64": "riscv32"}.get(name, name) if is_32_bit else name
 
 
 class Session(Child):
@@ -95,8 +95,8 @@ class Board(Machine):
         said = self._ask(_QUESTIONS.replace("FOLDERS", " ".join(folders)).replace("TIDYING", _TIDYING))
         answers = {key: value.strip() for key, value in re.findall(r"gv-(\w+)=(.*)", said)}
         self.architecture = architecture_of(answers.get("machine", "unknown"), answers.get("width") == "1")
-        if self.architecture not in ("aarch64", "arm", "x86_64"):
-            raise TargetError(f"{name} is a {self.architecture} machine; the runner needs Arm or x86_64.")
+        if self.architecture not in (*ARCHITECTURE_NAMES, "x86_64"):
+            raise TargetError(f"{name} is a {self.architecture} machine; the runner needs Arm, RISC-V or x86_64.")
         if "folder" not in answers:
             raise TargetError(f"{name} has no folder in which we may write and run a program. Set TMPDIR there to one.")
         self.folder, self.android, self.has_compiler = answers["folder"], "android" in answers, "compiler" in answers

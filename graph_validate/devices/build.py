@@ -4,20 +4,21 @@ import os
 import platform
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 from graph_validate.core.errors import TargetError
 from graph_validate.devices import cache as disk_cache
-from graph_validate.devices.launch import Sources, Unit
+from graph_validate.devices.launch import Sources, Unit, is_shared
 from graph_validate.devices.scratch import lack_of_room, temporary_folder
 from graph_validate.devices.toolchain import Toolchain, is_clang, run_tool
-from graph_validate.devices.warm import edition
+from graph_validate.devices.warm import any_edited, edition
 
 RUNNER_SOURCES = Path(__file__).with_name("src")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow")
 LINK_OPTIONS = ("-pthread", "-lm", "-ldl", "-Wl,-t")  # the last lists each file that is linked
 COMMON_FILES = "wire.c", "crash.c", "guarded.c"
+_SYSTEM_LIBRARY = re.compile(r"/(ld-linux[^/]*|lib(c|m|mvec|dl|pthread|gcc_s|stdc\+\+|\w*san))\.so[.\d]*$")
 
 
 def runner_units(*names: str, options: tuple[str, ...] = ()) -> list[Unit]:
@@ -50,6 +51,7 @@ class Program:
 
     dynamic = False
     is_ours = True
+    alive = True
 
     def __init__(self, toolchain: Toolchain, sources: Sources) -> None:
         self.toolchain, self.sources = toolchain, sources
@@ -59,9 +61,12 @@ class Program:
         self.editions: dict[str, Hashable] = {}  # of the files that the binary was made from
         self.shared: Mapping[str, str] = {}  # the paths of the libraries that it loads, by the names it asks for
 
-    def _target_options(self) -> list[str]:
+    def _target_options(self, unit: Unit) -> list[str]:
         if self.toolchain.architecture == "aarch64":
             return []
+        if self.toolchain.architecture == "riscv64":
+            # Binutils before 2.41 cannot link what Clang writes for DWARF 5.
+            return ["-march=rv64gc" if unit.ours else "-march=rv64gcv", "-funwind-tables", "-gdwarf-4"]
         if self.toolchain.architecture == "arm":
             halves = [] if is_clang(self.toolchain.compiler) else ["-mfp16-format=ieee"]
             return ["-march=armv7-a", "-mfpu=neon-vfpv4", "-funwind-tables", *halves]
@@ -75,7 +80,7 @@ class Program:
         dialect = {"c": ["-std=gnu11"], "c++": ["-std=c++14" if unit.ours else "-std=gnu++17"]}.get(unit.language, [])
         # Integer sums may wrap on the way to a result that fits, as they do in NEON's registers.
         ours = ["-O3", "-fwrapv", *(f"-I{folder}" for folder in self._header_folders), *WARNINGS]
-        options = [*self._target_options(), *dialect, *(ours if unit.ours else ["-O2", "-g"]), *unit.options]
+        options = [*self._target_options(unit), *dialect, *(ours if unit.ours else ["-O2", "-g"]), *unit.options]
         return [*self.toolchain.compiler, *options, "-x", unit.language, "-c", unit.path]
 
     def _foreign_files(self) -> list[str]:
@@ -97,6 +102,7 @@ class Program:
         common = runner_units(*COMMON_FILES, "threads.c", options=options)
         return [*common, *runner_units("launch.c", options=(*options, kernels))]
 
+    @cached_property
     def binary(self) -> bytes:
         units = [*self._units, *self._runner_units()]
         self._watch([*(unit.path for unit in units), *self._foreign_files()])
@@ -106,6 +112,20 @@ class Program:
                 content = self._linked([*objects, *self.sources.libraries], folder, self._is_cpp)[0].read_bytes()
             disk_cache.store(name, content)
         return content
+
+    @cached_property
+    def extensions(self) -> set[str]:
+        """The scalable vector extensions that it uses."""
+        from graph_validate.devices.scalable import extensions_in
+
+        linked = (path for path in self.editions if is_shared(path) and not _SYSTEM_LIBRARY.search(path))
+        return extensions_in(self.binary).union(*(extensions_in(Path(path).read_bytes()) for path in linked))
+
+    def outdated(self) -> bool:
+        return any_edited(self.editions)
+
+    def close(self) -> None:
+        pass
 
     @property
     def _is_cpp(self) -> bool:
@@ -159,6 +179,8 @@ def build_step(command: list[str]) -> str:
         advice = "Fix the source or the options, or set CC to another compiler."
         if re.search(r"error: .*(_Float16|__fp16|float16_t)", log):
             advice = "For f16 values on x86-64, set CC to GCC 12 or Clang 15, or to a later one."
+        if re.search(r"error: .*(arm_sme\.h|\+sme|\bsme2?\b|riscv_vector\.h|__riscv_v)", log):
+            advice = "For SME, or RISC-V's vector intrinsics, set CC to Clang 18 or GCC 14, or to a later one."
         advice = lack_of_room(log).strip() or advice
         raise TargetError(f"The build failed. {advice} {command[0]} said:\n{log}")
     return done.stdout

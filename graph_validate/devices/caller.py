@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -34,8 +35,8 @@ class Outcome(NamedTuple):
 
 class Caller(Connection):
     def __init__(self, machine: Machine, program: UsersProgram) -> None:
-        super().__init__(machine, program)
         self.program, self.abi = program, abi_of(machine)
+        super().__init__(machine, program)
         if program.toolchain.android and machine.architecture == "arm":
             self.abi = self.abi._replace(float_registers=False)
         self._names: list[str] = []
@@ -105,7 +106,11 @@ class Caller(Connection):
 def caller_for(machine: Machine, sources: Sources, names: Collection[str], only: bool) -> Caller:
     """`names` and `only` are as for a UsersProgram. A failed build is tried again: a header may be mended."""
 
-    def start() -> Caller:
-        return Caller(machine, UsersProgram(machine.toolchain(sources), sources, names, only))
+    identity = *build_identity(machine, sources), names
 
-    return warm((*build_identity(machine, sources), names), start, remember_failure=False)
+    def start() -> Caller:
+        # The build outlasts a crash, and serves at every vector length.
+        build = partial(UsersProgram, toolchain := machine.toolchain(sources), sources, names, only)
+        return Caller(machine, warm((toolchain, *identity[1:]), build, remember_failure=False))
+
+    return warm(identity, start, remember_failure=False)

@@ -1,10 +1,12 @@
-"""Find the machine that a `device` key names."""
+"""Find the machine, or the device of a driver, that a `device` key names."""
 
+from collections.abc import Sequence
+
+from graph_validate.core.errors import TargetError
 from graph_validate.devices.addresses import board_address
-from graph_validate.devices.machines import Machine, Qemu
+from graph_validate.devices.machines import Machine
+from graph_validate.devices.qemu import Qemu
 from graph_validate.devices.warm import warm
-
-CORES_OF_32_BITS = "cortex-a7", "cortex-a8", "cortex-a9", "cortex-a15"
 
 
 def _opened(name: str) -> Machine:
@@ -12,10 +14,20 @@ def _opened(name: str) -> Machine:
         from graph_validate.devices.boards import open_board
 
         return open_board(address)
-    kind, _, cpu = name.lower().partition(":")
-    is_32_bit = kind == "qemu-arm" or cpu.partition(",")[0] in CORES_OF_32_BITS
-    return Machine() if kind == "native" else Qemu("arm" if is_32_bit else "aarch64", cpu)
+    return Machine() if name.lower() == "native" else Qemu(name)
 
 
 def find_machine(name: str | None) -> Machine:
     return warm(("machine", name), lambda: _opened(name or "native"))
+
+
+def find_device(kind: str, wanted: str | None, descriptions: Sequence[str], are_gpus: Sequence[bool]) -> int:
+    """`wanted` is an index or a part of a name. By default it is the first GPU, if there is one."""
+    if wanted is None:
+        return are_gpus.index(True) if True in are_gpus else 0
+    is_index = wanted.isdigit() and len(wanted) < 3  # a longer number is a model's
+    for index, description in enumerate(descriptions):
+        if wanted == str(index) if is_index else wanted.lower() in description.lower():
+            return index
+    listing = "; ".join(f"{index}: {each}" for index, each in enumerate(descriptions))
+    raise TargetError(f"No {kind} device matches {wanted!r}. Give --device an index or a part of a name: {listing}.")

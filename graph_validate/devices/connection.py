@@ -6,10 +6,11 @@ import struct
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from graph_validate.core.errors import KernelError, TargetError
-from graph_validate.core.results import Finding
+from graph_validate.core.results import Finding, VectorBits
 from graph_validate.devices.build import Program
 from graph_validate.devices.child import (
     KEPT_OUTPUT_BYTES,
@@ -25,7 +26,6 @@ from graph_validate.devices.child import (
 from graph_validate.devices.launch import faults_in
 from graph_validate.devices.machines import Machine
 from graph_validate.devices.scratch import lack_of_room
-from graph_validate.devices.warm import any_edited
 
 DONE, UNSUPPORTED, FAILED, CRASHED = range(4)
 _GREETING = b"graph-validate runner\n"
@@ -47,7 +47,7 @@ class Connection:
         self, machine: Machine, program: Program | None, starting: AbstractContextManager[Child] | None = None
     ) -> None:
         """A runner that was not built here has no `program`, and comes as `starting`."""
-        self.machine, self._program, self._binary = machine, program, program.binary() if program else b""
+        self.machine, self._program, self._binary = machine, program, program.binary if program else b""
         with ExitStack() as files:
             if starting is None:
                 assert program is not None
@@ -61,6 +61,13 @@ class Connection:
                 self.features = self._answer(deadline).text.split()
             if program and program.sources.asks_for_asan:  # it reads the program's file for its report
                 self._files = files.pop_all()
+
+    @cached_property
+    def vector_bits(self) -> VectorBits:
+        """Of the scalable extensions that both the processor has and the program uses."""
+        lengths = (word.split("=") for word in self.features if "=" in word)
+        there = {name: int(bits) for name, bits in lengths if int(bits)}
+        return {name: bits for name, bits in there.items() if self._program and name in self._program.extensions}
 
     @contextmanager
     def _exchange(self, timeout: float | None) -> Iterator[None]:
@@ -129,7 +136,7 @@ class Connection:
         return self._child.alive
 
     def outdated(self) -> bool:
-        return self._program is not None and any_edited(self._program.editions)
+        return self._program is not None and self._program.outdated()
 
     def close(self) -> None:
         self._child.close()

@@ -9,13 +9,13 @@ from graph_validate.core.errors import TargetError
 from graph_validate.devices.child import Child, reaped
 from graph_validate.devices.launch import Sources
 from graph_validate.devices.scratch import scratch_folder, writing_temporary_files
-from graph_validate.devices.toolchain import HOST_ARCHITECTURE, Toolchain, android_toolchain, find_toolchain, triple
+from graph_validate.devices.toolchain import HOST_ARCHITECTURE, Toolchain, android_toolchain, find_toolchain
 
-ARM_NAMES = {"aarch64": "AArch64", "arm": "32-bit Arm"}
+ARCHITECTURE_NAMES = {"aarch64": "AArch64", "arm": "32-bit Arm", "riscv64": "RISC-V"}  # where no SIMDe is used
 
 
 def how_neon_runs(architecture: str) -> str:
-    return ARM_NAMES.get(architecture) or f"{architecture.replace('_', '-')}, NEON through SIMDe"
+    return ARCHITECTURE_NAMES.get(architecture) or f"{architecture.replace('_', '-')}, NEON through SIMDe"
 
 
 class Machine:
@@ -74,23 +74,3 @@ class Machine:
     def runner_status(self, status: int, printed: str) -> tuple[int | None, str]:
         """How the runner ended, as Popen's returncode, or None if the way to it failed; and what it printed itself."""
         return status, printed
-
-
-class Qemu(Machine):
-    native = False
-
-    def __init__(self, architecture: str, cpu: str) -> None:
-        self.architecture, self._cpu = architecture, cpu or os.environ.get("QEMU_CPU", "max")
-        self.description = f"qemu (real {ARM_NAMES[architecture]} code, cpu {self._cpu})"
-        path = shutil.which(f"qemu-{architecture}") or shutil.which(f"qemu-{architecture}-static")
-        if path is None:
-            raise TargetError(
-                f"qemu-{architecture} was not found. Install it, and a compiler for it "
-                f"(Debian: apt-get install qemu-user gcc-{triple(architecture)})."
-            )
-        self._path = path
-
-    def _launcher(self) -> list[str]:
-        # Where Debian's cross compiler keeps the C library, for a program that is not static.
-        libraries = os.environ.get("QEMU_LD_PREFIX", f"/usr/{triple(self.architecture)}")
-        return [self._path, "-cpu", self._cpu, "-L", libraries]

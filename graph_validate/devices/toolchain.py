@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from graph_validate.core.errors import TargetError
 BUILD_SECONDS = 600
 NDK_VARIABLES = "ANDROID_NDK_HOME", "ANDROID_NDK_ROOT"
 ANDROID_LEVEL = 24  # Android 7, the first whose adb passes on an exit status
+_CLANG_SUFFIXES = "", *(f"-{version}" for version in range(30, 17, -1))  # as Debian names them
 
 
 def architecture_name(machine: str) -> str:
@@ -60,13 +62,28 @@ def _aimed(command: tuple[str, ...], architecture: str) -> tuple[str, ...]:
     return (*command, f"--target={triple(architecture)}") if is_clang(command) else ()
 
 
+@cache
+def _with_vector_intrinsics(cross: str, architecture: str) -> tuple[str, ...]:
+    """GCC has those of RISC-V only from version 14 on. Clang can stand in, with an older GCC's libraries."""
+    if architecture != "riscv64" or not shutil.which(cross):
+        return ()
+    name = "clang++" if cross.endswith("++") else "clang"
+    clangs = ((f"{name}{suffix}", f"--target={triple(architecture)}") for suffix in _CLANG_SUFFIXES)
+    for command in ((cross,), *clangs):
+        asking = [*command, "-march=rv64gcv", "-dM", "-E", "-xc", os.devnull]
+        if shutil.which(command[0]) and re.search(r"__riscv_v_intrinsic (12000|\d{7})", run_tool(asking).stdout):
+            return command
+    return ()
+
+
 def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> Toolchain:
     variables, plain, gnu = (("CC",), "cc", "gcc") if language == "c" else (("CXX", "CC"), "c++", "g++")
     chosen = tuple(shlex.split(next(filter(None, map(os.environ.get, variables)), "")))
     if architecture == HOST_ARCHITECTURE and (for_this_machine or sys.platform == "linux"):
         command, package = chosen or (plain,), f"{gnu} libc6-dev"
     else:
-        command = (chosen and _aimed(chosen, architecture)) or (f"{triple(architecture)}-{gnu}",)
+        cross = f"{triple(architecture)}-{gnu}"
+        command = (chosen and _aimed(chosen, architecture)) or _with_vector_intrinsics(cross, architecture) or (cross,)
         package = f"{gnu}-{triple(architecture).replace('_', '-')}"
     path = shutil.which(command[0])
     if path is None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from graph_validate.core.errors import TargetError, did_you_mean
@@ -88,6 +89,7 @@ class UsersProgram(Program):
         places += ["-Wl,--disable-new-dtags"] * (not self.toolchain.android)  # so that LD_LIBRARY_PATH comes later
         return ["-Wl,--start-group", *words, "-Wl,--end-group", *places * bool(self.shared)]
 
+    @cached_property
     def binary(self) -> bytes:
         self._watch([*(unit.path for unit in self._units), *self._foreign_files()])
         with temporary_folder() as folder:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import FLAT_KEYS
 from graph_validate.core.params import ExampleParams, Habits, RunKeys
+from graph_validate.devices import qemu
 from graph_validate.devices.addresses import BOARDS, MACHINES, board_address, is_machine, is_opencl_device
 from graph_validate.devices.launch import is_shared
 from graph_validate.devices.scratch import USERS_CODE_VARIABLE
@@ -181,6 +182,8 @@ def check_target_keys(params: ExampleParams) -> None:
 
 
 def _check_device(name: str, target: Target, device: str) -> None:
+    if reason := qemu.refusal(device):
+        raise InputError(f"device {device}: {reason}")
     if not (target.is_device(device) if target.is_device else device.lower() in target.devices):
         advice = did_you_mean(device, target.devices)
         raise InputError(f"device for {name} must be {' or '.join(target.devices)}, not {excerpt(device)}.{advice}")

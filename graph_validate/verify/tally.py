@@ -23,6 +23,8 @@ from graph_validate.verify.why import explain
 KEPT_BYTES = 64 * 2**20  # of runs that are kept for the diagnosis, beyond the first failing one
 KEPT_PER_PASS = 4
 KEPT_MISMATCHES = 16  # a tiny output takes many failing runs to give enough evidence
+# Values that a kernel never wrote, or took from its buffer or from a gap, follow from no way of computing.
+_NOT_COMPUTED = {"never-written", "output-read", "row-pitch", "view-offset"}
 _SUBJECTS = {"target": "The target's output", "actual": "The actual file", "reference": "The reference file"}
 
 
@@ -69,6 +71,11 @@ class Tally:
     def stop(self, verdict: str, message: str) -> None:
         self._stopped = verdict
         self.note(Finding(verdict, message))
+
+    @property
+    def reason(self) -> str:
+        """Why it was stopped."""
+        return self._findings[str(self._stopped)].message
 
     def add(self, judgement: Judgement) -> None:
         report = judgement.report
@@ -173,8 +180,7 @@ class Tally:
         # A formula's later outputs often follow from its first wrong one, so only that is looked into.
         output = next(iter(failing)).output
         runs = {subject: own for (subject, name), own in failing.items() if name == output}
-        # Values that a kernel never wrote, or took from its buffer or from a gap, follow from no way of computing.
-        computed = not self._findings.keys() & {"never-written", "output-read", "row-pitch", "view-offset"}
+        computed = not self._findings.keys() & _NOT_COMPUTED
         causes = {subject: explain(self._checks, self.case, runs[subject]) if computed else [] for subject in runs}
         for subject in runs if ("reference", output) in self._kept else ():
             if not any(cause.code == "operand-off" for cause in causes[subject]):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.errors import KernelError, TargetError
 from graph_validate.core.results import Finding
+from graph_validate.devices.choose import find_device
 
 Handle: TypeAlias = Any  # of a device, a program, a kernel, a buffer, an image or an event
 CPU, GPU = 2, 4
@@ -205,22 +206,8 @@ class Driver:
                 f"{self.place}No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL for the processor "
                 "(Debian: apt-get install pocl-opencl-icd)."
             )
-
-        def fits(index: int, traits: Traits) -> bool:
-            if wanted is None:
-                return bool(traits.kind & GPU)
-            return (
-                wanted == str(index)
-                if wanted.isdigit() and len(wanted) < 3
-                else wanted.lower() in traits.description.lower()
-            )
-
-        index = next((index for index, each in enumerate(self.devices) if fits(index, each)), None if wanted else 0)
-        if index is None:
-            listing = "; ".join(f"{index}: {each.description}" for index, each in enumerate(self.devices))
-            raise TargetError(
-                f"No OpenCL device matches {wanted!r}. Give --device an index or a part of a name: {listing}."
-            )
+        descriptions = [each.description for each in self.devices]
+        index = find_device("OpenCL", wanted, descriptions, [bool(each.kind & GPU) for each in self.devices])
         self.device, self.traits = handles[index], self.devices[index]
         self.description = self.place + self.traits.description
 

@@ -44,10 +44,10 @@ typedef uint64_t any_function(EIGHT(double), EIGHT(EIGHT(uintptr_t)));
 #endif
 
 /* The trampoline calls gv_callee with gv_given in the callee-saved registers, and stores them in gv_left. */
-#define SAVED_REGISTERS 24
+#define SAVED_REGISTERS 32
 function *gv_callee;
 uint64_t gv_given[SAVED_REGISTERS], gv_left[SAVED_REGISTERS], gv_kept[SAVED_REGISTERS];
-#if defined(__ELF__) && (defined(__aarch64__) || defined(__arm__) || defined(__x86_64__))
+#if defined(__ELF__) && (defined(__aarch64__) || defined(__arm__) || defined(__x86_64__) || defined(__riscv))
 any_function gv_trampoline;
 #else
 #define gv_trampoline ((any_function *)gv_callee)

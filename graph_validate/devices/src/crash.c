@@ -45,17 +45,21 @@ static uintptr_t instruction_of(void *context) {
     return ((ucontext_t *)context)->uc_mcontext.pc;
 #elif defined(__linux__) && defined(__arm__)
     return ((ucontext_t *)context)->uc_mcontext.arm_pc;
+#elif defined(__linux__) && defined(__riscv)
+    return ((ucontext_t *)context)->uc_mcontext.__gregs[REG_PC];
 #else
     return (void)context, 0;
 #endif
 }
 
-/* Assembly has no tables to unwind by, but on Arm its caller may still be in the link register. */
+/* Assembly has no tables to unwind by, but on Arm and RISC-V its caller may still be in the link register. */
 static uintptr_t caller_of(void *context) {
 #if defined(__linux__) && defined(__aarch64__)
     return ((ucontext_t *)context)->uc_mcontext.regs[30];
 #elif defined(__linux__) && defined(__arm__)
     return ((ucontext_t *)context)->uc_mcontext.arm_lr & ~(uintptr_t)1;
+#elif defined(__linux__) && defined(__riscv)
+    return ((ucontext_t *)context)->uc_mcontext.__gregs[REG_RA];
 #else
     return (void)context, 0;
 #endif

@@ -1,6 +1,9 @@
 /* Calls gv_callee with gv_given in the registers that it must preserve, and stores what it leaves there in gv_left.
    Our own values wait in gv_kept and not on the stack, where the callee's arguments are. abi.py has their order. */
 #if defined(__ELF__) && defined(__aarch64__)
+/* SME's registers, as an assembler that does not know them takes them. SVCR has streaming mode and ZA in its low bits. */
+#define SVCR S3_3_C4_C2_2
+#define TPIDR2 S3_3_C13_C0_5
 .macro each pair, one, table
     adrp x16, \table
     add x16, x16, :lo12:\table
@@ -31,9 +34,93 @@ gv_trampoline:
     each stp, str, gv_left
     mov x17, sp
     str x17, [x16, 152]
-    each ldp, ldr, gv_kept
+    adrp x17, gv_has_sme
+    ldr w17, [x17, :lo12:gv_has_sme]
+    cbz w17, 1f
+    mrs x17, SVCR
+    cbz x17, 1f
+    str x17, [x16, 160]
+    msr TPIDR2, xzr
+    msr SVCR, xzr
+1:  each ldp, ldr, gv_kept
     ldp x17, x30, [x16, 152]
     mov sp, x17
+    ret
+    .size gv_trampoline, . - gv_trampoline
+
+/* Compilers call these from SME code, and libgcc has them only from version 14 on. They may change x14 to x17 alone. */
+.macro sme_routine name
+    .weak \name
+    .type \name, %function
+\name:
+.endm
+.macro each_row_of_za instruction /* between ZA and the buffer of the block at x14, if there is one */
+    cbz x14, 2f
+    ldr x16, [x14]
+    cbz x16, 2f
+    ldrh w14, [x14, 8]
+    mov w15, 0
+1:  cmp w15, w14
+    b.hs 2f
+    .inst \instruction
+    .inst 0x04305830 /* addsvl x16, x16, 1 */
+    add w15, w15, 1
+    b 1b
+2:  ret
+.endm
+    sme_routine __arm_tpidr2_save
+    mrs x14, TPIDR2
+    each_row_of_za 0xe1206200 /* str za[w15, 0], [x16] */
+    .size __arm_tpidr2_save, . - __arm_tpidr2_save
+    sme_routine __arm_tpidr2_restore
+    mov x14, x0
+    each_row_of_za 0xe1006200 /* ldr za[w15, 0], [x16] */
+    .size __arm_tpidr2_restore, . - __arm_tpidr2_restore
+    sme_routine __arm_sme_state
+    adrp x16, gv_has_sme
+    ldr w0, [x16, :lo12:gv_has_sme]
+    mov x1, 0
+    cbz w0, 1f
+    mrs x0, SVCR
+    orr x0, x0, 3 << 62 /* there is SME, and TPIDR2 */
+    mrs x1, TPIDR2
+1:  ret
+    .size __arm_sme_state, . - __arm_sme_state
+    sme_routine __arm_get_current_vg /* only an unwinder reads the result, and 0 stands for none */
+    mov x0, 0
+    ret
+    .size __arm_get_current_vg, . - __arm_get_current_vg
+#elif defined(__ELF__) && defined(__riscv)
+    .option norelax /* the linker would reach the tables through gp, which the callee may have changed */
+.macro each whole, real, table
+    lla t0, \table
+    .irp number, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+    \whole s\number, 8 * \number(t0)
+    \real fs\number, 96 + 8 * \number(t0)
+    .endr
+.endm
+.macro pointers whole
+    \whole sp, 192(t0)
+    \whole gp, 200(t0)
+    \whole tp, 208(t0)
+.endm
+    .text
+    .p2align 2
+    .globl gv_trampoline
+    .type gv_trampoline, @function
+gv_trampoline:
+    each sd, fsd, gv_kept
+    pointers sd
+    sd ra, 216(t0)
+    each ld, fld, gv_given
+    pointers sd
+    ld t1, gv_callee
+    jalr t1
+    each sd, fsd, gv_left
+    pointers sd
+    each ld, fld, gv_kept
+    pointers ld
+    ld ra, 216(t0)
     ret
     .size gv_trampoline, . - gv_trampoline
 #elif defined(__ELF__) && defined(__arm__)

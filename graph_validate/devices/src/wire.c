@@ -8,8 +8,9 @@
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
-#if defined(__aarch64__) && defined(__linux__)
+#ifdef __linux__
 #include <sys/auxv.h>
+#include <sys/prctl.h>
 #endif
 
 #define LINE_CLOSED 74 /* the exit status that boards.py knows */
@@ -67,16 +68,34 @@ double gv_kernel_ends(void) {
 
 int gv_kernel_is_running(void) { return kernels_process == getpid(); }
 
-static const char *features(void) {
-#if defined(__aarch64__) && defined(__linux__)
-    static const char *const both[] = {"", "f16", "dot", "f16 dot"};
-    unsigned long capabilities = getauxval(AT_HWCAP);
-    return both[(capabilities >> 10 & 1) | (capabilities >> 20 & 1) << 1]; /* HWCAP_ASIMDHP, HWCAP_ASIMDDP */
-#elif defined(__aarch64__) && defined(__APPLE__)
-    return "f16 dot";
-#else
-    return "";
+int gv_has_sme; /* for trampoline.S */
+
+#if defined(__riscv)
+static void skip_instruction(int number, siginfo_t *info, void *context) {
+    (void)number, (void)info;
+    ((ucontext_t *)context)->uc_mcontext.__gregs[0] += 4;
+}
 #endif
+
+/* Words, and NAME=BITS for each scalable extension. The bits are 0 where the processor lacks it. */
+static const char *features(void) {
+    static char text[64];
+#if defined(__aarch64__) && defined(__linux__)
+    unsigned long capabilities = getauxval(AT_HWCAP); /* HWCAP_ASIMDHP is bit 10, and HWCAP_ASIMDDP bit 20 */
+    int sve = prctl(51, 0, 0, 0, 0), sme = prctl(64, 0, 0, 0, 0); /* PR_SVE_GET_VL and PR_SME_GET_VL */
+    gv_has_sme = sme > 0;
+    snprintf(text, sizeof text, "%s %s sve=%d sme=%d", capabilities >> 10 & 1 ? "f16" : "",
+             capabilities >> 20 & 1 ? "dot" : "", sve > 0 ? (sve & 0xFFFF) * 8 : 0, sme > 0 ? (sme & 0xFFFF) * 8 : 0);
+#elif defined(__aarch64__) && defined(__APPLE__)
+    strcpy(text, "f16 dot");
+#elif defined(__riscv)
+    /* qemu 7 does not list the vector extension in AT_HWCAP, so we try to read its register vlenb. */
+    long bytes = 0;
+    sigaction(SIGILL, &(struct sigaction){.sa_sigaction = skip_instruction, .sa_flags = SA_SIGINFO}, NULL);
+    __asm__ volatile("csrr %0, 0xC22" : "+r"(bytes));
+    snprintf(text, sizeof text, "rvv=%ld", bytes * 8);
+#endif
+    return text;
 }
 
 int main(void) {
@@ -88,8 +107,8 @@ int main(void) {
     setvbuf(stdout, NULL, _IONBF, 0);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     signal(SIGALRM, SIG_DFL);
-    gv_watch_for_crashes();
     gv_transmit(greeting, strlen(greeting));
     gv_answer(GV_DONE, features(), 0);
+    gv_watch_for_crashes();
     for (;;) gv_serve();
 }

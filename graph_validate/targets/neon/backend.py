@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Launch, Poison, Run
+from graph_validate.devices.machines import ARCHITECTURE_NAMES
 from graph_validate.devices.runner import runner_for
 from graph_validate.targets.base import Turn, as_tensors, lowering, refuse_if
 from graph_validate.targets.in_runner import RunnerBackend
@@ -19,8 +20,8 @@ if TYPE_CHECKING:
 class NeonBackend(RunnerBackend):
     def lower(self, params: ExampleParams, operands: Tensors) -> Launch:
         refuse_if(
-            self.machine.architecture == "arm",
-            "Our NEON kernels need AArch64. On 32-bit Arm, give yours with --kernel.",
+            (architecture := self.machine.architecture) in ("arm", "riscv64"),
+            f"Our NEON kernels need AArch64. On {ARCHITECTURE_NAMES.get(architecture)}, give yours with --kernel.",
         )
         ours = planned.lower if params.layer.is_hybrid or params.layer.is_mixed else lowering(LOWERINGS, params)
         return ours(params, operands, self.machine)

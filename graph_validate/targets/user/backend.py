@@ -39,6 +39,9 @@ class UsersBackend(Backend):
         self.first_run_seconds, self._is_first = self._device.first_run_seconds, True
         return "+".join(map(os.path.basename, params.run.kernels[:1])) + "+..." * (len(params.run.kernels) > 1)
 
+    def _ran(self, kernel: str) -> Ran:
+        return Ran(self._params.run.target, self._device.description, kernel, vector_bits=self._device.vector_bits)
+
     def _compute(self, tensors: Tensors, poison: Poison) -> Tensors:
         raise NotImplementedError
 
@@ -80,7 +83,7 @@ class FlatBackend(UsersBackend):
         files = self._open(params, operands, frozenset({self._function}), only=True)
         self._is_checked, result = False, self._device.result_of(self._function)
         self._status = self._items.status.completed(self._function, result, self._items.is_usual)
-        return Ran(params.run.target, self._device.description, f"{files}:{self._function}")
+        return self._ran(f"{files}:{self._function}")
 
     def _check(self, values: Sequence[Any], labels: Sequence[str]) -> None:
         try:
@@ -129,9 +132,7 @@ class AdapterBackend(UsersBackend):
         self.find(adapter := str(params.run.adapter))
         words = frozenset(re.findall(r"[A-Za-z_]\w*", Path(self._function.path).read_text(errors="replace")))
         files = self._open(params, operands, words, only=False)
-        return Ran(
-            params.run.target, self._device.description, " on ".join(filter(None, (os.path.basename(adapter), files)))
-        )
+        return self._ran(" on ".join(filter(None, (os.path.basename(adapter), files))))
 
     def _compute(self, tensors: Tensors, poison: Poison) -> Tensors:
         device, copies = self._device, {role: tensors[role].copy() for role in self._params.layer.inputs}

@@ -40,6 +40,7 @@ class CDevice(Device):
         """`names` and `only` are as for a UsersProgram."""
         super().__init__(params)
         self._caller, self.description = caller_for(machine, c_sources(params), names, only), machine.description
+        self.vector_bits = (bits,) if (bits := self._caller.vector_bits) else ()
 
     def begin(self, tensors: Tensors, poison: Poison) -> None:
         super().begin(tensors, poison)

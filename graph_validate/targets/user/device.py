@@ -12,7 +12,7 @@ import numpy as np
 from graph_validate.core.dtypes import Array, Shape
 from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
-from graph_validate.core.results import Finding
+from graph_validate.core.results import Finding, VectorBits
 from graph_validate.core.tensors import Tensors, TensorSpec
 from graph_validate.devices.launch import STRAY_FILLS, Poison, as_bytes, out_of_bounds
 from graph_validate.devices.signature import Parameter
@@ -36,6 +36,7 @@ def _from_ctypes(value: Any) -> Any:
 class Device:
     description: str
     first_run_seconds = 0.0  # beyond the timeout
+    vector_bits: tuple[VectorBits, ...] = ()  # as in a Ran
     q31 = staticmethod(described.q31)
 
     def __init__(self, params: ExampleParams) -> None:
