@@ -16,7 +16,17 @@ FAULTS_SUITE = ROOT / "examples/library_faults.toml"
 DOCUMENTED = {case["name"]: case for case in tomllib.loads(FAULTS_SUITE.read_text())["case"]}
 # These findings fail a case whatever its values are, so each needs an excuse of its own.
 RUN_FINDINGS = {
-    *("crash", "timeout", "exception", "kernel-error", "sanitizer", "registers-changed", "wrong-shape", "wrong-type"),
+    *(
+        "crash",
+        "timeout",
+        "exception",
+        "kernel-error",
+        "sanitizer",
+        "registers-changed",
+        "vector-length",
+        "wrong-shape",
+        "wrong-type",
+    ),
     *("never-written", "output-read", "out-of-bounds-write", "out-of-bounds-read", "input-modified", "debug-changed"),
 }
 FLOAT_NOISE = 0.02  # in steps: what float32 arithmetic adds to an error in 16-bit codes

@@ -66,6 +66,8 @@ def _has_opencl():
 def need_device(name):
     if name == "qemu-arm":
         need_tools("qemu-arm", "arm-linux-gnueabihf-gcc")
+    elif name == "qemu-riscv64":
+        need_tools("qemu-riscv64", "riscv64-linux-gnu-gcc", "clang-19")
     elif name.startswith("qemu"):
         need_tools("qemu-aarch64", "aarch64-linux-gnu-gcc")
     if name == "cl":

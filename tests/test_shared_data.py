@@ -56,6 +56,7 @@ def test_real_outputs_pass_and_saturated_ones_fail():
         "files/check.py --all",
         "released/check.py",
         "checks/callers.py",
+        "checks/devices.py",
         "checks/evidence.py",
         "checks/exit_codes.py",
         "checks/formulas.py",

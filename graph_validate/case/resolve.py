@@ -40,9 +40,10 @@ def _completed(operator: Operator, given: Keys) -> Keys:
 def _located_options(keys: Keys) -> str:
     """An OpenCL build runs in the folder of the last kernel file, so its paths may start there."""
     kernel = keys.get("kernel", "")
-    last, opencl = kernel if isinstance(kernel, str) else kernel[-1], find_target(keys["target"]).habits.opencl
+    last, form = kernel if isinstance(kernel, str) else kernel[-1], find_target(keys["target"]).kernels
+    own_folder = os.path.dirname(last) if form and form.builds_in_its_folder and last else None
     try:
-        return located_options(keys["build-options"], locator("", os.path.dirname(last) if opencl and last else None))
+        return located_options(keys["build-options"], locator("", own_folder))
     except ValueError as error:
         raise InputError(f"build-options cannot be split into words: {error}.") from None
 

@@ -55,6 +55,7 @@ EXTRAS = {
     "opencv": "onnx opencv-python-headless",
     "torch": "onnx onnxscript torch",
     "gguf": "gguf",
+    "shader": "wgpu",
     "dask": '"dask[distributed]"',
 }
 

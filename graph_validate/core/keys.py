@@ -62,7 +62,7 @@ RUN_KEYS = (
         "target",
         "neon",
         ARGUMENT,
-        "neon, cl, acl, litert, onnxruntime, opencv, ggml, exec:COMMAND, FILE.py:NAME or module:NAME",
+        "neon, cl, shader, acl, litert, onnxruntime, opencv, ggml, exec:COMMAND, FILE.py:NAME or module:NAME",
     ),
     Key("device", None, ARGUMENT, "Where the target runs; `graph-validate devices` lists them"),
     Key("threads", 0, whole(0, 256), "Threads of the kernel; 0 is all"),
@@ -71,14 +71,14 @@ RUN_KEYS = (
     Key("timeout", 60.0, real(0.001, 86400), "Seconds that one kernel run may take"),
 )
 KERNEL_KEYS = (
-    Key("kernel", None, PATHS, "Your own .c (neon) or .cl (cl) file; also .cc, .S, .o, .a or .so; repeatable"),
+    Key("kernel", None, PATHS, "Your own .c, .S or .a (neon), .cl (cl), or .wgsl or .comp (shader); repeatable"),
     Key("kernel-name", None, ARGUMENT, "The function in that file  [default: layer]"),
     Key("kernel-args", None, ITEMS, "Its arguments, such as input,weights@io,output,size:batch,scratch:4*channels"),
     Key("adapter", None, Kind("FILE.py:NAME", ARGUMENT.parse), "Your function that makes the buffers and the calls"),
     Key("sanitize", None, SWITCH, "Build C code with ASan and UBSan", implied=lambda keys: not keys.get("sanitize")),
-    Key("build-options", None, ARGUMENT, "More options for the C or OpenCL compiler"),
-    Key("global-size", None, SIZES, "Work-items of your OpenCL kernel  [default: one per output]"),
-    Key("local-size", None, SIZES, "Work-group size of your OpenCL kernel"),
+    Key("build-options", None, ARGUMENT, "More options for the C, OpenCL or shader compiler"),
+    Key("global-size", None, SIZES, "Work-items of your OpenCL kernel or shader  [default: one per output]"),
+    Key("local-size", None, SIZES, "Work-group size of your OpenCL kernel or shader"),
 )
 TYPE = Key("type", "f32", choice(*TYPES), "Element type")
 OUTPUT_KEYS = (

@@ -68,7 +68,7 @@ class Habits(NamedTuple):
     ours: bool = False  # it is one of the kernels that ship with this package
     symmetric: bool = False  # it defines int8 weights as -127 to 127, with no offset
     no_16_bit_offsets: bool = False
-    opencl: bool = False
+    acl_column: str = "neon"  # of Arm Compute Library's table of tolerances
     narrows_input: bool = False  # its products are `dynamic` wherever they can be
 
 

@@ -129,3 +129,9 @@ def companion(toolchain: Toolchain, name: str) -> str:
     """One of binutils. Those of any architecture read the symbols of every other."""
     own = run_tool([*toolchain.compiler, f"-print-prog-name={name}"]).stdout.strip()
     return next(filter(shutil.which, (own, name, f"llvm-{name}")), name)
+
+
+def prerequisites(rule: Path) -> list[str]:
+    """The files in a make rule, as -MD writes one."""
+    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(rule.read_bytes()))
+    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words if not word.endswith(":")]

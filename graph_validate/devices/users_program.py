@@ -14,7 +14,7 @@ from graph_validate.devices.launch import RENAMED_MAIN, Sources, is_shared
 from graph_validate.devices.scratch import temporary_folder
 from graph_validate.devices.signature import Signature
 from graph_validate.devices.symbols import Symbol, symbols_in
-from graph_validate.devices.toolchain import Toolchain
+from graph_validate.devices.toolchain import Toolchain, prerequisites
 
 MOST_NAMED = 12
 _CPP_RUNTIME = "_Z", "__cxa_", "__gxx_"
@@ -96,7 +96,7 @@ class UsersProgram(Program):
             # The user's options are for their own files, and might not suit ours.
             objects = self._compiled([*self._units, *runner_units(*COMMON_FILES, "calls.c", "trampoline.S")], folder)
             theirs = objects[: len(self._units)]
-            self._watch(path for each in theirs for path in _prerequisites(Path(each).with_suffix(".d")))
+            self._watch(path for each in theirs for path in prerequisites(Path(each).with_suffix(".d")))
             self._choose_kernels([*theirs, *self.sources.libraries])
             listing = os.path.join(folder, "kernels.h")  # a library's may be too many for a command line
             Path(listing).write_text(f"#define KERNELS {kernels_macro(self.kernels)}\n")
@@ -120,9 +120,3 @@ class UsersProgram(Program):
             raise next(map(self._missing, unknown), error) from None
         self._watch(path for path in re.findall(r"(?m)^\(?([^()\n]+)", listed) if not path.startswith(folder))
         return runner
-
-
-def _prerequisites(rule: Path) -> list[str]:
-    """The files in a make rule, as -MD writes one."""
-    words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(rule.read_bytes()))
-    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words if not word.endswith(":")]

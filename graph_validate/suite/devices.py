@@ -11,11 +11,11 @@ from graph_validate.core.errors import InputError, TargetError, excerpt
 from graph_validate.core.text import printable
 from graph_validate.devices.addresses import BOARDS, board_address
 from graph_validate.devices.child import LAST_WORDS
-from graph_validate.devices.opencl import oclgrind
 from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.report.terminal import make_console
 from graph_validate.report.text import headline
 from graph_validate.targets.hosted import HostedBackend
+from graph_validate.targets.shader import PROBE_SHADER
 from graph_validate.targets.table import TARGETS, layers_of
 from graph_validate.validation import validate
 
@@ -28,7 +28,9 @@ class Status(NamedTuple):
 
 
 def _try(target: str, device: str | None) -> Status:
-    if "conv" in layers_of(target):
+    if not TARGETS[target].has_layers:
+        result = validate("neg", target=target, device=device, kernel=PROBE_SHADER)
+    elif "conv" in layers_of(target):
         result = validate("conv", target=target, device=device, height=5, width=5, channels=4, ofm=32)
     else:  # in f16, as a GPU multiplies, and large enough for a back end that only has products
         result = validate(
@@ -51,7 +53,7 @@ def _statuses(name: str, board: str | None) -> Iterator[Status]:
         except TargetError as error:
             yield Status(name, board, False, str(error))
             devices = ()
-        devices += (oclgrind.NAME,) * (target.habits.opencl and not board)
+        devices += () if board else target.more_probes
     yield from (_try(name, device) for device in devices)
 
 

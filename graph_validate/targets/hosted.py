@@ -81,10 +81,10 @@ class HostedBackend(Backend):
         try:
             return self._run(feed, poison)
         except KernelError as error:
-            # PoCL writes a kernel's code to a file, and if that is cut short, dies at the launch without saying why.
-            is_local_opencl = self._params.habits.opencl and not board_address(self._params.run.device)
-            may_be_pocl = is_local_opencl and error.code == "crash" and "SIGSEGV" not in error.message
-            if tells_of_no_room(error.message) or (may_be_pocl and lack_of_room()):
+            keys = self._params.run
+            writes_here = find_target(keys.target).writes_at_launch and not board_address(keys.device)
+            may_be_the_driver = writes_here and error.code == "crash" and "SIGSEGV" not in error.message
+            if tells_of_no_room(error.message) or (may_be_the_driver and lack_of_room()):
                 raise TargetError(
                     f"A file could not be written.{lack_of_room(error.message)} {error.message}"
                 ) from None
@@ -92,7 +92,7 @@ class HostedBackend(Backend):
 
     def _run(self, feed: Tensors | None, poison: Poison) -> Run:
         keys, size = self._params.run, sum(spec.nbytes for spec in self._params.layer.specs.values())
-        is_remote = find_target(keys.target).takes_kernels and board_address(keys.device)
+        is_remote = find_target(keys.target).kernels and board_address(keys.device)
         # The runner behind an adapter keeps the time itself, and may be at the end of a slow line.
         grace = 1 + (REMOTE_GRACE_FACTOR if "://" in (keys.device or "") else bool(keys.adapter))
         seconds = keys.timeout * (1 + bool(self._compiling)) + grace * transfer_allowance(size) + self._compiling

@@ -68,7 +68,7 @@ def backend_for(run: RunKeys) -> Backend:
 
 def _may_lack_debug_information(run: RunKeys) -> bool:
     """Our own builds of C and C++ have it. A function may also come from a library in the build options."""
-    built = all(re.search(r"(?i)\.(c|cc|cpp|cxx|cl)$", path) for path in run.kernels)
+    built = all(re.search(r"(?i)\.(c|cc|cpp|cxx|cl|wgsl|comp|glsl|spv)$", path) for path in run.kernels)
     return not built or bool(re.search(r"(^|\s)-l|\.(a|o|so)\b", run.build_options or ""))
 
 

@@ -19,6 +19,19 @@ from graph_validate.files.locate import absolute_spec
 from graph_validate.targets.paths import located_command, locator
 
 
+class KernelForm(NamedTuple):
+    """What a user's kernel is like on a target."""
+
+    files: str  # a pattern for the ends of their names
+    files_in_words: str
+    is_launched: bool = False  # over a grid of work-items, so that it returns nothing. Else it is called once
+    own_items: tuple[str, ...] = ()  # the prefixes in kernel-args that only this form takes
+    takes_layer: bool = True  # its usual signature starts with the gv_layer
+    builds_in_its_folder: bool = False
+    needs_files: bool = True  # else an adapter may launch a library's kernels, and need none
+    in_place_of_sanitize: str = ""  # advice, if there are no sanitizers for it
+
+
 class Target(NamedTuple):
     module: str  # has `open_backend(device)`, and is imported on first use
     hosted: bool = True  # it loads foreign code, so it gets a process of its own. The C runner is one already
@@ -29,7 +42,10 @@ class Target(NamedTuple):
     knows_its_devices: bool = False  # its backend raises InputError for a name that is none, so it is asked beforehand
     compiles: bool = False
     writes_models: bool = False  # its backend has `stand_alone`
-    takes_kernels: bool = False  # its backend has `users_device`
+    kernels: KernelForm | None = None  # if it takes a user's; its backend then has `users_device`
+    has_layers: bool = True  # of its own, in its module `lowerings`
+    more_probes: tuple[str, ...] = ()  # of this machine, after those that the backend lists
+    writes_at_launch: bool = False  # its driver may write a kernel's code to a file then, and die if it is cut short
     environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
     advice: str = ""  # for a crash before any kernel ran
 
@@ -59,19 +75,46 @@ TARGETS = {
         probes=("native", "qemu"),
         habits=Habits(ours=True),
         compiles=True,
-        takes_kernels=True,
+        kernels=KernelForm(r"c|cc|cpp|cxx|s|o|a|so(\.\d+)*", ".c, .cc, .cpp, .S, .o, .a and .so"),
     ),
     "cl": Target(
         "graph_validate.targets.cl.backend",
         devices=("an index", "a part of a name", "oclgrind", *(f"{board}[/DEVICE]" for board in BOARDS)),
         is_device=is_opencl_device,
         probes=None,
-        habits=Habits(ours=True, opencl=True),
+        habits=Habits(ours=True, acl_column="cl"),
         compiles=True,
-        takes_kernels=True,
+        kernels=KernelForm(
+            "cl",
+            ".cl",
+            is_launched=True,
+            own_items=("local",),
+            builds_in_its_folder=True,
+            needs_files=False,
+            in_place_of_sanitize="To check each access of an OpenCL kernel, use --device oclgrind.",
+        ),
+        more_probes=("oclgrind",),
+        writes_at_launch=True,
         environment=_opencl_environment,
         advice="The PoCL that comes with the package links with a C compiler's tools (Debian: apt-get install gcc "
         "libc6-dev). If it still fails, install a system driver (pocl-opencl-icd) and pick it with --device.",
+    ),
+    "shader": Target(
+        "graph_validate.targets.shader.backend",
+        devices=("an index", "a part of a name"),
+        is_device=lambda name: "://" not in name,
+        probes=None,
+        compiles=True,
+        kernels=KernelForm(
+            "wgsl|comp|glsl|spv",
+            ".wgsl, .comp and .spv",
+            is_launched=True,
+            own_items=("const",),
+            takes_layer=False,
+            in_place_of_sanitize="The buffers of a shader are always watched.",
+        ),
+        has_layers=False,
+        environment=lambda run: {"LP_NUM_THREADS": str(run.threads)} if run.threads else {},
     ),
     "acl": Target(
         "graph_validate.targets.acl.backend",
@@ -108,12 +151,21 @@ IMPORTING_VARIABLE = "GRAPH_VALIDATE_IMPORTING"  # the Python targets whose impo
 
 def layers_of(name: str) -> Collection[str]:
     """Those that a built-in target has, found without loading its library."""
+    if not TARGETS[name].has_layers:
+        return ()
     lowerings: Collection[str] = import_module(f"graph_validate.targets.{name}.lowerings").LOWERINGS
     return lowerings
 
 
 def find_target(name: str) -> Target:
     return TARGETS.get(name, PROGRAM if name.startswith(EXEC) else PYTHON)
+
+
+def kernel_form(run: RunKeys) -> KernelForm:
+    """For a case whose kernel keys have been checked."""
+    form = find_target(run.target).kernels
+    assert form is not None
+    return form
 
 
 def habits_of(name: str, runs_its_own_kernels: bool) -> Habits:
@@ -175,8 +227,12 @@ def check_target_keys(params: ExampleParams) -> None:
         *first, last = (name for name, other in TARGETS.items() if other.compiles)
         key = "build-options" if run.build_options is not None else "sanitize"
         raise InputError(f"{key} is for the targets {', '.join(first)} and {last}, not {run.target}.")
-    if run.sanitize and target.habits.opencl:
-        raise InputError("sanitize is for C code. To check each access of an OpenCL kernel, use --device oclgrind.")
+    if run.sanitize and target.kernels and target.kernels.in_place_of_sanitize:
+        raise InputError(f"sanitize is for C code. {target.kernels.in_place_of_sanitize}")
+    if target.kernels and not (target.has_layers or run.kernel or "actual" in params.keys):
+        raise InputError(
+            f"Target {run.target} runs only your own {target.kernels.files_in_words} files. Give --kernel."
+        )
     if not (run.kernel or run.adapter) and (name := next((key for key in FLAT_KEYS if key in params.keys), None)):
         raise InputError(f"{name} describes a kernel of your own: give its file with --kernel.")
 

@@ -104,7 +104,7 @@ def acl_table(neon: AclRow, cl: AclRow) -> Callable[[ExampleParams], FixedLimits
     """The tolerances of one of Arm Compute Library's validate programs."""
 
     def limits(params: ExampleParams) -> FixedLimits:
-        layer, opencl = params.layer, params.habits.opencl
+        layer, opencl = params.layer, params.habits.acl_column == "cl"
         usual = FixedLimits(*(cl if opencl else neon)[2 if layer.quantised else layer.type != "f32"])
         wider = is_winograd(layer) and layer.type == "f32" and not opencl
         return usual._replace(relative=ACL_NEON_WINOGRAD) if wider else usual

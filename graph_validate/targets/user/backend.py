@@ -16,6 +16,7 @@ from graph_validate.devices.launch import Poison, Run
 from graph_validate.devices.warm import recheck
 from graph_validate.targets.base import Backend, refuse_if
 from graph_validate.targets.python import Function, checked_outputs, target_case
+from graph_validate.targets.table import kernel_form
 from graph_validate.targets.user.device import Device
 from graph_validate.targets.user.flat import Items
 from graph_validate.targets.user.numbers import launch_sizes
@@ -73,21 +74,24 @@ class UsersBackend(Backend):
 
 class FlatBackend(UsersBackend):
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
-        self._function, self._sizes = params.run.kernel_name or "layer", dict[str, Any]()
+        self._settings: dict[str, Any] = {}
         try:  # this pass's scales may be what an expression fails on
             self._items = Items(params)
-            if params.habits.opencl:
-                self._sizes["global_size"], self._sizes["local_size"] = launch_sizes(params)
+            if kernel_form(params.run).is_launched:
+                self._settings["global_size"], self._settings["local_size"] = launch_sizes(params)
+            if self._items.constants:
+                self._settings["constants"] = self._items.constants
         except InputError as error:
             raise TargetError(str(error)) from None
-        files = self._open(params, operands, frozenset({self._function}), only=True)
+        files = self._open(params, operands, frozenset({params.run.kernel_name or Device.usual_function}), only=True)
+        self._function = params.run.kernel_name or self._device.usual_function
         self._is_checked, result = False, self._device.result_of(self._function)
         self._status = self._items.status.completed(self._function, result, self._items.is_usual)
         return self._ran(f"{files}:{self._function}")
 
     def _check(self, values: Sequence[Any], labels: Sequence[str]) -> None:
         try:
-            parameters = self._device.check(self._function, values, labels)
+            parameters = self._device.check(self._function, values, labels, **self._settings)
         except SignatureError as error:
             refuse_if(self._items.is_usual, f"The kernel lacks this layer's usual signature. {error}")
             raise
@@ -114,7 +118,7 @@ class FlatBackend(UsersBackend):
         if not self._is_checked:
             self._check(values, labels)
             self._is_checked = True
-        self._status.check(device.invoke(self._function, values, labels, **self._sizes))
+        self._status.check(device.invoke(self._function, values, labels, **self._settings))
         return items.read_outputs(device)
 
 

@@ -88,7 +88,9 @@ class CDevice(Device):
     def result_of(self, function: str) -> Parameter | None:
         return self._signature(function).returns
 
-    def check(self, function: str, values: Sequence[Any], labels: Sequence[str]) -> Sequence[Parameter]:
+    def check(
+        self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any
+    ) -> Sequence[Parameter]:
         parameters, returns = self._signature(function)
         if returns and returns.kind == "struct":  # it may take a hidden argument, and may be a status
             raise TargetError(

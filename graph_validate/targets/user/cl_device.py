@@ -156,7 +156,9 @@ class ClDevice(Device):
             )
         return self._kernels[name]
 
-    def check(self, function: str, values: Sequence[Any], labels: Sequence[str]) -> Sequence[Parameter]:
+    def check(
+        self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any
+    ) -> Sequence[Parameter]:
         with self._asking(f"to describe {function}"):
             parameters = parameters_of(self._driver, self._sources, self._kernel(function))
         check_signature(function, parameters, values, labels, by_value=True)

@@ -35,6 +35,7 @@ def _from_ctypes(value: Any) -> Any:
 
 class Device:
     description: str
+    usual_function = "layer"  # without a kernel-name
     first_run_seconds = 0.0  # beyond the timeout
     vector_bits: tuple[VectorBits, ...] = ()  # as in a Ran
     q31 = staticmethod(described.q31)
@@ -192,7 +193,9 @@ class Device:
         """An array's buffer is named for its tensor, or else for the parameter."""
         return value if isinstance(value, Memory) else self.buffer(value, self._roles.get(id(value), name))
 
-    def check(self, function: str, values: Sequence[Any], labels: Sequence[str]) -> Sequence[Parameter]:
+    def check(
+        self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any
+    ) -> Sequence[Parameter]:
         """Its parameters. Raises TargetError if the values, which `labels` name, do not fit them."""
         raise NotImplementedError
 

@@ -13,15 +13,16 @@ from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.devices.launch import as_bytes
 from graph_validate.devices.opencl.driver import Local
 from graph_validate.targets.layer_struct import ROLES, filters_of
+from graph_validate.targets.table import KernelForm, kernel_form
 from graph_validate.targets.user.described import ARRAYS
-from graph_validate.targets.user.numbers import split_items
+from graph_validate.targets.user.numbers import Numbers, split_items
 from graph_validate.targets.user.orders import Order
 from graph_validate.targets.user.status import RESULT_PREFIXES, Status
 from graph_validate.targets.user.values import Memory, Size, typed
 from graph_validate.targets.user.view_numbers import Place, ViewNumbers
 from graph_validate.targets.user.views import START
 
-PREFIXES = "scratch", "local", "size", "float"
+PREFIXES = "scratch", "size", "float"
 # For a struct's member or an argument whose type no file tells.
 TYPED = {
     "int": "i4",
@@ -39,8 +40,10 @@ class Item(NamedTuple):
     make: Callable[[Any], Any]  # its value, on a Device
 
 
-def usual_items(layer: Layer) -> tuple[str, ...]:
+def usual_items(layer: Layer, form: KernelForm) -> tuple[str, ...]:
     """The signature of a kernel without kernel-args."""
+    if not form.takes_layer:
+        return tuple(layer.specs)
     if layer.formula:
         return *layer.specs, *(name for name, value in layer.settings.items() if isinstance(value, int | float))
     has_scales = layer.operator in WITH_NULL_WEIGHTS or filters_of(layer)
@@ -51,7 +54,8 @@ class Items:
     """Raises InputError."""
 
     def __init__(self, params: ExampleParams) -> None:
-        self._layer, self._numbers, self._opencl = params.layer, ViewNumbers(params), params.habits.opencl
+        self._layer, self._numbers, self._form = params.layer, ViewNumbers(params), kernel_form(params.run)
+        self._params = params
         self._orders: dict[str, dict[str, Order]] = {}  # of each tensor that is passed, by their text
         self._homes: dict[str, str] = {}  # of an output that is computed in place, the operand whose buffer it has
         self._buffers: dict[tuple[str, str], Memory] = {}  # of this run
@@ -60,10 +64,14 @@ class Items:
             words = list(split_items(text if "," in text else _SPACE_BETWEEN_ITEMS.sub(",", text))) if text else []
         except ValueError as error:
             raise InputError(f"kernel-args is {excerpt(text)}, but {error}") from None
-        on_result = [word for word in words if word.startswith(RESULT_PREFIXES) and not self._opencl]
-        words = [word for word in words if word not in on_result]
+        on_result = [word for word in words if word.startswith(RESULT_PREFIXES) and not self._form.is_launched]
+        constants = [word for word in words if word.startswith("const:") and "const" in self._form.own_items]
+        words = [word for word in words if word not in (*on_result, *constants)]
+        self.constants = dict(map(self._constant, constants))
+        if len(self.constants) < len(constants):
+            raise InputError(f"kernel-args sets a constant twice: {', '.join(constants)}.")
         self.is_usual, self.status = not words, Status.of(on_result)
-        self.items = list(map(self._item, words or usual_items(params.layer)))
+        self.items = list(map(self._item, words or usual_items(params.layer, self._form)))
         for name in params.layer.outputs:
             if (count := len(self._orders.get(name, ()))) != 1:
                 wrong = f"in one order, not {count}" if count else "once, not 0 times"
@@ -137,6 +145,18 @@ class Items:
             self._buffers[role, text] = memory
         return self._buffers[role, text]
 
+    def _constant(self, text: str) -> tuple[str, int | float]:
+        name, _, expression = map(str.strip, text.removeprefix("const:").partition("="))
+        try:
+            if not name or not expression:
+                raise ValueError("a constant is written const:NAME=EXPR, with its name or its id.")
+            prefix, _, expression = expression.rpartition(":")
+            if prefix not in ("", "float"):
+                raise ValueError("a constant has its type from the shader, so float: is its only prefix.")
+            return name, Numbers(self._params).value(expression, bool(prefix))
+        except ValueError as error:
+            raise InputError(f"kernel-args has the item {excerpt(text)}, but {error}") from None
+
     def _item(self, text: str) -> Item:
         try:
             if text[:1] + text[-1:] == "{}":
@@ -148,7 +168,9 @@ class Items:
         except ValueError as error:
             of_layers = () if self._layer.formula else ("layer", *ARRAYS)
             items = *self._layer.roles, *self._layer.outputs, "ROLE@ORDER", "output=ROLE", *of_layers, "null"
-            prefixes = [f"{each}:EXPR" for each in PREFIXES if self._opencl or each != "local"]
+            prefixes = [
+                f"{each}:{'NAME=EXPR' if each == 'const' else 'EXPR'}" for each in (*PREFIXES, *self._form.own_items)
+            ]
             choices = f" The items are {', '.join((*items, *prefixes))}, EXPR and {{ITEM,...}}."
             more = f"{choices} An EXPR may use {self._numbers.choices}." if "@" not in text else ""
             raise InputError(f"kernel-args has the item {excerpt(text)}, but {error}{more}") from None
@@ -172,11 +194,11 @@ class Items:
         if text in ("null", "NULL", "nullptr"):
             return lambda device: None
         if text == "layer" and not self._layer.formula:
-            return lambda device: device.layer if self._opencl else device.buffer(device.layer, text)
+            return lambda device: device.layer
         if (name := text.replace("-", "_")) in ARRAYS and not self._layer.formula:
             return lambda device: device.buffer(getattr(device, name), name.replace("_", "-"))
         prefix, _, expression = text.rpartition(":")
-        if prefix and (prefix not in (*PREFIXES, *TYPED) or (prefix == "local" and not self._opencl)):
+        if prefix and prefix not in {*PREFIXES, *TYPED, *self._form.own_items} - {"const"}:
             raise ValueError(f"{prefix}: is no prefix for this kind of kernel.")
         mentions, make = self._numbers.mentions, self._number(prefix, expression)
         if self._numbers.mentions == mentions:

@@ -1,0 +1,1 @@
+"""Build and launch compute shaders through wgpu, on Vulkan or Metal."""
