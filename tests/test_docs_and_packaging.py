@@ -38,11 +38,11 @@ def blocks(page, language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/formulas.md", "docs/acl.md", "docs/kernels.md"]
+    "page", ["README.md", "docs/tutorial.md", "docs/formulas.md", "docs/acl.md", "docs/kernels.md", "docs/shaders.md"]
 )
 def test_the_commands_of_a_page(page):
     need_device("cl")
-    need_modules("onnx", "onnxruntime")
+    need_modules("onnx", "onnxruntime", "wgpu")
     shutil.copytree(ROOT / "examples", "examples")
     lines = re.findall(r"^(?:graph-validate|python) .*", "".join(blocks(page, "sh")), re.MULTILINE)
     assert lines

@@ -187,3 +187,8 @@ def test_an_unknown_architecture_is_an_error():
     machine.architecture = "ppc64le"
     with pytest.raises(TargetError, match="not on ppc64le"):
         abi_of(machine)
+
+
+def test_sme2_on_a_processor_without_it_is_unsupported():
+    result = validate("neg", **kernel(NEG.format('__asm__ volatile(".inst 0x25207810");'), "qemu:cortex-a72"))
+    assert (result.verdict, "SME2" in str(result.findings)) == ("unsupported", True)

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
-from graph_validate.core.errors import KernelError, TargetError
+from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
 from graph_validate.core.results import Finding, VectorBits
 from graph_validate.devices.build import Program
 from graph_validate.devices.child import (
@@ -121,9 +121,19 @@ class Connection:
 
             ended = self._child.status()  # by then all that it printed has come
             _, printed = self.machine.runner_status(ended, self._child.new_output())
+            if text.startswith(f"{signal.SIGILL:d} ") and self._lacks_sme2():
+                raise UnsupportedError(
+                    f"The kernel has SME2 instructions, and {self.machine.description} lacks them. "
+                    "qemu has them from version 10.1 on; docs/targets.md says where to get it."
+                )
             seen = [fault.message for fault in self._faults(text)]
             raise crash(self._program, self._binary, text, seen, last_words(printed))
         return Answer(status, text, seconds)
+
+    def _lacks_sme2(self) -> bool:
+        """Debian's qemu has only SME, and most SME kernels are for its successor."""
+        is_aarch64 = self.machine.architecture == "aarch64" and "sme2" not in self.features
+        return is_aarch64 and self._program is not None and "sme2" in self._program.extensions
 
     def _buffer_name(self, name: str) -> str:
         return name

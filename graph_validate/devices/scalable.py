@@ -1,4 +1,4 @@
-"""Find out from a built program which scalable vector extensions it uses: sve, sme or rvv."""
+"""Find out from a built program which scalable vector extensions it uses: sve, sme, sme2 or rvv."""
 
 import io
 import re
@@ -21,6 +21,7 @@ _RUNTIME = re.compile(
 _AARCH64 = {
     "sve": [(0x1E000000, 0x04000000)],
     "sme": [(0x9E000000, 0x80000000), (0xFFFFF9FF, 0xD503417F), (0xFFFFF800, 0x04BF5800)],
+    "sme2": [(0xFF000000, 0xC1000000), (0xFF3FFFF8, 0x25207810)],  # work on several vectors, and their predicate
 }
 _VSETVL = 0x707F, 0x7057  # with its immediate forms. Every RISC-V vector kernel starts with one
 

@@ -84,8 +84,9 @@ static const char *features(void) {
     unsigned long capabilities = getauxval(AT_HWCAP); /* HWCAP_ASIMDHP is bit 10, and HWCAP_ASIMDDP bit 20 */
     int sve = prctl(51, 0, 0, 0, 0), sme = prctl(64, 0, 0, 0, 0); /* PR_SVE_GET_VL and PR_SME_GET_VL */
     gv_has_sme = sme > 0;
-    snprintf(text, sizeof text, "%s %s sve=%d sme=%d", capabilities >> 10 & 1 ? "f16" : "",
-             capabilities >> 20 & 1 ? "dot" : "", sve > 0 ? (sve & 0xFFFF) * 8 : 0, sme > 0 ? (sme & 0xFFFF) * 8 : 0);
+    snprintf(text, sizeof text, "%s %s %s sve=%d sme=%d", capabilities >> 10 & 1 ? "f16" : "",
+             capabilities >> 20 & 1 ? "dot" : "", getauxval(AT_HWCAP2) >> 37 & 1 ? "sme2" : "",
+             sve > 0 ? (sve & 0xFFFF) * 8 : 0, sme > 0 ? (sme & 0xFFFF) * 8 : 0);
 #elif defined(__aarch64__) && defined(__APPLE__)
     strcpy(text, "f16 dot");
 #elif defined(__riscv)
