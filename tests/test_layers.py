@@ -187,4 +187,4 @@ def test_the_core_names_no_layer(layer):
     # The files on formulas name primitives, some of which are layers too.
     paths = (path for folder in folders for path in folder.rglob("*.py") if path.stem not in ("mutants", "uses"))
     naming = [path.name for path in paths if f'"{layer}"' in path.read_text()]
-    assert naming == (["devices.py"] if layer == "conv" else [])  # `devices` tries each target on a conv
+    assert naming == []

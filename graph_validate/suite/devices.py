@@ -15,8 +15,7 @@ from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.report.terminal import make_console
 from graph_validate.report.text import headline
 from graph_validate.targets.hosted import HostedBackend
-from graph_validate.targets.shader import PROBE_SHADER
-from graph_validate.targets.table import TARGETS, layers_of
+from graph_validate.targets.table import TARGETS
 from graph_validate.validation import validate
 
 
@@ -28,14 +27,7 @@ class Status(NamedTuple):
 
 
 def _try(target: str, device: str | None) -> Status:
-    if not TARGETS[target].has_layers:
-        result = validate("neg", target=target, device=device, kernel=PROBE_SHADER)
-    elif "conv" in layers_of(target):
-        result = validate("conv", target=target, device=device, height=5, width=5, channels=4, ofm=32)
-    else:  # in f16, as a GPU multiplies, and large enough for a back end that only has products
-        result = validate(
-            "fc", target=target, device=device, weights_type="f16", batch=32, width=32, num_outputs=32, no_bias=True
-        )
+    result = validate(**TARGETS[target].trial, target=target, device=device)
     return Status(
         target, device, bool(result), str(result.ran.device) if result else headline(result).removesuffix(LAST_WORDS)
     )

@@ -6,10 +6,11 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from importlib import import_module
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
-from graph_validate.core.keys import FLAT_KEYS
+from graph_validate.core.keys import FLAT_KEYS, Keys
 from graph_validate.core.params import ExampleParams, Habits, RunKeys
 from graph_validate.devices import qemu
 from graph_validate.devices.addresses import BOARDS, MACHINES, board_address, is_machine, is_opencl_device
@@ -44,6 +45,8 @@ class Target(NamedTuple):
     writes_models: bool = False  # its backend has `stand_alone`
     kernels: KernelForm | None = None  # if it takes a user's; its backend then has `users_device`
     has_layers: bool = True  # of its own, in its module `lowerings`
+    # The case that each of them is tried with.
+    trial: Keys = MappingProxyType({"layer": "conv", "height": 5, "width": 5, "channels": 4, "ofm": 32})
     more_probes: tuple[str, ...] = ()  # of this machine, after those that the backend lists
     writes_at_launch: bool = False  # its driver may write a kernel's code to a file then, and die if it is cut short
     environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
@@ -114,6 +117,7 @@ TARGETS = {
             in_place_of_sanitize="The buffers of a shader are always watched.",
         ),
         has_layers=False,
+        trial={"layer": "neg", "kernel": Path(__file__).with_name("shader") / "probe.wgsl"},
         environment=lambda run: {"LP_NUM_THREADS": str(run.threads)} if run.threads else {},
     ),
     "acl": Target(
@@ -140,6 +144,8 @@ TARGETS = {
     "ggml": Target(
         "graph_validate.targets.ggml.backend",
         probes=None,
+        # In f16, as a GPU multiplies, and large enough for a back end that only has products.
+        trial={"layer": "fc", "weights_type": "f16", "batch": 32, "width": 32, "num_outputs": 32, "no_bias": True},
         habits=Habits(narrows_input=True),
         environment=_ggml_environment,
     ),

@@ -1,5 +1,1 @@
 """Users' compute shaders, through wgpu."""
-
-from pathlib import Path
-
-PROBE_SHADER = Path(__file__).with_name("probe.wgsl")
