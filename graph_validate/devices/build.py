@@ -1,17 +1,16 @@
 """Compile a runner on first use, and cache it by content."""
 
 import os
-import platform
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from graph_validate.core.errors import TargetError
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.launch import Sources, Unit, is_shared
 from graph_validate.devices.scratch import lack_of_room, temporary_folder
-from graph_validate.devices.toolchain import Toolchain, is_clang, run_tool
+from graph_validate.devices.toolchain import Toolchain, is_clang, processor, run_tool
 from graph_validate.devices.warm import any_edited, edition
 
 RUNNER_SOURCES = Path(__file__).with_name("src")
@@ -27,16 +26,6 @@ def runner_units(*names: str, options: tuple[str, ...] = ()) -> list[Unit]:
 
 def kernels_macro(names: Iterable[str]) -> str:
     return "".join(map("X({})".format, names))
-
-
-@cache
-def _processor() -> str:
-    """What -march=native stands for, since a home folder may be shared between machines."""
-    try:
-        with open("/proc/cpuinfo") as file:
-            return " ".join(re.findall(r"(?m)^(?:flags|model name).*", file.read(8192))[:2])
-    except OSError:
-        return platform.node()
 
 
 def _page_options(toolchain: Toolchain) -> list[str]:
@@ -55,7 +44,7 @@ class Program:
 
     def __init__(self, toolchain: Toolchain, sources: Sources) -> None:
         self.toolchain, self.sources = toolchain, sources
-        self._units = [unit for unit in sources.units if unit.only_on in (None, toolchain.architecture)]
+        self._units = sources.units
         self.kernels = [kernel for unit in self._units for kernel in unit.kernels]
         self._header_folders = [RUNNER_SOURCES, *map(Path, sources.header_folders)]
         self.editions: dict[str, Hashable] = {}  # of the files that the binary was made from
@@ -95,7 +84,7 @@ class Program:
         files = sorted({*headers, *(Path(unit.path) for unit in units)})
         versions = str([edition(path) for path in self._foreign_files()])
         recipe = str((list(map(self._compile_command, units)), self.sources, self.toolchain))
-        return "runner-" + disk_cache.digest(recipe, versions, _processor(), *(path.read_bytes() for path in files))
+        return "runner-" + disk_cache.digest(recipe, versions, processor(), *(path.read_bytes() for path in files))
 
     def _runner_units(self) -> list[Unit]:
         options, kernels = self.sources.build_options, f"-DKERNELS={kernels_macro(self.kernels)}"
@@ -148,7 +137,7 @@ class Program:
             return
         # The runner's own files are the same in every program, and take longer to compile than most kernels.
         texts = (file.read_bytes() for file in (path, *sorted(RUNNER_SOURCES.glob("*.h"))))
-        name = "object-" + disk_cache.digest(str((command, edition(command[0]))), _processor(), *texts)
+        name = "object-" + disk_cache.digest(str((command, edition(command[0]))), processor(), *texts)
         if (content := disk_cache.load(name)) is None:
             build_step([*command, "-o", to])
             disk_cache.store(name, Path(to).read_bytes())

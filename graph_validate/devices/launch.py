@@ -28,7 +28,6 @@ class Unit(NamedTuple):
     options: tuple[str, ...] = ()
     kernels: tuple[str, ...] = ()  # the C functions in it that a Call can name
     ours: bool = True
-    only_on: str | None = None  # the architecture that it needs; on any other it is left out
 
     @property
     def language(self) -> str:

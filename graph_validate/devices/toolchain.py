@@ -32,6 +32,16 @@ def triple(architecture: str) -> str:
 HOST_ARCHITECTURE = architecture_name(platform.machine())
 
 
+@cache
+def processor() -> str:
+    """Its name and its features: what -march=native stands for."""
+    try:
+        with open("/proc/cpuinfo") as file:
+            return " ".join(re.findall(r"(?m)^(?:flags|model name).*", file.read(8192))[:2])
+    except OSError:
+        return platform.node()
+
+
 class Toolchain(NamedTuple):
     compiler: tuple[str, ...]
     architecture: str

@@ -10,7 +10,8 @@ import ctypes
 import os
 import struct
 from contextlib import suppress
-from pathlib import Path
+
+from graph_validate.devices.toolchain import processor
 
 VERSION = "3.0-rc2"
 STRUCT_BYTES = 1024  # the name's pointer lies within these
@@ -20,7 +21,7 @@ PROCESSORS = {"avx512f": "skylake-avx512", "avx2": "haswell"}
 
 def name_the_processor(device_address: int, device_version: str) -> None:
     """The version ends with the name that LLVM gave it."""
-    features, given = Path("/proc/cpuinfo").read_text().split(), device_version.rpartition("-gnu-")[2]
+    features, given = processor().split(), device_version.rpartition("-gnu-")[2]
     otherwise = "x86-64" if given == "generic" else given
     name = next((name for feature, name in PROCESSORS.items() if feature in features), otherwise)
     if name != given:

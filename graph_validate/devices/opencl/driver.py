@@ -31,6 +31,7 @@ QUESTIONS = {
 }
 LARGEST_ITEMS, LARGEST_IMAGE = 0x1005, {2: (0x1011, 0x1012), 3: (0x1013, 0x1014, 0x1015)}  # by its count of sides
 POCL, OCLGRIND = "Portable Computing Language", "Oclgrind"  # in the names of their platforms
+VNNI = "gv_avx512_vnni"  # we add it to the extensions of a PoCL on such a processor
 KNOWN_TO_COMPILE_AT_ONCE = POCL, OCLGRIND
 
 

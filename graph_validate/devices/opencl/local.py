@@ -15,9 +15,10 @@ from graph_validate.core.errors import TargetError
 from graph_validate.core.results import Finding
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.opencl import bundled_pocl, oclgrind
-from graph_validate.devices.opencl.driver import Driver, DriverError, Handle, Local, Tree
+from graph_validate.devices.opencl.driver import CPU, VNNI, Driver, DriverError, Handle, Local, Traits, Tree
 from graph_validate.devices.opencl.host_guards import guards_library
 from graph_validate.devices.scratch import SCRATCH_VARIABLE
+from graph_validate.devices.toolchain import processor
 
 # These are read when the driver loads. Caches that we cannot check for damage are private to this process, and
 # PoCL compiles a kernel once, when it is built, and not again for each work-group size.
@@ -76,6 +77,13 @@ class LocalDriver(Driver):
     @_translated
     def ask(self, device: Handle, question: int, form: str) -> Any:
         return device.get_info(question)
+
+    def _traits(self, device: Handle) -> Traits:
+        traits = super()._traits(device)
+        has_wide_vectors = traits.is_pocl and traits.kind & CPU and traits.register_floats >= 16
+        if has_wide_vectors and "avx512_vnni" in processor():
+            return traits._replace(extensions=f"{traits.extensions} {VNNI}")
+        return traits
 
     @_translated
     def start(self) -> None:

@@ -81,12 +81,15 @@ static void skip_instruction(int number, siginfo_t *info, void *context) {
 static const char *features(void) {
     static char text[64];
 #if defined(__aarch64__) && defined(__linux__)
-    unsigned long capabilities = getauxval(AT_HWCAP); /* HWCAP_ASIMDHP is bit 10, and HWCAP_ASIMDDP bit 20 */
+    /* The bits are HWCAP_ASIMDHP, HWCAP_ASIMDDP, HWCAP2_I8MM and HWCAP2_SME2. */
+    unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
     int sve = prctl(51, 0, 0, 0, 0), sme = prctl(64, 0, 0, 0, 0); /* PR_SVE_GET_VL and PR_SME_GET_VL */
     gv_has_sme = sme > 0;
-    snprintf(text, sizeof text, "%s %s %s sve=%d sme=%d", capabilities >> 10 & 1 ? "f16" : "",
-             capabilities >> 20 & 1 ? "dot" : "", getauxval(AT_HWCAP2) >> 37 & 1 ? "sme2" : "",
-             sve > 0 ? (sve & 0xFFFF) * 8 : 0, sme > 0 ? (sme & 0xFFFF) * 8 : 0);
+    snprintf(text, sizeof text, "%s %s %s %s sve=%d sme=%d", first >> 10 & 1 ? "f16" : "", first >> 20 & 1 ? "dot" : "",
+             second >> 13 & 1 ? "i8mm" : "", second >> 37 & 1 ? "sme2" : "", sve > 0 ? (sve & 0xFFFF) * 8 : 0,
+             sme > 0 ? (sme & 0xFFFF) * 8 : 0);
+#elif defined(__AVXVNNI__) || (defined(__AVX512VNNI__) && defined(__AVX512VL__))
+    strcpy(text, "dot");
 #elif defined(__aarch64__) && defined(__APPLE__)
     strcpy(text, "f16 dot");
 #elif defined(__riscv)

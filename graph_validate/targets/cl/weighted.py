@@ -10,13 +10,14 @@ from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Buffer, Call, Launch, constant, settings
-from graph_validate.devices.opencl.driver import Traits
+from graph_validate.devices.opencl.driver import VNNI, Traits
 from graph_validate.targets.cl.programs import our_sources, over
 from graph_validate.targets.layer_struct import LayerStruct, layer_buffers, weights_scales
 from graph_validate.targets.methods import MOST_WORKING_ELEMENTS, choose_method, fits_32_bits
 from graph_validate.targets.plans.parts import LANES, covering
 
 TILE_ROWS, WIDE_TILE_ROWS, TILE_WIDTH = 6, 2, 4  # what fits in a processor's vector registers
+CODES_IN_A_WORD = 4
 STAGED_PIXELS = 16  # of a work-item
 _DEPTHWISE_METHODS = ("gemv", "optimized3x3")
 # How many outputs, down and across, a kernel computes whether or not they exist.
@@ -43,15 +44,15 @@ class Plan(NamedTuple):
     pack_lanes: int
 
 
-def _plan(sizes: LayerStruct, method: str, tile_rows: int) -> Plan:
+def _plan(sizes: LayerStruct, method: str, tile_rows: int, codes_in_an_operand: int) -> Plan:
     down, across = _WHOLE_TILES.get(method, (1, 1))
     height = (covering(sizes.out_height, down) * down - 1) * sizes.stride_y
     height += (sizes.weights_height - 1) * sizes.dilation_y + 1
     width = (covering(sizes.out_width, across) * across - 1) * sizes.stride_x
     width += (sizes.weights_width - 1) * sizes.dilation_x + 1
-    inputs, outputs = sizes.channels // sizes.groups, sizes.out_channels // sizes.groups
+    inputs, outputs = covering(sizes.channels // sizes.groups, codes_in_an_operand), sizes.out_channels // sizes.groups
     repeats = outputs if method in _DEPTHWISE_METHODS else 1
-    pixel_step, out_pixels = sizes.channels * repeats, sizes.batch * sizes.out_height * sizes.out_width
+    pixel_step, out_pixels = sizes.groups * inputs * repeats, sizes.batch * sizes.out_height * sizes.out_width
     stretches = 1 if sizes.groups == 1 == sizes.dilation_x else sizes.weights_width
     return Plan(
         *(height, width, repeats, inputs * repeats, pixel_step, pixel_step * width),
@@ -112,15 +113,24 @@ def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> 
     return [packed, transformed], [pack, over(vectors // 9, "transform_filters", "plan", "panels", "packed-weights")]
 
 
+def _dot_options(device: Traits) -> tuple[str, ...]:
+    """For dots.cl, if the device has dot-product instructions."""
+    if "cl_khr_integer_dot_product" in str(device.extensions):
+        return "-DDOTS", "-cl-std=CL3.0"
+    return ("-DDOTS", "-DVNNI") if VNNI in str(device.extensions) else ()
+
+
 def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
     method, sizes = choose_method(params)
     halves = params.limits.accumulator == "f16"
     wide = params.layer.quantised and not fits_32_bits(params.layer, operands)
     operand_size, sum_size = (2, 2) if halves else (4, 4) if not params.layer.quantised else (4, 8) if wide else (2, 4)
+    dots = _dot_options(device) if params.layer.quantised and method == "gemm" and not wide else ()
+    operand_size = CODES_IN_A_WORD if dots else operand_size
     rows = WIDE_TILE_ROWS if wide else TILE_ROWS
     # Where one register holds a panel, six sums are too few to keep the multipliers busy.
     panels = 2 if method == "gemm" and not wide and device.register_floats >= LANES else 1
-    plan = _plan(sizes, method, rows)
+    plan = _plan(sizes, method, rows, CODES_IN_A_WORD if dots else 1)
     buffers, packing = _packing(sizes, plan, method, operand_size)
     buffers += [
         *layer_buffers(params.layer, sizes, operands),
@@ -142,10 +152,14 @@ def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
     run.append(over(_work_items(sizes, plan, method, panels), method, "layer", "plan", *arguments))
     defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *["-DWIDE"] * wide, *["-DHALVES"] * halves)
     defines += (f"-DTILE_ROWS={rows}", f"-DTILE_PANELS={panels}", f"-DTILE_WIDTH={TILE_WIDTH}")
-    defines += (f"-DSTAGED_PIXELS={STAGED_PIXELS}",)
-    files = "common.cl", "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
+    defines += (f"-DSTAGED_PIXELS={STAGED_PIXELS}", *dots)
+    files = (
+        "common.cl",
+        *(["dots.cl"] if dots else []),
+        "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl",
+    )
     needs = ("fp16", "halves") if halves else ("int64",) * wide if params.layer.quantised else ("floats",)
-    suffix = "_acc16" if halves else "_wide" * (wide and params.layer.type != "qsymm16")
+    suffix = "_acc16" if halves else "_dot" if dots else "_wide" if wide and params.layer.type != "qsymm16" else ""
     return Launch(
         f"{method}_{params.layer.type}{suffix}",
         our_sources(files, defines, params.run.compiler_options, needs),

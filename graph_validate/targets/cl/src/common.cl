@@ -1,5 +1,5 @@
 /* What the weighted kernels share. The build defines TYPE (a constant of layer.h, as a number), WIDE for
-   quantised sums of 64 bits, and HALVES for f16 sums. Shapes are run-time arguments, so one program serves them all. */
+   quantised sums of 64 bits, HALVES for f16 sums, and DOTS for those of dots.cl. Shapes are run-time arguments, so one program serves them all. */
 #define UNROLLED _Pragma("unroll")
 #define INLINE static inline __attribute__((always_inline))
 #define JOIN_(a, b) a##b
@@ -39,6 +39,9 @@ typedef struct {
 #elif TYPE <= 2
 #define operand float
 #define sum float
+#elif defined(DOTS)
+#define operand uint
+#define sum int
 #elif defined(WIDE)
 #define operand int
 #define sum long
@@ -85,7 +88,7 @@ INLINE stored16 narrow(float16 values) {
     uint16 rounded = bits + 0x7FFFu + (bits >> 16 & 1u);
     return convert_ushort16((values == values ? rounded : (uint16)0x7FC00000u) >> 16);
 }
-#else
+#elif !defined(DOTS)
 INLINE operand16 widen(__constant gv_layer *l, stored16 codes) {
     return JOIN(convert_, JOIN(operand, 16))(codes) - (operand)l->offset;
 }
@@ -184,6 +187,16 @@ INLINE int tap_offset(__constant gv_layer *l, __constant gv_plan *p, int ky, int
 #endif
 #endif
 
+/* Where the user's weights keep a value. `input` counts within the group. */
+INLINE int weight_index(__constant gv_layer *l, int output, int tap, int input) {
+    int taps = l->weights_height * l->weights_width, inputs = l->channels / l->groups;
+    if (l->nchw) return (output * inputs + input) * taps + tap;
+    return l->layer == GV_DEPTHWISE ? tap * l->out_channels + output : (output * taps + tap) * inputs + input;
+}
+
+#ifndef DOTS
+#define MULTIPLY_ADD(sums, weights, x) ((sums) + as_sums(weights) * (sum)(x))
+
 /* The weights as operands, in panels of `p->pack_lanes` output channels: [group][panel][tap][input][lane]. A
    work-item is one tap and input of a panel. The first ones also give each channel's sum its start, the bias. */
 __kernel void pack(__constant gv_layer *l, __constant gv_plan *p, __global const stored *weights,
@@ -193,12 +206,10 @@ __kernel void pack(__constant gv_layer *l, __constant gv_plan *p, __global const
     int panels = (p->pack_columns + p->pack_lanes - 1) / p->pack_lanes, panel = item / depth;
     if (panel >= l->out_channels / p->pack_columns * panels) return;
     int tap = item % depth / p->group_inputs, input = item % p->group_inputs, column = panel % panels * p->pack_lanes;
-    int by_tap = l->layer == GV_DEPTHWISE && !l->nchw; /* 1hwo, where the other orders keep each filter together */
-    int first = by_tap ? tap * l->out_channels : l->nchw ? input * taps + tap : item % depth;
-    first += (panel / panels * p->pack_columns + column) * (by_tap ? 1 : depth);
+    int output = panel / panels * p->pack_columns + column, first = weight_index(l, output, tap, input);
+    int step = weight_index(l, 1, 0, 0);
     for (int lane = 0; lane < p->pack_lanes; lane++)
-        packed[item * p->pack_lanes + lane] =
-            column + lane < p->pack_columns ? (operand)WEIGHT_AT(first + lane * (by_tap ? 1 : depth)) : 0;
+        packed[item * p->pack_lanes + lane] = column + lane < p->pack_columns ? (operand)WEIGHT_AT(first + lane * step) : 0;
 }
 
 /* A work-item is up to STAGED_PIXELS of a row. Operands are less their offset, so padding is 0. */
@@ -220,3 +231,4 @@ __kernel void stage(__constant gv_layer *l, __constant gv_plan *p, __global cons
         for (; at + LANES <= size; at += LANES) STORE(operand, widen(l, LOAD(stored, input + at)), to + at);
     for (; at < size; at++) to[at] = widen(l, (stored16)input[at / count * step + at % count / p->repeats * area]).s0;
 }
+#endif

@@ -22,12 +22,18 @@ INLINE void gemm_tile(WEIGHTED_PARAMETERS, int rows) {
         if (pixel % l->out_width + row < l->out_width) windows[row] = first + row * l->stride_x * p->pixel_step; /* no division */
         else windows[row] = staged + window_at(l, p, min(pixel + row, p->out_pixels - 1)) + group * p->group_step;
     }
+#ifdef DOTS
+    if (WEIGHTS_REST) FOR_EACH_ROW {
+        int own = correction(l, p, windows[row]);
+        FOR_EACH_PANEL sums[row][panel] -= own;
+    }
+#endif
     for (int ky = 0; ky < l->weights_height; ky++)
         for (int kx = 0; kx < p->stretches; kx++)
             for (size_t at = tap_offset(l, p, ky, kx), end = at + p->stretch; at < end; at++)
                 FOR_EACH_PANEL {
-                    sum16 weights = as_sums(LOAD(operand, w[panel]));
-                    FOR_EACH_ROW sums[row][panel] += weights * (sum)windows[row][at];
+                    operand16 weights = LOAD(operand, w[panel]);
+                    FOR_EACH_ROW sums[row][panel] = MULTIPLY_ADD(sums[row][panel], weights, windows[row][at]);
                     w[panel] += LANES;
                 }
     FOR_EACH_ROW FOR_EACH_PANEL

@@ -5,6 +5,7 @@ typedef float16x4_t operands;
 typedef float16x4_t vector;
 #define DEPTH_STEP 1
 #define TILE_ROWS 6
+#define TILE_VECTORS 2
 
 INLINE operands load_operands(const operand *from) { return vld1_f16(from); }
 INLINE operands splat_operand(const operand *from) { return vld1_dup_f16(from); }

@@ -5,6 +5,7 @@ typedef float32x4_t operands;
 typedef float32x4_t vector;
 #define DEPTH_STEP 1
 #define TILE_ROWS 6
+#define TILE_VECTORS MOST_TILE_VECTORS
 #define HAS_WINOGRAD
 
 INLINE operands load_operands(const operand *from) { return vld1q_f32(from); }

@@ -9,6 +9,7 @@ typedef struct {
 } vector;
 #define DEPTH_STEP 1
 #define TILE_ROWS 3
+#define TILE_VECTORS 2
 
 INLINE operands load_operands(const operand *from) { return (operands){vld1_s32(from), vld1_s32(from + 2)}; }
 INLINE operands splat_operand(const operand *from) { return (operands){vld1_dup_s32(from), vld1_dup_s32(from)}; }

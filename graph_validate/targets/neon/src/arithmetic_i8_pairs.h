@@ -7,6 +7,7 @@ typedef int16x8_t operands;
 typedef int32x4_t vector;
 #define DEPTH_STEP 2
 #define TILE_ROWS 5
+#define TILE_VECTORS 2
 #define CENTRES_WEIGHTS
 
 INLINE operands load_operands(const operand *from) { return vld1q_s16(from); }

@@ -1,6 +1,6 @@
-/* Convolution as a matrix product of windows and packed filters, in register tiles of TILE_ROWS pixels by PANEL
-   output channels. The windows are read in place: no im2col copy is made. */
-#define PANEL 8
+/* Convolution as a matrix product of windows and packed filters, in register tiles of TILE_ROWS pixels by
+   TILE_VECTORS vectors of output channels. The windows are read in place: no im2col copy is made. */
+#define PANEL (4 * TILE_VECTORS)
 #define BLOCK_BYTES 131072 /* the panels of one task stay in the second-level cache */
 
 static size_t panel_size(const plan *p) { return p->taps * p->group_step * PANEL; }
@@ -35,51 +35,73 @@ static void pack_gemm(plan *p) {
     }
 }
 
-/* `rows` is a constant at each call, so that the sums stay in registers. */
-INLINE void multiply_tile(const plan *p, size_t rows, const operand *const *windows, const operand *w, vector sums[][2]) {
+#define FOR_EACH_ROW UNROLLED for (size_t row = 0; row < rows; row++)
+#define FOR_EACH_VECTOR UNROLLED for (size_t column = 0; column < vectors; column++)
+
+/* `rows` and `vectors` are constants at each call, so that the sums stay in registers. */
+INLINE void multiply_tile(const plan *p, size_t rows, size_t vectors, const operand *const *windows, const operand *w,
+                          vector sums[][TILE_VECTORS]) {
+#ifdef MULTIPLIES_MATRICES
+    vector squares[TILE_ROWS / 2][2 * TILE_VECTORS] = {0}; /* each has two outputs of two rows */
+#endif
     for (size_t ky = 0; ky < (size_t)p->l.weights_height; ky++)
         for (size_t kx = 0; kx < p->stretches; kx++)
-            for (size_t at = tap_offset(p, ky, kx), end = at + p->stretch; at < end; at += DEPTH_STEP) {
-                operands low = load_operands(w), high = load_operands(w + 4 * DEPTH_STEP);
-                w += PANEL * DEPTH_STEP;
-                UNROLLED for (size_t row = 0; row < rows; row++) {
-                    operands x = splat_operand(windows[row] + at);
-                    sums[row][0] = multiply_add(sums[row][0], low, x);
-                    sums[row][1] = multiply_add(sums[row][1], high, x);
+            for (size_t at = tap_offset(p, ky, kx), end = at + p->stretch; at < end; at += DEPTH_STEP, w += PANEL * DEPTH_STEP) {
+#ifdef MULTIPLIES_MATRICES
+                UNROLLED for (size_t row = 0; row < rows; row += 2) {
+                    operands x = vcombine_s8(vld1_s8(windows[row] + at), vld1_s8(windows[lesser(row + 1, rows - 1)] + at));
+                    UNROLLED for (size_t pair = 0; pair < 2 * vectors; pair++)
+                        squares[row / 2][pair] = vmmlaq_s32(squares[row / 2][pair], x, vld1q_s8(w + 2 * pair * DEPTH_STEP));
                 }
+#else
+                operands weights[TILE_VECTORS];
+                FOR_EACH_VECTOR weights[column] = load_operands(w + 4 * column * DEPTH_STEP);
+                FOR_EACH_ROW {
+                    operands x = splat_operand(windows[row] + at);
+                    FOR_EACH_VECTOR sums[row][column] = multiply_add(sums[row][column], weights[column], x);
+                }
+#endif
             }
+#ifdef MULTIPLIES_MATRICES
+    FOR_EACH_ROW FOR_EACH_VECTOR sums[row][column] = vaddq_s32(sums[row][column], row_of(squares[row / 2] + 2 * column, row % 2));
+#endif
+}
+
+INLINE void gemm_panel(const plan *p, size_t rows, size_t vectors, const operand *const *windows, const sum *corrections,
+                       size_t pixel, size_t group, size_t panel) {
+    size_t channel = group * p->group_outputs + panel * PANEL, count = p->group_outputs - panel * PANEL;
+    vector sums[TILE_ROWS][TILE_VECTORS];
+    FOR_EACH_ROW FOR_EACH_VECTOR {
+        sums[row][column] = load_sums(p->starts + channel + 4 * column);
+#ifdef CENTRES_WEIGHTS
+        sums[row][column] = vsubq_s32(sums[row][column], vdupq_n_s32(corrections[row]));
+#else
+        (void)corrections;
+#endif
+    }
+    multiply_tile(p, rows, vectors, windows, p->packed + (group * group_panels(p) + panel) * panel_size(p), sums);
+    sum done[TILE_ROWS][PANEL];
+    FOR_EACH_ROW FOR_EACH_VECTOR store_sums(done[row] + 4 * column, sums[row][column]);
+    for (size_t at = 0; at < lesser(count, 4 * vectors); at += 4)
+        for (size_t row = 0; row < lesser(rows, p->out_pixels - pixel); row++)
+            finish(p, pixel + row, channel + at, count - at, load_sums(done[row] + at));
 }
 
 INLINE void gemm_rows(const plan *p, size_t rows, size_t pixel, size_t group, size_t first_panel, size_t end_panel) {
     const operand *windows[TILE_ROWS];
-    vector sums[TILE_ROWS][2];
+    sum corrections[TILE_ROWS] = {0};
     /* Rows past the last pixel repeat it, and are not stored. */
-    UNROLLED for (size_t row = 0; row < rows; row++)
-        windows[row] = window_at(p, lesser(pixel + row, p->out_pixels - 1)) + group * p->group_step;
+    FOR_EACH_ROW windows[row] = window_at(p, lesser(pixel + row, p->out_pixels - 1)) + group * p->group_step;
 #ifdef CENTRES_WEIGHTS
-    int32_t corrections[TILE_ROWS] = {0}, weights_rest = p->l.weights_offset - p->weights_shift;
+    int32_t weights_rest = p->l.weights_offset - p->weights_shift;
     if (weights_rest) {
-        UNROLLED for (size_t row = 0; row < rows; row++) sums[row][0] = sums[row][1] = vdupq_n_s32(0);
-        multiply_tile(p, rows, windows, p->packed + p->l.groups * group_panels(p) * panel_size(p), sums);
-        UNROLLED for (size_t row = 0; row < rows; row++) corrections[row] = weights_rest * vgetq_lane_s32(sums[row][0], 0);
+        vector totals[TILE_ROWS][TILE_VECTORS] = {0};
+        multiply_tile(p, rows, 1, windows, p->packed + p->l.groups * group_panels(p) * panel_size(p), totals);
+        FOR_EACH_ROW corrections[row] = weights_rest * vgetq_lane_s32(totals[row][0], 0);
     }
 #endif
-    for (size_t panel = first_panel; panel < end_panel; panel++) {
-        size_t channel = group * p->group_outputs + panel * PANEL, count = p->group_outputs - panel * PANEL;
-        UNROLLED for (size_t at = 0; at < 2 * rows; at++) {
-            sums[at / 2][at % 2] = load_sums(p->starts + channel + at % 2 * 4);
-#ifdef CENTRES_WEIGHTS
-            sums[at / 2][at % 2] = vsubq_s32(sums[at / 2][at % 2], vdupq_n_s32(corrections[at / 2]));
-#endif
-        }
-        multiply_tile(p, rows, windows, p->packed + (group * group_panels(p) + panel) * panel_size(p), sums);
-        sum done[TILE_ROWS][PANEL];
-        UNROLLED for (size_t at = 0; at < 2 * rows; at++) store_sums(done[at / 2] + at % 2 * 4, sums[at / 2][at % 2]);
-        for (size_t row = 0; row < lesser(rows, p->out_pixels - pixel); row++) {
-            finish(p, pixel + row, channel, count, load_sums(done[row]));
-            if (count > 4) finish(p, pixel + row, channel + 4, count - 4, load_sums(done[row] + 4));
-        }
-    }
+    for (size_t panel = first_panel; panel < end_panel; panel++)
+        gemm_panel(p, rows, TILE_VECTORS, windows, corrections, pixel, group, panel);
 }
 
 static void gemm_task(const void *context, size_t index) {

@@ -24,8 +24,8 @@ static inline int middle_code(int type) { return type == GV_QASYMM8 ? 128 : 0; }
 static void choose_shifts(plan *p) {
     p->input_shift = p->l.offset;
     p->weights_shift = p->l.weights_offset;
-#ifdef CENTRES_INPUT
-    p->input_shift = middle_code(p->l.type);
+#ifdef INPUT_MIDDLE /* the operand that the middle code becomes */
+    p->input_shift = middle_code(p->l.type) - INPUT_MIDDLE;
 #endif
 #ifdef CENTRES_WEIGHTS
     p->weights_shift = middle_code(p->l.weights_type);

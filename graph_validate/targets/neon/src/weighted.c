@@ -6,6 +6,13 @@
 
 #define INLINE static inline __attribute__((always_inline, unused))
 
+/* A tile of sums takes most of the vector registers, of which x86-64 has only 16 without AVX-512. */
+#if defined(__aarch64__) || defined(__AVX512VL__)
+#define MOST_TILE_VECTORS 4
+#else
+#define MOST_TILE_VECTORS 2
+#endif
+
 /* The same four bytes in every lane. */
 INLINE int32x4_t splat_word(const void *from) {
     int32_t word;
@@ -32,7 +39,7 @@ INLINE void finish(const plan *p, size_t pixel, size_t channel, size_t count, ve
 #include "winograd.h"
 #endif
 
-#define STARTS_SLACK 7 /* two vectors may start at the last channel */
+#define STARTS_SLACK 15 /* the widest panel may start at the last channel */
 
 static const struct {
     void (*pack)(plan *p);
