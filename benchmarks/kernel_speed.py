@@ -12,6 +12,7 @@ from graph_validate import validate
 from graph_validate.devices.warm import close_all
 
 Keys = dict[str, Any]
+PEAK_TURNS, PEAK_PRODUCTS = 2_000_000, 12 * 4  # of peak.c, and its products in each turn
 PEERS = {name: {"target": name} for name in ("onnxruntime", "litert")}
 
 
@@ -76,3 +77,19 @@ def blocks(options: argparse.Namespace) -> None:
     product = {"layer": "fully-connected", "width": 4096, "num-outputs": 4096, "no-bias": True}
     layers = {name: product | {"weights-type": name} for name in ("q4_0", "q4_k")}
     _table("Block formats", layers, "f32", options, {"ggml": {"target": "ggml"}})
+
+
+def peak(options: argparse.Namespace) -> None:
+    print("\n`neon` f32 GEMM on one thread, against a bare loop of four-lane multiply-adds")
+    bare: Keys = {"layer": "neg", "shape": (256,), "kernel": Path(__file__).with_name("peak.c"), "target": "neon"}
+    bare |= {"kernel_args": f"input,output,outputs,{PEAK_TURNS}", "iterations": options.iterations}
+    for name in ("3x3-56", "3x3-14"):
+        keys: Keys = read_layers(options.layers)[name] | {
+            "target": "neon",
+            "threads": 1,
+            "iterations": options.iterations,
+        }
+        ours, loop = map(min, zip(*((_seconds(keys), _seconds(bare)) for _ in range(options.rounds)), strict=True))
+        products = keys["height"] * keys["width"] * keys["channels"] * keys["ofm"] * 9
+        speeds = 2e-9 * products / ours, 2e-9 * PEAK_TURNS * PEAK_PRODUCTS / loop
+        print(f"{name:8}{speeds[0]:.1f} / {speeds[1]:.1f} GFLOP/s = {speeds[0] / speeds[1]:.2f}")

@@ -7,14 +7,14 @@ from pathlib import Path
 # As the command sets it. OpenBLAS reads it when numpy is imported.
 os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "12")
 
-from kernel_speed import blocks, kernels, others, our_targets
+from kernel_speed import blocks, kernels, others, our_targets, peak
 from verdict_speed import formula, growth, model, scaling, start, suite, verdict
 
 
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (kernels, others, blocks, verdict, formula, start, suite, growth, scaling, model)
+        for part in (kernels, peak, others, blocks, verdict, formula, start, suite, growth, scaling, model)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layers", type=Path, help="a suite file of the convolutions to time")

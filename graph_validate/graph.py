@@ -6,6 +6,9 @@ Every case runs through one, whether it comes from a command, a suite, `validate
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import cast
+
+import numpy as np
 
 from graph_validate.case.describe import command, outline
 from graph_validate.case.generated import with_generated_data
@@ -22,11 +25,12 @@ from graph_validate.devices.warm import recheck
 from graph_validate.layers.table import find_operator
 from graph_validate.report.result import Result
 from graph_validate.targets.watch import Outputs, Watch
-from graph_validate.verify.judge import judge_each
+from graph_validate.verify.judge import judge, judge_each
 from graph_validate.verify.lengths import combined
 from graph_validate.verify.passes import (
     Pass,
     PassData,
+    batch_data,
     batches,
     earlier_operands,
     pass_data,
@@ -122,11 +126,30 @@ class Graph:
 
     def _run_batch(self, chosen: Pass, order: int, batch: range) -> bool:
         """False means that the kernel gave no output."""
-        draws = [pass_data(self.case, chosen, repeat) for repeat in batch]
+        draws, stack = batch_data(self.case, chosen, batch)
         watches = [self._watch(data, order) for data in draws]
         if len(batch) > 1 and "actual" not in self.case.files:
             Watch.run_ahead(watches)
+        if stack and not self.tally.failing_data:
+            self._judge_together(chosen, stack, draws, watches)
         return all(self._run_or_milder(chosen, order, draws.pop(0), watches.pop(0)) for _ in batch)
+
+    def _judge_together(
+        self, chosen: Pass, stack: PassData, draws: Sequence[PassData], watches: Sequence[Watch]
+    ) -> None:
+        """Unless the whole stack passes beyond doubt, its runs are then judged one by one."""
+        if any(watch.outputs_ahead is None for watch in watches):
+            return
+        spec, outputs = self.case.params.layer.output, [cast(Tensors, each.outputs_ahead)["output"] for each in watches]
+        joined = np.concatenate(outputs, chosen.stack_axes(self.case.params.layer)["output"])
+        whole = judge(self.operator, self.case, stack, "target", joined)
+        if whole.report.failed or whole.doubt:
+            return
+        whole.report.runs = len(draws)
+        runs = zip(draws, outputs, strict=True)
+        self.tally.add(whole, (whole._replace(data=data, output=spec.as_matrix(output)) for data, output in runs))
+        for watch in watches:
+            watch.first_has_passed = True
 
     def _run_or_milder(self, chosen: Pass, order: int, data: PassData, watch: Watch) -> bool:
         refusal, repeat = None, data.repeat
@@ -176,8 +199,9 @@ class Graph:
         first = NO_TENSORS
         for outputs in runs:
             first = first or outputs.tensors
-            if outputs.gaps and self.tally.failing_data:
-                continue  # gaps are the cause only where all has passed without them
+            # Gaps are the cause only where all has passed without them.
+            if outputs.has_passed or (outputs.gaps and self.tally.failing_data):
+                continue
             self.judge(data, subject, outputs.tensors, outputs.earlier, outputs.unmoved)
             if outputs.gaps and self.tally.failing_data:
                 self.tally.note(outputs.gaps)

@@ -35,7 +35,7 @@ def keys_for(kernel):
 
 def kernels_run(cases):
     return {
-        (case["case"]["layer"], case["ran"]["kernel"].removesuffix("_dot"))
+        (case["case"]["layer"], case["ran"]["kernel"].removesuffix("_dot").removesuffix("_mm"))
         for case in cases
         if case["verdict"] == "pass"
     }
@@ -78,11 +78,11 @@ def test_drawn_sizes_around_each_tile(target, kernel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("device", "suffix"), [("qemu", "_dot"), ("qemu-a72", "")])
+@pytest.mark.parametrize(("device", "suffix"), [("qemu", "_mm"), ("qemu:neoverse-n1", "_dot"), ("qemu:cortex-a72", "")])
 def test_8_bit_gemm_with_and_without_dot_products(device, suffix):
     need_device(device)
     patterns = ["conv-*gemm-qasymm8*", "conv-offsets-gemm*", "fully-connected-multiplier*", "conv-pixels-qasymm8*"]
-    cases = report("suite", "conformance", *flags(DEVICES[device]), *(f"--filter={p}" for p in patterns), code=0)
+    cases = report("suite", "conformance", f"--device={device}", *(f"--filter={p}" for p in patterns), code=0)
     assert {case["verdict"] for case in cases} == {"pass"}
     assert {f"gemm_qasymm8{suffix}", f"gemm_qasymm8_signed{suffix}"} <= {case["ran"]["kernel"] for case in cases}
 

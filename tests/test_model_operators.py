@@ -205,6 +205,7 @@ def test_each_output_is_judged(name):
         ("a grid", {"align_corners": 1}),
     ],
 )
+@pytest.mark.slow
 def test_a_runtime_that_misreads_an_attribute_fails(name, fault):
     *parts, attrs = CASES[name]
     wrong = run_alone(*parts, attrs | fault)

@@ -22,7 +22,7 @@ TRANSFER_BYTES_PER_SECOND = 5e6  # far below any pipe, so that a busy machine is
 # The runner ends itself at the timeout. These are for one that cannot, and for a slow line to a board.
 LOCAL_GRACE_FACTOR, REMOTE_GRACE_FACTOR = 5, 60
 PIPE_BYTES = 2**20  # the most that Linux grants without privileges
-JOINED_BYTES = 2**16  # below this, one write of a copy is faster than a write for each part
+JOINED_BYTES = 2**13  # for parts of this mean size, one write of a copy is faster than a write for each part
 KEPT_OUTPUT_BYTES = 2**16
 LAST_WORDS, LAST_WORDS_BYTES = " Its last output was:", 2000
 REUSED_BYTES = 2**24
@@ -142,7 +142,7 @@ class Child:
 
     def send(self, parts: Sequence[Any], deadline: float) -> None:
         """`parts` are bytes or flat byte arrays."""
-        for part in [b"".join(parts)] if sum(map(len, parts)) < JOINED_BYTES else parts:
+        for part in [b"".join(parts)] if sum(map(len, parts)) < JOINED_BYTES * len(parts) else parts:
             view = memoryview(part)
             while view:
                 try:

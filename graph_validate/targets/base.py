@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
@@ -61,10 +59,13 @@ def refuse_if(condition: object, reason: str) -> None:
 
 def lowering(table: Mapping[str, T], params: ExampleParams, mixes: bool = False) -> T:
     """The row of a target's table for this layer. `mixes` is for rows that look at the type of each tensor."""
-    name, types = params.layer.operator, " with ".join(dict.fromkeys(spec.type for spec in params.layer.specs.values()))
-    advice = " `graph-validate layers` shows which have." if name in LAYERS else ""
-    refuse_if(name not in table, f"Target {params.run.target} has no {name}.{advice}")
-    refuse_if(params.layer.is_mixed and not mixes, f"Target {params.run.target} has no {name} of {types}.")
+    name, target = params.layer.operator, params.run.target
+    if name not in table:
+        advice = " `graph-validate layers` shows which have." if name in LAYERS else ""
+        raise UnsupportedError(f"Target {target} has no {name}.{advice}")
+    if params.layer.is_mixed and not mixes:
+        types = " with ".join(dict.fromkeys(spec.type for spec in params.layer.specs.values()))
+        raise UnsupportedError(f"Target {target} has no {name} of {types}.")
     return table[name]
 
 
@@ -76,6 +77,7 @@ def null_hint(layer: Layer) -> str:
 
 def as_tensors(run: Run, layer: Layer) -> Run:
     """A device gives bytes, in which the outputs lie one after another."""
-    parts = np.split(run.outputs["output"], np.cumsum([spec.nbytes for spec in layer.outputs.values()])[:-1])
-    outputs = zip(layer.outputs.items(), parts, strict=True)
-    return run._replace(outputs={name: part.view(spec.dtype).reshape(spec.shape) for (name, spec), part in outputs})
+    stored, start, outputs = run.outputs["output"], 0, {}
+    for name, spec in layer.outputs.items():
+        outputs[name] = stored[start : (start := start + spec.nbytes)].view(spec.dtype).reshape(spec.shape)
+    return Run(outputs, *run[1:])

@@ -25,6 +25,7 @@ class Outputs(NamedTuple):
     earlier: Tensors = NO_TENSORS  # the other operands that the run before it got, on the same prepared layer
     unmoved: bool = False  # that run gave the very same outputs
     gaps: Finding | None = None  # as in a Run
+    has_passed: bool = False  # in a stack
 
 
 def _holds_fill(output: Array, fill: int) -> Array:
@@ -52,6 +53,7 @@ class Watch:
         self.ran: Ran | None = None
         self.faults: list[Finding] = []  # each fails the case, whatever the values are
         self.notes: list[Finding] = []
+        self.first_has_passed = False
 
     @staticmethod
     def run_ahead(watches: Sequence["Watch"]) -> None:
@@ -66,6 +68,12 @@ class Watch:
             next(waiting)._done_ahead = [error]
         except UnsupportedError:
             pass  # the watches that are left make their own runs, and one of them meets it again
+
+    @property
+    def outputs_ahead(self) -> Tensors | None:
+        """The first run's, if it has been made."""
+        last = self._done_ahead[-1] if self._done_ahead else None
+        return last.outputs if isinstance(last, Run) else None
 
     def _operands(self, tensors: Tensors) -> Tensors:
         return {role: tensor for role, tensor in tensors.items() if role != self._params.layer.first_role}
@@ -84,7 +92,7 @@ class Watch:
         first = self._run(self._feed, self._fills[0])
         unmoved = bool(before) and not any(_differs(before[name], first.outputs[name]).any() for name in before)
         del before
-        yield Outputs(first.outputs, earlier, unmoved)
+        yield Outputs(first.outputs, earlier, unmoved, has_passed=self.first_has_passed)
         seconds, holding = [first.seconds], (_holds_fill(each, self._fills[0]) for each in first.outputs.values())
         suspect = self._backend.poisons and not afresh and any(places.any() for places in holding)
         for index in range(1, max(iterations, 2 if suspect else 1)):

@@ -179,7 +179,7 @@ def _note_mismatches(
 
 def merge(total: PassReport, repeat: PassReport) -> None:
     """Add one more run of a pass to its report."""
-    total.runs += 1
+    total.runs += repeat.runs
     total.grade = "half" if repeat.grade == "half" else total.grade
     total.compared += repeat.compared
     total.mismatches += repeat.mismatches

@@ -31,6 +31,12 @@ class Draw(NamedTuple):
     repeat: int
     sign: int = 1  # -1 asks a mirrored pass for the previous draw, with every output negated
     milder: int = 0  # how many times the target has declined this run's data
+    repeats: range = range(1)  # of all the runs whose tensors `layer` holds side by side. `repeat` is the first
+
+    def turns(self, count: int, step: "Callable[[Array], Array]") -> Array:
+        """Numbers so many filters or channels. Those of each run count on from `step` of its repeat."""
+        firsts = step(np.array(self.repeats) - self.repeats[0] + self.repeat)
+        return np.add.outer(firsts, np.arange(count // len(self.repeats))).reshape(-1)
 
     def real_range(self, role: str) -> tuple[float, float] | None:
         """The user's range for the generated values. With one end given, the other is at 1 or -1, or 1 away."""

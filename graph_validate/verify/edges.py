@@ -47,7 +47,8 @@ def after_relu(draw: Draw, spec: TensorSpec, tensor: Array, zero: int = 0) -> Ar
     negative = matrix < zero
     # With the offset at an end of the type, all values lie on one side of it.
     gone = negative if 1 / 4 < negative.mean() < 3 / 4 else draw.coin(matrix.shape).view(bool)
-    gone[dead(draw, len(matrix))] = True
+    for columns in np.split(gone, len(draw.repeats), axis=1):  # each run of a stack loses other rows
+        columns[dead(draw, len(matrix))] = True
     gone[:, dead(draw, matrix.shape[1])] = True
     return spec.from_matrix(np.where(gone, matrix.dtype.type(zero), matrix))
 

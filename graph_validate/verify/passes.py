@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,8 @@ class Pass(NamedTuple):
     rude: tuple[str, ...] = ()
     applies: Callable[[Layer], bool] = lambda layer: True
     fills: bool = True  # it is repeated until it has given LEAST_VALUES
+    # Where one draw can serve several runs: by role, the axis along which their tensors lie side by side.
+    stack_axes: Callable[[Layer], Mapping[str, int]] = lambda layer: {}
 
     def fits(self, layer: Layer) -> bool:
         return layer.type in self.types and self.applies(layer)
@@ -81,12 +83,31 @@ def repeats(case: Case, chosen: Pass) -> int:
 
 
 def batches(case: Case, chosen: Pass) -> list[range]:
-    """Of the pass's repeats. The first is alone, since it is timed and may be declined."""
+    """Of the pass's repeats. The very first of a case is alone, since it is timed and has other runs around it."""
     layer, count = case.params.layer, repeats(case, chosen)
     size = sum(spec.nbytes for spec in layer.inputs.values())
     output_size = sum(spec.nbytes for spec in layer.outputs.values())
-    step = BATCH_RUNS if size <= BATCHED_BYTES and output_size <= BATCHED_OUTPUT_BYTES else 1
-    return [range(1), *(range(first, min(first + step, count)) for first in range(1, count, step))]
+    if size > BATCHED_BYTES or output_size > BATCHED_OUTPUT_BYTES:
+        return [range(each, each + 1) for each in range(count)]
+    # A stack holds runs of one kind: of one sign, and with the same special data.
+    kinds = math.lcm(2 if _is_mirrored(case, chosen) else 1, len(chosen.rude) or 1) if _stacks(case, chosen) else 1
+    alone = 0 if _stacks(case, chosen) and chosen.name != "random" else 1
+    starts = [*range(alone), *range(alone, count, BATCH_RUNS * kinds)]
+    return [
+        range(first + kind, end, kinds)
+        for first, end in zip(starts, [*starts[1:], count], strict=True)
+        for kind in range(min(kinds, end - first))
+    ]
+
+
+def _is_mirrored(case: Case, chosen: Pass) -> bool:
+    return chosen.mirrored and case.params.layer.activation != "none"
+
+
+def _stacks(case: Case, chosen: Pass) -> bool:
+    """Not where a verdict on the whole stack would differ from those on its runs."""
+    is_ours = not (case.files or chosen.name == "user" or case.params.limits.fixed or case.params.limits.share)
+    return is_ours and bool(chosen.stack_axes(case.params.layer))
 
 
 def _finite(spec: TensorSpec | None, tensor: Array) -> Array:
@@ -96,22 +117,47 @@ def _finite(spec: TensorSpec | None, tensor: Array) -> Array:
     return np.nan_to_num(tensor.astype(np.float32), posinf=largest, neginf=-largest).astype(tensor.dtype)
 
 
-def pass_data(case: Case, chosen: Pass, repeat: int, milder: int = 0) -> PassData:
-    params = case.params
-    if all(role in case.files for role in params.layer.inputs):
-        return PassData(chosen.name, params, {role: case.files[role] for role in params.layer.inputs})
-    mirrored = chosen.mirrored and params.layer.activation != "none"
+def _drawn(case: Case, chosen: Pass, layer: Layer, runs: range, milder: int = 0) -> PassData:
+    params, repeat, mirrored = case.params, runs[0], _is_mirrored(case, chosen)
     seed = params.run.seed, zlib.crc32(chosen.name.encode()), repeat // 2 if mirrored else repeat
     sign = -1 if mirrored and repeat % 2 else 1
-    layer, tensors = chosen.draw(Draw(case, params.layer, np.random.default_rng(seed), repeat, sign, milder))
+    layer, tensors = chosen.draw(Draw(case, layer, np.random.default_rng(seed), repeat, sign, milder, runs))
     if params.limits.finite_math:
         tensors = {role: x if role in case.files else _finite(layer.inputs.get(role), x) for role, x in tensors.items()}
     params = params if layer is params.layer else params._replace(layer=layer)  # a target can then skip some work
     return PassData(chosen.name, params, {role: tensors[role] for role in layer.inputs}, repeat)
 
 
+def pass_data(case: Case, chosen: Pass, repeat: int, milder: int = 0) -> PassData:
+    """For one run."""
+    params = case.params
+    if all(role in case.files for role in params.layer.inputs):
+        return PassData(chosen.name, params, {role: case.files[role] for role in params.layer.inputs})
+    return _drawn(case, chosen, params.layer, range(repeat, repeat + 1), milder)
+
+
+class Batch(NamedTuple):
+    runs: list[PassData]
+    stack: PassData | None = None  # all of them as one larger layer, which is faster to draw and to judge
+
+
+def batch_data(case: Case, chosen: Pass, batch: range) -> Batch:
+    if len(batch) == 1 or not _stacks(case, chosen):
+        return Batch([pass_data(case, chosen, repeat) for repeat in batch])
+    layer, axes = case.params.layer, chosen.stack_axes(case.params.layer)
+    for role, spec in layer.specs.items():
+        shape = (size * len(batch) if axis == axes[role] else size for axis, size in enumerate(spec.shape))
+        layer = layer.with_spec(role, shape=tuple(shape))
+    stack, parts = _drawn(case, chosen, layer, batch), {}
+    for role, tensor in stack.tensors.items():
+        before, after = tensor.shape[: axes[role]], tensor.shape[axes[role] + 1 :]
+        parts[role] = np.ascontiguousarray(np.moveaxis(tensor.reshape(*before, len(batch), -1, *after), axes[role], 0))
+    runs = (dict(zip(parts, tensors, strict=True)) for tensors in zip(*parts.values(), strict=True))
+    return Batch([PassData(chosen.name, case.params, *each) for each in zip(runs, batch, strict=True)], stack)
+
+
 def all_runs(case: Case, chosen: Pass) -> Iterator[PassData]:
-    return (pass_data(case, chosen, repeat) for repeat in range(repeats(case, chosen)))
+    return (data for batch in batches(case, chosen) for data in batch_data(case, chosen, batch).runs)
 
 
 def _unlike(spec: TensorSpec, tensor: Array) -> Array:

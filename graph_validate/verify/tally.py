@@ -1,6 +1,8 @@
 """Gather the judgements of all a case's runs into one verdict."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from graph_validate.core.dtypes import Array
@@ -77,7 +79,8 @@ class Tally:
         """Why it was stopped."""
         return self._findings[str(self._stopped)].message
 
-    def add(self, judgement: Judgement) -> None:
+    def add(self, judgement: Judgement, runs: Iterable[Judgement] = ()) -> None:
+        """For a stack that has passed, `runs` are those that it is made of."""
         report = judgement.report
         if judgement.standard.users_data and judgement.data.params.layer.formula:
             self.last = judgement
@@ -91,15 +94,16 @@ class Tally:
             self._wrong[judged] = self._wrong.get(judged, False) | judgement.wrong
             if self._checks.of_one_value(judgement.data.params.layer):
                 self._ranges.setdefault(judged, InputRange()).add(judgement)
-        size = sum(tensor.nbytes for tensor in judgement.data.tensors.values()) + judgement.output.nbytes
+        is_telling = first_failure or (report.failed and total.mismatches <= KEPT_MISMATCHES)
+        room = max(KEPT_PER_PASS - total.runs + report.runs, is_telling)
         kept = self._kept.setdefault(judged, [])
-        telling = (
-            first_failure or total.runs <= KEPT_PER_PASS or (report.failed and total.mismatches <= KEPT_MISMATCHES)
-        )
-        fits = telling and self._kept_bytes + size <= KEPT_BYTES
-        if fits or (report.failed and not any(run.report.failed for run in kept)):
-            kept.append(judgement._replace(tiles=(), unjudged=None))
-            self._kept_bytes += size
+        for run in islice(runs if report.runs > 1 else [judgement], room):
+            size = sum(tensor.nbytes for tensor in run.data.tensors.values()) + run.output.nbytes
+            if self._kept_bytes + size <= KEPT_BYTES or (
+                report.failed and not any(each.report.failed for each in kept)
+            ):
+                kept.append(run._replace(tiles=(), unjudged=None))
+                self._kept_bytes += size
         params = self.case.params
         # A saved run is replayed to see whether that one failure is gone.
         replay = params.labels.pass_name and subject == "target"

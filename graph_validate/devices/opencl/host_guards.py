@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -35,3 +36,9 @@ def guards_library() -> ctypes.CDLL:
             return ctypes.CDLL(path)
         except OSError as error:
             raise TargetError(f"{error}. Set TMPDIR to a folder from which programs may be run.") from None
+
+
+@cache
+def guard_function(name: str, argument_count: int) -> Callable[..., int]:
+    """Each argument is a word: a number, an address or bytes."""
+    return ctypes.CFUNCTYPE(ctypes.c_size_t, *[ctypes.c_void_p] * argument_count)((name, guards_library()))

@@ -16,7 +16,7 @@ from graph_validate.core.results import Finding
 from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.opencl import bundled_pocl, oclgrind
 from graph_validate.devices.opencl.driver import CPU, VNNI, Driver, DriverError, Handle, Local, Traits, Tree
-from graph_validate.devices.opencl.host_guards import guards_library
+from graph_validate.devices.opencl.host_guards import guard_function
 from graph_validate.devices.scratch import SCRATCH_VARIABLE
 from graph_validate.devices.toolchain import processor
 
@@ -143,10 +143,8 @@ class LocalDriver(Driver):
         return cl.Buffer(self._context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=cast(Any, memory))
 
     def call(self, function: str, *arguments: "int | bytes | Array") -> int:
-        words = (each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments)
-        called = getattr(guards_library(), function)
-        called.restype = ctypes.c_size_t
-        return int(called(*(each if isinstance(each, bytes) else ctypes.c_size_t(each) for each in words)))
+        words = [each.ctypes.data if isinstance(each, np.ndarray) else each for each in arguments]
+        return int(guard_function(function, len(words))(*words))
 
     def fetch(self, size: int, function: str, *arguments: int) -> Array:
         self.call(function, data := np.empty(size, np.uint8), *arguments)

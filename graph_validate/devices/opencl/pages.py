@@ -28,11 +28,14 @@ class Pages:
         self._slots = {name: driver.slots_used + at for at, name in enumerate(self._sizes)}
         driver.slots_used += len(buffers)
         self._addresses: dict[str, int] = {}
+        self._placed: dict[str, Poison] = {}  # how each was placed last
         self.views: dict[str, Handle] = {}
         self.reset(buffers, poison)
 
     def _place(self, name: str, fill: int) -> int:
-        address = place(self._driver, self._slots[name], self._sizes[name], Poison(fill, self._guard_front))
+        if self._placed.get(name) == (poison := Poison(fill, self._guard_front)):
+            return self._addresses[name]
+        address, self._placed[name] = place(self._driver, self._slots[name], self._sizes[name], poison), poison
         if address != self._addresses.get(name):
             self._addresses[name], self.views[name] = address, self._driver.buffer_at(address, self._sizes[name])
         return address

@@ -66,5 +66,6 @@ def pruned(draw: Draw, filters: Array, zero: int = 0) -> Array:
     gone = draw.coin(filters.shape).view(bool)
     gone[dead(draw, len(filters))] = True
     if filters.shape[1] > 1:
-        gone[dead(draw, len(filters)), draw.rng.integers(filters.shape[1])] = True
+        chosen = np.flatnonzero(dead(draw, len(filters)))
+        gone[chosen, draw.rng.integers(filters.shape[1], size=len(chosen))] = True
     return np.where(gone, filters.dtype.type(zero), filters)

@@ -36,6 +36,7 @@ from graph_validate.layers.window import (
 )
 from graph_validate.reference.weighted.expected import expected
 from graph_validate.reference.weighted.operands import geometry_of
+from graph_validate.reference.weighted.winograd import is_winograd
 
 DEFINITION = (
     "Under codes, the bias has the scale `scale` x `weights-scale`, and is int32, or int64 for qsymm16. "
@@ -130,12 +131,20 @@ def in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
         yield step
 
 
+def _stack_axes(layer: Layer) -> dict[str, int]:
+    """Each run becomes a group of a grouped layer. Scales, and Winograd's limit on all errors, are for a single run."""
+    if is_winograd(layer) or any(spec.quant for spec in layer.specs.values()):
+        return {}
+    return {role: spec.axes.index("c" if "c" in spec.axes else "o") for role, spec in layer.specs.items()}
+
+
+_FLOAT_PASSES = tuple(each._replace(stack_axes=_stack_axes) for each in float_passes.PASSES)
 weighted_operator = partial(
     Operator,
     derive=partial(derive_pads, "weights"),
     expected=expected,
     passes=with_output_scales(
-        expected, (*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES, *block_passes.PASSES)
+        expected, (*_FLOAT_PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES, *block_passes.PASSES)
     ),
     terms=lambda layer: math.prod(map(layer.inputs["weights"].length, "hwi")),
     multiplies=True,

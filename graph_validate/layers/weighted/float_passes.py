@@ -117,7 +117,7 @@ def _range(draw: Draw) -> Drawn:
     layer, form = draw.layer, common_range(draw.layer)
     x, w, sigma = _whole_operands(draw, 2**RANGE_BITS - 1)
     x, w, shift = after_relu(draw, layer.input, x), pruned(draw, w), usual_shift(layer, sigma)
-    bias, turn = draw.nonzero_integers(max(int(sigma / 2), 1), (len(w),)), np.arange(len(w)) + draw.repeat // 2
+    bias, turn = draw.nonzero_integers(max(int(sigma / 2), 1), (len(w),)), draw.turns(len(w), lambda run: run // 2)
     if is_winograd(layer) and layer.type == "f16":  # its transforms need all the range that there is
         return _scaled(draw, x, w, bias, -(shift // 2), shift // 2 - shift)
     headroom = WINOGRAD_HEADROOM if is_winograd(layer) else 0
@@ -141,7 +141,7 @@ def _one_product(draw: Draw) -> Drawn:
     live = np.flatnonzero(live_shares(geometry.window)) if geometry.window.padded else np.arange(taps)
     live = live if live.size else np.arange(taps)
     # A loop's head and tail are often other code than its body, so one filter in four tries each.
-    turn = (np.arange(outputs) + draw.repeat * outputs) % 4
+    turn = draw.turns(outputs, lambda run: run * outputs // len(draw.repeats)) % 4
     places = draw.rng.integers(live.size * channels, size=outputs)
     tap, channel = np.divmod(np.choose(turn, [live.size * channels - 1, 0, places, places]), channels)
     w = np.zeros(geometry.filters_shape, draw.layer.inputs["weights"].dtype)

@@ -28,6 +28,7 @@ from graph_validate.reference.window import PADDING
 F32_UNIT = FLOATS["f32"].unit_roundoff
 FLOAT32_SUM_NOISE = 16 * F32_UNIT  # real f32 sums stay within 13 u S
 SHORT_MULTIPLIER = 2.0**-15  # LiteRT's 16-bit kernels keep 15 bits of the multiplier
+DEEPEST_FLOAT32_SUM = 2**12  # of sizes. Rounding it up then widens a bound by 0.05% at most
 SCAN_ELEMENTS = 2**20  # at a time, so that a scan of a tensor needs no copy of it
 
 
@@ -53,7 +54,7 @@ def expected(
         return
     data, limits = operands(layer, tensors), clamp_limits(layer)
     bounds = _QuantisedBounds(layer, standard) if layer.quantised else _FloatBounds(layer, data, standard)
-    for tile in tiles(layer, data, standard, sample, padding):
+    for tile in tiles(layer, data, standard, sample, padding, bounds.is_exact):
         patches = tile.patches * taps(tile.windows != PADDING)[:, :, None] if taps else tile.patches
         yield clamped(bounds.of(tile, contract(patches, tile.weights)), limits)
 
@@ -78,12 +79,12 @@ class _QuantisedBounds:
     def __init__(self, layer: Layer, standard: Standard) -> None:
         self._multipliers = multipliers(layer)
         self._offset = layer.output.zero
-        self._exact, self._extremes = standard.exact, standard.pass_name == "extremes"
+        self.is_exact, self._extremes = standard.exact, standard.pass_name == "extremes"
         self._relative = FLOAT32_NOISE + (SHORT_MULTIPLIER if layer.type == "qsymm16" else 0)
 
     def of(self, tile: Tile, products: Array) -> Expected:
         quotient = (products.astype(np.int64) + tile.bias) * self._multipliers[tile.outputs]
-        bound = np.zeros(quotient.shape) if self._exact else CODE_STEPS + self._relative * np.abs(quotient)
+        bound = np.zeros(quotient.shape) if self.is_exact else CODE_STEPS + self._relative * np.abs(quotient)
         if self._extremes:
             bound += self._float32_sum_noise(tile, products) * self._multipliers[tile.outputs]
         return Expected(tile.pixels, tile.outputs, quotient + self._offset, bound)
@@ -101,18 +102,20 @@ class _Traits(NamedTuple):
     finite: bool
     zeros: bool
     subnormals: bool
+    largest: float = np.inf  # of the finite sizes, if it is known
 
 
 def _traits(array: Array, tiny: float) -> _Traits:
-    finite, zeros, subnormals = True, False, False
+    finite, zeros, subnormals, largest = True, False, False, 0.0
     flat = array.reshape(-1)
     for start in range(0, flat.size, SCAN_ELEMENTS):
         magnitude = np.abs(flat[start : start + SCAN_ELEMENTS].astype(np.float32, copy=False))
-        finite &= bool(magnitude.max() < np.inf)
+        finite &= (top := float(magnitude.max())) < np.inf
+        largest = max(largest, top if top < np.inf else float(finite_or_zero(magnitude).max()))
         if not magnitude.min() >= tiny:
             zeros |= not magnitude.all()
             subnormals |= bool(((magnitude < tiny) & (magnitude > 0)).any())
-    return _Traits(finite, zeros, subnormals)
+    return _Traits(finite, zeros, subnormals, largest)
 
 
 class _FloatBounds:
@@ -120,8 +123,8 @@ class _FloatBounds:
         self._layer, self._standard, self._winograd = layer, standard, is_winograd(layer)
         self._output, self._accumulator = FLOATS[layer.output.type], FLOATS[standard.accumulator]
         self._narrowing = narrowing(layer, data.input)
-        self._exact = standard.exact and not self._winograd and not self._narrowing
-        if self._exact:
+        self.is_exact = standard.exact and not self._winograd and not self._narrowing
+        if self.is_exact:
             return
         self._input, weights = _traits(data.input, FLOATS[layer.type].tiny), layer.inputs["weights"]
         self._least_weight = 0 if layer.is_hybrid else FLOATS[weights.type].tiny  # their own slack has the rest
@@ -133,22 +136,30 @@ class _FloatBounds:
         self._magnitudes = winograd_magnitudes(data) if self._winograd else None
         self._spread = near_non_finite(data) if self._winograd and not self._input.finite else None
         self._block: Array | None = None
+        # The sum of the products' sizes only scales a bound, so float32 will do if it is rounded up and stays in range.
+        depth = data.geometry.depth
+        in_range = self._input.largest * self._weights.largest * depth < FLOATS["f32"].max / 2
+        is_single = in_range and depth <= DEEPEST_FLOAT32_SUM and not (self._slack or layer.is_hybrid)
+        self._size_dtype: type = np.float32 if is_single else np.float64
+        self._rounding_up = 1 + (depth + 1) * F32_UNIT if is_single else 1
         # A lone product that is rounded to an f16 sum is not rounded again to the output, so truncation shows.
         self._one_rounding = standard.pass_name == "precision" and not self._winograd
         self._one_rounding &= all(spec.type == "f16" for spec in layer.specs.values())
 
     def of(self, tile: Tile, products: Array) -> Expected:
-        value = products + tile.bias
-        if self._exact:
-            value = self._stored(value)
-            twice = self._stored(self._stored(products) + tile.bias) if self._standard.grade else value
-            return Expected(tile.pixels, tile.outputs, value, finite_or_zero(np.abs(twice - value)))
+        value = products.astype(np.float64, copy=False) + tile.bias
+        if self.is_exact:
+            value, bound = self._stored(value), np.zeros(value.shape)
+            if self._standard.grade:  # the sum may be rounded to the type before the bias is added
+                bound = finite_or_zero(np.abs(self._stored(self._stored(products) + tile.bias) - value))
+            return Expected(tile.pixels, tile.outputs, value, bound)
         if tile.weights is not self._block:
-            self._block, self._abs_weights = tile.weights, tile.hybrid.sizes if tile.hybrid else np.abs(tile.weights)
+            self._block = tile.weights
+            self._abs_weights = tile.hybrid.sizes if tile.hybrid else np.abs(tile.weights, dtype=self._size_dtype)
             self._live_weights = (self._abs_weights != 0).astype(np.float32)
             self._live_taps = self._live_weights.sum(axis=2, dtype=np.float64).T
-        abs_patches, abs_bias = np.abs(tile.patches), np.abs(tile.bias)
-        total = sums(abs_patches, self._abs_weights) + abs_bias
+        abs_patches, abs_bias = np.abs(tile.patches, dtype=self._size_dtype), np.abs(tile.bias)
+        total = np.multiply(sums(abs_patches, self._abs_weights), self._rounding_up, dtype=np.float64) + abs_bias
         u, terms = self._accumulator.unit_roundoff, self._terms(tile)
         if self._one_rounding:
             bound = np.zeros(value.shape)
@@ -174,14 +185,14 @@ class _FloatBounds:
         return Expected(tile.pixels, tile.outputs, value, bound, None, self._undefined(tile), may_overflow, terms=terms)
 
     def _stored(self, values: Array) -> Array:
-        return values.astype(np.float32).astype(self._layer.output.dtype).astype(np.float64)
+        return values.astype(np.float32, copy=False).astype(self._layer.output.dtype, copy=False).astype(np.float64)
 
     def _terms(self, tile: Tile) -> Array:
         """The non-zero terms of each sum. Adding zero rounds nothing."""
         if self._input.zeros:
             counts = sums((tile.patches != 0).astype(np.float32), self._live_weights).astype(np.float64)
         else:
-            counts = (tile.windows != PADDING) @ self._live_taps
+            counts = (tile.windows != PADDING).astype(np.float64) @ self._live_taps
         terms: Array = counts + (tile.bias != 0)
         return terms
 

@@ -18,7 +18,7 @@ HYBRID_SHARES = 4, 64
 
 
 class Tile(NamedTuple):
-    """Some outputs, with their operands in float64 or int64 and less their offsets."""
+    """Some outputs, with their operands in a type that sums them exactly enough, and less their offsets."""
 
     pixels: Rows
     outputs: slice
@@ -32,6 +32,8 @@ class Tile(NamedTuple):
 def _grouped_sums(patches: Array, weights: Array) -> Array:
     pixels, taps, channels = patches.shape
     outputs, _, group_channels = weights.shape
+    if channels == group_channels:
+        return np.asarray(patches.reshape(pixels, -1) @ weights.reshape(outputs, -1).T)
     groups = channels // group_channels
     rows = patches.reshape(pixels, taps, groups, group_channels).transpose(2, 0, 1, 3).reshape(groups, pixels, -1)
     filters = weights.reshape(groups, outputs // groups, -1).transpose(0, 2, 1)
@@ -52,18 +54,20 @@ def sums(patches: Array, weights: Array) -> Array:
     return (_depthwise_sums if weights.shape[2] == 1 < patches.shape[2] else _grouped_sums)(patches, weights)
 
 
-def _working_dtype(layer: Layer, depth: int) -> type:
+def _working_dtype(layer: Layer, depth: int, is_exact: bool) -> type:
     """float64 is many times faster than int64, and just as exact while no sum can pass 2^53."""
-    if not layer.quantised:
-        return np.float64
+    if not layer.quantised:  # data that a kernel must sum exactly needs no more than the kernel has
+        return np.float32 if is_exact and not layer.is_hybrid else np.float64
     largest = depth
     for spec in (layer.input, layer.inputs["weights"]):
         largest *= max(abs(code - spec.zero) for code in CODE_RANGES[spec.type])
     return np.float64 if largest < 2**53 else np.int64
 
 
-def tiles(layer: Layer, data: Operands, standard: Standard, sample: "Array | None", padding: int) -> Iterator[Tile]:
-    dtype = _working_dtype(layer, data.geometry.depth)
+def tiles(
+    layer: Layer, data: Operands, standard: Standard, sample: "Array | None", padding: int, is_exact: bool
+) -> Iterator[Tile]:
+    dtype = _working_dtype(layer, data.geometry.depth, is_exact)
     few_pixels = (data.geometry.window.out_pixels if sample is None else len(sample)) < LEAST_PIXELS
     for block in blocks(data.geometry, share=HYBRID_SHARES[few_pixels] if layer.is_hybrid else 1):
         hybrid = dequantised(layer, standard, data.weights, block.outputs) if layer.is_hybrid else None
