@@ -12,7 +12,7 @@ from graph_validate.core.dtypes import Array, Rounding
 from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 
 TILE_ELEMENTS = 2**16  # a tile's dozen float64 temporaries then stay in the processor's cache
-PATCH_ELEMENTS = 2**17  # 1 MB of float64, so that the windows under a tile stay there too
+PATCH_ELEMENTS = 2**18  # 2 MB of float64: enough rows for a fast product, and few enough for the cache
 Rows: TypeAlias = "slice | Array"
 
 
