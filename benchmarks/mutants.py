@@ -1,4 +1,4 @@
-"""Make the small slips that kernel authors make, one at a time, in our own kernel sources."""
+"""Make the small mistakes that kernel authors make, one at a time, in our own kernel sources."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _OPERATORS = {
     "ALL(0)": "ALL(1)",
     "-INFINITY": "0",
 }
-_TWINS = (
+_CONFUSED = (
     ("stride_x", "stride_y"),
     ("dilation_x", "dilation_y"),
     ("width", "height"),
@@ -55,7 +55,7 @@ _TWINS = (
     ("vaddq_s32", "vsubq_s32"),
     ("vminq_s32", "vmaxq_s32"),
 )
-_SWAPS = dict(_TWINS) | {second: first for first, second in _TWINS}
+_SWAPS = dict(_CONFUSED) | {second: first for first, second in _CONFUSED}
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
 # A call or an assignment that is a whole line, or the body of a one-line loop or `if`.
 _STATEMENT = re.compile(

@@ -132,7 +132,7 @@ class Graph:
             Watch.run_ahead(watches)
         if stack and not self.tally.failing_data:
             self._judge_together(chosen, stack, draws, watches)
-        return all(self._run_or_milder(chosen, order, draws.pop(0), watches.pop(0)) for _ in batch)
+        return all(self._run_or_fall_back(chosen, order, draws.pop(0), watches.pop(0)) for _ in batch)
 
     def _judge_together(
         self, chosen: Pass, stack: PassData, draws: Sequence[PassData], watches: Sequence[Watch]
@@ -151,11 +151,11 @@ class Graph:
         for watch in watches:
             watch.first_has_passed = True
 
-    def _run_or_milder(self, chosen: Pass, order: int, data: PassData, watch: Watch) -> bool:
+    def _run_or_fall_back(self, chosen: Pass, order: int, data: PassData, watch: Watch) -> bool:
         refusal, repeat = None, data.repeat
-        for milder, left_out in enumerate((None, *(() if self.case.files else chosen.milder))):
-            if milder:
-                data = pass_data(self.case, chosen, repeat, milder)
+        for refusals, left_out in enumerate((None, *(() if self.case.files else chosen.fallbacks))):
+            if refusals:
+                data = pass_data(self.case, chosen, repeat, refusals)
                 watch = self._watch(data, order)
             try:
                 outputs = self._run(data, watch, opening=order == repeat == 0)
@@ -166,9 +166,9 @@ class Graph:
                 self.tally.not_tried(left_out, str(refusal))
             return bool(outputs)
         assert refusal is not None
-        if order == 0 or not chosen.rude:
+        if order == 0 or not chosen.special:
             raise refusal
-        self.tally.not_tried(chosen.rude[repeat % len(chosen.rude)], str(refusal))
+        self.tally.not_tried(chosen.special[repeat % len(chosen.special)], str(refusal))
         return True
 
     def _run(self, data: PassData, watch: Watch, opening: bool) -> Tensors:

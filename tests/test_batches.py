@@ -11,8 +11,11 @@ from graph_validate.case.load import load_case
 from graph_validate.devices import child
 from graph_validate.devices.launch import Poison
 from graph_validate.devices.warm import close_all
+from graph_validate.layers.table import find_operator
+from graph_validate.reference.expected import rounded_output
 from graph_validate.targets.base import Turn
 from graph_validate.targets.session import backend_for
+from graph_validate.verify.passes import batch_data, batches, passes_for, repeats
 
 NINTH_CALL = """
 import itertools, os, time
@@ -66,3 +69,19 @@ def test_a_batch_that_is_larger_than_the_pipe(monkeypatch):
     assert passes("fc", target="neon", width=100, num_outputs=13, seed=1).passes[0].runs == 20
     assert passes("neg", target="neon", shape="1").passes[0].runs == 256
     close_all()
+
+
+@pytest.mark.parametrize("layout", ["nhwc", "nchw"])
+@pytest.mark.parametrize("layer", ["fully-connected", "conv", "depthwise", "transposed-conv"])
+def test_the_reference_of_a_stack_is_that_of_its_runs(layer, layout):
+    sizes = {"height": 3, "width": 3, "channels": 2, "layout": layout, "activation": "relu"}
+    case, operator = load_case(layer, sizes | ({"ofm": 3} if "conv" in layer else {})), find_operator(layer)
+    stacks = 0
+    for chosen in passes_for(operator.passes, case):
+        drawn = [batch_data(case, chosen, batch) for batch in batches(case, chosen)]
+        assert sorted(run.repeat for batch in drawn for run in batch.runs) == list(range(repeats(case, chosen)))
+        for runs, stack in (batch for batch in drawn if batch.stack):
+            whole, *parts = (rounded_output(operator.expected, run.params.layer, run.tensors) for run in (stack, *runs))
+            np.testing.assert_allclose(whole, np.concatenate(parts, case.params.layer.output.column_axis), rtol=1e-6)
+            stacks += 1
+    assert stacks >= 4

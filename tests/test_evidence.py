@@ -120,7 +120,7 @@ def test_the_ends_of_a_long_f16_model_are_held_to_f32_sums_first():
     assert not_passed(model, save({"t0": x, "t30": onnx_run(model, {"t0": x})["t30"]})) == {}
 
 
-def test_a_file_of_real_f16_sums_passes_under_limits_with_teeth():
+def test_a_file_of_real_f16_sums_passes_under_limits_that_can_fail():
     x, w = floats(4, 4096).astype(F16), (floats(64, 4096, seed=1) / 32).astype(F16)
     result = validate("fc", type="f16", input=x, weights=w, actual=one_by_one(x[:, None] * w))
     assert (result.verdict, result.passes[0].grade) == ("pass", "half")

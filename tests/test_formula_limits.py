@@ -106,7 +106,7 @@ def test_a_kernel_must_be_about_as_accurate_as_the_formula():
     assert (result.verdict, [each.name for each in result.passes if each.failed]) == ("fail", ["range"])
 
 
-def test_after_many_products_the_limit_still_has_teeth():
+def test_after_many_products_the_limit_can_still_fail():
     assert judged(stack, lambda **tensors: stack(**tensors) * F32(1.001), False, set={"m": 3}).verdict == "fail"
 
 

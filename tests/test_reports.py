@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import xmlschema
 from support import cli, in_a_browser, need, python_target, write_suite
@@ -68,3 +69,13 @@ def test_the_printed_command_is_safe_in_a_shell():
     )
     assert name in echoed.stdout.split("\0")
     assert not Path("pwned").exists()
+
+
+@pytest.mark.slow
+def test_a_long_run_has_few_cards_and_still_one_for_a_late_kind_of_failure():
+    np.savez("t.npz", x=(x := np.arange(-8, 8, dtype="f4")), wrong=x)
+    keys = {"input": "t.npz:x", "actual": "t.npz:wrong"}
+    suite = write_suite({"layer": "neg", "matrix": {"seed": list(range(120))}, **keys}, {"layer": "abs", **keys})
+    cli("suite", suite, "--html=r.html", code=1)
+    dom = in_a_browser("r.html")
+    assert (dom.count("<section"), 'id="case-121"' in dom, dom.count("graph-validate neg")) == (101, True, 120)

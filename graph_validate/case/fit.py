@@ -151,7 +151,7 @@ class Fit(NamedTuple):
                     f"{name}.{_transpose_advice(source.shape, stored.shape)} {explained}".rstrip()
                 )
 
-    def _slips(self) -> Iterator[Keys]:
+    def _corrections(self) -> Iterator[Keys]:
         """Small changes to the keys that often make a user's files fit."""
         (first, *others), keys = self.operator.roles, self.operator.all_keys
         if first.order_key:
@@ -163,11 +163,13 @@ class Fit(NamedTuple):
             yield from orders
             yield from ({"layout": other_layout} | order for order in orders)
             yield {first.order_key: other_layout}
-        yield from self.operator.slips({name: source.shape for name, source in self.sources.items() if source.shape})
+        yield from self.operator.corrections(
+            {name: source.shape for name, source in self.sources.items() if source.shape}
+        )
 
     def _fixes(self) -> list[Keys]:
         fixes: list[Keys] = []
-        for change in self._slips():
+        for change in self._corrections():
             with suppress(InputError):
                 self._replace(given={**self.given, **change})._first_fit()
                 if not any(fix.items() <= change.items() for fix in fixes):

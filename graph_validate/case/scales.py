@@ -35,7 +35,7 @@ def unit_scales(operator: Operator, keys: Keys, layer: Layer, files: Collection[
     units = dict[str, float]()
     coded = [role for role, spec in layer.inputs.items() if spec.quant]
     output_follows = layer.output.quant is not None and set(coded if layer.quantised else layer.inputs) <= set(files)
-    roles = [role for role in coded if role in files] + ["output"] * output_follows
+    roles = [role for role in coded if role in files] + (["output"] if output_follows else [])
     for role in roles:  # one at a time, since a tensor may take its scale from an earlier one
         if more := _lacking(layer, [role]):
             layer = resolve(operator, {**keys, **(units := units | more)}).layer

@@ -182,14 +182,14 @@ class Board(Machine):
 def open_board(address: re.Match[str]) -> Board:
     if address["adb"]:
         # Without a terminal, adb passes bytes and the exit status unchanged, from Android 7 on.
-        adb = ["adb", *["-s", address["serial"]] * bool(address["serial"]), "shell", "-T"]
+        adb = ["adb", *(["-s", address["serial"]] if address["serial"] else []), "shell", "-T"]
         return Board(address["board"], adb, (_ANDROID_FOLDER, _TEMPORARY), "Check that `adb devices` lists it.")
     user, port = address["user"], address["port"]
     ssh = [
         "ssh",
         *_SSH_OPTIONS,
-        *["-l", user] * bool(user),
-        *["-p", port] * bool(port),
+        *(["-l", user] if user else []),
+        *(["-p", port] if port else []),
         "--",
         address["host"] or address["address"],
     ]

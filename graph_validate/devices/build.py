@@ -146,7 +146,7 @@ class Program:
 
     def _linked(self, inputs: Sequence[str], folder: str, is_cpp: bool) -> tuple[Path, str]:
         """With the linker's list of the files that it read."""
-        runner, options = Path(folder, "runner"), [*self.sources.build_options, *["-lstdc++"] * is_cpp]
+        runner, options = Path(folder, "runner"), [*self.sources.build_options, *(["-lstdc++"] if is_cpp else [])]
         if self.sources.asks_for_asan:
             # Older ones collide with a program that Linux places at random, and a board has no ASan of its own.
             options += [
@@ -154,7 +154,7 @@ class Program:
                 *([] if is_clang(self.toolchain.compiler) else ["-static-libasan", "-static-libubsan"]),
             ]
         elif self.toolchain.android:
-            options += ["-static-libstdc++"] * is_cpp
+            options += ["-static-libstdc++"] if is_cpp else []
         elif not (self.toolchain.for_this_machine or self.dynamic or self.sources.loads_libraries):
             options.append("-static")
         options = [*_page_options(self.toolchain), *options]

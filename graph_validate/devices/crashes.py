@@ -47,7 +47,7 @@ def crash(program: Program | None, binary: bytes, story: str, faults: Sequence[s
     start = max(next((at for at, (_, has_line) in enumerate(frames) if has_line), 0) - 1, 0)
     where = ", called from ".join(words for words, _ in frames[start:][:MOST_SHOWN])
     message = f"The kernel crashed: its process {ending(-int(number))}"
-    message += f" on address 0x{address}" * (address != "-") + f", in {where}" * bool(where) + "."
+    message += (f" on address 0x{address}" if address != "-" else "") + (f", in {where}" if where else "") + "."
     if int(number) == signal.SIGILL:
         message += " Does this processor lack an instruction that the kernel was built with?"
     error = CrashError("crash", " ".join([message, *faults]) + printed)

@@ -51,7 +51,7 @@ def _members(kind: Any, depth: int) -> tuple[tuple[int, Parameter], ...]:
 
 def _described(entry: Any, depth: int = _DEEPEST) -> Parameter:
     """`depth` counts the pointers that are still followed, since a struct may point to its own kind."""
-    name, kind, spelled = _value(entry, "name") or "this" * bool(_value(entry, "artificial")), _type_of(entry), ""
+    name, kind, spelled = _value(entry, "name") or ("this" if _value(entry, "artificial") else ""), _type_of(entry), ""
     while kind and kind.tag in _ALIASES:
         spelled, kind = spelled or _value(kind, "name") or "", _type_of(kind)
     if kind is None:

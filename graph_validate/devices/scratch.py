@@ -36,7 +36,7 @@ def lack_of_room(said: str = "") -> str:
         is_full |= shutil.disk_usage(folder).free < BUILD_BYTES
     if not is_full and (0 <= limit < BUILD_BYTES or _TOO_LARGE.search(said)):
         return f" The file size limit (ulimit -f) is too low{f': {limit:,} bytes' * (limit >= 0)}. Raise it."
-    return f" The disk of the temporary folder {folder} is full. Free some space, or set TMPDIR." * is_full
+    return f" The disk of the temporary folder {folder} is full. Free some space, or set TMPDIR." if is_full else ""
 
 
 @contextmanager

@@ -37,7 +37,7 @@ class Symbol(NamedTuple):
 
 
 def symbols_in(toolchain: Toolchain, path: str) -> list[Symbol]:
-    command = [companion(toolchain, "nm"), "-p", *["-D"] * is_shared(path), path]
+    command = [companion(toolchain, "nm"), "-p", *(["-D"] if is_shared(path) else []), path]
     if (done := run_tool(command)).returncode:
         raise TargetError(f"{path} is no object file or library: {done.stderr.strip()[:1000]}")
     entries = _ENTRY.findall(done.stdout)

@@ -52,7 +52,9 @@ class UsersProgram(Program):
         names = sorted(
             (each for each in functions if not each.startswith(RENAMED_MAIN)), key=lambda each: ("::" in each, each)
         )
-        listed = ", ".join(names[:MOST_NAMED]) + f" and {len(names) - MOST_NAMED} more" * (len(names) > MOST_NAMED)
+        listed = ", ".join(names[:MOST_NAMED]) + (
+            f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+        )
         return TargetError(
             f"The kernel's files have no function {name} that is not static; they have {listed or 'none'}."
             f"{' Set --kernel-name.' * self._only}{did_you_mean(name, names)}"
@@ -86,7 +88,9 @@ class UsersProgram(Program):
             words += [path] if soname(path) else [f"-L{os.path.dirname(path)}", f"-l:{os.path.basename(path)}"]
         folders = [*filter(is_safe, dict.fromkeys(map(os.path.dirname, self.shared.values()))), "$ORIGIN"]
         places = [word for folder in folders for word in ("-Xlinker", "-rpath", "-Xlinker", folder)]
-        places += ["-Wl,--disable-new-dtags"] * (not self.toolchain.android)  # so that LD_LIBRARY_PATH comes later
+        places += (
+            ["-Wl,--disable-new-dtags"] if not self.toolchain.android else []
+        )  # so that LD_LIBRARY_PATH comes later
         return ["-Wl,--start-group", *words, "-Wl,--end-group", *places * bool(self.shared)]
 
     @cached_property

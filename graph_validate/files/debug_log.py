@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 from graph_validate.core.dtypes import Array, Rounding, Shape
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.limits import MAX_TEXT_BYTES
+from graph_validate.files.encoding import open_text
 from graph_validate.files.numbers import NotANumberError, PrintedNumbers
 from graph_validate.files.source import OPEN_ARCHIVES, Source, version_of
 
@@ -46,9 +47,9 @@ def _line(file: IO[str]) -> list[str]:
 
 
 @lru_cache(maxsize=OPEN_ARCHIVES)
-def _index(path: str, encoding: str, version: object) -> list[Record]:
+def _index(path: str, version: object) -> list[Record]:
     found, start = [], 0
-    with open(path, encoding=encoding, errors="replace") as file:
+    with open_text(path) as file:
         while parts := _line(file):
             for place, text in enumerate(parts[1:], 1):
                 head = _HEAD.match(text)
@@ -59,17 +60,17 @@ def _index(path: str, encoding: str, version: object) -> list[Record]:
 
 
 @lru_cache(maxsize=OPEN_ARCHIVES)
-def _by_name(path: str, encoding: str, version: object) -> dict[str, list[Record]]:
+def _by_name(path: str, version: object) -> dict[str, list[Record]]:
     found: dict[str, list[Record]] = {}
-    for record in _index(path, encoding, version):
+    for record in _index(path, version):
         for name in {record.name, _unescaped(record.name)}:
             found.setdefault(name, []).append(record)
     return found
 
 
-def records(path: str, encoding: str) -> list[Record]:
+def records(path: str) -> list[Record]:
     """In the order of the file. A name comes again for each inference and each output slot."""
-    return _index(path, encoding, version_of(path))
+    return _index(path, version_of(path))
 
 
 class RecordSource(Source):
@@ -102,18 +103,18 @@ class RecordSource(Source):
         self.printed = Rounding(numbers.relative_rounding)
 
 
-def open_record(path: str, encoding: str, wanted: str | None) -> RecordSource:
+def open_record(path: str, wanted: str | None) -> RecordSource:
     """`wanted` is a layer name, or NAME#K for the K-th record of that name."""
     base, _, suffix = (wanted or "").rpartition("#")
     number = int(suffix) if re.fullmatch(r"[0-9]{1,9}", suffix) else 0
-    every, by_name = records(path, encoding), _by_name(path, encoding, version_of(path))
+    every, by_name = records(path), _by_name(path, version_of(path))
 
     def named(name: str | None) -> list[Record]:
         return every if name is None else by_name.get(name, [])
 
     exact = len(matches := named(wanted))
     for picked in matches if exact == 1 else named(base)[max(number - 1, 0) : number]:
-        with open(path, encoding=encoding, errors="replace") as file:
+        with open_text(path) as file:
             file.seek(picked.line_start)
             text = "".join(_line(file)[picked.place_in_line : picked.place_in_line + 1])
         return RecordSource(path if wanted is None else f"{path}:{wanted}", _HEAD.match(text))

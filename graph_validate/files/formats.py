@@ -1,6 +1,5 @@
 """Tell a tensor file's format by its content."""
 
-import json
 import mmap
 import os
 import re
@@ -61,13 +60,14 @@ def read_head(path: str) -> bytes:
     return head
 
 
-def log_encoding(path: str, head: bytes) -> str | None:
-    """The file's encoding if it holds a Debug record. A log may hold any bytes around its records."""
-    encoding = json.detect_encoding(head)
+def is_debug_log(path: str, head: bytes) -> bool:
+    """Whether it holds a Debug record. A log may hold any bytes around its records, and be too large to decode."""
+    if head.startswith((b"\x93NUMPY", *_ZIP)):
+        return False
+    # Without the zeros at its end, the marker matches in either byte order.
+    markers = (debug_log.MARKER.encode(each).rstrip(b"\0") for each in ("utf-8", "utf-16-le", "utf-32-le"))
     with reading(path), open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        # Without the byte order mark and the zeros at its ends, it matches in either byte order.
-        marker = debug_log.MARKER.encode(encoding).removeprefix("".encode(encoding)).strip(b"\0")
-        return encoding if content.find(marker) >= 0 else None
+        return any(content.find(marker) >= 0 for marker in markers)
 
 
 def archive_names(path: str) -> Collection[str] | None:
@@ -92,15 +92,15 @@ def open_tensor(spec: str) -> Source:
         if is_tensor_proto(path, head):
             return open_tensor_proto(path, name)
         npy = head.startswith(b"\x93NUMPY")
-        if not npy and (encoding := log_encoding(path, head)):
-            return debug_log.open_record(path, encoding, name)
+        if is_debug_log(path, head):
+            return debug_log.open_record(path, name)
         other = next((what for magic, what in _OTHER_FORMATS.items() if head.startswith(magic)), None)
         if head[:3] in (b"\x80\x04\x95", b"\x80\x05\x95") and head[7:11] == bytes(4):
             other = _PICKLE
         if other:
             raise InputError(f"{path} is {other}. Save the tensor with np.save, as text or as raw bytes.")
-        if not npy and looks_like_text(head):
-            return TextSource(path, head, name)
+        if not npy and looks_like_text(path):
+            return TextSource(path, name)
         if name is not None:
             raise InputError(f"{path} holds one tensor, so it has no {name!r}. FILE:NAME is for a file of several.")
         return NpySource(path) if npy else RawSource(path)

@@ -241,7 +241,7 @@ PATTERNS: tuple[Callable[[_Drawing], None], ...] = (
 )
 
 
-def _is_dull(sketch: Sketch) -> bool:
+def _proves_little(sketch: Sketch) -> bool:
     """Whether even its right outputs prove little, as behind clamps whose ranges do not meet, or in a few codes."""
     case, operator = load_case(str(sketch), {}), graph_operator(str(sketch))
     data, layer = pass_data(case, passes_for(operator.passes, case)[0], repeat=0), case.params.layer
@@ -270,7 +270,7 @@ def _attempt(dice: Dice, layers: Collection[str]) -> Sketch | None:
     inner = [step.name for step in made[:-1] if step.name in live]
     outputs = graph.last, *([dice.among(inner)] if inner and dice.chance(0.3) else [])
     sketch = Sketch(tuple(graph.steps), outputs).pruned()
-    return sketch if kinds <= set(layers) and not _is_dull(sketch) else None
+    return sketch if kinds <= set(layers) and not _proves_little(sketch) else None
 
 
 def drawn_graph(fixed: Keys, seed: int, index: int) -> Entry:

@@ -13,7 +13,7 @@ from graph_validate.layers.roles import image, image_role, unusual
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
-from graph_validate.layers.window import output_sizes, padding_slips, sizes_explained, window_outline
+from graph_validate.layers.window import output_sizes, padding_corrections, sizes_explained, window_outline
 
 METHODS = "gemm", "direct", "winograd"
 WEIGHTS_LAYOUTS = "ohwi", "oihw", "hwio"
@@ -40,8 +40,8 @@ def _outline(keys: Keys) -> list[str]:
     return [*window_outline("weights", keys), *own, *family.operands_outline(keys)]
 
 
-def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
-    yield from padding_slips(shapes)
+def _corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+    yield from padding_corrections(shapes)
     pairs = ((whole, part) for whole in shapes.get("input", ()) for part in shapes.get("weights", ()))
     yield from ({"groups": whole // part} for whole, part in pairs if whole % part == 0 and whole > part)
 
@@ -65,7 +65,7 @@ CONV = family.weighted_operator(
     infer=_infer,
     outline=_outline,
     sizes_explained=partial(sizes_explained, "weights"),
-    slips=_slips,
+    corrections=_corrections,
     mistakes=weighted_mistakes((*WEIGHTS_LAYOUTS, "ihwo", "iohw")),
     hints=partial(limits.wider_limit_hints, may_be_winograd=True),
     acl_limits=limits.acl_table(

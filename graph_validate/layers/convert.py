@@ -104,7 +104,7 @@ def _edges(draw: Draw) -> Drawn:
     places = {
         role: EDGE_PLACES[draw.repeat % len(EDGE_PLACES)] for role, spec in draw.layer.specs.items() if spec.quant
     }
-    return all_after_relu(draw, _random(draw if draw.milder else with_edge_offsets(draw, places)))
+    return all_after_relu(draw, _random(draw if draw.refusals else with_edge_offsets(draw, places)))
 
 
 def _is_cast(layer: Layer) -> bool:
@@ -170,10 +170,12 @@ OPERATORS = (
                 "range",
                 _range_floats,
                 FLOAT_TYPES,
-                rude=("huge and tiny values", "values at the ends of a type", "inf and -0"),
+                special=("huge and tiny values", "values at the ends of a type", "inf and -0"),
             ),
-            Pass("range", _range_codes, CODE_TYPES, rude=("scales that are equal, or far apart",) * len(RANGE_RATIOS)),
-            Pass("edges", _edges, rude=("exact zeros",) * len(EDGE_PLACES), milder=(EDGE_OFFSETS,)),
+            Pass(
+                "range", _range_codes, CODE_TYPES, special=("scales that are equal, or far apart",) * len(RANGE_RATIOS)
+            ),
+            Pass("edges", _edges, special=("exact zeros",) * len(EDGE_PLACES), fallbacks=(EDGE_OFFSETS,)),
         ),
         mistakes=(
             *(*CODE_MISTAKES, _cast_truncates, _offset_ignored, _offset_negated),

@@ -14,7 +14,13 @@ from graph_validate.layers.roles import image, image_role
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import ohwi, weighted_mistakes, with_filters
 from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
-from graph_validate.layers.window import output_sizes, padding_slips, simplest_window, sizes_explained, window_outline
+from graph_validate.layers.window import (
+    output_sizes,
+    padding_corrections,
+    simplest_window,
+    sizes_explained,
+    window_outline,
+)
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 METHODS = "gemv", "optimized3x3"
@@ -86,7 +92,7 @@ DEPTHWISE = family.weighted_operator(
     infer=_infer,
     outline=_outline,
     sizes_explained=partial(sizes_explained, "weights"),
-    slips=padding_slips,
+    corrections=padding_corrections,
     mistakes=weighted_mistakes(WEIGHTS_LAYOUTS[:2], _multiplier_order),
     acl_limits=limits.acl_table(
         neon=((0.01, 0.002, 0), (0.01, 0.2, 0.05), (1, 0, 0)), cl=((0.01, 0, 0), (0.01, 0, 0.05), (0, 0, 0))

@@ -69,7 +69,7 @@ def _draw(dice: Dice) -> None:
     if dice.own_kernels and not dice.keys.keys() & set(_NOT_WITH_BLOCKS) and dice.chance(0.08):
         dice.pick("weights-type", OUR_BLOCK_FORMATS)
     form = BLOCK_FORMATS.get(dice.keys.get("weights-type", ""))
-    dice.stretch("batch", "num-outputs", *["width"] * (not form))
+    dice.stretch("batch", "num-outputs", *(["width"] if not form else []))
     dice.pick("batch", (1,) if (form or "weights-block" in dice.keys) and dice.chance(0.4) else SMALL)
     family.draw_operands(dice)
     if block := form.values if form else dice.chance(0.7) and dice.keys.get("weights-block"):

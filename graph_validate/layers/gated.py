@@ -148,7 +148,7 @@ def _operator(formula: LayerFormula, summary: str, *own: Key) -> Operator:
         passes=(
             *general_passes(formula, "input", "other"),
             Pass("bends", _bends, ("f16", "bf16"), least_runs=_bend_runs),
-            Pass("extremes", _every_size, FLOAT_TYPES, rude=(EVERY_SIZE,)),
+            Pass("extremes", _every_size, FLOAT_TYPES, special=(EVERY_SIZE,)),
         ),
         mistakes=(
             _halves_wrong,

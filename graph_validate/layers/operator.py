@@ -45,7 +45,7 @@ class Operator(Checks):
     derive: Callable[[Keys, Keys], Keys] = lambda keys, given: {}
     outline: Callable[[Keys], Iterable[str]] = lambda keys: ()  # its own keys, for the first line of a report
     # Small changes to the keys that often make a user's files fit, given the files' shapes by role.
-    slips: Callable[[Mapping[str, Shape]], Iterable[Keys]] = lambda shapes: ()
+    corrections: Callable[[Mapping[str, Shape]], Iterable[Keys]] = lambda shapes: ()
     sizes_explained: Callable[[Keys], str] = lambda keys: ""  # how the output's shape follows, for a file that differs
     multiplies: bool = False  # each term is a multiply-add, so its speed can be given in GFLOP/s
 
@@ -56,7 +56,7 @@ class Operator(Checks):
     exact_in_floats: bool = False
 
     draw: Callable[[Dice], None]  # one case of a sweep
-    dull: Callable[[Layer], bool] = lambda layer: False  # a sweep would learn nothing from it
+    is_trivial: Callable[[Layer], bool] = lambda layer: False  # a sweep would learn nothing from it
     # A case with fewer outputs repeats its passes many times, so a sweep draws such cases seldom.
     usual_outputs: int = 64
     cost: Callable[[Layer], int] | None = None  # which a sweep keeps small; by default the terms of all outputs

@@ -164,7 +164,7 @@ def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
         yield {"rotary-size": min(keys["rotary-size"], max(size // 2 * 2, 2)), **step}
 
 
-_PASSES = *general_passes(rope, "input", "positions"), Pass("extremes", _every_size, FLOAT_TYPES, rude=(EVERY_SIZE,))
+_PASSES = *general_passes(rope, "input", "positions"), Pass("extremes", _every_size, FLOAT_TYPES, special=(EVERY_SIZE,))
 _REFERENCE = reference_of(rope)
 OPERATORS = (
     Operator(
@@ -188,7 +188,7 @@ OPERATORS = (
             *shown(keys, "axis", "pairing"),
             *unusual(keys, ROTARY_SIZE, THETA, CONTEXT, CONSECUTIVE, ULPS),
         ],
-        slips=lambda shapes: ({"axis": axis} for axis in range(len(shapes.get("input", ())) - 1)),
+        corrections=lambda shapes: ({"axis": axis} for axis in range(len(shapes.get("input", ())) - 1)),
         formula=rope,
         expected=_REFERENCE,
         passes=tuple(each._replace(draw=partial(_with_positions, each)) for each in _PASSES),

@@ -51,7 +51,7 @@ def rescaled(usual: Callable[[Draw], Drawn]) -> Pass:
             span *= draw.rng.uniform(*UNLIKE_RATIOS) ** (1 if draw.repeat % 2 else -1)
         return usual(draw)
 
-    return Pass("rescaled", draw_run, CODE_TYPES, rude=(OWN_SCALES,) * 2, applies=_leaves_a_choice)
+    return Pass("rescaled", draw_run, CODE_TYPES, special=(OWN_SCALES,) * 2, applies=_leaves_a_choice)
 
 
 @mistake("not-rescaled", lambda layer: layer.quantised)

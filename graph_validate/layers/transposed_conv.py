@@ -95,8 +95,8 @@ def _outline(keys: Keys) -> list[str]:
     return [*window.window_outline("weights", keys), *own, *family.operands_outline(keys)]
 
 
-def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
-    yield from window.padding_slips(shapes)
+def _corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+    yield from window.padding_corrections(shapes)
     yield {key.name: 1 for key in OUTPUT_PADDING}
 
 
@@ -151,7 +151,7 @@ OPERATORS = (
         derive=_derive,
         infer=_infer,
         outline=_outline,
-        slips=_slips,
+        corrections=_corrections,
         sizes_explained=lambda keys: (
             "Its size is " + " by ".join(f"{how} = {n}" for _, n, how in _full_sizes(keys)) + "."
         ),

@@ -77,7 +77,7 @@ def derive_pads(prefix: str, keys: Keys, given: Keys) -> Keys:
         return {"padding-mode": "manual"}
     sizes = [pad for axis in axes_of(prefix, keys) for pad in (axis.same_pads() if mode == "same" else (0, 0))]
     for name, pad in zip(PADS, sizes, strict=True):
-        rule = ", for ceil(size / stride) outputs with the odd pad at the bottom or the right" * (mode == "same")
+        rule = ", for ceil(size / stride) outputs with the odd pad at the bottom or the right" if mode == "same" else ""
         if given.get(name, pad) != pad:
             raise InputError(
                 f"{name} is {given[name]}, but padding-mode {mode} gives {pad}{rule}. "
@@ -128,7 +128,7 @@ def window_outline(prefix: str, keys: Keys) -> Iterator[str]:
             yield f"{name} {steps[0]}x{steps[1]}"
 
 
-def padding_slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+def padding_corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
     return ({"padding-mode": mode} for mode in ("same", "valid"))
 
 

@@ -156,7 +156,7 @@ def read_formula(path: "str | Path", outputs: tuple[str, ...] = (), /, **declare
     # Inference gives the length of a tensor that is indexed, where that is no input or constant.
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):  # the lowerings say it better
         network = read(path, onnx.shape_inference.infer_shapes(network.nodes[0].attrs[".model"]))
-    taken = set(outputs := outputs or ("output",) * (len(network.outputs) == 1))
+    taken = set(outputs := outputs or (("output",) if len(network.outputs) == 1 else ()))
     keys = {identifier(key, taken): key for key in network.inputs}
     outputs = outputs or tuple(identifier(key, taken) for key in network.outputs)
     if unknown := min(declared.keys() - keys.keys(), default=None):

@@ -88,7 +88,9 @@ class Cases:
 
     def _entry(self, node: Node, label: str, layer: str, keys: Keys, group: Collection[int] = ()) -> Entry:
         self._counts[name := f"{node.index}:{label}"] += 1
-        name += f"/{self._counts[name]}" * (self._counts[name] > 1) + f"#{self._number}" * (self._number > 1)
+        name += (f"/{self._counts[name]}" if self._counts[name] > 1 else "") + (
+            f"#{self._number}" if self._number > 1 else ""
+        )
         inputs = [key for key in node.inputs if key in self._network.live]
         names = self._network.names(inputs), self._network.names(node.outputs)
         place = Place(node.index, node.kind, *names, ranges(group) if len(group) > 1 else None, self._number)

@@ -27,7 +27,7 @@ from graph_validate.report.result import Result
 from graph_validate.suite.in_model import ModelInputs, dead_branch, second_look
 from graph_validate.targets.base import refuse_if
 from graph_validate.verify.doubts import Doubt, is_uniform
-from graph_validate.verify.teeth import unseen_steps
+from graph_validate.verify.sensitivity import unseen_steps
 
 JUMPED_SHARE = 0.01  # of the outputs
 DUMP_MORE = "Dump more of the tensors in between."
@@ -57,7 +57,7 @@ class Group:
         if tensor.inputs and not tensor.certain:
             return None
         data_type = self._converter.type_of(tensor)
-        name += f" ({len(self._operands) + 1})" * (name in self._operands)
+        name += f" ({len(self._operands) + 1})" if name in self._operands else ""
         like = TensorSpec((), "", data_type, constant=True)
         self._operands[name] = Operand(" ".join(map(str, tensor.shape)), data_type, like=like)
         self._values[name], rounding = tensor.value, tensor.filed.rounding if tensor.filed else Rounding()
@@ -93,7 +93,7 @@ class Group:
         operator = with_name(formula, "<model>:group", self._known)
         keys = {
             name: self._keys[name]
-            for name in (*_LIMIT_KEYS, *["accumulator"] * (self._type == "f16"))
+            for name in (*_LIMIT_KEYS, *(["accumulator"] if self._type == "f16" else []))
             if name in self._keys
         }
         params = resolve(operator, keys | {key: "" for key in operator.file_keys if key != "reference"})

@@ -97,7 +97,9 @@ class InDump(Walk):
         index, network = node.index, self.network
         if index in self._skipped:
             return self._skipped[index]
-        cut_short = " Is the log cut short, or of another model?" * (self._dump.is_log and index not in self._blocked)
+        cut_short = (
+            " Is the log cut short, or of another model?" if self._dump.is_log and index not in self._blocked else ""
+        )
         if self._lacks_verdict(node):
             name = network.names(node.outputs)[0]
             lack = f"The dump has neither its output, {name!r}, nor a later tensor that it could be judged by."
@@ -204,7 +206,7 @@ class InDump(Walk):
         own, before = self.network.computing.keys() & {node.index}, self._dump.unactivated.get(node.index)
         ours.members = ours.members.union(own, *(each.members for each in call.operands.values() if not node.measures))
         earlier = (self._reshapes.get(each, ()) for each in node.inputs if not node.measures)
-        self._between = frozenset([node.index] * (node.relabels and call.live)).union(*earlier)
+        self._between = frozenset([node.index] if node.relabels and call.live else []).union(*earlier)
         if key not in self._dump.specs:
             self._reshapes[key] = self._between
         if before:
@@ -213,7 +215,7 @@ class InDump(Walk):
         theirs = self._dumped(node, slot, ours)
         self.follow_overflow(node, key, theirs, ours)
         if theirs is ours:
-            self._uniform.update([key] * self._is_fed_uniformly(node))
+            self._uniform.update([key] if self._is_fed_uniformly(node) else [])
             if ours.depth > DEEPEST and ours.certain:
                 ours.cut_loose(ours.value)
             elif ours.depth > DEEPEST and ours.size:
@@ -279,7 +281,7 @@ class InDump(Walk):
         A wrong group is one failure, for which its first operator stands.
         """
         has_failed, is_told = judged.verdict == "fail", False
-        for index in sorted(members or [node.index] * has_failed):
+        for index in sorted(members or ([node.index] if has_failed else [])):
             verdicts, group = self._verdicts.setdefault(index, set()), {*members, *self._between}
             own = unseen.get(index, judged)
             add = partial(self.cases.add_judged, self.network.by_index[index], self.labels[index], own, theirs, group)

@@ -10,12 +10,12 @@ import click
 
 from graph_validate.core.errors import InputError, excerpt
 from graph_validate.model.flags import model_options, request_of
-from graph_validate.model.plan import Plan, plan
+from graph_validate.model.plan import ModelCases, plan
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.in_model import FROM_MODEL, MODEL_KEYS
 
 
-def _plan(words: tuple[str, ...], folder: Path) -> Plan:
+def _plan(words: tuple[str, ...], folder: Path) -> ModelCases:
     command = click.Command("model", params=[*model_options(), click.Argument(["file"])], add_help_option=False)
     try:
         flags = command.make_context("model", list(words)).params

@@ -69,7 +69,7 @@ class OnTarget(Walk):
                 each = theirs[slot] if slot < len(theirs) else self._seeded(key, node, call) or each
             self.held[key] = each
         if isinstance(first, Unknown) and node.index in self.network.computing:
-            more = " The operators after it get seeded data in place of its output." * made_up
+            more = " The operators after it get seeded data in place of its output." if made_up else ""
             self._list(node, first.reason + more)
 
     def _seeded(self, key: str, node: Node, call: Call | None) -> Tensor | None:

@@ -34,7 +34,7 @@ class Overflows:
     def follow(self, node: Node, key: str, held: Tensor, parts: Sequence[Tensor] = ()) -> None:
         """`held` is an output as the runtime has it, and `parts` are the steps by which we compute it."""
         if key in self._network.live and is_float(held.dtype) and not np.isfinite(held.value).all():
-            own = frozenset([node.index] * any(map(_overflows, parts)))
+            own = frozenset([node.index] if any(map(_overflows, parts)) else [])
             self._origins[key] = own.union(*(self._origins.get(each, ()) for each in node.inputs))
 
     def reaching_outputs(self) -> Iterator[tuple[int, Finding]]:

@@ -40,7 +40,7 @@ MOST_NAMED = 4
 FIRST_RUN = "The model keeps a state. A dump is judged as that of the first run after a reset."
 
 
-class Plan(NamedTuple):
+class ModelCases(NamedTuple):
     entries: list[Entry]
     subject: Subject
     reads: list[str]
@@ -95,7 +95,7 @@ class _Planner:
             yield f"--input={spec}" if first else f"--input={self.network.tensors[key].name}={spec}"
         yield from (f"--input-shape={text}" for text in self._request.input_shapes)
         yield from (f"--dumps={absolute_spec(path, None)}" for path in self._request.dumps)
-        yield from ["--whole"] * self._request.whole
+        yield from (["--whole"] if self._request.whole else [])
         yield from (word for each in {**self.keys, **self._precision.keys}.items() for word in as_flag(*each))
 
     def _inputs(self, given: Given, seeded: bool) -> dict[str, Tensor]:
@@ -105,7 +105,7 @@ class _Planner:
         return inputs
 
     def _subject(self, source: str, notes: Sequence[str] = ()) -> Subject:
-        notes = [*notes, *[FIRST_RUN] * (self._has_states and bool(self._request.dumps))]
+        notes = [*notes, *([FIRST_RUN] if self._has_states and bool(self._request.dumps) else [])]
         return Subject(self.network.path, source, self._shapes, self._kinds, notes, [], {})
 
     def _cases(
@@ -158,7 +158,7 @@ class _Planner:
             network.tensors[key].foreign for key in made[-1:]
         ):
             how = "Save each under its name in the model, as np.savez(path, **tensors) does."
-            how += " Arm NN writes them with its Debug option on." * (network.format == "tflite")
+            how += " Arm NN writes them with its Debug option on." if network.format == "tflite" else ""
             raise InputError(
                 f"{dump.label} holds no tensor that an operator of the model makes, such as "
                 f"{network.names(made)[0]!r}.{holds} Is it of another model? {how}"
@@ -228,7 +228,7 @@ class _Planner:
             raise InputError(f"--{name} would be ignored: the model has {reasons.get(name, 'no layer that takes it')}.")
 
 
-def plan(request: Request) -> Plan:
+def plan(request: Request) -> ModelCases:
     start, planner = time.monotonic(), _Planner(request)
     entries, subject = (
         planner.whole() if request.whole else planner.in_dumps() if request.dumps else planner.on_target()
@@ -238,7 +238,7 @@ def plan(request: Request) -> Plan:
         reason = "The model has no operator that computes anything from its inputs."
         entries = [Entry(printable(os.path.basename(subject.path)), "model", {}).without_running("unsupported", reason)]
     subject = subject._replace(cases=len(entries), every_result=lambda: map(result_of, entries))
-    return Plan(entries, subject._replace(seconds=time.monotonic() - start), planner.reads)
+    return ModelCases(entries, subject._replace(seconds=time.monotonic() - start), planner.reads)
 
 
 def save_run(request: Request, path: str) -> str:

@@ -135,8 +135,8 @@ def activated(call: Call, x: Tensor, activation: str, like: Like | None = None) 
     ):
         return with_members_of(with_keys(core, fused), x)
     result = unary(call, activation, x, like=like)
-    if activation in FUSABLE and x.twin and _can_fuse(x.twin.layer, x.twin.asked):
-        result.twin = x.twin._replace(asked={**x.twin.asked, **fused})
+    if activation in FUSABLE and x.quantised_form and _can_fuse(x.quantised_form.layer, x.quantised_form.asked):
+        result.quantised_form = x.quantised_form._replace(asked={**x.quantised_form.asked, **fused})
     return result
 
 
@@ -147,9 +147,9 @@ def _can_fuse(layer: str, asked: Keys) -> bool:
 def quantised(call: Call, x: Tensor, like: Like) -> Tensor:
     """Between a dequantisation and this, a runtime may never have had floats."""
     plain = converted(call, x, like)
-    if x.twin and _bias_fits(x.twin.operands):
+    if x.quantised_form and _bias_fits(x.quantised_form.operands):
         with suppress(UnsupportedError):
-            node, layer, operands, asked = x.twin
+            node, layer, operands, asked = x.quantised_form
             more = {role: each for role, each in operands.items() if role != "input"}
             earlier = replace(call, node=replace(call.node, index=node))
             on_codes = earlier.step(layer, operands["input"], asked, like, **more)
@@ -254,7 +254,7 @@ def matmul(call: Call, a: Tensor, b: Tensor, flips: Sequence[object] = (0, 0), l
     keys = {"transpose-input": bool(flips[0]) and a.rank > 1, "transpose-other": bool(flips[1]) and b.rank > 1}
     product = call.step("matmul", left, keys, like, other=right)
     *leading, rows, columns = product.shape
-    return product.reshaped(*leading, *[rows] * (a.rank > 1), *[columns] * (b.rank > 1))
+    return product.reshaped(*leading, *([rows] if a.rank > 1 else []), *([columns] if b.rank > 1 else []))
 
 
 def fully_connected(

@@ -22,10 +22,10 @@ from graph_validate.model.tensors import (
     FLOAT_NAMES,
     UNSCALED,
     DType,
+    QuantisedForm,
     Scales,
     Step,
     Tensor,
-    Twin,
     is_float,
 )
 from graph_validate.model.weights import weights_keys
@@ -163,7 +163,7 @@ class Call:
             like.quant,
             Step(self.node.index, {name: fitted[name] for name in fitted if name not in operands}, params, asked),
             certain=operator.is_exact(params.layer),
-            twin=Twin(self.node.index, layer, codes, asked) if len(codes) == len(operands) else None,
+            quantised_form=QuantisedForm(self.node.index, layer, codes, asked) if len(codes) == len(operands) else None,
         )
 
 
@@ -173,9 +173,11 @@ def with_keys(tensor: Tensor, keys: Keys) -> Tensor:
     node, own, params, asked = tensor.step
     operator = find_operator(params.layer.operator)
     params = resolve(operator, {**own, **keys, **dict.fromkeys(params.layer.inputs, "")})
-    twin = tensor.twin and tensor.twin._replace(asked={**asked, **keys})
+    quantised_form = tensor.quantised_form and tensor.quantised_form._replace(asked={**asked, **keys})
     step, compute = Step(node, {**own, **keys}, params, {**asked, **keys}), partial(_evaluate, params.layer)
-    return replace(tensor, compute=compute, step=step, twin=twin, certain=operator.is_exact(params.layer))
+    return replace(
+        tensor, compute=compute, step=step, quantised_form=quantised_form, certain=operator.is_exact(params.layer)
+    )
 
 
 Lowering: TypeAlias = Callable[[Call], "Tensor | Sequence[Tensor]"]

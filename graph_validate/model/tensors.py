@@ -62,7 +62,7 @@ class Step(NamedTuple):
     asked: Keys  # those that do not follow from its tensors
 
 
-class Twin(NamedTuple):
+class QuantisedForm(NamedTuple):
     """A float step whose operands were all dequantised. A runtime may compute it on their codes."""
 
     node: int
@@ -98,7 +98,7 @@ class Tensor:
     depth: int = 0
     filed: Filed | None = None
     codes: "Tensor | None" = None  # which it was dequantised from
-    twin: Twin | None = None
+    quantised_form: QuantisedForm | None = None
     # Of one that is uncertain and was cut loose, by the type of the sums on the way.
     estimates: dict[str, Estimate] = field(default_factory=dict, init=False)
     _value: "Array | None" = field(default=None, init=False)
@@ -148,7 +148,7 @@ class Tensor:
         """One size may be -1."""
         sizes = np.broadcast_to(0, self.shape).reshape(shape).shape
         view = self.moved(lambda array: array.reshape(sizes), sizes)
-        view.is_view, view.filed, view.twin = True, self.filed, self.twin
+        view.is_view, view.filed, view.quantised_form = True, self.filed, self.quantised_form
         if self.codes:
             view.codes = self.codes.reshaped(*sizes)
         return view

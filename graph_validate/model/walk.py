@@ -75,7 +75,7 @@ class Walk:
 
     def follow_overflow(self, node: Node, key: str, held: Tensor, ours: Tensor | None = None) -> None:
         """`held` is an output as the runtime has it. `ours` must still know how it came about."""
-        parts = [] if ours is None else [*steps_of(node, [ours]), *[ours.core] * (not node.relabels)]
+        parts = [] if ours is None else [*steps_of(node, [ours]), *([ours.core] if not node.relabels else [])]
         self._overflows.follow(node, key, held, parts)
 
     def _operand(self, key: str) -> Held:

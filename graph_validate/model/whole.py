@@ -108,7 +108,7 @@ class Whole:
         # A fault of the memory plan may come and go as the plan changes.
         entries = narrowed if _first_failure(narrowed) else self._cases(pieces) if guilty else as_it_is
         story = f"{wrong}, and each operator is right with all tensors exposed. A group fails while its own are hidden."
-        findings = ONLY_WHEN_FUSED, *[SATURATION] * self._is_right_without_saturation(stretch)
+        findings = ONLY_WHEN_FUSED, *([SATURATION] if self._is_right_without_saturation(stretch) else [])
         return Outcome(
             [each._replace(in_model=each.in_model and each.in_model._replace(if_wrong=findings)) for each in entries],
             story,

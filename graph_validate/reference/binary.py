@@ -19,7 +19,7 @@ from graph_validate.reference.bounds import (
 from graph_validate.reference.expected import Expected, Rows, Standard, plain_tiles, row_indices
 
 
-class Function(NamedTuple):
+class BinaryFunction(NamedTuple):
     value: Callable[[Array, Array], Array]
     # Given both operands and the result: how fast it changes with each operand, without the sign.
     slopes: Callable[[Array, Array, Array], tuple["Array | int", "Array | int"]] = lambda a, b, y: (1, 1)
@@ -32,17 +32,17 @@ def _pow_slopes(a: Array, b: Array, y: Array) -> tuple[Array, Array]:
 
 
 FUNCTIONS = {
-    "add": Function(np.add),
-    "sub": Function(np.subtract),
-    "mul": Function(np.multiply, lambda a, b, y: (np.abs(b), np.abs(a))),
-    "div": Function(np.divide, lambda a, b, y: (1 / np.abs(b), np.abs(y / b)), rounded_once=False),
-    "pow": Function(np.power, _pow_slopes, rounded_once=False),
-    "minimum": Function(np.minimum, selects=True),
-    "maximum": Function(np.maximum, selects=True),
-    "squared-difference": Function(
+    "add": BinaryFunction(np.add),
+    "sub": BinaryFunction(np.subtract),
+    "mul": BinaryFunction(np.multiply, lambda a, b, y: (np.abs(b), np.abs(a))),
+    "div": BinaryFunction(np.divide, lambda a, b, y: (1 / np.abs(b), np.abs(y / b)), rounded_once=False),
+    "pow": BinaryFunction(np.power, _pow_slopes, rounded_once=False),
+    "minimum": BinaryFunction(np.minimum, selects=True),
+    "maximum": BinaryFunction(np.maximum, selects=True),
+    "squared-difference": BinaryFunction(
         lambda a, b: (a - b) ** 2, lambda a, b, y: (2 * np.abs(a - b),) * 2, rounded_once=False
     ),
-    "prelu": Function(
+    "prelu": BinaryFunction(
         lambda a, b: np.where(a < 0, a * b, a),
         lambda a, b, y: (np.where(a < 0, np.abs(b), 1), -np.minimum(a, 0)),
         selects=True,
@@ -57,7 +57,7 @@ def _tile_of(tensor: Array, output: TensorSpec, rows: Rows, columns: slice) -> A
     return np.broadcast_to(tensor, (1, *output.shape))[..., columns][index]
 
 
-def _undefined(layer: Layer, function: Function, a: Array, b: Array, y: Array) -> "Array | None":
+def _undefined(layer: Layer, function: BinaryFunction, a: Array, b: Array, y: Array) -> "Array | None":
     if layer.quantised:
         return np.asarray(~np.isfinite(y))
     if function.selects:  # prelu may be computed as max(a, 0) + b min(a, 0)
@@ -71,7 +71,7 @@ def _undefined(layer: Layer, function: Function, a: Array, b: Array, y: Array) -
 
 
 def binary(
-    layer: Layer, tensors: Tensors, standard: Standard, sample: "Array | None", function: Function | None = None
+    layer: Layer, tensors: Tensors, standard: Standard, sample: "Array | None", function: BinaryFunction | None = None
 ) -> Iterator[Expected]:
     """`function` lets the diagnosis compute another."""
     function, form = function or FUNCTIONS[layer.operator], FLOATS[standard.arithmetic]

@@ -25,7 +25,7 @@ EXP_HEADROOM = 1.42  # just over the root of 2
 EXP_FLUSHED_BELOW = 2 * FLOATS["f32"].tiny  # under this, 2^n times a rest below 1 may be subnormal
 
 
-class Function(NamedTuple):
+class UnaryFunction(NamedTuple):
     value: Callable[[Array, Mapping[str, Any]], Array]
     # What its error is measured against. "absolute" adds 1 to the usual size.
     accuracy: Literal["exact", "relative", "absolute"] = "relative"
@@ -38,31 +38,31 @@ def _sigmoid(x: Array) -> Array:
 
 
 FUNCTIONS = {
-    "relu": Function(lambda x, attrs: np.maximum(x, 0), "exact"),
-    "relu6": Function(lambda x, attrs: x.clip(0, RELU6_LIMIT), "exact"),
-    "clip": Function(lambda x, attrs: x.clip(as_float32(attrs["min"]), as_float32(attrs["max"])), "exact"),
-    "leaky-relu": Function(lambda x, attrs: np.where(x < 0, x * as_float32(attrs["alpha"]), x)),
-    "hard-sigmoid": Function(
+    "relu": UnaryFunction(lambda x, attrs: np.maximum(x, 0), "exact"),
+    "relu6": UnaryFunction(lambda x, attrs: x.clip(0, RELU6_LIMIT), "exact"),
+    "clip": UnaryFunction(lambda x, attrs: x.clip(as_float32(attrs["min"]), as_float32(attrs["max"])), "exact"),
+    "leaky-relu": UnaryFunction(lambda x, attrs: np.where(x < 0, x * as_float32(attrs["alpha"]), x)),
+    "hard-sigmoid": UnaryFunction(
         lambda x, attrs: (as_float32(attrs["alpha"]) * x + as_float32(attrs["beta"])).clip(0, 1), "absolute", (0, 1)
     ),
-    "sigmoid": Function(lambda x, attrs: _sigmoid(x), "absolute", (0, 1)),
-    "tanh": Function(lambda x, attrs: np.tanh(x), "absolute", (-1, 1)),
-    "erf": Function(lambda x, attrs: erf(x), "absolute", (-1, 1)),
-    "exp": Function(lambda x, attrs: np.exp(x), ends=(0, np.inf)),
-    "log": Function(lambda x, attrs: np.log(x)),
-    "sqrt": Function(lambda x, attrs: np.sqrt(x), ends=(0, np.inf)),
-    "rsqrt": Function(lambda x, attrs: 1 / np.sqrt(x)),
-    "expm1": Function(lambda x, attrs: np.expm1(x)),
-    "log1p": Function(lambda x, attrs: np.log1p(x)),
-    "sin": Function(lambda x, attrs: np.sin(x), "absolute", (-1, 1)),
-    "cos": Function(lambda x, attrs: np.cos(x), "absolute", (-1, 1)),
-    "atan": Function(lambda x, attrs: np.arctan(x)),
-    "abs": Function(lambda x, attrs: np.abs(x), "exact"),
-    "neg": Function(lambda x, attrs: -x, "exact"),
+    "sigmoid": UnaryFunction(lambda x, attrs: _sigmoid(x), "absolute", (0, 1)),
+    "tanh": UnaryFunction(lambda x, attrs: np.tanh(x), "absolute", (-1, 1)),
+    "erf": UnaryFunction(lambda x, attrs: erf(x), "absolute", (-1, 1)),
+    "exp": UnaryFunction(lambda x, attrs: np.exp(x), ends=(0, np.inf)),
+    "log": UnaryFunction(lambda x, attrs: np.log(x)),
+    "sqrt": UnaryFunction(lambda x, attrs: np.sqrt(x), ends=(0, np.inf)),
+    "rsqrt": UnaryFunction(lambda x, attrs: 1 / np.sqrt(x)),
+    "expm1": UnaryFunction(lambda x, attrs: np.expm1(x)),
+    "log1p": UnaryFunction(lambda x, attrs: np.log1p(x)),
+    "sin": UnaryFunction(lambda x, attrs: np.sin(x), "absolute", (-1, 1)),
+    "cos": UnaryFunction(lambda x, attrs: np.cos(x), "absolute", (-1, 1)),
+    "atan": UnaryFunction(lambda x, attrs: np.arctan(x)),
+    "abs": UnaryFunction(lambda x, attrs: np.abs(x), "exact"),
+    "neg": UnaryFunction(lambda x, attrs: -x, "exact"),
 }
 
 
-def _with_bound(layer: Layer, standard: Standard, function: Function, x: Array, tile: Expected) -> Expected:
+def _with_bound(layer: Layer, standard: Standard, function: UnaryFunction, x: Array, tile: Expected) -> Expected:
     y, size, form = tile.value, np.abs(x), FLOATS[standard.arithmetic]
     unit = 0 if function.accuracy == "exact" else ulps_unit(layer, standard)
     floor = float(function.accuracy == "absolute")

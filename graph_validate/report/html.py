@@ -1,7 +1,7 @@
 """The HTML report: one page that needs no other file."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -11,8 +11,11 @@ from graph_validate.core.results import HISTOGRAM_EDGES, VERDICTS
 from graph_validate.core.text import printable
 from graph_validate.report import text
 from graph_validate.report.model_plot import plot
+from graph_validate.report.progress import group_of
 from graph_validate.report.result import Result
 from graph_validate.report.spool import Spool
+
+MOST_CARDS = 200  # each has a thousand shapes, and a browser takes seconds for every hundred
 
 
 def _shade(ratio: float) -> str:
@@ -26,11 +29,21 @@ def _as_text(value: object) -> object:
     return printable(value, keep="\n") if type(value) is str else value
 
 
+def _with_cards(results: Spool, is_told: Callable[[Result], bool]) -> set[int]:
+    """The rows that get a card: the first ones, and after them the first of each new kind of failure."""
+    rows, kinds = set[int](), set[str]()
+    for row, result in enumerate(results):
+        if is_told(result) and len(rows) < (MOST_CARDS // 2 if group_of(result) in kinds else MOST_CARDS):
+            rows.add(row)
+            kinds.add(group_of(result))
+    return rows
+
+
 def render(results: Spool) -> Iterator[str]:
     model = results.model
 
     def is_told(result: Result) -> bool:
-        """Whether it gets a card. A model has one table for all that is unsupported, and one card for a group."""
+        """Whether the page says why it did not pass. A model lists what is unsupported apart, and a group once."""
         if model and result.place and (result.verdict == "unsupported" or result.name in model.echoes):
             return False
         return bool(result.warnings) or not result.verdict == result.outcome == "pass"
@@ -52,4 +65,7 @@ def render(results: Spool) -> Iterator[str]:
     ]
     page = environment.get_template("page.html")
     along = plot(model.points) if model and model.points else None
-    return page.generate(results=results, model=model, plot=along, verdicts=VERDICTS, bins=bins, version=__version__)
+    cards = _with_cards(results, is_told)
+    return page.generate(
+        results=results, cards=cards, model=model, plot=along, verdicts=VERDICTS, bins=bins, version=__version__
+    )

@@ -40,7 +40,8 @@ def plot(points: Sequence[Point]) -> Iterator[Text]:
         yield line
     first, last = str(points[0].operator), str(points[-1].operator)
     yield Text(
-        f"  {'operator':>9} {first}" + f" {last:>{max(len(cells) - len(first) - 1, 1)}}" * (first != last), "dim"
+        f"  {'operator':>9} {first}" + (f" {last:>{max(len(cells) - len(first) - 1, 1)}}" if first != last else ""),
+        "dim",
     )
 
 

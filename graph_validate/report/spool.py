@@ -125,11 +125,11 @@ class Spool:
     @property
     def ending(self) -> str:
         """Empty for a run that went to its end."""
-        left = f", with {self.not_run} of {self._planned} cases not run" * bool(self.not_run)
+        left = f", with {self.not_run} of {self._planned} cases not run" if self.not_run else ""
         return f"The run ended early{left}: {self.stop.reason}" if self.stop else ""
 
     def summary(self) -> str:
         words = {"pass": "passed", "fail": "failed", "error": "with an error", "unjudged": "not judged"}
         parts = [f"{count} {words.get(name, name)}" for name, count in self.outcomes.most_common()]
-        total, warned = self._outcomes.total(), f"; {self.warned} with a warning" * bool(self.warned)
+        total, warned = self._outcomes.total(), f"; {self.warned} with a warning" if self.warned else ""
         return f"{total} case{'s' * (total != 1)}: {', '.join(parts) or 'none ran'}{warned}"

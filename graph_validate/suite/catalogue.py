@@ -60,7 +60,7 @@ def _key_rows(operators: list[Operator]) -> Iterator[str]:
         for key in _own_keys(operator):
             rows.setdefault((key.name, key_help(key), ", ".join(key.kind.options)), []).append(operator.name)
     for (name, meaning, options), layers in rows.items():
-        meaning = meaning.replace("  [", " [") + f" One of {options}." * bool(options)
+        meaning = meaning.replace("  [", " [") + (f" One of {options}." if options else "")
         yield f"| `{name}` | {meaning} | {'All' if len(layers) == len(operators) else ', '.join(layers)} |"
 
 

@@ -65,7 +65,7 @@ def switches_off(arguments: Sequence[str], options: Iterable[click.Parameter]) -
 def flag_keys(operator: Operator) -> list[Key]:
     """The labels belong in a suite."""
     own = [key for name, key in operator.all_keys.items() if name not in names(LABEL_KEYS) and not name.startswith(SET)]
-    return [SET_KEY] * bool(operator.title) + own
+    return ([SET_KEY] if operator.title else []) + own
 
 
 def run_options(many: bool) -> list[click.Option]:

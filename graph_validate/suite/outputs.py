@@ -41,7 +41,7 @@ class Outputs:
         ):
             if os.path.isabs(path):
                 self.reads(path)
-        code += ["target"] * (target is PYTHON)
+        code += ["target"] if target is PYTHON else []
         for path in (operator := find_operator(params.layer.operator)).files:
             self.reads(path)
         for name in (*operator.file_keys, *code):

@@ -1,6 +1,5 @@
 """Read suite files: [defaults], [[case]] and [case.matrix]."""
 
-import json
 import math
 import os
 import re
@@ -17,6 +16,7 @@ from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import TARGET_KEYS
 from graph_validate.core.limits import MAX_CASES, MAX_SUITE_BYTES
 from graph_validate.core.tensors import SET
+from graph_validate.files.encoding import open_text
 from graph_validate.files.formats import read_head, reading
 from graph_validate.layers.table import BUILT_IN_SUITES, all_key_names, find_operator, names_a_formula
 from graph_validate.suite.entry import Entry
@@ -40,12 +40,13 @@ def _too_many(path: Path, count: int) -> InputError:
 
 
 def _document(path: Path) -> dict[str, Any]:
-    encoding = json.detect_encoding(read_head(str(path)))
+    read_head(str(path))  # it refuses a folder, a pipe or an empty file
     with reading(str(path)):
         if (size := path.stat().st_size) > MAX_SUITE_BYTES:
             raise InputError(f"{path} has {size:,} bytes; the limit for a suite is {MAX_SUITE_BYTES:,}. Split it up.")
         try:
-            text = path.read_text(encoding)
+            with open_text(str(path), "strict") as file:
+                text = file.read()
             if (count := len(re.findall(r"(?m)^[ \t]*\[\[ *case *\]\]", text))) > MAX_CASES:
                 raise _too_many(path, count)
             return tomllib.loads(text)
@@ -82,7 +83,7 @@ def _own_keys_in_lower_case(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_default(path: Path, name: str, value: object) -> None:
-    """A default may skip the cases that it does not fit, but one that fits no layer at all is a slip."""
+    """A default may skip the cases that it does not fit, but one that fits no layer at all is a mistake."""
     known = {*all_key_names(), "set"} - {"name"}
     if name != "layer" and name not in known:
         raise InputError(f"{path}: [defaults] cannot hold {excerpt(name)}.{did_you_mean(name, known)}")

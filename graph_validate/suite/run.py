@@ -180,7 +180,7 @@ class Run:
             raise InputError("There is no case to export.")
         bundle.finish()
         if left_out:
-            names = ", ".join(left_out[:LISTED]) + ", ..." * (len(left_out) > LISTED)
+            names = ", ".join(left_out[:LISTED]) + (", ..." if len(left_out) > LISTED else "")
             self._console.print(
                 Text(printable(f"Left out {len(left_out)} cases that have no tensors to write: {names}"))
             )
@@ -190,7 +190,7 @@ class Run:
             step = " Each has the runtime's output as its actual file."
             if awaits:
                 step = f" Compute each one's output, and save it as {' and '.join(bundle.awaited)} beside its input."
-                step += " With no such file, the suite runs a target." * of_model
+                step += " With no such file, the suite runs a target." if of_model else ""
             self._console.print(Text(printable(f"Wrote {len(bundle)} cases to {bundle.suite_path}.{step} Then run:")))
             self._console.print(Text(shell_command(["suite", bundle.suite_path])))
         return 0

@@ -13,7 +13,7 @@ from graph_validate.targets.methods import has_method_for
 from graph_validate.targets.table import habits_of
 
 ATTEMPTS = 200  # to find a valid case
-ATTEMPTS_FOR_BETTER = 20  # than one that is valid, but large or dull
+ATTEMPTS_FOR_BETTER = 20  # than one that is valid, but large or trivial
 STRETCHED_EVERY = 12
 SMALL_TURN = 6  # among as many cases, the one that may have few outputs
 MOST_COST = 2_000_000  # a few milliseconds natively, and seconds under an emulator
@@ -34,7 +34,12 @@ def draw_keys(operator: Operator, fixed: Keys, seed: int, index: int) -> Keys:
             continue
         cost = (operator.cost or operator.work)(params.layer)
         few = params.layer.output.size < operator.usual_outputs and (index + 1) % STRETCHED_EVERY != SMALL_TURN
-        if cost <= MOST_COST and not few and not operator.dull(params.layer) and (not ours or has_method_for(params)):
+        if (
+            cost <= MOST_COST
+            and not few
+            and not operator.is_trivial(params.layer)
+            and (not ours or has_method_for(params))
+        ):
             return dice.keys
         # The fixed keys may leave nothing that is small, or that fits the method: settle for the smallest.
         cost = max(cost, MOST_COST) if few else cost

@@ -62,7 +62,7 @@ def target_case(params: ExampleParams) -> dict[str, Any]:
     return case if layer.quantised else case | {"accumulator": params.accumulator(ours=False)}
 
 
-class Function:
+class UsersFunction:
     """One of a user's, in a process of its own. `key` is the one that names it."""
 
     def __init__(self, key: str, source: str) -> None:
@@ -83,7 +83,7 @@ class Function:
         except AttributeError:
             raise InputError(f"{self._key} {source} has no {name}.{did_you_mean(name, dir(self._module))}") from None
         if not callable(self._function):
-            takes = "case, tensors" + ", device" * (self._key == "adapter")
+            takes = "case, tensors" + (", device" if self._key == "adapter" else "")
             raise InputError(f"{self._key} {spec} is {type(self._function).__name__}, not a function of ({takes}).")
 
     def layers(self, spec: str) -> list[str] | None:
@@ -105,7 +105,11 @@ class Function:
 
 
 def _checked(output: object, name: str, spec: TensorSpec, who: str) -> Array:
-    shape, dtype, returned = spec.shape, spec.dtype, f"The {who} returned" + f", as {name}," * (name != "output")
+    shape, dtype, returned = (
+        spec.shape,
+        spec.dtype,
+        f"The {who} returned" + (f", as {name}," if name != "output" else ""),
+    )
     if shape == (1,) and isinstance(output, np.ndarray | np.generic) and not output.ndim:  # no axis is left
         output = np.reshape(output, shape)
     if not isinstance(output, np.ndarray):
@@ -129,7 +133,7 @@ def checked_outputs(returned: object, layer: Layer, who: str) -> Tensors:
 
 class PythonBackend(Backend):
     def __init__(self, source: str) -> None:
-        self._function = function = Function("target", source)
+        self._function = function = UsersFunction("target", source)
         self.find, self.layers, self.outdated = function.find, function.layers, function.outdated
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:

@@ -211,8 +211,8 @@ def target_name(value: object, folder: Path | None) -> str:
 def check_runnable(target: str) -> None:
     """For a program."""
     if not shutil.which(program := shlex.split(target.removeprefix(EXEC))[0]):
-        advice = (
-            f" For the file in this folder, write {EXEC}./{program}" * os.path.isfile(program) * ("/" not in program)
+        advice = (f" For the file in this folder, write {EXEC}./{program}" if os.path.isfile(program) else "") * (
+            "/" not in program
         )
         raise InputError(f"target {target}: {excerpt(program, 200)} is no program that can be run.{advice}")
 

@@ -175,5 +175,5 @@ class Watch:
     def _fault(self, code: str, name: str, places: Array, wording: str, advice: str = "") -> None:
         at = self._params.layer.outputs[name].place(int(places.argmax()))
         first = ", ".join(f"{axis}={index}" for axis, index in at.items())
-        counted = f"{int(places.sum())} of {places.size} outputs" + f" in {name}" * (name != "output")
+        counted = f"{int(places.sum())} of {places.size} outputs" + (f" in {name}" if name != "output" else "")
         self.faults.append(Finding(code, f"{counted} {wording}; the first is {first}.{advice}"))

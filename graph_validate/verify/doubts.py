@@ -52,10 +52,10 @@ def wide_limits(share: float) -> Doubt:
 def lost_at(doubt: Doubt, line: object, accumulator: str) -> Doubt:
     """For a formula, in which this step has made the limits useless."""
     advice = "Give the operands a domain, write that step in a more accurate way, or validate the formula in parts."
-    advice = "If the kernel sums in f32, add --accumulator f32. " * (accumulator == "f16") + advice
+    advice = ("If the kernel sums in f32, add --accumulator f32. " if accumulator == "f16" else "") + advice
     cause = "limits" if doubt.cause == "data" else doubt.cause
     reason = doubt.reason.replace("inf or NaN in the data", "inf or NaN, in the data or from a step that may overflow,")
-    return Doubt(doubt.code, cause, reason + f". The limits are lost at {line}" * bool(line), advice)
+    return Doubt(doubt.code, cause, reason + (f". The limits are lost at {line}" if line else ""), advice)
 
 
 def sums_overflow(count: int, accumulator: str) -> Doubt:

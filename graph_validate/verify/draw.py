@@ -30,7 +30,7 @@ class Draw(NamedTuple):
     rng: np.random.Generator
     repeat: int
     sign: int = 1  # -1 asks a mirrored pass for the previous draw, with every output negated
-    milder: int = 0  # how many times the target has declined this run's data
+    refusals: int = 0  # how many times the target has declined this run's data
     repeats: range = range(1)  # of all the runs whose tensors `layer` holds side by side. `repeat` is the first
 
     def turns(self, count: int, step: "Callable[[Array], Array]") -> Array:

@@ -63,7 +63,7 @@ def edge_codes(usual: Callable[[Draw], Drawn], *offsets: Mapping[str, Place]) ->
     """For a layer without weights: a run for each of `offsets`, on its `usual` data with exact zeros."""
 
     def draw_run(draw: Draw) -> Drawn:
-        draw = draw if draw.milder else with_edge_offsets(draw, offsets[draw.repeat % len(offsets)])
+        draw = draw if draw.refusals else with_edge_offsets(draw, offsets[draw.repeat % len(offsets)])
         return all_after_relu(draw, usual(draw))
 
-    return Pass("edges", draw_run, CODE_TYPES, rude=("exact zeros",) * len(offsets), milder=(EDGE_OFFSETS,))
+    return Pass("edges", draw_run, CODE_TYPES, special=("exact zeros",) * len(offsets), fallbacks=(EDGE_OFFSETS,))

@@ -238,9 +238,9 @@ def formula_passes(graphs: Graphs, keys: Mapping[str, str], types: tuple[str, ..
 
     turns = of_runs("turns", lambda layer: [[kinds] for kinds in _turns(layer, _of_floats(graphs, layer))])
     signs = made("signs", lambda uses: iter([dict.fromkeys(uses, ("signs", 0))]))
-    ranges = made("range", _range)._replace(proves=False, rude=("large, tiny or shifted values",))
+    ranges = made("range", _range)._replace(proves=False, special=("large, tiny or shifted values",))
     edges = made("edges", _edges)._replace(
-        proves=False, rude=("zeros, ties, equal or tiny values, runs in a mask, or -inf",)
+        proves=False, special=("zeros, ties, equal or tiny values, runs in a mask, or -inf",)
     )
     return (
         made("random", _random),

@@ -248,7 +248,7 @@ def _wrong_terms(
             yield Mutant(f"{wording} {verb} {which}", dict.fromkeys(group, partial(_weighted, loss, weight)), group[0])
 
     # The groups take turns, so that the budget is not spent on one.
-    groups = [tuple(sums)] * (bool(sums) and losses is not other_losses) + alike + [(node,) for node in sums]
+    groups = ([tuple(sums)] if bool(sums) and losses is not other_losses else []) + alike + [(node,) for node in sums]
     return (each for turn in zip_longest(*map(of, dict.fromkeys(groups))) for each in turn if each)
 
 
@@ -316,7 +316,7 @@ def _variants(reference: FormulaReference, kind: Kind, trial: Trial) -> Variants
     overflows = kind in (_no_maximum, _maximum_from_zero, _overflowing)
     ranges = dict.fromkeys(("f32", trial.standard.arithmetic.replace("bf16", "f32"))) if overflows else [""]
     for name, (wording, changes, at) in ((name, mutant) for name in ranges for mutant in kind(ordered([output]))):
-        wording += f", so that exp overflows or vanishes in {name}" * overflows + (
+        wording += (f", so that exp overflows or vanishes in {name}" if overflows else "") + (
             f" ({at.line})" if at and at.line else ""
         )
         seen[wording] += 1

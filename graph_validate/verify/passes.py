@@ -29,9 +29,9 @@ class Pass(NamedTuple):
     exact: bool = False  # its data leaves nothing to round
     least_runs: Callable[[Layer], int] = lambda layer: 1
     mirrored: bool = False  # under an activation, each draw runs with both signs, so that no value stays on the clamp
-    milder: tuple[str, ...] = ()  # for a target that declines its data: what each further draw leaves out
+    fallbacks: tuple[str, ...] = ()  # for a target that declines its data: what each further draw leaves out
     # What each of its runs holds, in turn, if it is of special data. A case gets its verdict without such a pass.
-    rude: tuple[str, ...] = ()
+    special: tuple[str, ...] = ()
     applies: Callable[[Layer], bool] = lambda layer: True
     fills: bool = True  # it is repeated until it has given LEAST_VALUES
     # Where one draw can serve several runs: by role, the axis along which their tensors lie side by side.
@@ -79,7 +79,7 @@ def repeats(case: Case, chosen: Pass) -> int:
     count = math.ceil(LEAST_VALUES / layer.output.size)
     if layer.activation != "none":  # half the values sit on the clamp
         count = 2 * count if chosen.mirrored else math.ceil(2 * LEAST_VALUES / layer.output.size)
-    return max(count if chosen.fills else 1, chosen.least_runs(layer), len(chosen.rude))
+    return max(count if chosen.fills else 1, chosen.least_runs(layer), len(chosen.special))
 
 
 def batches(case: Case, chosen: Pass) -> list[range]:
@@ -90,7 +90,7 @@ def batches(case: Case, chosen: Pass) -> list[range]:
     if size > BATCHED_BYTES or output_size > BATCHED_OUTPUT_BYTES:
         return [range(each, each + 1) for each in range(count)]
     # A stack holds runs of one kind: of one sign, and with the same special data.
-    kinds = math.lcm(2 if _is_mirrored(case, chosen) else 1, len(chosen.rude) or 1) if _stacks(case, chosen) else 1
+    kinds = math.lcm(2 if _is_mirrored(case, chosen) else 1, len(chosen.special) or 1) if _stacks(case, chosen) else 1
     alone = 0 if _stacks(case, chosen) and chosen.name != "random" else 1
     starts = [*range(alone), *range(alone, count, BATCH_RUNS * kinds)]
     return [
@@ -117,23 +117,23 @@ def _finite(spec: TensorSpec | None, tensor: Array) -> Array:
     return np.nan_to_num(tensor.astype(np.float32), posinf=largest, neginf=-largest).astype(tensor.dtype)
 
 
-def _drawn(case: Case, chosen: Pass, layer: Layer, runs: range, milder: int = 0) -> PassData:
+def _drawn(case: Case, chosen: Pass, layer: Layer, runs: range, refusals: int = 0) -> PassData:
     params, repeat, mirrored = case.params, runs[0], _is_mirrored(case, chosen)
     seed = params.run.seed, zlib.crc32(chosen.name.encode()), repeat // 2 if mirrored else repeat
     sign = -1 if mirrored and repeat % 2 else 1
-    layer, tensors = chosen.draw(Draw(case, layer, np.random.default_rng(seed), repeat, sign, milder, runs))
+    layer, tensors = chosen.draw(Draw(case, layer, np.random.default_rng(seed), repeat, sign, refusals, runs))
     if params.limits.finite_math:
         tensors = {role: x if role in case.files else _finite(layer.inputs.get(role), x) for role, x in tensors.items()}
     params = params if layer is params.layer else params._replace(layer=layer)  # a target can then skip some work
     return PassData(chosen.name, params, {role: tensors[role] for role in layer.inputs}, repeat)
 
 
-def pass_data(case: Case, chosen: Pass, repeat: int, milder: int = 0) -> PassData:
+def pass_data(case: Case, chosen: Pass, repeat: int, refusals: int = 0) -> PassData:
     """For one run."""
     params = case.params
     if all(role in case.files for role in params.layer.inputs):
         return PassData(chosen.name, params, {role: case.files[role] for role in params.layer.inputs})
-    return _drawn(case, chosen, params.layer, range(repeat, repeat + 1), milder)
+    return _drawn(case, chosen, params.layer, range(repeat, repeat + 1), refusals)
 
 
 class Batch(NamedTuple):

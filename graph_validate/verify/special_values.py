@@ -72,9 +72,9 @@ def special_passes(
     types = tuple(name for name in FLOAT_TYPES if any(name in each.types for each in usual))
     runs = partial(_nan_runs, terms, bounded)
     with_nan = partial(_with_nan, usual, bounded, spoil or partial(_at_ends_and_within, terms))
-    nan = Pass(NAN_PASS, with_nan, types, rude=("NaN in an operand",), applies=applies)
+    nan = Pass(NAN_PASS, with_nan, types, special=("NaN in an operand",), applies=applies)
     tiny = Pass("underflow", partial(_vanishing, usual, bounded), tuple({"f16"}.intersection(types)), applies=applies)
     return [
-        tiny._replace(rude=("values so small that results underflow",) * len(VANISHING), fills=False),
+        tiny._replace(special=("values so small that results underflow",) * len(VANISHING), fills=False),
         nan._replace(least_runs=(lambda layer: len(_fed(bounded, layer))) if spoil else runs, fills=False),
     ]

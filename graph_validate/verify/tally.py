@@ -18,7 +18,7 @@ from graph_validate.verify.doubts import WEAK_TOLERANCE, Doubt, lost_at
 from graph_validate.verify.input_range import InputRange
 from graph_validate.verify.judge import error_maps
 from graph_validate.verify.passes import PassData, pass_named
-from graph_validate.verify.teeth import Teeth
+from graph_validate.verify.sensitivity import Sensitivity
 from graph_validate.verify.where import locate
 from graph_validate.verify.why import explain
 
@@ -53,7 +53,7 @@ class Tally:
         self._unproved: dict[str, Judgement | None] = dict.fromkeys(case.params.layer.outputs)  # its first run in doubt
         self._lost: dict[str, Node | None] = {}
         self._error: Doubt | None = None
-        self._teeth = {name: Teeth(checks, case) for name in case.params.layer.outputs}
+        self._sensitivity = {name: Sensitivity(checks, case) for name in case.params.layer.outputs}
         self.last: Judgement | None = None  # of a formula on the user's data
 
     def note(self, finding: Finding) -> None:
@@ -109,7 +109,7 @@ class Tally:
         replay = params.labels.pass_name and subject == "target"
         proves, doubt = replay or pass_named(self._checks.passes, params.layer, report.name).proves, judgement.doubt
         if not self.failing_data and not report.failed and subject != "reference":
-            self._teeth[output].add(judgement)
+            self._sensitivity[output].add(judgement)
         if doubt and doubt.cause == "error":  # no other run makes up for that
             self._error = doubt
         elif subject != "reference" and proves and output in self._unproved:
@@ -121,9 +121,9 @@ class Tally:
     def doubt(self) -> Doubt | None:
         """Why the runs that did not fail prove too little."""
         labels = self.case.params.labels
-        toothless = next(filter(None, (each.doubt for each in self._teeth.values())), None)
-        if self._error or toothless or not self._unproved or (labels.pass_name and labels.backed_by):
-            return toothless or self._error
+        insensitive = next(filter(None, (each.doubt for each in self._sensitivity.values())), None)
+        if self._error or insensitive or not self._unproved or (labels.pass_name and labels.backed_by):
+            return insensitive or self._error
         output, run = next(iter(self._unproved.items()))
         doubt = (run and run.doubt) or Doubt("inconclusive", "data", f"the {labels.pass_name} pass only finds faults")
         if run and doubt is not WEAK_TOLERANCE and (step := self._lost_at(output, run)):
@@ -165,11 +165,11 @@ class Tally:
         """Those passes come last, so that all ordinary data has passed if the first failure is in one."""
         assert self.failing_data is not None
         name, params, _, repeat = self.failing_data
-        rude = pass_named(self._checks.passes, params.layer, name).rude
-        if not rude or self.case.files:
+        special = pass_named(self._checks.passes, params.layer, name).special
+        if not special or self.case.files:
             return []
         offsets = ", ".join(f"{key} {value}" for key, value in params.layer.scale_keys().items() if "offset" in key)
-        held = rude[repeat % len(rude)] + (f"; {offsets}" if offsets else "")
+        held = special[repeat % len(special)] + (f"; {offsets}" if offsets else "")
         return [Finding("special-data", f"Only special data shows it. The first run that fails has {held}.")]
 
     def _diagnose(self, result: CaseResult) -> None:
@@ -212,7 +212,9 @@ class Tally:
         else:
             excess = f"the errors are {run.report.rms_error_to_limit:.3g} times what rounding can explain"
             findings = [Finding("tensor-wide", f"Each value is within its worst-case bound, but together {excess}.")]
-        return [each._replace(message=f"Output {layer.part}: " * bool(layer.part) + each.message) for each in findings]
+        return [
+            each._replace(message=(f"Output {layer.part}: " if layer.part else "") + each.message) for each in findings
+        ]
 
     def _files_differ(self) -> list[Finding]:
         files = self.case.files

@@ -92,7 +92,7 @@ class _Search:
             self._spend(trial, run.many)
             if (weighed := trial.weighed(run.many)) is None or weighed.refutes:
                 return []
-            found += [weighed] * weighed.counts
+            found += [weighed] if weighed.counts else []
         # One that reaches unknown memory, or leaves its function's domain, must not match by saying little.
         total, is_partial = reduce(Evidence.plus, found), bool(first.fills) or first.unknown is not None
         least = LEAST_WRONG_CODES if is_partial or first.layer.quantised else LEAST_WRONG_FLOATS
@@ -179,7 +179,7 @@ def _cause(checks: Checks, case: Case, judgements: Sequence[Judgement]) -> list[
     # Of so many similar mistakes, the limits for f16 sums would fit a wrong one.
     narrow = [run._replace(trial=_with_f32_sums(run.trial)) for run in runs]
     found = found or search(narrow, 1 / 4).first_of(each for each in own if each.is_unlikely)
-    return found or [_CUT_SHORT] * usual.is_exhausted
+    return found or ([_CUT_SHORT] if usual.is_exhausted else [])
 
 
 def explain(checks: Checks, case: Case, runs: Sequence[Judgement]) -> list[Finding]:
@@ -199,7 +199,9 @@ def explain(checks: Checks, case: Case, runs: Sequence[Judgement]) -> list[Findi
         return judge(checks, case, data, run.report.subject, other.output.from_matrix(run.output), standard)
 
     # On special data a mistake has side effects, such as an overflow, that only a formula's graph follows.
-    ordinary = [run for run in runs if not (run.report.failed and pass_named(checks.passes, layer, run.data.name).rude)]
+    ordinary = [
+        run for run in runs if not (run.report.failed and pass_named(checks.passes, layer, run.data.name).special)
+    ]
     runs = ordinary if enough(ordinary) and not layer.formula else runs
     with np.errstate(all="ignore"):
         found = _cause(checks, case, runs) if enough(runs) else []

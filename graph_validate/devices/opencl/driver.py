@@ -223,7 +223,9 @@ class Driver:
                 raise TargetError(f"{self.description} has too little memory for this layer: {error}") from None
             if doing is None:
                 raise KernelError("crash", f"The kernel crashed on the device: {error}") from None
-            advice = " It may need more registers or local memory than its work-group leaves." * (
-                error.code == OUT_OF_RESOURCES
+            advice = (
+                " It may need more registers or local memory than its work-group leaves."
+                if error.code == OUT_OF_RESOURCES
+                else ""
             )
             raise TargetError(f"{self.description} refused {doing}: {error}.{advice}") from None

@@ -47,7 +47,7 @@ def empty_the_users_log() -> None:
 def keep_every_access(options: Sequence[str]) -> None:
     """In later builds, also an adapter's own: the optimiser drops or narrows stray ones. An -O option keeps it on."""
     is_asked_for = any(word.startswith("-O") for word in (*options, *_USERS_OPTIONS.split()))
-    os.environ[_OPTIONS_VARIABLE] = _USERS_OPTIONS + " -cl-opt-disable" * (not is_asked_for)
+    os.environ[_OPTIONS_VARIABLE] = _USERS_OPTIONS + (" -cl-opt-disable" if not is_asked_for else "")
 
 
 def _in_words(complaint: str) -> str:

@@ -122,7 +122,7 @@ class RemoteDriver(Driver):
     def _libraries(self) -> list[str]:
         if chosen := os.environ.get(LIBRARY_VARIABLE):
             return [chosen]
-        folders = [folder.format("64" * (self._calls.word == 8)) for folder in _ANDROID_FOLDERS]
+        folders = [folder.format("64" if self._calls.word == 8 else "") for folder in _ANDROID_FOLDERS]
         return ["libOpenCL.so.1", *_NAMES, *(each + name for each in folders * self._board.android for name in _NAMES)]
 
     def handles(self) -> Sequence[Handle]:

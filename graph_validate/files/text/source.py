@@ -1,6 +1,5 @@
 """Read a file that looks like text. A small raw dump can look so too, and only its size and its numbers tell."""
 
-import json
 import math
 import os
 import re
@@ -11,12 +10,14 @@ from operator import mul
 from graph_validate.core.dtypes import FLOATS, Array, Shape
 from graph_validate.core.errors import excerpt
 from graph_validate.core.limits import MAX_TEXT_BYTES
+from graph_validate.files.encoding import open_text
 from graph_validate.files.numbers import NotANumberError, PrintedNumbers, is_number, tokens
 from graph_validate.files.raw import RawSource, raw_dtype
 from graph_validate.files.source import Source
 from graph_validate.files.text import c_array, printed, table
 from graph_validate.files.text.body import Body, FormError, blanked
 
+HEAD_CHARACTERS = 4096  # from which the form of a file is guessed
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")  # but for those of a terminal's log
 _COMMENT = re.compile(r"(?:#|//|(?<!\S)[%!]).*|/\*(?s:.*?)(?:\*/|\Z)|\x1a|\x00\Z")
 _MSVC_SPECIAL = re.compile(r"1\.#(INF|IND|QNAN|SNAN)\d*|nan\(\w*\)")
@@ -24,18 +25,19 @@ _OTHER_FORMS = {r'\s*[{\[]\s*\{?\s*"[^"\n]*"\s*:': "JSON with named fields", r"\
 _PROSE = re.compile(r"[ -~\t\n]{12,}\n")  # such as an error message, where an output should have been
 
 
-def looks_like_text(head: bytes) -> bool:
-    text = head.decode(json.detect_encoding(head), "replace").removesuffix("\0")
+def looks_like_text(path: str) -> bool:
+    with open_text(path) as file:
+        text = file.read(HEAD_CHARACTERS).removesuffix("\0")
     return not _CONTROL.search(text) and (text.isascii() or "\n" in text or bool(re.search("[0-9]", text)))
 
 
 class TextSource(Source):
-    def __init__(self, path: str, head: bytes, name: str | None) -> None:
+    def __init__(self, path: str, name: str | None) -> None:
         self.label, self._path, self._size = path if name is None else f"{path}:{name}", path, os.path.getsize(path)
         self._text, self._body = "", Body("")  # the first is the start of the file
         self._problem: FormError | None = None
         try:
-            self._body = self._parse(json.detect_encoding(head), name)
+            self._body = self._parse(name)
         except FormError as error:
             if name is not None:
                 raise self.error(str(error)) from None
@@ -44,12 +46,12 @@ class TextSource(Source):
         if self._body.shape:
             self.claim_shape(self._body.shape)
 
-    def _parse(self, encoding: str, name: str | None) -> Body:
+    def _parse(self, name: str | None) -> Body:
         if self._size > MAX_TEXT_BYTES:
             raise FormError(f"is {self._size:,} bytes of text; the limit is {MAX_TEXT_BYTES:,}. Save it as .npy.")
-        with open(self._path, encoding=encoding, errors="replace") as file:
+        with open_text(self._path) as file:
             whole = _MSVC_SPECIAL.sub(lambda special: "inf" if special[1] == "INF" else "nan", file.read())
-        self._text, text = whole[:4096], _COMMENT.sub(lambda comment: blanked(comment[0]), whole)
+        self._text, text = whole[:HEAD_CHARACTERS], _COMMENT.sub(lambda comment: blanked(comment[0]), whole)
         if body := c_array.parse(self._path, text, whole, name):
             return body
         if name is not None:
@@ -73,7 +75,7 @@ class TextSource(Source):
                 return
             form = next((name for start, name in _OTHER_FORMS.items() if re.match(start, self._text)), None)
             problem = f"is {form}, which is not read. Save the numbers alone, or as .npy." if form else str(error)
-            raise self.error(problem + " If it is a raw dump, save it as .npy." * fits_raw) from None
+            raise self.error(problem + (" If it is a raw dump, save it as .npy." if fits_raw else "")) from None
 
     def _check_form(self, shape: Shape) -> None:
         text, _, grouping, _ = self._body

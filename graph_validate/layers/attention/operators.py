@@ -201,7 +201,7 @@ OPERATORS = (
         mistakes=(*MISTAKES, *_MUTANTS, first_part_reused, stale_operand, reduced_precision),
         hints=approximate_hints,
         draw=_draw,
-        dull=lambda layer: layer.inputs["key"].shape[2] == 1,
+        is_trivial=lambda layer: layer.inputs["key"].shape[2] == 1,
         simplest={"causal": False, "shape": 1, "key-shape": 1, "value-shape": 1, "mask-shape": 1},
         in_step=_in_step,
     ),

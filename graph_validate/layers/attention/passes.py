@@ -31,7 +31,7 @@ RAMP = 40  # from the first key's score to the last's, so that a running maximum
 GAP, GAP_LEVELS = 6, (3, 24)  # a scale that is 2% off shows at the first, and a cap on the scores at the second
 MOST_SPARSE_RUNS = 8
 LIVE_KEYS = {"f32": 256, "f16": 16, "bf16": 12}  # at once, while the loss of one still breaks the limits
-RUDE = "exact zeros, and masks of -inf", "huge values, and masks of the lowest value", "tiny values"
+SPECIAL_DATA = "exact zeros, and masks of -inf", "huge values, and masks of the lowest value", "tiny values"
 
 
 def _drawn(draw: Draw, q: Array, k: Array, mask: "Array | None" = None) -> Drawn:
@@ -102,7 +102,13 @@ def _sparse(draw: Draw) -> Drawn:
     )
     # From both ends by turns, since that is where a loop loses a key.
     walking = first + np.where(turn % 2, turn // 2, -1 - turn // 2) % (last + 1 - first)
-    for keys in (walking, last, last + 1, draw.rng.integers(first, last + 1), *(first, first - 1) * (window < length)):
+    for keys in (
+        walking,
+        last,
+        last + 1,
+        draw.rng.integers(first, last + 1),
+        *((first, first - 1) if window < length else ()),
+    ):
         scores[image, head // (heads // key_heads), keys.clip(0, length - 1), channels] = (
             -LIVE_SPREAD * draw.rng.random(channels.shape)
         )
@@ -163,7 +169,7 @@ def _masked(draw: Draw, value: float) -> "Array | None":
 
 
 def _edges(draw: Draw) -> Drawn:
-    turn, form, (layer, usual) = draw.repeat % len(RUDE), common_range(draw.case.params.layer), _random(draw)
+    turn, form, (layer, usual) = draw.repeat % len(SPECIAL_DATA), common_range(draw.case.params.layer), _random(draw)
     _, tensors = _drawn(draw, usual["input"], usual["key"], _masked(draw, (-np.inf, -form.max, MASK_LOGIT)[turn]))
     if turn == 0:
         return layer, {
@@ -214,6 +220,6 @@ _PASSES = (
         applies=lambda layer: min(layer.inputs["key"].shape[2], _window(layer)) > 1,
         fills=False,
     ),
-    Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
+    Pass("edges", _edges, FLOAT_TYPES, special=SPECIAL_DATA),
 )
 PASSES = tuple(each._replace(draw=partial(_in_own_types, each)) for each in _PASSES)

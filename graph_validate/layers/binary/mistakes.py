@@ -3,7 +3,7 @@
 import numpy as np
 
 from graph_validate.layers.other import OPERANDS
-from graph_validate.reference.binary import FUNCTIONS, Function
+from graph_validate.reference.binary import FUNCTIONS, BinaryFunction
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 
@@ -18,8 +18,8 @@ def operands_swapped(trial: Trial) -> Variants:
 def operand_wrong(trial: Trial) -> Variants:
     right = FUNCTIONS[trial.layer.operator]
     for wording, function in (
-        ("other is left out, and the input passed on", Function(lambda a, b: a)),
-        ("the input is left out, and other passed on", Function(lambda a, b: b)),
+        ("other is left out, and the input passed on", BinaryFunction(lambda a, b: a)),
+        ("the input is left out, and other passed on", BinaryFunction(lambda a, b: b)),
         ("other has the wrong sign", right._replace(value=lambda a, b: right.value(a, -b))),
         ("the input has the wrong sign", right._replace(value=lambda a, b: right.value(-a, b))),
         ("the input is taken for other as well", right._replace(value=lambda a, b: right.value(a, a))),

@@ -94,7 +94,7 @@ def _prelu(x: Any, slopes: Any) -> Any:
 
 def _operator(name: str) -> Operator:
     exact = FUNCTIONS[name].rounded_once
-    optional = [not_rescaled] * (name in SELECTING) + [operands_swapped] * (name in ORDERED)
+    optional = ([not_rescaled] if name in SELECTING else []) + ([operands_swapped] if name in ORDERED else [])
     return Operator(
         name=name,
         summary=f"Validate {FORMULAS[name]}.",

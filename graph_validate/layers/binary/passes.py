@@ -160,7 +160,7 @@ def _edge_codes(draw: Draw) -> Drawn:
     places = dict(EDGE_PLACES[turn])
     if given.operator == "pow" and places["input"] == "highest":
         places["input"] = "lowest"
-    draw = _with_scales(draw if draw.milder else with_edge_offsets(draw, places), EDGE_RATIOS[turn])
+    draw = _with_scales(draw if draw.refusals else with_edge_offsets(draw, places), EDGE_RATIOS[turn])
     layer, tensors = fitted(draw, binary, _codes, _followers(given))
     for role, spec in layer.specs.items():
         if given.spec(role).scale is None and not (role == "output" and layer.activation == "relu6"):
@@ -176,14 +176,14 @@ def _float_passes(edges: tuple[str, ...] = ("exact zeros",)) -> tuple[Pass, ...]
     return (
         Pass("random", _random_floats, FLOAT_TYPES, proves=True),
         Pass("range", _range_floats, FLOAT_TYPES, proves=True, least_runs=lambda layer: len(_exponents(layer)) + 1),
-        Pass("edges", _edge_floats, FLOAT_TYPES, rude=edges),
+        Pass("edges", _edge_floats, FLOAT_TYPES, special=edges),
     )
 
 
 _CODE_PASSES = (
     Pass("random", _random_codes, CODE_TYPES, proves=True, least_runs=lambda layer: 2),
-    Pass("range", _range_codes, CODE_TYPES, rude=tuple(RANGE_CODES)),
-    Pass("edges", _edge_codes, CODE_TYPES, rude=("exact zeros",) * len(EDGE_PLACES), milder=(EDGE_OFFSETS,)),
+    Pass("range", _range_codes, CODE_TYPES, special=tuple(RANGE_CODES)),
+    Pass("edges", _edge_codes, CODE_TYPES, special=("exact zeros",) * len(EDGE_PLACES), fallbacks=(EDGE_OFFSETS,)),
 )
 PASSES = (*_float_passes(), *_CODE_PASSES)
 POW_PASSES = (*_float_passes(("exponents of zero", "bases up to zero, under whole exponents")), *_CODE_PASSES)

@@ -95,7 +95,7 @@ def _outside(operand: Operand, keys: Keys, values: Array) -> str | None:
 
 def _role(formula: Formula, name: str) -> Role:
     key, sizes = dashed(name).strip("-"), formula.operands[name].shape
-    key += "-file" * (key in COMMON_KEYS or key in RUN_FLAGS)
+    key += "-file" if key in COMMON_KEYS or key in RUN_FLAGS else ""
     axes = PLAIN_AXES[: len(sizes.split())]
     return Role(
         name=name,
@@ -178,7 +178,7 @@ def formula_operator(formula: Formula, name: str, known: Known | None = None) ->
         title=formula.name,
         files=formula.files,
         summary=f"Validate {formula.name}.",
-        definition=f"--set takes these, here with their defaults: {settings}." * bool(keys),
+        definition=f"--set takes these, here with their defaults: {settings}." if keys else "",
         roles=roles,
         outputs=formula.outputs,
         keys=(TYPE._replace(default=types[0]), *keys, ULPS),

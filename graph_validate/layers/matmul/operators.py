@@ -67,7 +67,7 @@ def _derive(keys: Keys, given: Keys) -> Keys:
     if keys.get("dynamic") and not DYNAMIC.fits(True, given, keys):
         raise InputError("dynamic needs a float type, with an other-type of f16 or bf16 that has fewer bits.")
     has_bytes = {keys["type"], derived["other-type"]} <= set(BYTES)
-    return {**derived, **mixed.output_type(keys, *["int32"] * has_bytes)}
+    return {**derived, **mixed.output_type(keys, *(["int32"] if has_bytes else []))}
 
 
 def _bare(keys: Keys, output: TensorSpec) -> TensorSpec:
@@ -95,7 +95,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
     return {"input": shaped("input", keys, shape), "other": shaped("other", keys, other), "output": output}
 
 
-def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+def _corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
     yield from ({key.name: True} for key in reversed(TRANSPOSES))
 
 
@@ -190,7 +190,7 @@ OPERATORS = (
         derive=_derive,
         infer=_infer,
         outline=lambda keys: unusual(keys, *TRANSPOSES, OTHER_TYPE, OUTPUT_TYPE, DYNAMIC),
-        slips=_slips,
+        corrections=_corrections,
         multiplies=True,
         expected=matmul,
         formula=_formula,

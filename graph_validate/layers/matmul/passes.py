@@ -48,7 +48,7 @@ class _Grouping:
 def _borrowed(theirs: Callable[[Draw], Drawn], at_edges: bool, draw: Draw) -> Drawn:
     # Signed weights have no offset, but `other` is no weight.
     if draw.layer.quantised and draw.layer.inputs["other"].type != "qasymm8" and not draw.case.params.habits.symmetric:
-        if at_edges and not draw.milder:
+        if at_edges and not draw.refusals:
             draw = with_edge_offsets(draw, {"other": EDGE_PLACES[draw.repeat % len(EDGE_PLACES)]})
         draw = with_offsets(draw, ["other"])
     grouping, case, layer = _Grouping(draw.layer), draw.case, draw.layer

@@ -68,7 +68,7 @@ def _special(draw: Draw) -> Drawn:
 
 PASSES = (
     Pass("random", _floats, FLOAT_TYPES, proves=True),
-    Pass("special", _special, FLOAT_TYPES, rude=("-0, subnormals, huge values, inf and NaN",)),
+    Pass("special", _special, FLOAT_TYPES, special=("-0, subnormals, huge values, inf and NaN",)),
     # One misplaced code in 256 is right by luck, so there are two runs.
     Pass("random", _codes, CODE_TYPES, proves=True, least_runs=lambda layer: 2),
     edge_codes(_codes, {"input": "lowest"}, {"input": "highest"}, {"input": "zero"}),

@@ -67,7 +67,7 @@ def _passes() -> Iterator[Pass]:
     for entry in PASSES:
         yield entry._replace(draw=partial(_with_indices, entry.draw, False), least_runs=lambda layer: 3)
     for entry in (entry for entry in PASSES if entry.proves):
-        yield Pass("negative", partial(_with_indices, entry.draw, True), entry.types, rude=("negative indices",))
+        yield Pass("negative", partial(_with_indices, entry.draw, True), entry.types, special=("negative indices",))
 
 
 @mistake("indices-wrong")
@@ -98,7 +98,7 @@ OPERATORS = (
         keys=(Key("axis", 0, AXIS, "The axis that the indices run along"),),
         infer=_infer,
         outline=lambda keys: shown(keys, "axis"),
-        slips=lambda shapes: ({"axis": axis} for axis in range(len(shapes.get("input", ())))),
+        corrections=lambda shapes: ({"axis": axis} for axis in range(len(shapes.get("input", ())))),
         formula=lambda x, indices, *, axis: np.take(x, indices, axis),
         expected=moving(gathered),
         passes=tuple(_passes()),

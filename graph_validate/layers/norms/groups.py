@@ -105,7 +105,7 @@ OPERATORS = (
         ),
         hints=approximate_hints,
         draw=_draw,
-        dull=lambda layer: family.row_length(layer) == 1,
+        is_trivial=lambda layer: family.row_length(layer) == 1,
         simplest={"no-bias": True, "batch": 1, "groups": 1, "channels": 1, "height": 1, "width": 1, "layout": "nhwc"},
         in_step=_in_step,
     ),

@@ -25,7 +25,7 @@ SMALL_DEVIATION = -7  # as a power of two. A wrong epsilon then shows, and the v
 LIVE_PAIRS = 1, 2, 4, 1, 3
 # The pairs that can be live at once, all of one size, while the loss of one term still breaks the limits.
 TURN_PAIRS = {"f32": 128, "f16": 8, "bf16": 4}
-RUDE = "rows of zeros, and constant rows", "huge values", "tiny values"
+SPECIAL_DATA = "rows of zeros, and constant rows", "huge values", "tiny values"
 
 
 def _shape(layer: Layer) -> tuple[int, int]:
@@ -134,7 +134,7 @@ def _runs_for(turns: int, layer: Layer) -> int:
 
 
 def _edges(draw: Draw) -> Drawn:
-    turn, length = draw.repeat % len(RUDE), row_length(draw.layer)
+    turn, length = draw.repeat % len(SPECIAL_DATA), row_length(draw.layer)
     if turn:
         size = _largest(draw, length) if turn == 1 else 2**6 * FLOATS[draw.layer.type].tiny
         return _drawn(draw, _even(draw) * np.float32(size))
@@ -149,5 +149,5 @@ PASSES = (
     Pass("range", _range, FLOAT_TYPES, least_runs=partial(_runs_for, 2 * RANGE_TURNS)),
     Pass("sparse", _sparse, FLOAT_TYPES, proves=True, least_runs=partial(_runs_for, 2 * len(LIVE_PAIRS))),
     turns_pass(lambda draw: _in_pairs(draw, _stretches(draw.layer).live(_turns(draw))), _stretches),
-    Pass("edges", _edges, FLOAT_TYPES, rude=RUDE),
+    Pass("edges", _edges, FLOAT_TYPES, special=SPECIAL_DATA),
 )

@@ -66,7 +66,7 @@ def row_norm(name: str, summary: str) -> Operator:
         keys=(Key("axis", -1, AXIS, "It and all later axes are normalised together"), family.EPSILON, ULPS),
         infer=_infer,
         outline=lambda keys: family.outline(keys, "axis"),
-        slips=lambda shapes: ({"axis": -count} for count in range(1, len(shapes.get("input", ())) + 1)),
+        corrections=lambda shapes: ({"axis": -count} for count in range(1, len(shapes.get("input", ())) + 1)),
         formula=FORMULAS[name],
         expected=reference,
         passes=PASSES,
@@ -79,7 +79,7 @@ def row_norm(name: str, summary: str) -> Operator:
         ),
         hints=approximate_hints,
         draw=_draw,
-        dull=lambda layer: row_length(layer) == 1,
+        is_trivial=lambda layer: row_length(layer) == 1,
         simplest={"no-bias": True, "shape": 1, "axis": -1},
         in_step=in_step_with_shape,
     )

@@ -44,13 +44,14 @@ def _output_key(side: str, noun: str, usual: str) -> Key:
     return Key(name, None, SIZE, help_text, implied=lambda keys: keys[name] == _usual_size(keys, side))
 
 
+FACTOR_KEYS = tuple(
+    Key(name, None, FACTOR, f"A scale factor, as in ONNX and PyTorch. It gives the {noun} and their coordinates")
+    for name, noun in zip(FACTORS.values(), ("rows", "columns"), strict=True)
+)
 KEYS = (
     _output_key("height", "rows", "2 x height + 1"),
     _output_key("width", "columns", "1.5 x width + 1"),
-    *(
-        Key(name, None, FACTOR, f"A scale factor, as in ONNX and PyTorch. It gives the {noun} and their coordinates")
-        for name, noun in zip(FACTORS.values(), ("rows", "columns"), strict=True)
-    ),
+    *FACTOR_KEYS,
     Key("coordinates", RULES[0], choice(*RULES), "Where an output pixel lies in the input"),
 )
 MODE = Key(
@@ -71,7 +72,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
     return following({"input": image("input", keys), "output": output})
 
 
-def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+def _corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
     for shape in (shapes[name] for name in OUTPUT_FILES if name in shapes):
         yield from ({"output-height": height, "output-width": width} for height, width in pairwise(shape))
 
@@ -106,7 +107,7 @@ def _draw(dice: Dice) -> None:
         if FACTORS[side[0]] in dice.keys or (
             dice.own_kernels and f"output-{side}" not in dice.keys and dice.chance(0.2)
         ):
-            dice.pick(FACTORS[side[0]], (1.05, 1.5, 1.7, 2.5, *[0.6, 0.75] * (size > 1)))
+            dice.pick(FACTORS[side[0]], (1.05, 1.5, 1.7, 2.5, *([0.6, 0.75] if size > 1 else [])))
             continue
         usual = (size * 2, size * 2, size * 3, max(size // 2, 1), dice.among(SMALL), dice.among(SMALL))
         dice.pick(f"output-{side}", (*LONG, size * 2, 7) if side == long else TINY[:3] if long else usual)
@@ -129,9 +130,9 @@ _resize = partial(
     outline=lambda keys: [
         f"output {keys['output-height']}x{keys['output-width']}",
         *shown(keys, "coordinates"),
-        *unusual(keys, *KEYS[2:4], MODE, ULPS),
+        *unusual(keys, *FACTOR_KEYS, MODE, ULPS),
     ],
-    slips=_slips,
+    corrections=_corrections,
     monotonic=True,
     mistakes=(_coordinates_wrong, not_rescaled, *CODE_MISTAKES, layout_swapped, first_image_reused, reduced_precision),
     cost=lambda layer: 4 * (layer.input.size + layer.output.size),

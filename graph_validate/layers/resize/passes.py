@@ -50,7 +50,9 @@ def _passes(reference: Reference, *more: Pass) -> tuple[Pass, ...]:
     return (
         Pass("random", partial(_random, reference), proves=True, least_runs=lambda layer: 1 + layer.quantised),
         *more,
-        Pass("range", _range_floats, FLOAT_TYPES, rude=("exact zeros and huge values", "exact zeros and tiny values")),
+        Pass(
+            "range", _range_floats, FLOAT_TYPES, special=("exact zeros and huge values", "exact zeros and tiny values")
+        ),
         edge_codes(partial(_random, reference), *({"output": place} for place in EDGE_PLACES)),
     )
 

@@ -74,7 +74,7 @@ def _operator(formula: LayerFormula, **own: Any) -> Operator:
         ),
         hints=partial(approximate_hints, least_share=0),  # most values of a long row are too small to be wrong
         draw=_draw,
-        dull=lambda layer: layer.input.matrix_shape[1] == 1,
+        is_trivial=lambda layer: layer.input.matrix_shape[1] == 1,
         simplest={"beta": 1.0, "shape": 1, "axis": -1},
         in_step=in_step_with_shape,
         **own,

@@ -155,6 +155,6 @@ PASSES = (
     Pass("range", _range_codes, CODE_TYPES, least_runs=lambda layer: 2 * _runs_for(3)(layer)),
     # Enough rows saturate for a wrap-around to be named.
     Pass("sparse", _sparse_codes, CODE_TYPES, proves=True, least_runs=_runs_for(6 * len(LIVE_COUNTS))),
-    Pass("edges", _edge_floats, FLOAT_TYPES, rude=EDGE_FLOATS),
+    Pass("edges", _edge_floats, FLOAT_TYPES, special=EDGE_FLOATS),
     edge_codes(_random_codes, {"input": "lowest"}, {"input": "highest"}, {"input": "zero"}),
 )

@@ -101,6 +101,8 @@ def max_passes(lines: Lines, places: Callable[[Layer, Array], Array]) -> tuple[P
         Pass("range", _range_floats, FLOAT_TYPES, least_runs=lambda layer: 3),
         Pass("range", partial(_range_codes, lines), CODE_TYPES, least_runs=lambda layer: 2),
         Pass("peaks", partial(_peaks, lines, places), proves=True, least_runs=partial(_peak_runs, lines)),
-        Pass("edges", _edge_floats, FLOAT_TYPES, rude=("exact zeros and huge values", "exact zeros and tiny values")),
+        Pass(
+            "edges", _edge_floats, FLOAT_TYPES, special=("exact zeros and huge values", "exact zeros and tiny values")
+        ),
         edge_codes(partial(_random, lines), *({"output": place} for place in EDGE_PLACES)),
     )

@@ -84,8 +84,8 @@ def _padding_code(trial: Trial) -> Variants:
     yield wording, trial.with_attrs({"count-padding": True}).computed_with(padding=-trial.layer.input.zero)
 
 
-def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
-    yield from window.padding_slips(shapes)
+def _corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+    yield from window.padding_corrections(shapes)
     yield {"ceil-mode": True}
 
 
@@ -125,7 +125,7 @@ _pool = partial(
     derive=partial(window.derive_pads, "pool"),
     infer=_infer,
     outline=lambda keys: [*window.window_outline("pool", keys), *unusual(keys, CEIL_MODE, COUNT_PADDING, ACTIVATION)],
-    slips=_slips,
+    corrections=_corrections,
     sizes_explained=partial(window.sizes_explained, "pool"),
     terms=_taps,
     monotonic=True,

@@ -39,7 +39,7 @@ def _all_axes(rank: int) -> Iterator[tuple[int, ...]]:
     return (axes for count in range(1, rank + 1) for axes in combinations(range(rank), count))
 
 
-def _slips(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
+def _corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
     return ({"axes": axes} for axes in _all_axes(len(shapes.get("input", ()))))
 
 
@@ -92,7 +92,7 @@ _reduction = partial(
     keys=(Key("axes", (-1,), AXES, "The axes that are reduced"), KEEP_DIMS),
     infer=_infer,
     outline=lambda keys: [*shown(keys, "axes"), *unusual(keys, KEEP_DIMS)],
-    slips=_slips,
+    corrections=_corrections,
     expected=reduction,
     terms=count_of,
     monotonic=True,

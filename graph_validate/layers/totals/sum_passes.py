@@ -135,8 +135,8 @@ def _exact_codes(lines: Lines, draw: Draw) -> Drawn:
     return draw.layer, _as_input(lines, draw, _signs(lines, draw) * np.float32(size) + draw.layer.input.zero)
 
 
-def _or_milder(usual: Callable[[Draw], Drawn], draw: Draw) -> Drawn:
-    return usual(with_shared_scale(draw) if draw.milder else draw)
+def _with_fallback(usual: Callable[[Draw], Drawn], draw: Draw) -> Drawn:
+    return usual(with_shared_scale(draw) if draw.refusals else draw)
 
 
 def sum_passes(lines: Lines, shares_scale: bool = False) -> tuple[Pass, ...]:
@@ -151,8 +151,8 @@ def sum_passes(lines: Lines, shares_scale: bool = False) -> tuple[Pass, ...]:
         return min(_turns(lines, layer), MOST_RUNS)
 
     usual = partial(codes, _levelled_codes)
-    milder = ("an output scale that is fine enough to show one lost term",)
-    exact = partial(_or_milder, partial(_exact_codes, lines))
+    fallbacks = ("an output scale that is fine enough to show one lost term",)
+    exact = partial(_with_fallback, partial(_exact_codes, lines))
     return (
         Pass("random", partial(_random_floats, lines), FLOAT_TYPES, proves=True),
         Pass("exact", partial(_exact_floats, lines), FLOAT_TYPES, proves=True, exact=True, least_runs=exact_runs),
@@ -162,18 +162,20 @@ def sum_passes(lines: Lines, shares_scale: bool = False) -> tuple[Pass, ...]:
             partial(_range_floats, lines),
             FLOAT_TYPES,
             exact=True,
-            rude=("zeros and huge values", "zeros and tiny values"),
+            special=("zeros and huge values", "zeros and tiny values"),
         ),
         Pass(
             "random",
-            partial(_or_milder, usual),
+            partial(_with_fallback, usual),
             CODE_TYPES,
             proves=True,
             least_runs=lambda layer: 2,
-            milder=(OWN_SCALES,),
+            fallbacks=(OWN_SCALES,),
         ),
         *([rescaled(usual)] if shares_scale else []),
-        Pass("exact", exact, CODE_TYPES, proves=True, least_runs=exact_runs, milder=milder),
-        Pass("extremes", partial(codes, _end_codes, share=1), CODE_TYPES, rude=("codes at the ends of the type",) * 3),
+        Pass("exact", exact, CODE_TYPES, proves=True, least_runs=exact_runs, fallbacks=fallbacks),
+        Pass(
+            "extremes", partial(codes, _end_codes, share=1), CODE_TYPES, special=("codes at the ends of the type",) * 3
+        ),
         edge_codes(usual, *({"input": place, "output": place} for place in EDGE_PLACES)),
     )

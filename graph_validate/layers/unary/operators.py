@@ -94,7 +94,9 @@ def _draw(name: str, dice: Dice) -> None:
 def _operator(name: str) -> Operator:
     own, exact = tuple(KEYS.get(name, ())), name in FUNCTIONS and FUNCTIONS[name].accuracy == "exact"
     overflows = mutants(reference_of(FORMULAS[name]), "exp-overflows")
-    optional = [parameter_ignored] * bool(own) + [*overflows] * (name in ("sigmoid", "swish", "tanh", "gelu-tanh"))
+    optional = ([parameter_ignored] if own else []) + (
+        [*overflows] if name in ("sigmoid", "swish", "tanh", "gelu-tanh") else []
+    )
     return Operator(
         name=name,
         summary=f"Validate {IN_WORDS[name]}.",

@@ -164,7 +164,7 @@ def _edge_codes(draw: Draw) -> Drawn:
         "input": "lowest" if positive else place,
         "output": "middle" if place == "highest" else place,
     }
-    layer, tensors = _fitting_codes(draw if draw.milder else with_edge_offsets(draw, places))
+    layer, tensors = _fitting_codes(draw if draw.refusals else with_edge_offsets(draw, places))
     zero = np.clip(layer.input.zero + (_domain(layer).lowest or 0), *draw.code_range("input")).astype(layer.input.dtype)
     return layer, {
         "input": np.where(draw.coin(layer.input.shape) & draw.coin(layer.input.shape), zero, tensors["input"])
@@ -175,14 +175,14 @@ PASSES = (
     Pass("random", _random_floats, FLOAT_TYPES, proves=True),
     Pass("range", _range_floats, FLOAT_TYPES, least_runs=lambda layer: 2),
     Pass("every", every_float, FLOAT_TYPES, proves=True, least_runs=every_runs),
-    Pass("edges", _edge_floats, FLOAT_TYPES, rude=EDGE_FLOATS),
+    Pass("edges", _edge_floats, FLOAT_TYPES, special=EDGE_FLOATS),
     Pass("random", _fitting_codes, CODE_TYPES, proves=True),
     Pass("every", _every_code, CODE_TYPES, proves=True, least_runs=every_runs),
     Pass(
         "range",
         lambda draw: _fitting_codes(draw, *RANGE_CODES[draw.repeat % len(RANGE_CODES)]),
         CODE_TYPES,
-        rude=("a coarse input scale", "a fine input scale", "many outputs that saturate"),
+        special=("a coarse input scale", "a fine input scale", "many outputs that saturate"),
     ),
-    Pass("edges", _edge_codes, CODE_TYPES, rude=("exact zeros",) * len(EDGE_PLACES), milder=(EDGE_OFFSETS,)),
+    Pass("edges", _edge_codes, CODE_TYPES, special=("exact zeros",) * len(EDGE_PLACES), fallbacks=(EDGE_OFFSETS,)),
 )

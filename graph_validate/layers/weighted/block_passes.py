@@ -27,7 +27,7 @@ LIVE_CODES = {"f32": 32, "f16": 8, "bf16": 2}
 MOST_CODE_RUNS, MOST_CODE_WEIGHTS = 256, 2**29  # of the pass, which then takes some seconds
 LARGEST_WEIGHT, LARGEST_SCALE = 2.0**14, 2.0**5  # an f16 kernel holds the first; the second has the top exponent bit
 END_BYTES = 0x00, 0xFF, 0x80, 0x7F, 0x88, 0x77  # the ends of signed and unsigned codes, of 4 and of 8 bits
-RUDE = (
+SPECIAL_DATA = (
     "exact zeros, scales of zero, and pruned rows",
     "rows and blocks of the input of very unlike sizes",
     "tiny scales, also subnormal ones",
@@ -173,11 +173,11 @@ def _far_scales(draw: Draw, large: bool) -> Drawn:
 def _at_their_ends(draw: Draw) -> Drawn:
     """Whole sums of the largest products overflow an accumulator that is too narrow."""
     layer, name = draw.layer, draw.layer.inputs["weights"].type
-    signs = 1 - 2 * ((np.arange(layer.input.shape[0])[:, None] + draw.repeat // len(RUDE)) % 2)
+    signs = 1 - 2 * ((np.arange(layer.input.shape[0])[:, None] + draw.repeat // len(SPECIAL_DATA)) % 2)
     x = np.broadcast_to(signs * inputs.LIVE_VALUES[0] / 2, layer.input.shape).astype(layer.input.dtype)
 
     def change(rows: slice, blocks: Array) -> None:
-        turns = np.arange(rows.start, rows.stop) + draw.repeat // len(RUDE) * layer.output.shape[1]
+        turns = np.arange(rows.start, rows.stop) + draw.repeat // len(SPECIAL_DATA) * layer.output.shape[1]
         blocks[:] = np.take(END_BYTES, turns, mode="wrap")[:, None, None]
         for field in BLOCK_FORMATS[name].fields:  # a sub-block's scale of zero would hide its codes
             blocks[..., field.place] |= 0x1F * field.name.startswith("scales")
@@ -199,7 +199,7 @@ def _with_zeros(draw: Draw) -> Drawn:
 
 
 def _range(draw: Draw) -> Drawn:
-    layer, turn = draw.layer, draw.repeat % len(RUDE)
+    layer, turn = draw.layer, draw.repeat % len(SPECIAL_DATA)
     if turn in (1, 5):
         x = inputs.unlike_inputs(draw) if turn == 1 else np.zeros(layer.input.shape, layer.input.dtype)
         return _weights_for(draw, x, _depth(layer))
@@ -216,5 +216,5 @@ PASSES = (
     _pass("sparse", _sparse, proves=True, least_runs=_sparse_runs),
     _pass("codes", _codes, least_runs=_code_runs),
     _pass("precision", _precision),
-    _pass("range", _range, rude=RUDE),
+    _pass("range", _range, special=SPECIAL_DATA),
 )

@@ -47,7 +47,7 @@ def with_blocks(usual: Role) -> Role:
                 f"bytes for each {form.values} weights. A row of {_nearest(shape[-1], form.size)} bytes would fit."
             )
         yield from usual.readings((*shape[:-1], shape[-1] // form.size * form.values), keys)
-        yield from [{}] * (len(shape) == 1)  # all rows, one after another
+        yield from ([{}] if len(shape) == 1 else [])  # all rows, one after another
 
     def stored(spec: TensorSpec, keys: Keys) -> Stored:
         return Stored(spec.axes, spec.shape, any_shape=True) if spec.type in BLOCK_FORMATS else usual.stored(spec, keys)

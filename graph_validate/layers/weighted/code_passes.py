@@ -124,8 +124,8 @@ def _cancel_in_pairs(draw: Draw, x: Array, w: Array, depth_left: float) -> None:
 
 
 def _exact(draw: Draw) -> Drawn:
-    """Small integers under multiplier 1. The milder data has even inputs under multiplier 1/2, which is as exact."""
-    layer, geometry, step = draw.layer, geometry_of(draw.layer), 2 if draw.milder else 1
+    """Draw small integers under multiplier 1, or for a target that declines that, even inputs under 1/2."""
+    layer, geometry, step = draw.layer, geometry_of(draw.layer), 2 if draw.refusals else 1
     low, high = draw.code_range("output")
     rectified, quarter = layer.activation != "none", (high - low) / 4
     offsets = {role: _roomy_offset(draw, role, 2, 2) for role in ("input", "weights")}
@@ -155,6 +155,6 @@ def _exact(draw: Draw) -> Drawn:
 
 PASSES = (
     Pass("random", _random, CODE_TYPES, proves=True),
-    Pass("exact", _exact, CODE_TYPES, proves=True, exact=True, mirrored=True, milder=("a multiplier of 1",)),
+    Pass("exact", _exact, CODE_TYPES, proves=True, exact=True, mirrored=True, fallbacks=("a multiplier of 1",)),
     Pass("extremes", _extremes, CODE_TYPES, least_runs=lambda layer: len(EXTREMES)),
 )

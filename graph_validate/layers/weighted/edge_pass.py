@@ -21,7 +21,7 @@ from graph_validate.verify.scales import with_offsets
 LEAST_EXPONENT, MOST_EXPONENT = -16, 1
 SPARSE_GAIN = 2  # with half of each operand zero, sums are this much smaller
 EDGE_MULTIPLIERS = "some multipliers that are powers of two, above 1 or far apart"
-NO_MULTIPLIERS, NO_OFFSETS = 1, 2  # the bits of `Draw.milder`
+NO_MULTIPLIERS, NO_OFFSETS = 1, 2  # the bits of `Draw.refusals`
 
 
 def _spread(draw: Draw) -> Array:
@@ -69,14 +69,14 @@ TURNS = (
 
 def _edges(draw: Draw) -> Drawn:
     turn = TURNS[draw.repeat % len(TURNS)]
-    if not draw.milder & NO_OFFSETS:
+    if not draw.refusals & NO_OFFSETS:
         draw = with_edge_offsets(draw, dict(zip(SCALED_ROLES, turn.offsets, strict=True)))
     draw = with_offsets(draw, SCALED_ROLES)
     x, w = draw.codes("input"), draw.codes("weights", geometry_of(draw.layer).filters_shape)
     noise, wanted = estimate(draw, x, w).noise, middle_and_reach(draw.layer)[1] * RANDOM_FILL
     usual = wanted / float(noise.mean())
     if not scales_are_fixed(draw.layer):
-        if draw.milder & NO_MULTIPLIERS:
+        if draw.refusals & NO_MULTIPLIERS:
             draw = with_multiplier(draw, usual)
         elif draw.layer.inputs["weights"].per_channel:
             draw = with_multipliers(draw, 2.0 ** turn.exponents(draw))
@@ -92,6 +92,6 @@ EDGES = Pass(
     "edges",
     _edges,
     CODE_TYPES,
-    rude=tuple(f"exact zeros, pruned filters and {turn.wording}" for turn in TURNS),
-    milder=(EDGE_MULTIPLIERS, EDGE_OFFSETS, f"{EDGE_MULTIPLIERS}, and {EDGE_OFFSETS}"),
+    special=tuple(f"exact zeros, pruned filters and {turn.wording}" for turn in TURNS),
+    fallbacks=(EDGE_MULTIPLIERS, EDGE_OFFSETS, f"{EDGE_MULTIPLIERS}, and {EDGE_OFFSETS}"),
 )

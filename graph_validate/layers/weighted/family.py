@@ -153,7 +153,7 @@ weighted_operator = partial(
     weakness=limits.weakness,
     wide_in_f16=limits.wide_in_f16,
     hints=limits.wider_limit_hints,
-    dull=_all_padding,
+    is_trivial=_all_padding,
     usual_outputs=0,
     in_step=in_step,
 )

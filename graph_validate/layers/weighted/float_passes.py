@@ -158,7 +158,7 @@ _PASSES = (
         _range,
         FLOAT_TYPES,
         exact=True,
-        rude=tuple(
+        special=tuple(
             f"exact zeros, pruned filters, {size} inputs, and {other} weights or {size} outputs"
             for size, other in (("huge", "tiny"), ("tiny", "huge"))
         ),

@@ -26,7 +26,7 @@ from graph_validate.verify.passes import Pass
 
 WIDEST_CODE = 7  # of the exact pass, as steps from the offset
 MOST_EXACT_RUNS = 32
-RUDE = (
+SPECIAL_DATA = (
     "exact zeros, pruned filters, and offsets at the ends of the type",
     "scales, and rows and blocks of the input, of very unlike sizes",
     "an input that is all zero",
@@ -156,7 +156,7 @@ def _precision(draw: Draw) -> Drawn:
 
 
 def _range(draw: Draw) -> Drawn:
-    layer, turn, live = draw.layer, draw.repeat % len(RUDE), live_inputs(draw.layer)
+    layer, turn, live = draw.layer, draw.repeat % len(SPECIAL_DATA), live_inputs(draw.layer)
     if turn == 1:
         return _weights_for(
             draw, inputs.unlike_inputs(draw), live, 2.0 ** draw.rng.uniform(*FAR_APART, _table_shape(layer))
@@ -192,5 +192,5 @@ PASSES = (
     _pass("exact", _few_inputs, proves=True, least_runs=partial(_runs, MOST_EXACT_RUNS), applies=_is_dynamic),
     _pass("precision", _precision),
     _pass("sparse", _few_inputs, least_runs=partial(_runs, MOST_SPARSE_RUNS), applies=_is_static),
-    _pass("range", _range, rude=RUDE),
+    _pass("range", _range, special=SPECIAL_DATA),
 )

@@ -180,7 +180,7 @@ def _check_lists(keys: Keys, weights: TensorSpec) -> None:
     outputs, offset = weights.length("o"), weights.offset
     for name, values in (("weights-scale", weights.scale), ("weights-offset", offset)):
         if isinstance(values, tuple) and len(values) not in (outputs, outputs * weights.blocks):
-            blocks = f", or one per block of each ({outputs} x {weights.blocks})" * (weights.blocks > 1)
+            blocks = f", or one per block of each ({outputs} x {weights.blocks})" if weights.blocks > 1 else ""
             raise InputError(
                 f"{name} has {len(values)} values; give one, or one per output channel ({outputs}){blocks}."
             )

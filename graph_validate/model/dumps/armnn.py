@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graph_validate.files.debug_log import records
@@ -43,20 +43,19 @@ def _place(network: Network, name: str, by_name: Mapping[str, Node]) -> _Place |
     return _Place(node, activation, bool(_RESHAPING.search(match["kind"])))
 
 
-def _specs(logs: Mapping[str, str]) -> dict[tuple[str, int], list[str]]:
+def _specs(logs: Sequence[str]) -> dict[tuple[str, int], list[str]]:
     """By name and output slot, one for each inference."""
     specs = defaultdict(list)
-    for path, encoding in logs.items():
+    for path in logs:
         seen = Counter[str]()
-        for name, slot, *_ in records(path, encoding):
+        for name, slot, *_ in records(path):
             seen[name] += 1
             if name and not name.startswith(_HELPERS):
                 specs[name, slot].append(f"{path}:{name}#{seen[name]}")
     return specs
 
 
-def read_logs(network: Network, label: str, logs: Mapping[str, str]) -> Iterator[Dump]:
-    """`logs` has the encoding of each file."""
+def read_logs(network: Network, label: str, logs: Sequence[str]) -> Iterator[Dump]:
     keys = {declared.name: key for key, declared in network.tensors.items()}
     by_name = {node.name: node for node in network.nodes if node.name}
     found: dict[str, list[str]] = {}

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graph_validate.core.errors import InputError
-from graph_validate.files.formats import archive_names, log_encoding, read_head, reading
+from graph_validate.files.formats import archive_names, is_debug_log, read_head, reading
 from graph_validate.files.libraries import is_tensor_proto, tensor_proto_name
 from graph_validate.files.locate import split_spec
 from graph_validate.files.owned import MANIFEST
@@ -74,7 +74,7 @@ def _matched(network: Network, label: str, held: Sequence[_Held]) -> Dump:
     def claims(each: _Held, loosely: bool) -> bool:
         for name in filter(None, each.names):
             keys = [key for key in plain.get(_plain(name), ()) if key not in sure] if loosely else exact.get(name, [])
-            keys = keys or [name] * (name in network.tensors)
+            keys = keys or ([name] if name in network.tensors else [])
             if len(keys) > 1 and loosely and len({network.tensors[key].name for key in keys}) > 1:
                 one, other, *_ = network.names(keys)
                 raise InputError(
@@ -107,15 +107,9 @@ def read_dumps(network: Network, path: str) -> tuple[list[Dump], list[str]]:
     return dumps, list({split_spec(spec)[0] for spec in specs}) if is_folder else files
 
 
-def _is_log(path: str) -> str | None:
-    """Its encoding, if it is."""
-    head = read_head(path)
-    return None if head.startswith((b"\x93NUMPY", b"PK\x03\x04")) else log_encoding(path, head)
-
-
 def _dumps_in(network: Network, path: str, files: Sequence[str], is_folder: bool) -> Iterator[Dump]:
     filled = [each for each in files if not is_folder or os.path.getsize(each)]
-    if logs := {each: encoding for each in filled if (encoding := _is_log(each))}:
+    if logs := [each for each in filled if is_debug_log(each, read_head(each))]:
         yield from read_logs(network, path, logs)
         return
     sets = defaultdict(list)

@@ -62,7 +62,9 @@ def _weights(call: Call, direction: int) -> dict[str, Tensor | None]:
     def own(place: int) -> Tensor | None:
         is_batch_first = call.attr("layout") and place in (FIRST, FIRST_MEMORY)
         return (
-            part_of(call[place], *[slice(None)] * bool(is_batch_first), direction) if place in call.operands else None
+            part_of(call[place], *([slice(None)] if is_batch_first else []), direction)
+            if place in call.operands
+            else None
         )
 
     weights = {"input": own(1), "recurrent": own(2), "first": own(FIRST), "first memory": own(FIRST_MEMORY)}

@@ -12,14 +12,14 @@ from graph_validate.model.steps import Call
 from graph_validate.model.tensors import Tensor, computed, is_float
 from graph_validate.model.tflite import moves, shapes
 
-Function = Callable[..., Any]  # of the call, and then of its tensors' values
+Computation = Callable[..., Any]  # of the call, and then of its tensors' values
 
 
-def _plain(function: Function) -> Function:
+def _plain(function: Computation) -> Computation:
     return lambda call, *arrays: function(*arrays)
 
 
-def _reducing(function: Function) -> Function:
+def _reducing(function: Computation) -> Computation:
     return lambda call, x, axes: function(
         x, axis=tuple({axis % x.ndim for axis in axes.flat}), keepdims=bool(call.attr("keepDims"))
     )
@@ -62,7 +62,7 @@ def _one_hot(call: Call, indices: Array, depth: Array, on: Array, off: Array) ->
     return np.moveaxis(np.where(indices[..., None] == np.arange(depth.item()), on, off), -1, call.attr("axis", 0))
 
 
-MOVING: dict[str, Function] = {
+MOVING: dict[str, Computation] = {
     "CONCATENATION": lambda call, *parts: np.concatenate(parts, call.attr("axis", 0)),
     "PACK": lambda call, *parts: np.stack(parts, call.attr("axis", 0)),
     "TRANSPOSE": _plain(np.transpose),
@@ -89,7 +89,7 @@ MOVING: dict[str, Function] = {
     },
 }
 # These know no scale.
-ON_PLAIN_NUMBERS: dict[str, Function] = {
+ON_PLAIN_NUMBERS: dict[str, Computation] = {
     **{name.upper(): _plain(getattr(np, name)) for name in ("floor", "ceil", "round", "sign", "abs", "zeros_like")},
     **{f"LOGICAL_{name.upper()}": _plain(getattr(np, f"logical_{name}")) for name in ("and", "or", "not")},
     "NEG": _plain(np.negative),
@@ -101,7 +101,7 @@ ON_PLAIN_NUMBERS: dict[str, Function] = {
     "ONE_HOT": _one_hot,
     "BROADCAST_ARGS": _plain(lambda *shapes: np.array(np.broadcast_shapes(*map(tuple, shapes)))),
 }
-ON_WHOLE_NUMBERS: dict[str, Function] = {
+ON_WHOLE_NUMBERS: dict[str, Computation] = {
     "ADD": _plain(np.add),
     "SUB": _plain(np.subtract),
     "MUL": _plain(np.multiply),
@@ -119,7 +119,7 @@ JUMPING = "FLOOR", "CEIL", "ROUND", "SIGN"
 RANKING = "ARG_MAX", "ARG_MIN", "TOPK_V2"
 
 
-def _function(call: Call) -> Function | None:
+def _function(call: Call) -> Computation | None:
     kind, operands = call.node.kind, call.operands.values()
     quants = [each.quant for each in operands] + [each.quant for each in call.outputs]
     scales = {(*quant.scale.flat, *quant.offset.flat) for quant in quants if quant}

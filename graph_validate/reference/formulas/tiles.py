@@ -32,7 +32,7 @@ class Part(NamedTuple):
 
 
 # For each part, in the order of the steps: those that it follows from, and what it needs of each.
-Plan: TypeAlias = dict[Part, list[tuple[Part, Box]]]
+Schedule: TypeAlias = dict[Part, list[tuple[Part, Box]]]
 
 
 def cropped(values: Array, box: Box, within: Box) -> Array:
@@ -45,22 +45,22 @@ def _holding(node: Node, box: Box) -> Part:
 
 
 @lru_cache(maxsize=64)
-def _plan(output: Node, box: Box) -> Plan:
+def _schedule(output: Node, box: Box) -> Schedule:
     """A long sum fetches its terms itself."""
     wanted: dict[Node, dict[Part, None]] = {output: {_holding(output, box): None}}
-    plan: Plan = {}
+    schedule: Schedule = {}
     for node in reversed(ordered([output])):
         for part in wanted.pop(node, ()):
             sources = () if is_long_sum(node) else zip(node.inputs, needs(*part)[1], strict=True)
-            plan[part] = [(_holding(source, needed), needed) for source, needed in sources]
-            for held, _ in plan[part]:
+            schedule[part] = [(_holding(source, needed), needed) for source, needed in sources]
+            for held, _ in schedule[part]:
                 wanted.setdefault(held.node, {})[held] = None
-    return dict(reversed(plan.items()))
+    return dict(reversed(schedule.items()))
 
 
 def _split(output: Node, tile: Sequence[int], axis: int) -> tuple[set[Part], set[Part]]:
     """Of a tile that is one value thick along this axis: the parts that have shrunk with it, and the others."""
-    usual, thin = (_plan(output, whole_box(each)) for each in (tuple(tile), (*tile[:axis], 1, *tile[axis + 1 :])))
+    usual, thin = (_schedule(output, whole_box(each)) for each in (tuple(tile), (*tile[:axis], 1, *tile[axis + 1 :])))
     return thin.keys() - usual.keys(), thin.keys() & usual.keys()
 
 
@@ -91,7 +91,7 @@ def _tile_shape(output: Node, columns: int, most: int) -> Shape:
 
 
 def _largest(output: Node, box: Box) -> Part:
-    return max(_plan(output, box), key=lambda part: part.size)
+    return max(_schedule(output, box), key=lambda part: part.size)
 
 
 def _halved(output: Node, box: Box, most: int) -> Iterator[Box]:
@@ -121,12 +121,12 @@ def largest_part(output: Node, columns: int, most: int) -> Part:
     return _largest(output, next(boxes(output, columns, most)))
 
 
-def _still_needed(plan: Plan, held: Iterable[Part]) -> Counter[Part]:
+def _still_needed(schedule: Schedule, held: Iterable[Part]) -> Counter[Part]:
     """How often each part is read, by those that have to be worked out."""
-    uses, have = Counter(list(plan)[-1:]), set(held)
-    for part in reversed(plan):
+    uses, have = Counter(list(schedule)[-1:]), set(held)
+    for part in reversed(schedule):
         if part in uses and part not in have:
-            uses.update(source for source, _ in plan[part])
+            uses.update(source for source, _ in schedule[part])
     return uses
 
 
@@ -137,9 +137,11 @@ def _taken(estimate: Estimate, part: Part, box: Box) -> Estimate:
 def estimates(output: Node, tiles: Iterable[Box], read: Read) -> Iterator[tuple[Box, Estimate]]:
     """Each part is held until its last use, and from one tile to the next if that needs it too."""
     held: dict[Part, Estimate] = {}
-    for (box, plan), (_, following) in pairwise(chain(((box, _plan(output, box)) for box in tiles), [((), Plan())])):
-        uses, kept = _still_needed(plan, held), _still_needed(following, plan)
-        for part, sources in plan.items():
+    for (box, schedule), (_, following) in pairwise(
+        chain(((box, _schedule(output, box)) for box in tiles), [((), Schedule())])
+    ):
+        uses, kept = _still_needed(schedule, held), _still_needed(following, schedule)
+        for part, sources in schedule.items():
             if part in uses and part not in held:
                 held[part] = read(*part, [_taken(held[source], source, needed) for source, needed in sources])
                 for source, _ in sources:

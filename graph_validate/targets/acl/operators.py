@@ -19,7 +19,7 @@ ACL_TYPES = *TYPES, "int32", "int64"
 ACTIVATIONS = "sigmoid", "tanh", "relu", "relu6", "clip", "leaky-relu", "", "", "abs", "", "sqrt", "", "", "hard-swish"
 
 
-class Function(NamedTuple):
+class AclFunction(NamedTuple):
     name: str
     numbers: Sequence[float] = ()  # its settings. Axes are counted from the last, as the library does
     shapes: Mapping[str, Shape] = {}  # by role, where it takes a tensor in another shape than ours
@@ -40,7 +40,7 @@ class OperatorStruct(ctypes.Structure):
     )
 
 
-def operator_struct(layer: Layer, function: Function, threads: int) -> OperatorStruct:
+def operator_struct(layer: Layer, function: AclFunction, threads: int) -> OperatorStruct:
     def tensor(role: str, spec: TensorSpec) -> TensorStruct:
         shape, sign = function.shapes.get(role, spec.shape), -1 if function.adds_offsets else 1
         return TensorStruct(shape[::-1], len(shape), ACL_TYPES.index(spec.type), sign * spec.zero, spec.scale or 0)
@@ -54,19 +54,19 @@ def _from_last(layer: Layer, axis: int) -> int:
     return (-1 - axis) % len(layer.input.shape)
 
 
-def _activation(layer: Layer, operands: Tensors) -> Function:
+def _activation(layer: Layer, operands: Tensors) -> AclFunction:
     attrs = layer.attrs
     a, b = attrs.get("max", attrs.get("alpha", 6 if layer.operator == "relu6" else 1)), attrs.get("min", 1)
-    return Function("NEActivationLayer", (ACTIVATIONS.index(layer.operator), a, b))
+    return AclFunction("NEActivationLayer", (ACTIVATIONS.index(layer.operator), a, b))
 
 
-def _plain(name: str, layer: Layer, operands: Tensors) -> Function:
+def _plain(name: str, layer: Layer, operands: Tensors) -> AclFunction:
     refuse_activation(layer, ACL)
-    return Function(name)
+    return AclFunction(name)
 
 
-def _convert(layer: Layer, operands: Tensors) -> Function:
-    return Function(
+def _convert(layer: Layer, operands: Tensors) -> AclFunction:
+    return AclFunction(
         "NEQuantizationLayer" if layer.quantised else "NEDequantizationLayer" if layer.input.quant else "NECast"
     )
 
@@ -76,14 +76,14 @@ def _window(layer: Layer) -> list[int]:
     return [*(layer.attrs[name] for name in ("stride-x", "stride-y", *pads)), layer.attrs.get("ceil-mode", 0)]
 
 
-def _pool(layer: Layer, operands: Tensors) -> Function:
+def _pool(layer: Layer, operands: Tensors) -> AclFunction:
     refuse_activation(layer, ACL)
     attrs, averages = layer.attrs, layer.operator == "average-pool"
     sizes = averages, attrs["pool-width"], attrs["pool-height"], not (averages and attrs["count-padding"])
-    return Function("NEPoolingLayer", (*_window(layer), *sizes))
+    return AclFunction("NEPoolingLayer", (*_window(layer), *sizes))
 
 
-def _transposed_conv(layer: Layer, operands: Tensors) -> Function:
+def _transposed_conv(layer: Layer, operands: Tensors) -> AclFunction:
     refuse_activation(layer, ACL)
     attrs, weights = layer.attrs, layer.inputs["weights"]
     plain = [attrs[name] for name in ("groups", "dilation-x", "dilation-y", "output-padding-x", "output-padding-y")]
@@ -91,77 +91,77 @@ def _transposed_conv(layer: Layer, operands: Tensors) -> Function:
     refuse_if(
         weights.per_channel or weights.type != layer.type, f"{ACL} takes weights of one scale, and of the input's type."
     )
-    return Function("NEDeconvolutionLayer", _window(layer))
+    return AclFunction("NEDeconvolutionLayer", _window(layer))
 
 
-def _resize(layer: Layer, operands: Tensors) -> Function:
+def _resize(layer: Layer, operands: Tensors) -> AclFunction:
     refuse_factors(layer, ACL)
     rule = layer.attrs["coordinates"]
     mode = "floor" if rule == "asymmetric" else "round-prefer-ceil"
     refuse_if(layer.attrs.get("nearest-mode", mode) != mode, f"Under {rule}, {ACL} rounds by {mode}.")
-    return Function("NEScale", (layer.operator == "resize-bilinear", rule == "half-pixel", rule == "align-corners"))
+    return AclFunction("NEScale", (layer.operator == "resize-bilinear", rule == "half-pixel", rule == "align-corners"))
 
 
-def _softmax(name: str, layer: Layer, operands: Tensors) -> Function:
+def _softmax(name: str, layer: Layer, operands: Tensors) -> AclFunction:
     refuse_if(layer.input.column_axis < len(layer.input.shape) - 1, f"{ACL}'s softmax sums along the last axis.")
-    return Function(name, (layer.attrs["beta"],), dict.fromkeys(("input", "output"), layer.input.matrix_shape))
+    return AclFunction(name, (layer.attrs["beta"],), dict.fromkeys(("input", "output"), layer.input.matrix_shape))
 
 
-def _reduce(layer: Layer, operands: Tensors) -> Function:
+def _reduce(layer: Layer, operands: Tensors) -> AclFunction:
     axes = [_from_last(layer, axis) for axis in layer.attrs["axes"]]
     shapes = {
         "output": tuple(1 if _from_last(layer, at) in axes else size for at, size in enumerate(layer.input.shape))
     }
     if layer.operator == "mean":
-        return Function("NEReduceMean", axes, shapes)
+        return AclFunction("NEReduceMean", axes, shapes)
     refuse_if(len(axes) > 1, f"{ACL}'s {layer.operator} takes one axis.")
-    return Function("NEReductionOperation", (*axes, layer.operator == "sum"), shapes)
+    return AclFunction("NEReductionOperation", (*axes, layer.operator == "sum"), shapes)
 
 
 def _around(spec: TensorSpec, axis: int) -> tuple[int, int, int]:
     return math.prod(spec.shape[:axis]), spec.shape[axis], math.prod(spec.shape[axis:]) // spec.shape[axis]
 
 
-def _batch_norm(layer: Layer, operands: Tensors) -> Function:
+def _batch_norm(layer: Layer, operands: Tensors) -> AclFunction:
     refuse_if("weights" not in operands, "The acl target takes a batch-norm with weights.")
     outer, channels, inner = _around(layer.input, layer.input.column_axis)
     shape = (1, 1, outer, channels) if inner == 1 else (outer, channels, 1, inner)
-    return Function(
+    return AclFunction(
         "NEBatchNormalizationLayer", (layer.attrs["epsilon"],), {"input": shape, "output": shape}, inner == 1
     )
 
 
-def _matmul(layer: Layer, operands: Tensors) -> Function:
+def _matmul(layer: Layer, operands: Tensors) -> AclFunction:
     other, transposed = layer.inputs["other"], layer.attrs["transpose-input"] or layer.attrs["transpose-other"]
     refuse_if(transposed or math.prod(other.shape[:-2]) > 1, f"{ACL} multiplies by one matrix, with no transpose.")
     refuse_if(layer.quantised and layer.output.type != "int32", f"{ACL}'s quantised product gives output-type int32.")
     shapes = {role: spec.matrix_shape for role, spec in layer.specs.items()}
-    return Function("NEGEMMLowpMatrixMultiplyCore" if layer.quantised else "NEGEMM", (), shapes, adds_offsets=True)
+    return AclFunction("NEGEMMLowpMatrixMultiplyCore" if layer.quantised else "NEGEMM", (), shapes, adds_offsets=True)
 
 
-def _pad(layer: Layer, operands: Tensors) -> Function:
+def _pad(layer: Layer, operands: Tensors) -> AclFunction:
     attrs, modes = layer.attrs, ("constant", "reflect", "symmetric")
     refuse_if(attrs["pad-mode"] not in modes, f"{ACL} does not pad with the edge.")
     pads = [pad for pair in zip(attrs["pad-before"][::-1], attrs["pad-after"][::-1], strict=True) for pad in pair]
-    return Function("NEPadLayer", (modes.index(attrs["pad-mode"]), float(pad_value(layer)), *pads))
+    return AclFunction("NEPadLayer", (modes.index(attrs["pad-mode"]), float(pad_value(layer)), *pads))
 
 
-def _slice(layer: Layer, operands: Tensors) -> Function:
+def _slice(layer: Layer, operands: Tensors) -> AclFunction:
     numbers = [(part.start, part[-1] + (1 if part.step > 0 else -1), part.step) for part in reversed(slices_of(layer))]
-    return Function("NEStridedSlice", [number for three in numbers for number in three])
+    return AclFunction("NEStridedSlice", [number for three in numbers for number in three])
 
 
-def _gather(layer: Layer, operands: Tensors) -> Function:
+def _gather(layer: Layer, operands: Tensors) -> AclFunction:
     refuse_if(operands["indices"].min() < 0, f"{ACL} takes no negative index.")
     (outer, length, inner), count = _around(layer.input, layer.attrs["axis"]), operands["indices"].size
-    return Function(
+    return AclFunction(
         "NEGather", (), {"input": (outer, length, inner), "indices": (count,), "output": (outer, count, inner)}
     )
 
 
-def _depth_to_space(layer: Layer, operands: Tensors) -> Function:
+def _depth_to_space(layer: Layer, operands: Tensors) -> AclFunction:
     refuse_if(layer.attrs["block-order"] != "dcr", f"{ACL}'s depth-to-space has the order dcr.")
-    return Function("NEDepthToSpaceLayer", (layer.attrs["block-size"],))
+    return AclFunction("NEDepthToSpaceLayer", (layer.attrs["block-size"],))
 
 
 _PLAIN = {
@@ -176,7 +176,7 @@ _PLAIN = {
     "squared-difference": "NEElementwiseSquaredDiff",
     "prelu": "NEPReluLayer",
 }
-FUNCTIONS: dict[str, Callable[[Layer, Tensors], Function]] = {
+FUNCTIONS: dict[str, Callable[[Layer, Tensors], AclFunction]] = {
     "transposed-conv": _transposed_conv,
     "matmul": _matmul,
     **dict.fromkeys(("max-pool", "average-pool"), _pool),
@@ -189,8 +189,8 @@ FUNCTIONS: dict[str, Callable[[Layer, Tensors], Function]] = {
     **dict.fromkeys(("mean", "sum", "reduce-max"), _reduce),
     "batch-norm": _batch_norm,
     "pad": _pad,
-    "concat": lambda layer, operands: Function("NEConcatenateLayer", (_from_last(layer, layer.attrs["axis"]),)),
-    "transpose": lambda layer, operands: Function(
+    "concat": lambda layer, operands: AclFunction("NEConcatenateLayer", (_from_last(layer, layer.attrs["axis"]),)),
+    "transpose": lambda layer, operands: AclFunction(
         "NEPermute", [_from_last(layer, at) for at in layer.attrs["perm"][::-1]]
     ),
     "slice": _slice,

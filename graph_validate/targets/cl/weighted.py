@@ -24,7 +24,7 @@ _DEPTHWISE_METHODS = ("gemv", "optimized3x3")
 _WHOLE_TILES = {"winograd": (2, 2), "optimized3x3": (1, TILE_WIDTH)}
 
 
-class Plan(NamedTuple):
+class Staging(NamedTuple):
     """gv_plan of common.cl."""
 
     staged_height: int
@@ -44,7 +44,7 @@ class Plan(NamedTuple):
     pack_lanes: int
 
 
-def _plan(sizes: LayerStruct, method: str, tile_rows: int, codes_in_an_operand: int) -> Plan:
+def _plan(sizes: LayerStruct, method: str, tile_rows: int, codes_in_an_operand: int) -> Staging:
     down, across = _WHOLE_TILES.get(method, (1, 1))
     height = (covering(sizes.out_height, down) * down - 1) * sizes.stride_y
     height += (sizes.weights_height - 1) * sizes.dilation_y + 1
@@ -54,7 +54,7 @@ def _plan(sizes: LayerStruct, method: str, tile_rows: int, codes_in_an_operand: 
     repeats = outputs if method in _DEPTHWISE_METHODS else 1
     pixel_step, out_pixels = sizes.groups * inputs * repeats, sizes.batch * sizes.out_height * sizes.out_width
     stretches = 1 if sizes.groups == 1 == sizes.dilation_x else sizes.weights_width
-    return Plan(
+    return Staging(
         *(height, width, repeats, inputs * repeats, pixel_step, pixel_step * width),
         *(stretches, inputs * sizes.weights_width // stretches),
         *(inputs, outputs, covering(outputs, LANES), out_pixels),
@@ -75,7 +75,7 @@ def _rescalings(sizes: LayerStruct, scales: Array, wide: bool) -> Array:
     return table
 
 
-def _input_will_do(sizes: LayerStruct, plan: Plan, method: str) -> bool:
+def _input_will_do(sizes: LayerStruct, plan: Staging, method: str) -> bool:
     """Whether the input already is what staging would make of it."""
     same_size = (plan.staged_height, plan.staged_width) == (sizes.height, sizes.width)
     stays_inside = method not in _DEPTHWISE_METHODS or (plan.repeats == 1 and sizes.channels % LANES == 0)
@@ -83,7 +83,7 @@ def _input_will_do(sizes: LayerStruct, plan: Plan, method: str) -> bool:
     return TYPES[sizes.type] == "f32" and not moved and same_size and stays_inside
 
 
-def _work_items(sizes: LayerStruct, plan: Plan, method: str, tile_panels: int) -> int:
+def _work_items(sizes: LayerStruct, plan: Staging, method: str, tile_panels: int) -> int:
     panels: int = sizes.groups * covering(plan.group_panels, tile_panels)
     if method == "gemm":
         return covering(plan.out_pixels, plan.tile_rows) * panels
@@ -94,7 +94,7 @@ def _work_items(sizes: LayerStruct, plan: Plan, method: str, tile_panels: int) -
     return int(sizes.batch * sizes.out_height) * covering(sizes.out_width, TILE_WIDTH)
 
 
-def _packing(sizes: LayerStruct, plan: Plan, method: str, operand_size: int) -> tuple[list[Buffer], list[Call]]:
+def _packing(sizes: LayerStruct, plan: Staging, method: str, operand_size: int) -> tuple[list[Buffer], list[Call]]:
     """What turns the weights and the bias into packed-weights and packed-bias."""
     panels = sizes.out_channels // plan.pack_columns * covering(plan.pack_columns, plan.pack_lanes)
     vectors = panels * sizes.weights_height * sizes.weights_width * plan.group_inputs
@@ -150,7 +150,12 @@ def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
         )
     arguments = staged, "packed-weights", "packed-bias", "rescaling", "output"
     run.append(over(_work_items(sizes, plan, method, panels), method, "layer", "plan", *arguments))
-    defines = (f"-DTYPE={sizes.type}", f"-DMETHOD_{method}", *["-DWIDE"] * wide, *["-DHALVES"] * halves)
+    defines = (
+        f"-DTYPE={sizes.type}",
+        f"-DMETHOD_{method}",
+        *(["-DWIDE"] if wide else []),
+        *(["-DHALVES"] if halves else []),
+    )
     defines += (f"-DTILE_ROWS={rows}", f"-DTILE_PANELS={panels}", f"-DTILE_WIDTH={TILE_WIDTH}")
     defines += (f"-DSTAGED_PIXELS={STAGED_PIXELS}", *dots)
     files = (
@@ -158,7 +163,7 @@ def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
         *(["dots.cl"] if dots else []),
         "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl",
     )
-    needs = ("fp16", "halves") if halves else ("int64",) * wide if params.layer.quantised else ("floats",)
+    needs = ("fp16", "halves") if halves else (("int64",) if wide else ()) if params.layer.quantised else ("floats",)
     suffix = "_acc16" if halves else "_dot" if dots else "_wide" if wide and params.layer.type != "qsymm16" else ""
     return Launch(
         f"{method}_{params.layer.type}{suffix}",

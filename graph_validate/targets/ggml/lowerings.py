@@ -208,7 +208,7 @@ def _slice(g: Graph, layer: Layer, x: Operands) -> Tensor:
     strides = [math.prod(spec.shape[axis + 1 :]) * spec.dtype.itemsize for axis in range(len(parts))]
     start = sum(part.start * stride for part, stride in zip(parts, strides, strict=True))
     axes = [(len(part), part.step * stride) for part, stride in zip(parts, strides, strict=True) if len(part) > 1]
-    axes += [(1, 0)] * (not axes or axes[-1][1] > spec.dtype.itemsize)
+    axes += [(1, 0)] if not axes or axes[-1][1] > spec.dtype.itemsize else []
     sizes, steps = four_axes([size for size, _ in axes]), [*[0] * RANK, *(step for _, step in axes)]
     return g("cont", g("view_4d", x["input"], *sizes[::-1], *steps[-2 : -RANK - 1 : -1], start))
 

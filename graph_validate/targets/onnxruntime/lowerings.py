@@ -21,7 +21,7 @@ from graph_validate.targets.onnxruntime.node import (
     with_quant,
 )
 
-QUANTISED = "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool"  # each has a QLinear twin
+QUANTISED = "Add", "Mul", "Sigmoid", "LeakyRelu", "Softmax", "AveragePool"  # each has a QLinear form
 SELECTING = "Min", "Max", "MaxPool", "ReduceMax", "Resize"  # these work on the codes as they are
 CAST_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int16": 5, "int32": 6, "int64": 7, "bool": 9, "float16": 10}
 COORDINATES = {"half-pixel": "half_pixel", "align-corners": "align_corners", "asymmetric": "asymmetric"}

@@ -59,7 +59,7 @@ def _n_bits(layer: Layer, operands: Tensors) -> Node:
     attributes = sizes | {"accuracy_level": INT8_INPUT if layer.attrs.get("dynamic") else 0, "domain": MICROSOFT}
     # Signed weights are shifted to the offset that it assumes where there is none.
     offsets = "weights-offset" if (spec.by_block(spec.zero) - low != (high - low + 1) // 2).any() else ""
-    inputs = "input", "weights", "weights-scale", offsets, "", "bias" * ("bias" in operands)
+    inputs = "input", "weights", "weights-scale", offsets, "", "bias" if "bias" in operands else ""
     return Node("MatMulNBits", inputs, attributes, constants)
 
 
@@ -97,4 +97,6 @@ def transposed_conv(layer: Layer, operands: Tensors) -> Node:
         .swapaxes(1, 2)
         .reshape(layer.attrs["channels"], -1, *oihw.shape[2:])
     )
-    return Node("ConvTranspose", ("input", "weights", "bias" * ("bias" in operands)), attributes, {"weights": iohw})
+    return Node(
+        "ConvTranspose", ("input", "weights", "bias" if "bias" in operands else ""), attributes, {"weights": iohw}
+    )

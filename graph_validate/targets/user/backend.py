@@ -15,7 +15,7 @@ from graph_validate.core.tensors import Tensors
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.devices.warm import recheck
 from graph_validate.targets.base import Backend, refuse_if
-from graph_validate.targets.python import Function, checked_outputs, target_case
+from graph_validate.targets.python import UsersFunction, checked_outputs, target_case
 from graph_validate.targets.table import kernel_form
 from graph_validate.targets.user.device import Device
 from graph_validate.targets.user.flat import Items
@@ -38,7 +38,7 @@ class UsersBackend(Backend):
             self._target = import_module(self._module).open_backend(self._device_name)
         self._device = self._target.users_device(params, names, only)
         self.first_run_seconds, self._is_first = self._device.first_run_seconds, True
-        return "+".join(map(os.path.basename, params.run.kernels[:1])) + "+..." * (len(params.run.kernels) > 1)
+        return "+".join(map(os.path.basename, params.run.kernels[:1])) + ("+..." if len(params.run.kernels) > 1 else "")
 
     def _ran(self, kernel: str) -> Ran:
         return Ran(self._params.run.target, self._device.description, kernel, vector_bits=self._device.vector_bits)
@@ -125,7 +125,7 @@ class FlatBackend(UsersBackend):
 class AdapterBackend(UsersBackend):
     def __init__(self, module: str, device: str | None, source: str) -> None:
         super().__init__(module, device)
-        self._function = Function("adapter", source)
+        self._function = UsersFunction("adapter", source)
         self.find, self.layers = self._function.find, self._function.layers
 
     def outdated(self) -> bool:

@@ -45,7 +45,7 @@ class ClDevice(Device):
         super().__init__(params)
         self._driver, self.description = driver, driver.description
         self.first_run_seconds = LATE_COMPILE_SECONDS if driver.traits.may_compile_late else COMPILE_SECONDS
-        require(driver, ["floats"] * (not params.layer.quantised))
+        require(driver, ["floats"] if not params.layer.quantised else [])
         self._sources = cl_sources(params)
         if driver.traits.is_oclgrind:
             oclgrind.keep_every_access(self._sources.build_options)

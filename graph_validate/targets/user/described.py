@@ -60,7 +60,8 @@ def layer_fields(params: ExampleParams) -> dict[str, Any]:
     layer, first = params.layer, declared.first_fields(params)
     keys = {name.replace("-", "_"): value for name, value in layer.attrs.items()}
     floats = {
-        name: first[name] for name in ("scale", "output_scale", *("output_min", "output_max") * (not layer.quantised))
+        name: first[name]
+        for name in ("scale", "output_scale", *(("output_min", "output_max") if not layer.quantised else ()))
     }
     weights, filling = filters_of(layer), pad_value(layer).item() if "pad_value" in keys else 0
     found = {

@@ -120,7 +120,7 @@ class Device:
             raise ValueError(f"{name} cannot have the size {shape} and the alignment {align}.")
         view = self._view(name, shape, np.dtype(dtype).itemsize, *gaps)
         fetch, locate = self._allocated(name, view.end, None, fill, False, align)
-        self._watched += [(name, view, fill, fetch)] * view.has_gaps
+        self._watched += [(name, view, fill, fetch)] if view.has_gaps else []
         return Memory(name, view, dtype, fetch, locate)
 
     def buffer(
@@ -145,7 +145,7 @@ class Device:
             view.within(data)[...] = values.reshape(*array.shape, array.itemsize)
         align = max(align, ctypes.alignment(content) if isinstance(content, ctypes.Structure) else array.itemsize)
         fetch, locate = self._allocated(name, data.size, data, fill, not writable, min(align, LARGEST_ALIGNMENT))
-        self._watched += [(name, view, fill, fetch)] * (writable and is_larger)
+        self._watched += [(name, view, fill, fetch)] if writable and is_larger else []
         return Memory(name, view, array.dtype, fetch, locate)
 
     def scratch(

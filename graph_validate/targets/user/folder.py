@@ -23,8 +23,8 @@ def arrays_of(layer: Layer) -> dict[str, Array]:
     if layer.formula:
         return {}
     weights = filters_of(layer)
-    names = ["multiplier", "shift"] * bool(layer.input.quant and layer.quantised)
-    names += ["weights_scale", "weights_offsets"] * bool(weights and weights.quant)
+    names = ["multiplier", "shift"] if layer.input.quant and layer.quantised else []
+    names += ["weights_scale", "weights_offsets"] if weights and weights.quant else []
     return {name: array_of(layer, name) for name in names}
 
 
@@ -59,7 +59,7 @@ def _literal(value: Any) -> str:
         return "{" + (", ".join(map(_literal, value.values() if isinstance(value, Mapping) else value)) or "0") + "}"
     if isinstance(value, float):
         special = "NAN" if math.isnan(value) else "INFINITY" if math.isinf(value) else ""
-        return "-" * (math.copysign(1, value) < 0) + (special or f"{abs(value):.8e}f")
+        return ("-" if math.copysign(1, value) < 0 else "") + (special or f"{abs(value):.8e}f")
     return f"({value + 1} - 1)" if value == -(2**63) else str(value)  # the lowest has no literal
 
 

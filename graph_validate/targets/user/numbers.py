@@ -49,8 +49,8 @@ class Numbers(Expressions):
             (name for name, value in self.names.items() if isinstance(value, int | float)),
             self._layer.first_role,
         )
-        return f"{', '.join(plain)}; and such as {role}.size, {role}.shape[-1]" + " and multiplier[0]" * bool(
-            self._arrays
+        return f"{', '.join(plain)}; and such as {role}.size, {role}.shape[-1]" + (
+            " and multiplier[0]" if self._arrays else ""
         )
 
 

@@ -7,7 +7,7 @@
 #define LANES 16
 
 /* The kernels read a staged copy of the input: NHWC, in operands, with its padding in place. So no inner loop has
-   to know a type, a layout or a border. Steps are in operands. The fields are those of Plan in weighted.py. */
+   to know a type, a layout or a border. Steps are in operands. The fields are those of Staging in weighted.py. */
 typedef struct {
     int staged_height, staged_width, repeats, group_step, pixel_step, row_step;
     int stretches, stretch; /* a kernel row is so many stretches of adjacent operands */

@@ -105,7 +105,7 @@ def _with_fault(checks: Checks, case: Case, run: Judgement, fault: Fault) -> Jud
         return judge_again(checks, case, run, spec.as_matrix(values.astype(spec.dtype)))
 
 
-class Teeth:
+class Sensitivity:
     """For one output. An output that is within a few roundings has no gross fault, however wide its limits are.
 
     The passes of a built-in layer are known to show these faults, so only the user's data and formulas are looked at.
