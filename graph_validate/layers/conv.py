@@ -12,7 +12,7 @@ from graph_validate.layers.dice import DEEP, Dice
 from graph_validate.layers.roles import image, image_role, unusual
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
-from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
+from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_axes, weights_role
 from graph_validate.layers.window import output_sizes, padding_corrections, sizes_explained, window_outline
 
 METHODS = "gemm", "direct", "winograd"
@@ -31,7 +31,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
         if keys[name] % groups:
             raise InputError(f"groups is {groups}, which does not divide {name} ({keys[name]}).")
     sizes = {"o": keys["ofm"], "h": keys["weights-height"], "w": keys["weights-width"], "i": keys["channels"] // groups}
-    operands = operand_specs(keys, WEIGHTS_LAYOUTS[keys["layout"] == "nchw"], sizes)
+    operands = operand_specs(keys, weights_axes(WEIGHTS_LAYOUTS, keys["layout"]), sizes)
     return {"input": image("input", keys), **operands, "output": output}
 
 

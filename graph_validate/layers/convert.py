@@ -80,7 +80,7 @@ def _every(draw: Draw) -> Drawn:
 
 
 def _range_floats(draw: Draw) -> Drawn:
-    """All the sizes that the type has; then the sizes at which a narrower type ends; then inf and zeros."""
+    """Draw all the sizes that the type has; then the sizes at which a narrower type ends; then inf and zeros."""
     draw, shape, turn = _with_scales(draw), draw.layer.input.shape, draw.repeat % 3
     if turn == 0:
         return _as_floats(draw, all_sizes(draw))

@@ -13,7 +13,7 @@ from graph_validate.layers.dice import Dice
 from graph_validate.layers.roles import image, image_role
 from graph_validate.layers.weighted import family, limits
 from graph_validate.layers.weighted.mistakes import ohwi, weighted_mistakes, with_filters
-from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
+from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_axes, weights_role
 from graph_validate.layers.window import (
     output_sizes,
     padding_corrections,
@@ -41,9 +41,9 @@ _WEIGHTS = weights_role(WEIGHTS_LAYOUTS, _keys_of_weights)
 
 
 def _weights_readings(shape: Shape, keys: Keys) -> Iterator[Keys]:
-    """A grouped convolution's (H, W, 1, O), as JAX has it, lies in memory as 1hwo and hwim do."""
+    """Also accept JAX's grouped shape (H, W, 1, O), which lies in memory as 1hwo and hwim do."""
     yield from _WEIGHTS.readings(shape, keys)
-    order = keys.get("weights-layout") or WEIGHTS_LAYOUTS[keys.get("layout") == "nchw"]
+    order = keys.get("weights-layout") or weights_axes(WEIGHTS_LAYOUTS, keys.get("layout"))
     if len(shape) == 4 and shape[2] == 1 and order != "o1hw":
         yield _keys_of_weights({"h": shape[0], "w": shape[1], "o": shape[3]}, keys)
 
@@ -51,7 +51,7 @@ def _weights_readings(shape: Shape, keys: Keys) -> Iterator[Keys]:
 def _infer(keys: Keys) -> dict[str, TensorSpec]:
     sizes = {"o": keys["channels"] * keys["depth-multiplier"], "h": keys["weights-height"], "w": keys["weights-width"]}
     output = image("output", keys, channels=sizes["o"], **output_sizes("weights", keys))
-    operands = operand_specs(keys, WEIGHTS_LAYOUTS[keys["layout"] == "nchw"], sizes)
+    operands = operand_specs(keys, weights_axes(WEIGHTS_LAYOUTS, keys["layout"]), sizes)
     return {"input": image("input", keys), **operands, "output": output}
 
 

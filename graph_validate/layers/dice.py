@@ -1,4 +1,4 @@
-"""The dice of a sweep, with a liking for the sizes at which kernels break."""
+"""The random choices of a sweep, biased toward the sizes at which kernels break."""
 
 import random
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Dice:
         return options[int(self._random() * len(options))]
 
     def pick(self, name: str, options: Sequence[Any]) -> Any:
-        """Draws a key, unless the user has fixed it."""
+        """Draw a value for the key, unless it already has one, and return the key's value."""
         return self.keys.setdefault(name, self.among(options))
 
     def width(self) -> int:
@@ -43,13 +43,13 @@ class Dice:
         return self.among(WIDE_EDGES if self.chance(0.12) else EDGES)
 
     def stretch(self, *names: str) -> None:
-        """In a stretched case, one of these keys is long."""
+        """In a stretched case, make one of these keys long."""
         free = [name for name in names if name not in self.keys]
         if self.stretched and free:
             self.pick(self.among(free), LONG)
 
     def pick_type(self, types: tuple[str, ...] = TYPES) -> str:
-        """One under which the fixed keys mean something."""
+        """Draw a type under which the keys that the user fixed are valid."""
         named = {value for name, value in self.keys.items() if name.endswith("-type")}
         if self.keys.get("accumulator") == "f16":
             types = ("f16",)

@@ -13,17 +13,17 @@ from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.scales import as_scale, covering
 
 SAMPLE_ROWS = 64
-FEW_RESULTS = 32  # different ones: too few to tell a range from, so they get room to spare
+FEW_RESULTS = 32  # fewer distinct results than this do not tell the range, so they get room to spare
 FITTING_SHARE = 0.97  # the rest of the results saturate
-RESCALINGS = 5  # each takes the root of what is missing, which settles for a function of up to the third degree
+RESCALINGS = 5  # each applies the root of the missing factor, which converges for functions of up to third degree
 NEAR_ENOUGH = 1.2
 LEAST_FREE, NARROWINGS = 0.5, 12
-# The operands, given how far their codes may reach from the offset, as a share of the whole range.
+# Draws the operands, given how far their codes may reach from the offset, as a share of the whole range.
 Codes: TypeAlias = Callable[[Draw, float], Tensors]
 
 
 def results(draw: Draw, reference: Reference, tensors: Tensors) -> Array:
-    """Some of the real results, before any activation."""
+    """Return a sample of the real results, before any activation."""
     probe = draw.layer.with_quant("output", scale=1.0, offset=0).with_attrs({"activation": "none"})
     rows = probe.output.matrix_shape[0]
     sample = np.arange(0, rows, rows // SAMPLE_ROWS + 1) if rows > SAMPLE_ROWS else None
@@ -62,9 +62,10 @@ def fitted(
     share: float = FITTING_SHARE,
     fill: float = 1,
 ) -> Drawn:
-    """`draw` has all offsets, and the inputs' scales. `share` of the results then take `fill` of the output's range.
+    """Draw codes, and fit the scales so that `share` of the results take `fill` of the output's range.
 
-    Under an output scale that is fixed, the scales of the `free` roles follow it. If that fails, the codes narrow.
+    `draw` must have all offsets, and the inputs' scales. If the output's scale is fixed, the scales of the `free` roles
+    follow it. If there are none to follow it, the codes narrow.
     """
     tensors, wanted = codes(draw, 1), draw.layer.output.scale
     if wanted is None:
@@ -85,7 +86,7 @@ def fitted(
 
 
 def codes_near_zero(draw: Draw, role: str, reach: float, lowest: int | None = None) -> Array:
-    """Up to `reach` of the whole range from the offset, and at least `lowest` steps above it."""
+    """Draw codes up to `reach` of the whole range from the offset, and at least `lowest` steps above it."""
     if draw.given(role):
         return draw.codes(role)
     (low, high), zero = draw.code_range(role), draw.layer.inputs[role].zero

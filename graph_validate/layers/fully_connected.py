@@ -26,13 +26,13 @@ from graph_validate.layers.weighted.roles import (
 from graph_validate.targets.layer_struct import OUR_BLOCK_FORMATS
 from graph_validate.verify.trial import Trial, Variants, mistake
 
-BLOCK_COUNTS = 1, 2, 3, 3, 4, 5, 5, 7, 8, 9, 15, 16, 17, 33  # in a row: around those that a kernel takes at a time
+BLOCK_COUNTS = 1, 2, 3, 3, 4, 5, 5, 7, 8, 9, 15, 16, 17, 33  # blocks in a row, around kernels' unroll counts
 _NOT_WITH_BLOCKS = "width", "height", "channels", "accumulator", "weights-block"
 AS_INPUTS = Key("weights-as-inputs", False, SWITCH, "Weights and bias change between two runs of one prepared graph")
 
 
 def _sizes_for(inputs: int, keys: Keys) -> Keys:
-    """Height, width and channels that flatten to `inputs`. The width takes what the given sizes leave."""
+    """Return a height, width and channels that flatten to `inputs`. The width takes what the given sizes leave."""
     height, channels = keys.get("height", 1), keys.get("channels", 1)
     if inputs % (height * channels):
         height = channels = 1
@@ -84,7 +84,7 @@ def _draw(dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """A width shrinks by whole blocks."""
+    """Shrink the width by whole blocks."""
     if (form := BLOCK_FORMATS.get(keys.get("weights-type", ""))) and "width" in change:
         change = {**change, "width": max(change["width"] // form.values, 1) * form.values}
     if any(keys.get(name) != value for name, value in change.items()):

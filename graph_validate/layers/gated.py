@@ -77,7 +77,7 @@ def _paired(layer: Layer, gates: Array, values: Array) -> Drawn:
 
 
 def _bends(draw: Draw) -> Drawn:
-    """In 16 bits, a wrong term of the function shows only at a few gates where it bends."""
+    """Draw gates where the function bends, since in 16 bits a wrong term of it shows only at a few of those."""
     shape = draw.layer.output.shape
     return _paired(draw.layer, draw.uniform(-BENT_UP_TO, BENT_UP_TO, shape), draw.uniform(-1, 1, shape))
 
@@ -87,7 +87,7 @@ def _bend_runs(layer: Layer) -> int:
 
 
 def _every_size(draw: Draw) -> Drawn:
-    """In each pair one has any exponent, and the other is so small that their product stays in range."""
+    """Draw pairs of which one has any exponent, and the other is so small that their product stays in range."""
     layer, shape = draw.layer, draw.layer.output.shape
     wide, small = all_sizes(draw._replace(layer=layer.with_spec("input", shape=shape))), draw.uniform(-1, 1, shape)
     in_gates = draw.coin(shape)
@@ -124,7 +124,7 @@ def _draw(own: tuple[Key, ...], dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """A row keeps its two halves."""
+    """Keep the length of a row even, so that it still has two halves."""
     shape = list(change.get("shape", keys["shape"]))
     if not keys["split"]:
         shape[-1] = max(shape[-1] // 2 * 2, 2)

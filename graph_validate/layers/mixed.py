@@ -17,7 +17,7 @@ from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import as_scale
 
 ANY_FLOAT = *FLOAT_TYPES, *FP8_TYPES
-FP8_FILL = 0.55, 0.95  # of an fp8 output's range, which its largest value reaches
+FP8_FILL = 0.55, 0.95  # the share of an fp8 tensor's range that its largest value reaches
 OUTPUT_TYPE = Key(
     "output-type",
     None,
@@ -29,7 +29,7 @@ OUTPUT_TYPE = Key(
 
 
 def output_type(keys: Keys, *more: str) -> Keys:
-    """`more` are the types that a layer allows beyond the usual ones."""
+    """Check and derive the key output-type. `more` are the types that the layer allows beyond the usual ones."""
     data_type = keys["type"]
     allowed = dict.fromkeys((data_type, *(ANY_FLOAT if data_type in FLOAT_TYPES else ()), *more))
     if (chosen := keys.get("output-type", data_type)) not in allowed:
@@ -38,13 +38,13 @@ def output_type(keys: Keys, *more: str) -> Keys:
 
 
 def is_narrower(name: object, keys: Keys) -> bool:
-    """Whether it is a plain float type with fewer bits than the input's."""
+    """Return whether `name` is a plain float type with fewer bits than the input's."""
     own = keys.get("type", "f32")
     return name in FLOAT_TYPES and own in FLOAT_TYPES and FLOATS[str(name)].precision < FLOATS[own].precision
 
 
 def draw_mixed_types(dice: Dice, *names: str, among: tuple[str, ...] = ANY_FLOAT) -> None:
-    """Unasked, only our own kernels get them: a user who fixes `type` expects tensors of that type."""
+    """Sometimes draw other types for these keys. Only our kernels get them: a user who fixes `type` expects it."""
     if dice.own_kernels and dice.keys["type"] in FLOAT_TYPES and not dice.keys.keys() & {"method", "accumulator"}:
         for name in names:
             if dice.chance(0.05):
@@ -65,5 +65,5 @@ def _with_output_scale(reference: Reference, chosen: Pass, draw: Draw) -> Drawn:
 
 
 def with_output_scales(reference: Reference, passes: Iterable[Pass]) -> tuple[Pass, ...]:
-    """They then give an fp8 output a scale under which its values fit."""
+    """Wrap the passes so that each gives an fp8 output a scale under which its values fit."""
     return tuple(each._replace(draw=partial(_with_output_scale, reference, each)) for each in passes)

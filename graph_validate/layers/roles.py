@@ -21,9 +21,9 @@ class Stored(NamedTuple):
 
     axes: str
     shape: Shape
-    arrange: Callable[[Array], Array] = lambda array: array  # into the order that a target gets
-    any_shape: bool = False  # with as many elements will do
-    problem: Callable[[Array], str | None] = lambda array: None  # with its values
+    arrange: Callable[[Array], Array] = lambda array: array  # puts the array into the order that a target gets
+    any_shape: bool = False  # any shape with the same number of elements will do
+    problem: Callable[[Array], str | None] = lambda array: None  # says what is wrong with the values, if anything
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -37,7 +37,7 @@ class Role:
     size_keys: tuple[str, ...] = ()  # a suite's default for these gives way to a file
     order_key: str | None = None  # the key that gives its file another order of axes
     optional: bool = False  # an output file can be judged without a file for it
-    derive: Callable[[Keys, Keys], Keys] = lambda keys, given: {}  # as an Operator's
+    derive: Callable[[Keys, Keys], Keys] = lambda keys, given: {}  # see Operator.derive
     outline: Callable[[Keys], Iterable[str]] = lambda keys: ()
 
     @property
@@ -46,7 +46,7 @@ class Role:
 
 
 def tensor(role: str, keys: Keys, shape: Shape, axes: str, **more: Any) -> TensorSpec:
-    """With the type, the scale and the offset that the keys give the role."""
+    """Return the role's spec, with the type, the scale and the offset that the keys give it."""
     data_type = keys.get(role_key(role, "type")) or keys["type"]
     quant = Quant(keys.get(role_key(role, "scale")), keys.get(role_key(role, "offset")))
     return TensorSpec(shape, axes, data_type, quant if data_type in (*CODE_RANGES, *FP8_TYPES) else None, **more)
@@ -78,7 +78,7 @@ ULPS = Key(
 
 
 def placements(shape: Shape, axes: str) -> Iterator[dict[str, int]]:
-    """Each way to read `shape` as `axes` by adding or dropping axes of length 1, at the front first."""
+    """Yield each way to read `shape` as `axes` by adding or dropping axes of length 1, at the front first."""
     if len(shape) <= len(axes):
         for missing in combinations(range(len(axes)), len(axes) - len(shape)):
             sizes = iter(shape)
@@ -104,7 +104,7 @@ def _stored_image(spec: TensorSpec, keys: Keys) -> Stored:
 
 
 def image_role(height: int = 9, width: int = 11, channels: int = 19) -> Role:
-    """The usual sizes are no multiple of any vector's width, so that every tail is met."""
+    """Return the role of an input image. The default sizes are no multiple of a vector's width, to test tails."""
     return Role(
         name="input",
         keys=(
@@ -126,18 +126,18 @@ def image_role(height: int = 9, width: int = 11, channels: int = 19) -> Role:
 
 
 def image(role: str, keys: Keys, **sizes: int) -> TensorSpec:
-    """In the case's layout. It has the input's sizes, but for those that are given."""
+    """Return an image's spec in the case's layout. Sizes that are not given are those of the input."""
     lengths: Mapping[str, int] = {**keys, **sizes}
     return tensor(role, keys, tuple(lengths[IMAGE_AXES[axis]] for axis in keys["layout"]), keys["layout"])
 
 
 def unusual(keys: Keys, *listed: Key) -> list[str]:
-    """For an outline: those of these keys that are not at their default."""
+    """Format for an outline those of the listed keys that are not at their default."""
     changed = [key.name for key in listed if keys.get(key.name) not in (None, key.default) and not key.implied(keys)]
     return shown(keys, *changed)
 
 
 def shown(keys: Keys, *names: str) -> list[str]:
-    """For an outline."""
+    """Format the named keys and their values for an outline."""
     values = (",".join(map(str, keys[name])) if isinstance(keys[name], tuple) else keys[name] for name in names)
     return [name if value is True else f"{name} {value}" for name, value in zip(names, values, strict=True)]

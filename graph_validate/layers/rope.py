@@ -50,17 +50,20 @@ CONTEXT = Key(
 CONSECUTIVE = Key("consecutive", False, SWITCH, "Generated positions count up by one from the first")
 
 
-def _speeds(pairs: int, theta: float, rank: int) -> StandIn:
-    """A kernel may take each from the one before, as ggml does, and so round twice more for each pair."""
+def _frequencies(pairs: int, theta: float, rank: int) -> StandIn:
+    """Return each pair's angle per position, with the error that it may have.
+
+    A kernel may compute each from the one before, as ggml does, and so round twice more for each pair.
+    """
     pair = np.arange(pairs).reshape(*[1] * (rank - 1), -1)
-    speeds = theta ** (-pair / pairs)
-    slack = (F32_ULPS + 2 * pair - 2 * np.log(speeds)) * FLOATS["f32"].unit_roundoff * speeds
-    return StandIn(replace(constant(speeds, "f32"), attrs={"value": speeds, "slack": slack}))
+    frequencies = theta ** (-pair / pairs)
+    slack = (F32_ULPS + 2 * pair - 2 * np.log(frequencies)) * FLOATS["f32"].unit_roundoff * frequencies
+    return StandIn(replace(constant(frequencies, "f32"), attrs={"value": frequencies, "slack": slack}))
 
 
 def rope(x: Any, positions: Any, *, axis: int, pairing: str, rotary_size: int, theta: float) -> Any:
     pairs, head = rotary_size // 2, x[..., :rotary_size]
-    angles = positions.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) * _speeds(pairs, theta, x.ndim)
+    angles = positions.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)) * _frequencies(pairs, theta, x.ndim)
     cos, sin = np.cos(angles), np.sin(angles)
     a, b = np.split(head, 2, -1) if pairing == "halves" else (head[..., ::2], head[..., 1::2])
     turned = np.stack([a * cos - b * sin, a * sin + b * cos], -2 if pairing == "halves" else -1)
@@ -91,13 +94,17 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
 
 
 def _positions(draw: Draw) -> Array:
-    """Of all sizes alike, since the limits are tight only at small ones. Every other run has an end of the context."""
+    """Draw positions of all magnitudes alike, since the limits are tight only at small ones.
+
+    Every other run includes an end of the context.
+    """
     tokens, consecutive = draw.layer.inputs["positions"].size, draw.layer.attrs["consecutive"]
-    room, count = draw.layer.attrs["context"] - (tokens - 1) * consecutive, 1 if consecutive else tokens
+    context = draw.layer.attrs["context"]
+    room, count = (context - (tokens - 1), 1) if consecutive else (context, tokens)
     positions = np.minimum(room ** draw.rng.random(count), room - 1).astype(np.int32)
     if draw.repeat % 2:
         positions[draw.rng.integers(count)] = 0 if draw.repeat % 4 == 3 else room - 1
-    return np.asarray(positions + np.arange(tokens) * consecutive, np.int32)
+    return np.asarray(positions + np.arange(tokens) if consecutive else positions, np.int32)
 
 
 def _every_size(draw: Draw) -> Drawn:
@@ -112,7 +119,7 @@ def _with_positions(chosen: Pass, draw: Draw) -> Drawn:
 @mistake("pairing-wrong")
 def _pairing_wrong(trial: Trial) -> Variants:
     attrs, size = trial.layer.attrs, trial.layer.input.shape[-1]
-    other = PAIRINGS[attrs["pairing"] == PAIRINGS[0]]
+    other = "neighbours" if attrs["pairing"] == "halves" else "halves"
     yield f"the pairs are {other}, not {attrs['pairing']}", trial.with_attrs({"pairing": other})
     yield "the whole head is turned, whatever rotary-size is", trial.with_attrs({"rotary-size": size // 2 * 2})
 
@@ -158,7 +165,7 @@ def _draw(dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """The turned part shrinks with the head."""
+    """Shrink rotary-size with the head."""
     for step in in_step_with_shape(keys, change):
         size = step.get("shape", keys["shape"])[-1]
         yield {"rotary-size": min(keys["rotary-size"], max(size // 2 * 2, 2)), **step}

@@ -21,7 +21,7 @@ AXES = whole_list(AXIS, MAX_RANK)
 
 
 def _readings(key: str, shape: Shape, keys: Keys) -> Iterator[Keys]:
-    """A shape that was given decides where the axes of length 1 are."""
+    """Read a file's shape as the key. If the user gave the key, it decides where the axes of length 1 are."""
     if key in keys and [size for size in keys[key] if size != 1] == [size for size in shape if size != 1]:
         yield {key: keys[key]}
     elif len(shape) <= MAX_RANK:
@@ -51,12 +51,12 @@ def shaped_input(usual: Shape) -> Role:
 
 
 def shaped(role: str, keys: Keys, shape: Shape, **more: Any) -> TensorSpec:
-    """A tensor with no axis gets one of length 1."""
+    """Return a spec of this shape. A scalar gets one axis of length 1."""
     return tensor(role, keys, shape or (1,), PLAIN_AXES[: len(shape) or 1], **more)
 
 
 def draw_shape(dice: Dice, rank: int, long_axis: int = -1) -> list[int]:
-    """One axis has a length around a vector's width or a tile's, and the others are short."""
+    """Draw a shape in which one axis has a length around a vector's width or a tile's, and the others are short."""
     if dice.stretched:
         shape = [dice.among((1, 1, 2, 3)) for _ in range(rank)]
         shape[long_axis if dice.chance(0.5) else dice.among(range(rank))] = dice.among(LONG)
@@ -67,7 +67,6 @@ def draw_shape(dice: Dice, rank: int, long_axis: int = -1) -> list[int]:
 
 
 def draw_shape_and_axis(dice: Dice, last_share: float) -> None:
-    """The keys `shape` and `axis`."""
     least_rank = max(axis + 1, -axis) if (axis := dice.keys.get("axis")) is not None else 1
     rank = len(dice.keys.get("shape", ())) or max(draw_rank(dice), least_rank)
     axis = dice.pick("axis", (-1,) if dice.chance(last_share) else range(-rank, rank))
@@ -75,21 +74,24 @@ def draw_shape_and_axis(dice: Dice, last_share: float) -> None:
 
 
 def in_step_with_shape(keys: Keys, change: Keys, per_axis: tuple[str, ...] = ()) -> Iterator[Keys]:
-    """For the shrinker. An axis that goes takes its entry of the `per_axis` keys along, and moves the later axes."""
+    """Yield the shrinker's changes for a new shape.
+
+    A dropped axis loses its entry in the `per_axis` keys, and the later axes are renumbered.
+    """
     old, new = keys["shape"], change.get("shape", keys["shape"])
     for gone in range(len(old)) if len(new) < len(old) else ():
         if [*old[:gone], *old[gone + 1 :]] == list(new):
             step = {name: [*keys[name][:gone], *keys[name][gone + 1 :]] for name in per_axis if name in keys}
             for name in keys.keys() & {"axis", "axes", "perm"}:
                 axes = [axis % len(old) for axis in (keys[name] if name != "axis" else [keys[name]])]
-                if left := [axis - (axis > gone) for axis in axes if axis != gone]:
+                if left := [axis - 1 if axis > gone else axis for axis in axes if axis != gone]:
                     step[name] = left[0] if name == "axis" else left
             yield {**change, **step}
     yield change
 
 
 def axis_of(keys: Keys, axis: int, name: str = "axis") -> int:
-    """Counted from the front."""
+    """Check the axis, and return it counted from the front."""
     rank = len(keys["shape"])
     if not -rank <= axis < rank:
         verb = "is" if name == "axis" else "has"
@@ -98,7 +100,7 @@ def axis_of(keys: Keys, axis: int, name: str = "axis") -> int:
 
 
 def check_depth(terms: int) -> None:
-    """For a layer that computes one sum for many outputs."""
+    """Refuse a sum of too many terms, in a layer that computes one sum for many outputs."""
     if terms > MAX_DEPTH:
         raise InputError(f"Each output would sum {terms:,} terms; the limit is {MAX_DEPTH:,}.")
 
@@ -120,7 +122,7 @@ def broadcast(one: Shape, other: Shape, what: str) -> Shape:
 
 
 def operand_role(name: str, meaning: str, usual_shape: str, coded: bool = True, **more: Any) -> Role:
-    """A further operand, with a shape of its own. `usual_shape` says in words how that follows from the other keys."""
+    """Return the role of a further operand with its own shape. `usual_shape` is the default shape, in words."""
     codes = (
         Key(f"{name}-scale", None, SCALE, f"Scale of {name}, for a quantised type", only_quantised=f"{name}-type"),
         Key(f"{name}-offset", None, OFFSET, f"Code of real zero in {name}", only_quantised=f"{name}-type"),

@@ -15,7 +15,7 @@ OWN_SCALES = "a scale and an offset of its own for each tensor"
 
 
 def following(specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
-    """What the user gave for one tensor alone holds for all."""
+    """Copy the first scale and the first offset that are given to the quantised tensors that lack one."""
     scale = next((spec.scale for spec in specs.values() if spec.scale), None)
     offset = next((spec.offset for spec in specs.values() if spec.offset is not None), None)
     return {
@@ -27,7 +27,7 @@ def following(specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
 
 
 def with_shared_scale(draw: Draw) -> Draw:
-    """What is still left out is the same for all tensors."""
+    """Choose one scale and one offset for all the tensors that still lack them."""
     if not draw.layer.quantised:
         return draw
     leader = "input" if draw.real_range("input") else "output"
@@ -42,7 +42,7 @@ def _leaves_a_choice(layer: Layer) -> bool:
 
 
 def rescaled(usual: Callable[[Draw], Drawn]) -> Pass:
-    """The `usual` data, with tensors that share nothing. Each is the coarser by turns."""
+    """Return a pass of the `usual` data, with each tensor's own scale and offset. Which is coarser alternates."""
 
     def draw_run(draw: Draw) -> Drawn:
         draw, span = with_offsets(draw, draw.layer.specs), draw.rng.uniform(*USUAL_SPANS)

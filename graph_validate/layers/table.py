@@ -66,7 +66,7 @@ MODULES = {name: module for row in _TABLE.values() for module, names in row.item
 LAYERS = tuple(MODULES)
 ALIASES = {"fc": "fully-connected"}
 BUILT_IN_SUITES = Path(__file__).with_name("suites")  # each layer has its cases in them
-_READERS = "layers.formulas.python", "model.as_formula"  # of a formula in a Python file, and in an ONNX file
+_PYTHON_READER, _ONNX_READER = "graph_validate.layers.formulas.python", "graph_validate.model.as_formula"
 GRAPH = "graph:"  # before the steps of a graph of layers
 _formulas: dict[str, tuple[Operator, Mapping[str, Hashable]]] = {}
 
@@ -94,12 +94,12 @@ def names_a_formula(word: object) -> bool:
 
 
 def is_a_graph(word: object) -> bool:
-    """Without a bracket, it names a formula in a module that is called graph."""
+    """Return whether the word is a graph of layers. Without a bracket, it is a formula in a module called graph."""
     return isinstance(word, str) and word.startswith(GRAPH) and "(" in word
 
 
 def with_name(formula: "Formula", name: str, known: "Known | None" = None) -> Operator:
-    """From now on, the name stands for this formula, until one of its files is edited."""
+    """Register the formula under `name`, until one of its files is edited, and return its Operator."""
     operator: Operator = import_module("graph_validate.layers.formulas.operator").formula_operator(formula, name, known)
     _formulas[name] = operator, {path: edition(path) for path in formula.files}
     return operator
@@ -107,21 +107,22 @@ def with_name(formula: "Formula", name: str, known: "Known | None" = None) -> Op
 
 def _formula(word: object, folder: Path | None) -> Operator:
     if callable(word):
-        return with_name(*import_module(f"graph_validate.{_READERS[0]}").name_of(word))
+        return with_name(*import_module(_PYTHON_READER).name_of(word))
     if is_a_graph(word):
         return cast(Operator, import_module("graph_validate.graphs.text").graph_operator(word))
     name, is_model = str(word), str(word).lower().endswith(".onnx")
     try:
-        name = name if name in _formulas else absolute_spec(name, folder) if is_model else function_name(name, folder)
+        if name not in _formulas:
+            name = absolute_spec(name, folder) if is_model else function_name(name, folder)
     except ValueError as error:
         raise InputError(f"A formula {error}") from None
     if name in _formulas and not any_edited(_formulas[name][1]):
         return _formulas[name][0]
-    return with_name(import_module(f"graph_validate.{_READERS[is_model]}").read_formula(name), name)
+    return with_name(import_module(_ONNX_READER if is_model else _PYTHON_READER).read_formula(name), name)
 
 
 def find_operator(word: object, folder: Path | None = None) -> Operator:
-    """`word` is the name of one of ours, or a formula, or says where one is. Paths start from `folder`."""
+    """Return the Operator for a layer's name, a formula, or a formula's location. Paths start from `folder`."""
     if name := layer_name(word):
         return _operator(name)
     if callable(word) or names_a_formula(word):

@@ -14,21 +14,21 @@ from graph_validate.reference.spread import Order, Terms, sample_outputs, worst_
 from graph_validate.verify.checks import Judgement, Overall, Rejudge
 
 SAMPLE_SIGMAS = 4  # the RMS of n errors strays by about 1 / sqrt(n); the limit allows this many times that
-TRUNCATED_RMS = 0.6  # of `one_way`. Truncation loses 0.7 units of a running sum, which is on average half its largest
-INWARD_SHARE = 0.65  # of the errors. The sign of a running sum is not always that of the result
+TRUNCATED_RMS = 0.6  # a share of `one_way`. Truncation loses 0.7 units of a running sum, on average half its largest
+INWARD_SHARE = 0.65  # of the errors point toward zero. Not all do: a running sum may differ in sign from the result
 PLAUSIBLE_SHARE = 0.025  # of the outputs' size: half of a gross fault
 TermsOf: TypeAlias = Callable[[Layer, Tensors, Standard], Terms]
 
 
 class Rms(NamedTuple):
-    """Each is a multiple of the limit."""
+    """The RMS error of the output, and that of an output of zeros, each as a multiple of the limit."""
 
     of_output: float
     of_zeros: float
 
 
 def _in_order(run: Judgement, terms: Terms, order: Order | None = None) -> Rms:
-    """Values that are marked wrong are left out: they are within the share that the user allows."""
+    """Measure the RMS errors for one order of summing. Values marked wrong are left out: the user allows them."""
     layer = run.data.params.layer
     sample = sample_outputs(layer, terms, run.standard, order)
     actual = run.output[sample.pixels, sample.channels].astype(np.float64)
@@ -51,12 +51,12 @@ def tensor_wide(terms_of: TermsOf, run: Judgement) -> Overall:
 
 
 def for_users_floats(terms_of: TermsOf, run: Judgement) -> Overall | None:
-    """Generated data has an exact pass in its place."""
+    """Apply the tensor-wide limit only to the user's float data. Generated data has an exact pass instead."""
     return tensor_wide(terms_of, run) if run.data.name == "user" and not run.data.params.layer.quantised else None
 
 
 def passing_under(runs: Sequence[Judgement], rejudge: Rejudge, accumulator: str, **attrs: object) -> list[Judgement]:
-    """The runs judged again under wider limits, or nothing if one of them still fails or is grossly off."""
+    """Return the runs judged again under wider limits, or nothing if one of them still fails or is grossly off."""
     again = []
     for run in runs:
         layer = run.data.params.layer
@@ -69,7 +69,7 @@ def passing_under(runs: Sequence[Judgement], rejudge: Rejudge, accumulator: str,
 
 
 def _lean_toward_zero(terms_of: TermsOf, runs: Sequence[Judgement]) -> bool:
-    """Whether the errors have the size and the sign that additions which never round up would leave."""
+    """Return whether the errors have the size and the sign that additions which never round up would leave."""
     parts = []
     for run in runs:
         layer = run.data.params.layer
@@ -90,7 +90,7 @@ def widespread(runs: Sequence[Judgement]) -> bool:
 
 
 def summing_hints(terms_of: TermsOf, runs: Sequence[Judgement], rejudge: Rejudge) -> Iterator[Finding]:
-    """Errors that have the size that another way of summing leaves."""
+    """Yield a hint if the errors have the size that another way of summing leaves."""
     layer, f32_sums = runs[0].data.params.layer, runs[0].standard.accumulator == "f32"
     if layer.quantised:
         return

@@ -17,7 +17,7 @@ from graph_validate.layers.roles import Stored, image, image_role, unusual
 from graph_validate.layers.weighted import family
 from graph_validate.layers.weighted.hybrid_mistakes import block_wrong
 from graph_validate.layers.weighted.mistakes import weighted_mistakes
-from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_role
+from graph_validate.layers.weighted.roles import BIAS, operand_specs, weights_axes, weights_role
 from graph_validate.reference.weighted.operands import geometry_of
 from graph_validate.verify.trial import Trial, Variants, mistake
 
@@ -38,7 +38,7 @@ _WEIGHTS = weights_role(WEIGHTS_LAYOUTS, _keys_of_weights, coded=())
 
 
 def _stored(spec: TensorSpec, keys: Keys) -> Stored:
-    """In the order of ONNX and PyTorch, the groups divide the outputs and not the inputs."""
+    """Describe the weights file. In iohw, the order of ONNX and PyTorch, groups divide the outputs, not the inputs."""
     usual, groups = _WEIGHTS.stored(spec, keys), keys["groups"]
     if usual.axes != "iohw":
         return usual
@@ -56,9 +56,11 @@ def _derive(keys: Keys, given: Keys) -> Keys:
     if mode == "manual" or ("padding-mode" not in given and any(name in given for name in window.PADS)):
         return {"padding-mode": "manual"}
     for axis, (_, letter, pads) in zip(window.axes_of("weights", keys), window.SIDES, strict=True):
-        # Under a stride that is longer than the kernel, `same` needs more output, and no crop.
-        more = max(keys[f"output-padding-{letter}"], (axis.stride - axis.reach) * (mode == "same"))
-        crop = (axis.reach + more - axis.stride) * (mode == "same")
+        more, crop = keys[f"output-padding-{letter}"], 0
+        if mode == "same":
+            # Under a stride that is longer than the kernel, `same` needs more output, and no crop.
+            more = max(more, axis.stride - axis.reach)
+            crop = axis.reach + more - axis.stride
         derived |= {pads[0]: crop // 2, pads[1]: crop - crop // 2, f"output-padding-{letter}": more}
     for name in window.PADS:
         if given.get(name, derived[name]) != derived[name]:
@@ -70,7 +72,7 @@ def _derive(keys: Keys, given: Keys) -> Keys:
 
 
 def _full_sizes(keys: Keys) -> Iterator[tuple[str, int, str]]:
-    """For each side: its name, the output's size, and how that follows."""
+    """Yield for each side its name, the output's size, and the formula for that size."""
     for axis, (side, letter, _) in zip(window.axes_of("weights", keys), window.SIDES, strict=True):
         more, crop = keys[f"output-padding-{letter}"], axis.before + axis.after
         formula = f"({side} {axis.size} - 1) x stride {axis.stride} + kernel {axis.reach} + output padding {more}"
@@ -86,7 +88,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
         if keys[name] % groups:
             raise InputError(f"groups is {groups}, which does not divide {name} ({keys[name]}).")
     sizes = {"o": keys["ofm"], "h": keys["weights-height"], "w": keys["weights-width"], "i": keys["channels"] // groups}
-    operands = operand_specs(keys, WEIGHTS_LAYOUTS[keys["layout"] == "nchw"], sizes)
+    operands = operand_specs(keys, weights_axes(WEIGHTS_LAYOUTS, keys["layout"]), sizes)
     return {"input": image("input", keys), **operands, "output": image("output", keys, channels=keys["ofm"], **sides)}
 
 
@@ -101,7 +103,7 @@ def _corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
 
 
 def _terms(layer: Layer) -> int:
-    """Of the taps, one in each stride meets an input."""
+    """Return the terms of one output. Only one tap in each stride meets an input."""
     _, y, x = geometry_of(layer).window
     return -(-y.kernel // y.stride) * -(-x.kernel // x.stride) * layer.inputs["weights"].length("i")
 

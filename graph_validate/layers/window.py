@@ -20,7 +20,7 @@ from graph_validate.reference.window import Axis, Window, is_transposed
 from graph_validate.verify.trial import Trial, Variants, mistake
 
 KERNEL_SIZES = (1, 1, 2, 2, 3, 3, 3, 4, 5, 7)
-SAMPLE_TAPS = 2**20  # enough to know a share of them, in little memory
+SAMPLE_TAPS = 2**20  # enough to estimate the share of live taps, in little memory
 
 
 def _pad_key(side: str, help_text: str) -> Key:
@@ -58,7 +58,7 @@ SIDES = (("height", "y", PADS[:2]), ("width", "x", PADS[2:]))
 
 
 def axes_of(prefix: str, keys: Keys) -> list[Axis]:
-    """Their outputs are not counted yet."""
+    """Return the window's vertical and horizontal axes. Their outputs are not counted yet."""
     return [
         Axis(
             keys[side],
@@ -89,7 +89,7 @@ def derive_pads(prefix: str, keys: Keys, given: Keys) -> Keys:
 
 
 def output_sizes(prefix: str, keys: Keys) -> dict[str, int]:
-    """The output's height and width."""
+    """Return the output's height and width."""
     sizes = {}
     for axis, unit, side in zip(axes_of(prefix, keys), ("rows", "columns"), ("height", "width"), strict=True):
         padded = axis.size + axis.before + axis.after
@@ -107,7 +107,7 @@ def output_sizes(prefix: str, keys: Keys) -> dict[str, int]:
 
 
 def sizes_explained(prefix: str, keys: Keys) -> str:
-    """How the output's height and width follow from the keys."""
+    """Explain how the output's height and width follow from the keys."""
     steps = []
     for axis, (side, size) in zip(axes_of(prefix, keys), output_sizes(prefix, keys).items(), strict=True):
         if keys["padding-mode"] == "same":
@@ -134,7 +134,7 @@ def padding_corrections(shapes: Mapping[str, Shape]) -> Iterator[Keys]:
 
 @lru_cache(maxsize=4)
 def live_shares(window: Window) -> Array:
-    """For each tap, the share of the outputs in which it meets the input and not the padding."""
+    """Return for each tap the share of the outputs in which it meets the input and not the padding."""
     shares = []
     for axis in (window.y, window.x):
         count = min(axis.outputs, max(SAMPLE_TAPS // axis.kernel, 2))
@@ -145,7 +145,7 @@ def live_shares(window: Window) -> Array:
 def draw_window(
     dice: Dice, prefix: str, largest_output: int, plain: bool, strided: bool = True, dilated: bool = True
 ) -> None:
-    """A `plain` window is 3x3, with a stride of 1 or 2 and no dilation, as most specialised kernels want."""
+    """Draw a window's keys. A `plain` one is 3x3, with stride 1 or 2 and no dilation, as specialised kernels want."""
     if dice.stretched:
         if strided and not plain and dice.chance(0.4):
             dice.pick(dice.among(("stride-y", "stride-x")), LARGE_STRIDES)
@@ -182,7 +182,7 @@ def simplest_window(prefix: str) -> Keys:
 
 
 def window_in_step(prefix: str, keys: Keys, change: Keys) -> Iterator[Keys]:
-    """A smaller window also goes with a smaller input, which leaves the output as it is."""
+    """With a smaller window, also try a smaller input, which leaves the output's size as it is."""
     yield change
     for side in ("height", "width"):
         if (name := f"{prefix}-{side}") in change:

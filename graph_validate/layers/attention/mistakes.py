@@ -4,7 +4,7 @@ import numpy as np
 
 from graph_validate.verify.trial import Trial, Variants, mistake
 
-# As from the size of another head, or from powers of two in place of exp.
+# Likely errors in the score scale: from another head size, or from powers of two in place of exp.
 FACTORS = {"a factor of 2": 2, "the root of 2": 2**0.5, "log2(e)": 1 / np.log(2)}
 
 

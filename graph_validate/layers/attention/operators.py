@@ -62,14 +62,14 @@ def attention(
     return softmax(scores) @ v
 
 
-def _usual_keys(keys: Keys) -> Shape:
-    """A shape of the user's own attends to itself."""
+def _usual_key_shape(keys: Keys) -> Shape:
+    """Return the default key shape. Queries of a shape that the user chose get keys of the same shape."""
     return USUAL_KEY_SHAPE if tuple(keys["shape"]) == USUAL_SHAPE else tuple(keys["shape"])
 
 
 def _derive(keys: Keys, given: Keys) -> Keys:
     shape, value = keys["shape"], keys.get("value-shape")
-    key = keys.get("key-shape") or ((*value[:-1], shape[-1]) if value else _usual_keys(keys))
+    key = keys.get("key-shape") or ((*value[:-1], shape[-1]) if value else _usual_key_shape(keys))
     derived = {"key-shape": key, "value-shape": value or key, "score-scale": keys.get("score-scale", shape[-1] ** -0.5)}
     if keys.get("dynamic") and not DYNAMIC.fits(True, given, keys):
         raise InputError("dynamic needs a key-type or a value-type of f16 or bf16 that has fewer bits than type.")
@@ -107,7 +107,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
 
 
 def _terms(layer: Layer) -> int:
-    """The multiply-adds of both products, for each output."""
+    """Return the multiply-adds of both products, for each output."""
     (*_, length, size), value_size = layer.inputs["key"].shape, layer.output.shape[3]
     return length * (size + value_size) // value_size
 
@@ -138,7 +138,7 @@ def _draw(dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """The tensors shrink together, along the axes that they share."""
+    """Shrink the tensors together, along the axes that they share."""
     new = {**keys, **change}
     if "value-shape" in change or "mask-shape" in change or len(new["shape"]) != 4 or len(new["key-shape"]) != 4:
         yield change
@@ -155,7 +155,7 @@ _REFERENCE = reference_of(attention, ULPS_SHARE)
 _MUTANTS = mutants(_REFERENCE, *SOFTMAX_CODES)
 
 
-def _cached(role: str, meaning: str, usual_shape: str, implied: Callable[[Keys], bool]) -> Role:
+def _cache_role(role: str, meaning: str, usual_shape: str, implied: Callable[[Keys], bool]) -> Role:
     own = (
         Key(f"{role}-type", None, choice(*ANY_FLOAT), f"Element type of {meaning.lower()}  [default: as type]"),
         Key(f"{role}-scale", None, SCALE, f"Scale of {meaning.lower()}, for fp8", only_quantised=f"{role}-type"),
@@ -180,13 +180,13 @@ OPERATORS = (
         "after any softcap. The last query's own key is the last one.",
         roles=(
             shaped_input(USUAL_SHAPE),
-            _cached(
+            _cache_role(
                 "key",
                 "The keys",
                 "as a shape that you give",
-                lambda keys: tuple(keys["key-shape"]) == _usual_keys(keys),
+                lambda keys: tuple(keys["key-shape"]) == _usual_key_shape(keys),
             ),
-            _cached("value", "The values", "as key-shape", lambda keys: keys["value-shape"] == keys["key-shape"]),
+            _cache_role("value", "The values", "as key-shape", lambda keys: keys["value-shape"] == keys["key-shape"]),
             operand_role("mask", "Is added to the scores", "no mask", coded=False),
         ),
         keys=(CAUSAL, WINDOW, SCORE_SCALE, SOFTCAP, DYNAMIC, ULPS),

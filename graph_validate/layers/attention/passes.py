@@ -23,14 +23,14 @@ from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import as_scale
 from graph_validate.verify.turns import Stretches, stretches, turns_pass
 
-CACHED = "key", "value"  # these may have types of their own
-FP8_REACH = 2.0**40  # of the values that are drawn for fp8, so that its scale is no extreme one
+CACHED = "key", "value"  # the roles in a KV cache, which may have types of their own
+FP8_REACH = 2.0**40  # bounds the size of the values that are drawn for fp8, so that the scale is not extreme
 SCORE_SIGMA = 1.5
 RANGE_TURNS = 5
-RAMP = 40  # from the first key's score to the last's, so that a running maximum keeps changing
-GAP, GAP_LEVELS = 6, (3, 24)  # a scale that is 2% off shows at the first, and a cap on the scores at the second
+RAMP = 40  # the rise from the first key's score to the last's, so that a running maximum keeps changing
+GAP, GAP_LEVELS = 6, (3, 24)  # a scale that is 2% off shows at the low level, and a cap on scores at the high one
 MOST_SPARSE_RUNS = 8
-LIVE_KEYS = {"f32": 256, "f16": 16, "bf16": 12}  # at once, while the loss of one still breaks the limits
+LIVE_KEYS = {"f32": 256, "f16": 16, "bf16": 12}  # so few at once that the loss of one still breaks the limits
 SPECIAL_DATA = "exact zeros, and masks of -inf", "huge values, and masks of the lowest value", "tiny values"
 
 
@@ -48,14 +48,14 @@ def _random(draw: Draw) -> Drawn:
 
 
 def _channels(draw: Draw) -> Array:
-    """[batch, head, query]: the channel of each. They count down from the last, which a loop loses most often."""
+    """Return each query's channel, as [batch, head, query]. They count down from the last, which loops often lose."""
     *shape, size = draw.layer.input.shape
     count = math.prod(shape)
     return (-1 - np.arange(count) - draw.repeat * count).reshape(shape) % size
 
 
 def _from_scores(draw: Draw, scores: Array) -> Drawn:
-    """`scores` has the shape of the keys."""
+    """Build queries and keys that give these scores. `scores` has the shape of the keys."""
     scale = draw.layer.attrs["score-scale"]
     unit = 2.0 ** round(math.log2(1 / scale) / 2)
     q = (np.arange(draw.layer.input.shape[3]) == _channels(draw)[..., None]) * np.float32(unit)
@@ -63,7 +63,7 @@ def _from_scores(draw: Draw, scores: Array) -> Drawn:
 
 
 def _range(draw: Draw) -> Drawn:
-    """The channels take turns: far above zero, far below it, one far peak, rising scores, and falling ones."""
+    """Draw scores by channel: far above zero, far below it, with one far peak, rising, and falling."""
     *_, length, size = shape = draw.layer.inputs["key"].shape
     scores, turn = (
         ORDINARY_LOGIT * (2 * draw.rng.random(shape, np.float32) - 1),
@@ -79,17 +79,17 @@ def _range(draw: Draw) -> Drawn:
 
 
 def _range_runs(layer: Layer) -> int:
-    """Until every turn has met a query."""
+    """Return enough runs for every kind of scores to meet a query."""
     return RANGE_TURNS if min(layer.input.matrix_shape) < RANGE_TURNS else 2
 
 
 def _window(layer: Layer) -> int:
-    """Without one, it is so wide that it hides no key."""
+    """Return the window's width, or for a layer without one, a width that hides no key."""
     return int(layer.attrs.get("window") or layer.input.shape[2] + layer.inputs["key"].shape[2])
 
 
 def _sparse(draw: Draw) -> Drawn:
-    """Each query sees a few live keys: one whose turn it is, and those on either side of the ends of its sight."""
+    """Give each query a few live keys: one whose turn it is, and those around each end of the keys that it sees."""
     layer, shape = draw.layer, draw.layer.inputs["key"].shape
     (_, heads, queries, _), (_, key_heads, length, _) = layer.input.shape, shape
     scores, channels = DEAD_LOGIT - LIVE_SPREAD * draw.rng.random(shape, np.float32), _channels(draw)
@@ -100,7 +100,7 @@ def _sparse(draw: Draw) -> Drawn:
         np.maximum(own - window + 1, 0),
         np.minimum(own + (0 if layer.attrs["causal"] else window - 1), length - 1),
     )
-    # From both ends by turns, since that is where a loop loses a key.
+    # Walk inward from both ends alternately, since the ends are where a loop loses a key.
     walking = first + np.where(turn % 2, turn // 2, -1 - turn // 2) % (last + 1 - first)
     for keys in (
         walking,
@@ -120,7 +120,7 @@ def _sparse_runs(layer: Layer) -> int:
 
 
 def _stretches(layer: Layer) -> Stretches:
-    """The queries of one key head that have the same channel see the same keys."""
+    """Cut the keys into stretches. Queries with the same key head and channel see the same live keys."""
     (batch, heads, queries, size), (_, key_heads, length, _) = layer.input.shape, layer.inputs["key"].shape
     lines = batch * key_heads * min(heads // key_heads * queries, size)
     return stretches(
@@ -133,7 +133,10 @@ def _unmasked(drawn: Drawn) -> Drawn:
 
 
 def _in_turns(draw: Draw) -> Drawn:
-    """The values are positive, so that a key that is lost from the sum of the weights alone shows too."""
+    """Make each stretch of keys live in turn.
+
+    The values are positive, so that a key that is lost only from the sum of the weights shows too.
+    """
     batch, key_heads, _, size = shape = draw.layer.inputs["key"].shape
     used = _channels(draw).reshape(batch, key_heads, -1)[..., :size]
     live = _stretches(draw.layer).live(np.arange(used.size) + draw.repeat * used.size)
@@ -145,7 +148,7 @@ def _in_turns(draw: Draw) -> Drawn:
 
 
 def _gaps(draw: Draw) -> Drawn:
-    """The leading key has values of zero, so the output tells just how far the second one's score lies below it."""
+    """Give the leading key values of zero, so that the output tells how far the second key's score lies below."""
     *_, length, size = shape = draw.layer.inputs["key"].shape
     window, second = _window(draw.layer), max(length - draw.layer.input.shape[2], 1)
     levels = np.take(GAP_LEVELS, np.arange(size) + draw.repeat, mode="wrap").astype(np.float32)
@@ -157,7 +160,10 @@ def _gaps(draw: Draw) -> Drawn:
 
 
 def _masked(draw: Draw, value: float) -> "Array | None":
-    """Half the keys are hidden, often the first ones. Each query keeps one in sight, whatever else limits that."""
+    """Draw a mask that hides half the keys, often the first ones.
+
+    Each query keeps one key visible, even under `causal` or a window.
+    """
     if (spec := draw.layer.inputs.get("mask")) is None or spec.shape[-1] == 1:
         return None
     kept = spec.shape[-1] - (draw.layer.input.shape[2] if draw.layer.attrs["causal"] else 1)
@@ -184,7 +190,7 @@ def _edges(draw: Draw) -> Drawn:
 
 
 def _in_own_types(chosen: Pass, draw: Draw) -> Drawn:
-    """The keys and values are drawn in the queries' type. An fp8 tensor then gets a scale that it just fits."""
+    """Draw the keys and values in the queries' type, then convert them. An fp8 tensor gets a scale that just fits."""
     layer = plain = draw.layer
     if not layer.is_mixed:
         return chosen.draw(draw)

@@ -73,7 +73,7 @@ def _draw(name: str, dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """Where both operands have an axis, it shrinks or goes in both."""
+    """Shrink or drop an axis in both operands, where both have it."""
     yield change
     if "shape" not in change:
         return
@@ -88,18 +88,26 @@ def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
 
 
 def _prelu(x: Any, slopes: Any) -> Any:
-    """With no comparison, which a rounded x near zero would leave open."""
+    """Compute PReLU without a comparison, whose outcome would be uncertain for a rounded x near zero."""
     return np.maximum(x, 0) + slopes * np.minimum(x, 0)
 
 
 def _operator(name: str) -> Operator:
     exact = FUNCTIONS[name].rounded_once
-    optional = ([not_rescaled] if name in SELECTING else []) + ([operands_swapped] if name in ORDERED else [])
+    definition = (
+        "Either operand may be broadcast, as in numpy. Both are fed at each run. Quantised operands may "
+        "differ in type; the output has `type`."
+    )
+    optional = []
+    if name in SELECTING:
+        definition += f" {SHARED}"
+        optional.append(not_rescaled)
+    if name in ORDERED:
+        optional.append(operands_swapped)
     return Operator(
         name=name,
         summary=f"Validate {FORMULAS[name]}.",
-        definition="Either operand may be broadcast, as in numpy. Both are fed at each run. Quantised operands may "
-        f"differ in type; the output has `type`.{f' {SHARED}' * (name in SELECTING)}",
+        definition=definition,
         roles=(shaped_input((2, 7, 33)), _OTHER),
         keys=(ACTIVATION,) if exact else (ACTIVATION, ULPS),
         infer=partial(_infer, name),

@@ -16,9 +16,9 @@ from graph_validate.verify.edges import EDGE_OFFSETS, Place, after_relu, edge_co
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import USUAL_SPANS, as_scale, with_offsets, with_scale
 
-USUAL_SIZES = 4.9, 3.1  # unlike, and together past relu6's limit
+USUAL_SIZES = 4.9, 3.1  # the operands differ in size, and their sum passes relu6's limit
 SIZES = {"pow": (3.9, 2.9), "prelu": (4.9, 1.4)}  # a slope above 1, or below 0, rules out max(x, slope x)
-LEAST_SHARE = 1 / 16  # of its size, for a divisor or a base
+LEAST_SHARE = 1 / 16  # the smallest divisor or base, as a share of its usual size
 UNLIKE_RATIOS = 0.35, 0.7  # of one operand's scale to the other's
 # For each run of the quantised range pass: other's span as a share of the input's, and how far the results outgrow
 # the output's range. At 300, quotients pass 16 bits under multipliers that stay below XNNPACK's limit of 256.
@@ -28,7 +28,7 @@ RANGE_CODES = {
     "results far past the output's range": (1.1, 300),
     "one scale for both operands": (1, 1),
 }
-EDGE_RATIOS = 1 / 8, 1, 2, 1 / 2  # all multipliers are then powers of two
+EDGE_RATIOS = 1 / 8, 1, 2, 1 / 2  # of the operands' scales, so that all multipliers are powers of two
 EDGE_PLACES: tuple[Mapping[str, Place], ...] = (
     {"input": "lowest", "other": "lowest", "output": "lowest"},
     {"input": "highest", "other": "highest", "output": "highest"},
@@ -39,7 +39,7 @@ EDGE_PLACES: tuple[Mapping[str, Place], ...] = (
 FOLLOWERS = {"div": ("input",), "prelu": ("input",), "pow": ()}
 
 
-def _off_zero(layer: Layer) -> str | None:
+def _nonzero_role(layer: Layer) -> str | None:
     return {"div": "other", "pow": "input"}.get(layer.operator)
 
 
@@ -49,7 +49,7 @@ def _sizes(layer: Layer) -> dict[str, float]:
 
 def _random_floats(draw: Draw) -> Drawn:
     tensors = {role: draw.floats(role, size) for role, size in _sizes(draw.layer).items()}
-    if (role := _off_zero(draw.layer)) and not draw.given(role):
+    if (role := _nonzero_role(draw.layer)) and not draw.given(role):
         x = tensors[role].astype(np.float32)
         sizes = np.abs(x) + np.float32(LEAST_SHARE * _sizes(draw.layer)[role])
         tensors[role] = (np.copysign(sizes, x) if role == "other" else sizes).astype(tensors[role].dtype)
@@ -57,7 +57,7 @@ def _random_floats(draw: Draw) -> Drawn:
 
 
 def _exponents(layer: Layer) -> list[tuple[int, int]]:
-    """For each further run of the range pass, the lowest of four exponents of each operand. No result overflows."""
+    """Return each operand's lowest exponent, of four, for each later run of the range pass. No result overflows."""
     form = FLOATS[layer.type]
     huge, tiny = int(math.log2(form.max)) - 5, int(math.log2(form.tiny)) + 2
     if layer.operator in ("mul", "prelu"):
@@ -72,22 +72,28 @@ def _exponents(layer: Layer) -> list[tuple[int, int]]:
 
 
 def _range_floats(draw: Draw) -> Drawn:
-    """Sizes from 2^-8 to 2^8 (in f16, of which all results fit, 2^-4 to 2^4); then the type's largest and smallest."""
+    """Draw sizes from 2^-8 to 2^8, then the type's largest and smallest.
+
+    In f16 the first run may keep to 2^-4 to 2^4, so that all results fit.
+    """
     layer, turns = draw.layer, _exponents(draw.layer)
     turn, near = draw.repeat % (len(turns) + 1), layer.type == "f16" and layer.operator not in ("add", "sub")
     first = (-4, 3) if near or layer.operator == "pow" else (-8, 4)
-    spans = (
-        [(lowest, 2) for lowest in turns[turn - 1]] if turn else [first, (-6, 3) if layer.operator == "pow" else first]
-    )
+    if turn:
+        spans = [(lowest, 2) for lowest in turns[turn - 1]]
+    else:
+        spans = [first, (-6, 3) if layer.operator == "pow" else first]
     tensors = {
         role: draw.full_mantissas(layer.inputs[role].shape, *span) for role, span in zip(OPERANDS, spans, strict=True)
     }
-    return layer, tensors | ({"input": np.abs(tensors["input"])} if layer.operator == "pow" else {})
+    if layer.operator == "pow":
+        tensors["input"] = np.abs(tensors["input"])
+    return layer, tensors
 
 
 def _with_zeros(draw: Draw, drawn: Drawn) -> Drawn:
     layer, tensors = drawn
-    draw, roles = draw._replace(layer=layer), [role for role in OPERANDS if role != _off_zero(layer)]
+    draw, roles = draw._replace(layer=layer), [role for role in OPERANDS if role != _nonzero_role(layer)]
     return layer, {
         **tensors,
         **{role: after_relu(draw, layer.inputs[role], tensors[role], zero_of(draw, role)) for role in roles},
@@ -105,7 +111,7 @@ def _edge_floats(draw: Draw) -> Drawn:
 
 def _codes(draw: Draw, reach: float) -> Tensors:
     tensors = {role: codes_near_zero(draw, role, reach) for role in OPERANDS}
-    if (role := _off_zero(draw.layer)) and not draw.given(role):
+    if (role := _nonzero_role(draw.layer)) and not draw.given(role):
         (low, high), zero = draw.code_range(role), draw.layer.inputs[role].zero
         least = max(int((high - low) * LEAST_SHARE / 4), 1)
         # For a divisor, narrower codes would give larger results.
@@ -117,9 +123,9 @@ def _codes(draw: Draw, reach: float) -> Tensors:
 
 
 def _with_ends(draw: Draw, reach: float) -> Tensors:
-    """One code in four is at an end of its type."""
+    """Draw codes of which one in four is at an end of its type."""
     tensors = dict(_codes(draw, reach))
-    for role in (role for role in OPERANDS if role != _off_zero(draw.layer)):
+    for role in (role for role in OPERANDS if role != _nonzero_role(draw.layer)):
         shape = tensors[role].shape
         tensors[role] = np.where(draw.coin(shape) & draw.coin(shape), draw.ends(role, draw.coin(shape)), tensors[role])
     return tensors
@@ -131,7 +137,10 @@ def _span(draw: Draw, role: str) -> float | None:
 
 
 def _with_scales(draw: Draw, ratio: float) -> Draw:
-    """The input scales that are ours to choose keep this ratio to one that is not."""
+    """Choose the operands' missing scales, so that other's span is `ratio` times the input's.
+
+    The functions in SIZES get those sizes instead.
+    """
     draw = with_offsets(draw, draw.layer.specs)
     if draw.layer.operator in SIZES:
         spans = [2 * size * draw.rng.uniform(0.8, 1) for size in SIZES[draw.layer.operator]]

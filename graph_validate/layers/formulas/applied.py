@@ -23,7 +23,7 @@ from graph_validate.reference.window import Window
 from graph_validate.verify.mutants import Mutant, as_mistake
 from graph_validate.verify.trial import Mistake, Trial
 
-CODE_JITTER = 0.8  # of what a code's limit allows beyond rounding to nearest: the deviation before it is rounded
+CODE_JITTER = 0.8  # a code's deviation before rounding, as a share of what its limit allows beyond half a step
 SPARSE_ALLOWANCE = 1.5  # n errors add up to sqrt(n) of them, and after a relu, n is well below the count of terms
 
 
@@ -39,7 +39,7 @@ def _stored(array: Array, data_type: str, dtype: "np.dtype[np.generic]") -> Arra
 
 
 def _standard(params: ExampleParams) -> Standard:
-    """Its operands are rounded on their way in, and a kernel may have had them with more digits."""
+    """Return the standard for a step. Its 16-bit operands are rounded, and a kernel may have kept more digits."""
     rounding = {
         role: Rounding(FLOATS[spec.type].unit_roundoff)
         for role, spec in params.layer.inputs.items()
@@ -66,13 +66,13 @@ def _outcome(reference: Reference, layer: Layer, tensors: Tensors, standard: Sta
 
 
 def layer_outcome(params: ExampleParams, *arrays: Array) -> Outcome:
-    """In float64: the exact values, and the limit on them, which is NaN where they are left to the kernel."""
+    """Return the exact values and their limits in float64. A limit is NaN where the value is left to the kernel."""
     layer = params.layer
     return _outcome(find_operator(layer.operator).expected, layer, as_operands(layer, arrays), _standard(params))
 
 
 def _outcomes(params: ExampleParams, stack: Array, *others: Array) -> list[Outcome]:
-    """As one larger batch, so that the weights are dequantised once."""
+    """Compute the outcomes for a stack of inputs as one larger batch, so that the weights are dequantised once."""
     layer = params.layer
     for role in ("input", "output"):
         rows, *rest = layer.spec(role).shape
@@ -84,7 +84,7 @@ def _outcomes(params: ExampleParams, stack: Array, *others: Array) -> list[Outco
 
 
 def _likely_error(params: ExampleParams, outcome: Outcome) -> Array:
-    """The limit on a sum has every rounding go the same way. Real ones mostly cancel."""
+    """Return the likely error. The limit on a sum has every rounding go the same way, but real ones mostly cancel."""
     layer, (value, bound, terms) = params.layer, outcome
     if layer.quantised:
         return np.asarray(CODE_JITTER * (bound - 0.5).clip(0))
@@ -96,7 +96,7 @@ def _likely_error(params: ExampleParams, outcome: Outcome) -> Array:
 
 
 def _band(params: ExampleParams, window: Window, box: Box) -> Band:
-    """Some images, or some rows of them."""
+    """Return the part of the layer that computes the images, or the rows of them, that `box` covers."""
     layer, output = params.layer, params.layer.output
     own = {axis: box[output.axes.index(axis)] for axis in "nh" if axis in output.axes and axis in layer.input.axes}
     taken = dict(own)
@@ -111,14 +111,14 @@ def _band(params: ExampleParams, window: Window, box: Box) -> Band:
     ]
     for role, part in zip(("output", "input"), parts, strict=True):
         layer = layer.with_spec(role, shape=tuple(map(len, part)))
-    return Band(parts[0], parts[1], partial(_own, params._replace(layer=layer)))
+    return Band(parts[0], parts[1], partial(_opaque_step, params._replace(layer=layer)))
 
 
-def _own(params: ExampleParams) -> Opaque:
+def _opaque_step(params: ExampleParams) -> Opaque:
     layer, operator = params.layer, find_operator(params.layer.operator)
     terms, output = operator.terms(layer), layer.output
     narrower = params._replace(limits=params.limits._replace(accumulator="f32"))
-    # The limits of these two depend on values outside the window.
+    # Under `dynamic` or Winograd, the limits depend on values outside the window.
     window = None if layer.attrs.get("dynamic") or layer.attrs.get("method") == "winograd" else operator.window(layer)
     by_rows = layer.is_hybrid and output.axes == "nc"
     return Opaque(
@@ -129,7 +129,7 @@ def _own(params: ExampleParams) -> Opaque:
         1 if operator.selects else terms,
         clamp_limits(layer),
         output.column_axis,
-        _own(narrower) if params.accumulator(ours=False) == "f16" and output.type == "f16" else None,
+        _opaque_step(narrower) if params.accumulator(ours=False) == "f16" and output.type == "f16" else None,
         partial(_band, params, window) if window else None,
         partial(_outcomes, params) if by_rows and not layer.attrs.get("dynamic") else None,
     )
@@ -137,11 +137,13 @@ def _own(params: ExampleParams) -> Opaque:
 
 def _opaque(params: ExampleParams, operands: tuple[Node, ...]) -> Node:
     output = params.layer.output
-    return Node("opaque", operands, output.shape, output.type, {"own": _own(params), "name": params.layer.operator})
+    return Node(
+        "opaque", operands, output.shape, output.type, {"own": _opaque_step(params), "name": params.layer.operator}
+    )
 
 
 def applied_layer(params: ExampleParams, *operands: Node) -> Node:
-    """The operands are in the layer's order, and have as many values as its tensors."""
+    """Return the node that applies the layer. The operands must be in its order, and have its tensors' sizes."""
     layer, formula = params.layer, find_operator(params.layer.operator).formula
     nodes = {
         role: reshaped(converted(node, spec.type) if spec.type in FLOATS else node, spec.shape)
@@ -153,7 +155,7 @@ def applied_layer(params: ExampleParams, *operands: Node) -> Node:
         result = _opaque(params, tuple(nodes.values()))
     if layer.part or len(layer.outputs) > 1:  # a step has one output, so a target runs the steps of such a layer
         return result
-    # A node of its own, since the formula's last step may be an operand, or the output of another layer.
+    # The layer gets a node of its own, since the formula's last step may be an operand, or the output of another layer.
     return Node(
         "reshape",
         (result,),
@@ -165,7 +167,7 @@ def applied_layer(params: ExampleParams, *operands: Node) -> Node:
 
 
 def _mistaken(params: ExampleParams, mistake: Mistake, *arrays: Array) -> dict[str, Trial]:
-    """Those of its variants that change what the layer computes, and not how its output is looked at."""
+    """Return those variants of the mistake that change what the layer computes, and not how its output is read."""
     layer = params.layer
     output = np.broadcast_to(np.zeros((), layer.output.dtype), layer.output.matrix_shape)
     trial = Trial(layer, as_operands(layer, arrays), output, _standard(params), find_operator(layer.operator).expected)
@@ -196,7 +198,7 @@ def _mutants(node: Node, mistake: Mistake, steps: Sequence[Node]) -> Iterator[Mu
 
 
 def mistakes_of_its_layers(reference: FormulaReference, output: Node) -> Iterator[Mistake]:
-    """Each layer in a graph can be computed with any of its own mistakes, if it is small enough to be held whole."""
+    """Yield the mistakes of each layer in the graph that is small enough to be held whole."""
     for node in (each for each in ordered([output]) if each.size <= UNSHARED_ELEMENTS):
         for mistake in find_operator(node.applied.layer.operator).mistakes if node.applied else ():
             if mistake.applies(node.attrs["params"].layer) and not mistake.is_unlikely:

@@ -27,14 +27,14 @@ LayerFormula: TypeAlias = Callable[..., Any]
 
 
 def primitive(name: str, **attrs: float) -> LayerFormula:
-    """For one that numpy lacks, such as erf."""
+    """Return a function for one of the graph's primitives. Use it for those that numpy lacks, such as erf."""
     return lambda *operands: called(lambda *nodes: replace(applied(name, *nodes), attrs=attrs), *operands)
 
 
-# For a value whose own error cancels, such as a maximum that is subtracted only to keep exp in range.
+# Marks a value whose own error cancels, such as a maximum that is subtracted only to keep exp in range.
 certain = primitive("certain")
-summed = primitive("summed")  # for a sum over whose terms no kernel spreads a later factor
-either = primitive("either")  # of two sound formulas for one value
+summed = primitive("summed")  # marks a sum over whose terms no kernel spreads a later factor
+either = primitive("either")  # accepts either of two sound formulas for one value
 
 
 @cache
@@ -45,14 +45,14 @@ def _keywords(formula: LayerFormula) -> tuple[str, ...]:
     return tuple(each.name for each in parameters if each.kind is each.KEYWORD_ONLY)
 
 
-def _as_held(value: Any) -> Any:
-    """A kernel gets a key's number as a float32."""
+def _as_float32(value: Any) -> Any:
+    """Round a key's number to float32, which is how a kernel gets it."""
     return float(np.float32(value)) if isinstance(value, float) else value
 
 
 def inlined(formula: LayerFormula, layer: Layer, operands: Mapping[str, Node]) -> Node:
-    """On real values, which have the layer's shapes."""
-    keys = {name: _as_held(layer.attrs[dashed(name)]) for name in _keywords(formula) if dashed(name) in layer.attrs}
+    """Trace the formula and the layer's activation. The operands must be real values, in the layer's shapes."""
+    keys = {name: _as_float32(layer.attrs[dashed(name)]) for name in _keywords(formula) if dashed(name) in layer.attrs}
     y = formula(*(StandIn(operands[role]) if role in operands else None for role in layer.roles), **keys)
     y = y[layer.part or "output"] if isinstance(y, dict) else y
     if layer.activation != "none":
@@ -64,9 +64,9 @@ def _real(role: str, spec: TensorSpec, arithmetic: str) -> Node:
     is_fp8 = spec.type in FP8_TYPES  # whose subnormals no kernel may flush
     x = Node("operand", (), spec.shape, "f32" if is_fp8 else spec.type, {"name": role, "domain": (None, None)}, None)
     if is_fp8:
-        return converted(applied("mul", x, _as_held(spec.scale)), arithmetic)
+        return converted(applied("mul", x, _as_float32(spec.scale)), arithmetic)
     if spec.quant:
-        return applied("mul", applied("sub", converted(x, arithmetic), spec.zero), _as_held(spec.scale))
+        return applied("mul", applied("sub", converted(x, arithmetic), spec.zero), _as_float32(spec.scale))
     return converted(x, arithmetic) if spec.type in FLOATS else x
 
 
@@ -81,7 +81,7 @@ def _graph(
 
 
 def _graph_of(formula: LayerFormula, layer: Layer, tensors: Tensors, standard: Standard) -> Node:
-    """A mistake may have left a tensor out, or given it another shape."""
+    """Return the layer's graph for these tensors. A mistake may have left one out, or given it another shape."""
     specs = [
         (role, layer.inputs.get(role, layer.input)._replace(shape=tensor.shape)) for role, tensor in tensors.items()
     ]
@@ -91,7 +91,7 @@ def _graph_of(formula: LayerFormula, layer: Layer, tensors: Tensors, standard: S
 
 
 def general_passes(formula: LayerFormula, *roles: str) -> tuple[Pass, ...]:
-    """Those that a user's formula gets, for a layer with one output."""
+    """Return the passes that a user's formula would get, for a layer with one output."""
 
     def graphs(layer: Layer) -> dict[str, Node]:
         return {
@@ -107,8 +107,11 @@ def general_passes(formula: LayerFormula, *roles: str) -> tuple[Pass, ...]:
     return formula_passes(graphs, {role: role for role in roles}, FLOAT_TYPES)
 
 
-def _of_steps(share: float, layer: Layer, standard: Standard) -> Standard:
-    """A kernel whose sums are in f32 has its squares and its scores there too, so they neither overflow nor vanish."""
+def _step_standard(share: float, layer: Layer, standard: Standard) -> Standard:
+    """Return the standard for each step of the formula, which gets a `share` of the layer's ulps.
+
+    A kernel whose sums are in f32 has its squares and its scores there too, so they neither overflow nor vanish.
+    """
     ulps = ulps_unit(layer, standard) / FLOATS[standard.arithmetic].unit_roundoff
     # The rounding of the function's result is counted apart.
     own = max(share * ulps - 1, share * min(ulps, MIXED_ULPS) if standard.grade else 0)
@@ -118,5 +121,5 @@ def _of_steps(share: float, layer: Layer, standard: Standard) -> Standard:
 
 
 def reference_of(formula: LayerFormula, share: float = 1) -> FormulaReference:
-    """The layer's `ulps` are for all of it, so each function in it gets a `share` of them."""
-    return FormulaReference(partial(_graph_of, formula), partial(_of_steps, share))
+    """Return the formula's reference. `ulps` covers the whole layer, so each function gets a `share` of it."""
+    return FormulaReference(partial(_graph_of, formula), partial(_step_standard, share))

@@ -59,7 +59,7 @@ def _graph_of(formula: Formula, layer: Layer, tensors: Tensors, standard: Standa
 
 
 def _spec(shape: Shape, data_type: str, like: TensorSpec | None) -> TensorSpec:
-    """A tensor with no axis gets one of length 1, and one with too many has its first ones joined."""
+    """Return a spec of this shape. A scalar gets one axis, and a shape with too many axes has its first ones joined."""
     shape = (math.prod(shape[: 1 - MAX_RANK]), *shape[1 - MAX_RANK :]) if len(shape) > MAX_RANK else shape or (1,)
     like = like or TensorSpec((), "", data_type)
     return (
@@ -86,7 +86,7 @@ def _infer(formula: Formula, keys: Keys) -> dict[str, TensorSpec]:
 
 
 def _outside(operand: Operand, keys: Keys, values: Array) -> str | None:
-    """A kernel is promised whole numbers within their domain, since it may use them as indices."""
+    """Describe integers outside the operand's domain, if there are any. A kernel may use them as indices."""
     low, high = operand.domain(settings_in(keys))
     if values.dtype.kind in "iu" and (low, high) != (None, None) and (values.clip(low, high) != values).any():
         return f"holds {values.min()} to {values.max()}, but the formula declares {low} to {high} for it."
@@ -95,7 +95,8 @@ def _outside(operand: Operand, keys: Keys, values: Array) -> str | None:
 
 def _role(formula: Formula, name: str) -> Role:
     key, sizes = dashed(name).strip("-"), formula.operands[name].shape
-    key += "-file" if key in COMMON_KEYS or key in RUN_FLAGS else ""
+    if key in COMMON_KEYS or key in RUN_FLAGS:
+        key += "-file"
     axes = PLAIN_AXES[: len(sizes.split())]
     return Role(
         name=name,
@@ -109,7 +110,7 @@ def _role(formula: Formula, name: str) -> Role:
 
 
 def _keyword_wrong(formula: Formula, trial: Trial) -> Variants:
-    """A keyword often goes into a mask or a table, which the graph has only as a constant."""
+    """Try other values of each keyword. It often goes into a mask or a table, which is a constant in the graph."""
     shapes = [node.shape for node in _graphs_of(formula, trial.layer).values()]
     for name, usual in formula.keywords.items():
         value = trial.layer.settings[name]
@@ -152,7 +153,7 @@ def _outline(formula: Formula, keys: Keys) -> Iterator[str]:
 
 
 def formula_operator(formula: Formula, name: str, known: Known | None = None) -> Operator:
-    """`name` is what a command calls it. `known` is as for its reference."""
+    """Build the formula's Operator. `name` is what a command calls it, and `known` goes to its FormulaReference."""
     if taken := set(RESERVED).intersection((*formula.operands, *formula.outputs, *formula.sizes, *formula.keywords)):
         raise InputError(f"{formula.name} uses the name {min(taken)}, which a case has for itself. Choose another.")
     roles = tuple(_role(formula, role) for role in formula.operands)

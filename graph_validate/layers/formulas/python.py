@@ -13,7 +13,10 @@ from graph_validate.formulas.tracing import placed
 
 
 def _names_in(source: str) -> dict[str, Any]:
-    """As for a script, a file's neighbours can be imported. What it prints must not get into a report."""
+    """Run a file or import a module, and return its globals.
+
+    As for a script, a file's neighbours can be imported. What it prints goes to stderr, to stay out of reports.
+    """
     is_file = source.lower().endswith(".py")
     if is_file and not os.path.isfile(source):
         raise InputError(f"{source} is not a file. Check the path.")
@@ -44,7 +47,7 @@ def read_formula(spec: str) -> Formula:
 
 
 def name_of(given: object) -> tuple[Formula, str]:
-    """With the name that a command would have for it. One that is not at the top of a file has none that works."""
+    """Return the formula and its name in a command. That name works only for a formula at the top level of a file."""
     if not isinstance(given, Formula):
         raise InputError('That function is no formula. Put @formula(x="m n") above it, with the shape of each operand.')
     is_in_a_file = any(map(os.path.isfile, given.files)) and "<" not in getattr(given.function, "__qualname__", "<")

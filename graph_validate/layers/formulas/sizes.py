@@ -14,9 +14,9 @@ from graph_validate.core.values import SWITCH, TEXT, Kind, real, whole
 from graph_validate.formulas.declaration import Formula, names_in, number
 from graph_validate.layers.dice import DEEP, LONG, SMALL, TINY, Dice
 
-# No multiple of any vector's width, and all different, so that every tail is met and no two axes can be confused.
+# Default sizes. None is a multiple of a vector's width, so tails are tested; all differ, so axes cannot be confused.
 LAST_AXES, OTHER_AXES = (37, 19, 43, 23, 29, 41, 47, 53), (7, 5, 3, 11, 13, 2, 17)
-SHAPE = "shape."  # before a role, in the key that holds the shape of its file until the sizes are worked out
+SHAPE = "shape."  # the prefix of the key that holds a role's file shape until the sizes are worked out
 
 
 def _number_like(default: Any, value: object) -> Any:
@@ -25,16 +25,16 @@ def _number_like(default: Any, value: object) -> Any:
 
 
 def _on_last_axes(formula: Formula) -> set[str]:
-    """A vector's only axis is often the rows of another operand, so it does not count."""
+    """Return the sizes on the operands' last axes. Vectors do not count: their axis is often another's rows."""
     shapes = [each.shape.split() for each in formula.operands.values()]
     widest = [shape for shape in shapes if len(shape) > 1] or shapes
     return {name for shape in widest if shape for name in names_in(shape[-1])}
 
 
 def setting_keys(formula: Formula) -> Iterator[Key]:
-    last, usual = _on_last_axes(formula), (cycle(OTHER_AXES), cycle(LAST_AXES))
+    last, last_sizes, other_sizes = _on_last_axes(formula), cycle(LAST_AXES), cycle(OTHER_AXES)
     for name in formula.sizes:
-        default = formula.keywords.get(name) or next(usual[name in last])
+        default = formula.keywords.get(name) or next(last_sizes if name in last else other_sizes)
         yield Key(SET + name, default, whole(0, MAX_ELEMENTS), "A size")
     for name, default in formula.keywords.items():
         if name not in formula.sizes:
@@ -53,14 +53,13 @@ def draw_sizes(formula: Formula, dice: Dice) -> None:
 
 
 def _solution(text: str, name: str, size: int, known: Mapping[str, Any]) -> int:
-    """The least value that gives at least this size. A file that it does not fit is refused later."""
-    return bisect_left(
-        range(MAX_ELEMENTS), size, 1 - ("+" in text), key=lambda value: number(text, {**known, name: value})
-    )
+    """Return the least `name` for which `text` is at least `size`. A file that does not fit is refused later."""
+    least = 0 if "+" in text else 1
+    return bisect_left(range(MAX_ELEMENTS), size, least, key=lambda value: number(text, {**known, name: value}))
 
 
 def sizes_of_files(formula: Formula, keys: Keys, given: Keys) -> Keys:
-    """Those that the user did not set. Each follows from an axis in whose size no other is unknown."""
+    """Derive the sizes that the user did not set from the files, each from an axis with no other unknown size."""
     known = settings_in(keys)
     axes = [
         pair

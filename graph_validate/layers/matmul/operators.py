@@ -160,7 +160,7 @@ def _draw(dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """The depth shrinks in both operands, and so does a leading axis."""
+    """Shrink the depth, or a leading axis, in both operands."""
     yield {"other-shape": keys["other-shape"], **change}
     old, new, other = keys["shape"], change.get("shape", ()), list(keys["other-shape"])
     if len(new) == len(old):

@@ -17,11 +17,14 @@ from graph_validate.verify.edges import EDGE_PLACES, edge_codes, with_edge_offse
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import as_scale, with_offsets
 
-THEIR_ROLES = {"input": "input", "other": "weights"}
+CONV_ROLES = {"input": "input", "other": "weights"}
 
 
 class _Grouping:
-    """The leading axes that both operands have are the groups. One that only one has adds rows or columns."""
+    """A matmul seen as a grouped convolution.
+
+    The leading axes that both operands have are the groups. An axis that only one has adds rows or columns.
+    """
 
     def __init__(self, layer: Layer) -> None:
         self._layer, rank = layer, len(layer.output.shape)
@@ -37,7 +40,7 @@ class _Grouping:
 
     def to_grouped(self, role: str, tensor: Array) -> Array:
         moved = depth_last(self._layer, role, tensor).reshape(self._shapes[role]).transpose(self._orders[role])
-        return moved.reshape(self.grouped.inputs[THEIR_ROLES[role]].shape)
+        return moved.reshape(self.grouped.inputs[CONV_ROLES[role]].shape)
 
     def from_grouped(self, role: str, tensor: Array) -> Array:
         order = self._orders[role]
@@ -45,36 +48,36 @@ class _Grouping:
         return np.ascontiguousarray(depth_last(self._layer, role, moved)).reshape(self._layer.inputs[role].shape)
 
 
-def _borrowed(theirs: Callable[[Draw], Drawn], at_edges: bool, draw: Draw) -> Drawn:
+def _drawn_as_conv(conv_draw: Callable[[Draw], Drawn], at_edges: bool, draw: Draw) -> Drawn:
     # Signed weights have no offset, but `other` is no weight.
     if draw.layer.quantised and draw.layer.inputs["other"].type != "qasymm8" and not draw.case.params.habits.symmetric:
         if at_edges and not draw.refusals:
             draw = with_edge_offsets(draw, {"other": EDGE_PLACES[draw.repeat % len(EDGE_PLACES)]})
         draw = with_offsets(draw, ["other"])
     grouping, case, layer = _Grouping(draw.layer), draw.case, draw.layer
-    files = {THEIR_ROLES[role]: grouping.to_grouped(role, case.files[role]) for role in OPERANDS if role in case.files}
+    files = {CONV_ROLES[role]: grouping.to_grouped(role, case.files[role]) for role in OPERANDS if role in case.files}
     keys = {name.replace("other-", "weights-"): value for name, value in case.params.keys.items()}
     case = case._replace(params=case.params._replace(keys=keys), files=files)
-    grouped, tensors = theirs(draw._replace(case=case, layer=grouping.grouped))
-    for role, their_role in (*THEIR_ROLES.items(), ("output", "output")):
-        layer = layer.with_spec(role, quant=grouped.spec(their_role).quant)
-    return layer, {role: grouping.from_grouped(role, tensors[their_role]) for role, their_role in THEIR_ROLES.items()}
+    grouped, tensors = conv_draw(draw._replace(case=case, layer=grouping.grouped))
+    for role, conv_role in (*CONV_ROLES.items(), ("output", "output")):
+        layer = layer.with_spec(role, quant=grouped.spec(conv_role).quant)
+    return layer, {role: grouping.from_grouped(role, tensors[conv_role]) for role, conv_role in CONV_ROLES.items()}
 
 
 def _is_bare(layer: Layer) -> bool:
     return layer.output.type == "int32"
 
 
-def _theirs(entry: Pass) -> Pass:
+def _from_conv_pass(entry: Pass) -> Pass:
     return entry._replace(
-        draw=partial(_borrowed, entry.draw, entry is EDGES),
+        draw=partial(_drawn_as_conv, entry.draw, entry is EDGES),
         applies=lambda layer: not _is_bare(layer) and entry.applies(_Grouping(layer).grouped),
         least_runs=lambda layer: entry.least_runs(_Grouping(layer).grouped),
     )
 
 
 def _scaled(draw: Draw) -> Draw:
-    """Bare sums need no scale. Those that are left out are 1."""
+    """Fill in the offsets and scales for bare int32 sums. These need no scale, so a missing one is 1."""
     draw = with_offsets(draw, OPERANDS)
     for role in OPERANDS:
         draw = draw.with_quant(role, scale=draw.layer.inputs[role].scale or 1.0)
@@ -88,7 +91,7 @@ def _any_codes(draw: Draw) -> Drawn:
 
 
 def _extreme_codes(draw: Draw) -> Drawn:
-    """Each operand is all at its highest code, or all at its lowest; then both are at either."""
+    """Put each operand wholly at its highest or its lowest code. In the fifth run, each value is at either."""
     draw, turn = _scaled(draw), draw.repeat % 5
     highest = {
         role: draw.coin(spec.shape) if turn == 4 else np.full(spec.shape, turn >> bit & 1, np.uint8)
@@ -99,7 +102,7 @@ def _extreme_codes(draw: Draw) -> Drawn:
 
 _BARE_EDGES = edge_codes(_any_codes, {"input": "lowest", "other": "highest"}, {"input": "zero", "other": "zero"})
 PASSES = (
-    *(_theirs(entry) for entry in (*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES)),
+    *(_from_conv_pass(entry) for entry in (*float_passes.PASSES, *code_passes.PASSES, EDGES, *hybrid_passes.PASSES)),
     Pass("random", _any_codes, CODE_TYPES, proves=True, applies=_is_bare),
     Pass("extremes", _extreme_codes, CODE_TYPES, least_runs=lambda layer: 5, applies=_is_bare),
     _BARE_EDGES._replace(applies=_is_bare),

@@ -8,8 +8,7 @@ from graph_validate.core.keys import STEP, Key, Keys
 from graph_validate.core.tensors import TensorSpec
 from graph_validate.core.values import choice
 from graph_validate.layers.dice import LONG, TINY, Dice
-from graph_validate.layers.moves.family import PASSES, SIMPLEST_IMAGE, move, sharing_codes, sweep_cost
-from graph_validate.layers.operator import Operator
+from graph_validate.layers.moves.family import SIMPLEST_IMAGE, move, sharing_codes, sweep_cost
 from graph_validate.layers.roles import image, image_role, shown
 from graph_validate.reference import moves
 from graph_validate.verify.checks import FixedLimits
@@ -57,9 +56,7 @@ def _block_order(trial: Trial) -> Variants:
     yield "dy and dx are swapped within each block", trial._replace(output=by_column)
 
 
-SPACE_TO_DEPTH = Operator(
-    selects=True,
-    monotonic=True,
+SPACE_TO_DEPTH = move(
     name="space-to-depth",
     summary="Validate a space-to-depth layer, bit for bit.",
     definition="Output channel = (dy x block + dx) x channels + c, in both layouts.",
@@ -68,7 +65,6 @@ SPACE_TO_DEPTH = Operator(
     infer=_infer,
     outline=lambda keys: [f"block-size {keys['block-size']}"],
     expected=moves.moving(moves.space_to_depth),
-    passes=PASSES,
     mistakes=(_block_order, layout_swapped, first_image_reused),
     acl_limits=lambda params: FixedLimits(),
     draw=_draw,
@@ -79,7 +75,7 @@ SPACE_TO_DEPTH = Operator(
 )
 
 
-def _infer_back(keys: Keys) -> dict[str, TensorSpec]:
+def _infer_inverse(keys: Keys) -> dict[str, TensorSpec]:
     block = keys["block-size"]
     if keys["channels"] % block**2:
         raise InputError(f"block-size is {block}, whose square does not divide channels ({keys['channels']}).")
@@ -89,7 +85,7 @@ def _infer_back(keys: Keys) -> dict[str, TensorSpec]:
     return sharing_codes("depth-to-space", image("input", keys), output)
 
 
-def _draw_back(dice: Dice) -> None:
+def _draw_inverse(dice: Dice) -> None:
     dice.pick_type()
     dice.pick_layout_and_batch()
     dice.stretch(*SIDES)
@@ -100,14 +96,14 @@ def _draw_back(dice: Dice) -> None:
     dice.pick("block-order", ("dcr", "dcr", "crd"))
 
 
-def _in_step_back(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _in_step_inverse(keys: Keys, change: Keys) -> Iterator[Keys]:
     yield change
     if "block-size" in change:
         yield {**change, "channels": keys["channels"] // keys["block-size"] ** 2 * change["block-size"] ** 2}
 
 
 @mistake("depth-to-space-order")
-def _block_order_back(trial: Trial) -> Variants:
+def _block_order_inverse(trial: Trial) -> Variants:
     attrs, spec = trial.layer.attrs, trial.layer.input
     other, block = "crd" if attrs["block-order"] == "dcr" else "dcr", attrs["block-size"]
     yield f"the channels are read in the order {other}", trial.with_attrs({"block-order": other})
@@ -125,12 +121,12 @@ DEPTH_TO_SPACE = move(
         Key("block-size", 2, STEP, "Side of the square that one pixel's channels fill"),
         Key("block-order", "dcr", choice("dcr", "crd"), "Order of the input's channels, as ONNX's mode"),
     ),
-    infer=_infer_back,
+    infer=_infer_inverse,
     outline=lambda keys: shown(keys, "block-size", "block-order"),
     expected=moves.moving(moves.depth_to_space),
-    mistakes=(_block_order_back, layout_swapped, first_image_reused),
-    draw=_draw_back,
+    mistakes=(_block_order_inverse, layout_swapped, first_image_reused),
+    draw=_draw_inverse,
     simplest={**SIMPLEST_IMAGE, "block-size": 1, "layout": "nhwc"},
-    in_step=_in_step_back,
+    in_step=_in_step_inverse,
 )
 OPERATORS = SPACE_TO_DEPTH, DEPTH_TO_SPACE

@@ -38,7 +38,7 @@ def _with_length(keys: Keys, length: int) -> Shape:
 
 
 def _derive(keys: Keys, given: Keys) -> Keys:
-    """An operand is there if any of its keys is."""
+    """Give each operand its shape. A third or a fourth operand exists if any of its keys is given."""
     named = [role for role in FURTHER if role == "other" or any(name.split("-")[0] == role for name in keys)]
     if "fourth" in named and "third" not in named:
         raise InputError("There is a fourth operand, but no third. Give it as third.")
@@ -89,7 +89,7 @@ def _draw(dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """Along all axes but one, the operands shrink together."""
+    """Shrink the operands together, along all axes but the joined one."""
     for step in in_step_with_shape(keys, change, SHAPES) if "shape" in change else ():
         new = {**keys, **step}
         if len(new["shape"]) == len(new["other-shape"]) and -len(new["shape"]) <= new["axis"] < len(new["shape"]):

@@ -10,8 +10,7 @@ from graph_validate.core.tensors import PLAIN_AXES, TensorSpec
 from graph_validate.core.values import PATH, TEXT, whole
 from graph_validate.files.debug_record import DebugRecord
 from graph_validate.layers.dice import SMALL, Dice
-from graph_validate.layers.moves.family import PASSES, SIMPLEST_IMAGE, sharing_codes, sweep_cost
-from graph_validate.layers.operator import Operator
+from graph_validate.layers.moves.family import SIMPLEST_IMAGE, move, sharing_codes, sweep_cost
 from graph_validate.layers.roles import image, image_readings, image_role, tensor
 from graph_validate.reference import moves
 from graph_validate.verify.checks import FixedLimits
@@ -48,9 +47,7 @@ def _draw(dice: Dice) -> None:
         dice.pick(name, SMALL)
 
 
-DEBUG = Operator(
-    selects=True,
-    monotonic=True,
+DEBUG = move(
     name="debug",
     summary="Send a tensor through the target unchanged, and write Arm NN's Debug record of it.",
     definition="It takes a tensor of rank 1 to 4. The record goes to NAME.numpy under dump-dir, or to standard output.",
@@ -63,7 +60,6 @@ DEBUG = Operator(
     ),
     infer=_infer,
     expected=moves.moving(moves.copied),
-    passes=PASSES,
     mistakes=(layout_swapped, first_image_reused),
     acl_limits=lambda params: FixedLimits(),
     draw=_draw,

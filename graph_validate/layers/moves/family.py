@@ -16,11 +16,11 @@ from graph_validate.verify.edges import edge_codes
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import as_scale, with_offsets
 
-SCALES = 0.01, 0.03  # any will do, since no code is computed with
+SCALES = 0.01, 0.03  # any scale will do, since the codes are only moved
 
 
 def sharing_codes(name: str, x: TensorSpec, y: TensorSpec) -> dict[str, TensorSpec]:
-    """The input and the output, with one scale and one offset between them."""
+    """Return the specs of the input and the output, with one scale and one offset for both."""
     if x.quant is None:
         return {"input": x, "output": y}
     for key, before, after in (("scale", x.scale, y.scale), ("offset", x.offset, y.offset)):
@@ -50,7 +50,7 @@ def _codes(draw: Draw) -> Drawn:
 
 
 def _special_values(draw: Draw, spec: TensorSpec) -> Array:
-    """Values of every size, and among them those that any arithmetic on the way would change."""
+    """Draw values of every size, and among them those that any arithmetic on the way would change."""
     form = FLOATS[spec.type]
     least = form.tiny * 2 * form.unit_roundoff
     sizes = np.array([0, least, form.tiny - least, form.tiny, form.max, np.inf])
@@ -77,12 +77,12 @@ SIMPLEST_IMAGE: Keys = {"batch": 1, "channels": 1, "height": 1, "width": 1}
 
 
 def sweep_cost(layer: Layer) -> int:
-    """Many channels count twice: a move of them shows nothing that a move of a few dozen does not."""
+    """Weigh the output's size by its channels, since moving many shows nothing that moving a few dozen does not."""
     return layer.output.size * layer.output.length("c")
 
 
 def moved_to(name: str, keys: Keys, shape: Shape) -> dict[str, TensorSpec]:
-    """The tensors of a layer whose input has any shape, and whose output has this one."""
+    """Return the specs of a layer whose input has any shape, and whose output has `shape`."""
     return sharing_codes(name, shaped("input", keys, keys["shape"]), shaped("output", keys, shape))
 
 

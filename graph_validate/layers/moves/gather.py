@@ -53,7 +53,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
 
 
 def _with_indices(usual: Callable[[Draw], Drawn], negative: bool, draw: Draw) -> Drawn:
-    """Any, some of them twice. The last and the first come often."""
+    """Add random indices to the `usual` data. Some may repeat, and the last and the first come often."""
     layer, tensors = usual(draw)
     shape, length = layer.inputs["indices"].shape, layer.input.shape[layer.attrs["axis"]]
     indices = draw.rng.integers(length, size=shape, dtype=np.int32)

@@ -28,13 +28,13 @@ VALUE_KEY = Key(
 )
 
 
-def _most(mode: str, size: int) -> int:
-    """A mirror image ends where the tensor does."""
+def _largest_pad(mode: str, size: int) -> int:
+    """Return the largest pad that the mode allows. A mirror image ends where the tensor does."""
     return {"reflect": size - 1, "symmetric": size}.get(mode, MAX_STEP)
 
 
 def _derive(keys: Keys, given: Keys) -> Keys:
-    most = [_most(keys["pad-mode"], size) for size in keys["shape"]]
+    most = [_largest_pad(keys["pad-mode"], size) for size in keys["shape"]]
     if any(side in keys for side in SIDES):
         return {side: keys.get(side, (0,) * len(most)) for side in SIDES}
     return {side: tuple(map(min, pads[-len(most) :], most)) for side, pads in zip(SIDES, USUAL_PADS, strict=True)}
@@ -48,7 +48,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
     if keys["type"] in FLOATS and abs(value) > FLOATS[keys["type"]].max:
         raise InputError(f"pad-value is {value:g}; {keys['type']} ends at {FLOATS[keys['type']].max:g}.")
     for axis, (size, *pads) in enumerate(zip(shape, *(keys[side] for side in SIDES), strict=True)):
-        if max(pads) > (most := _most(mode, size)):
+        if max(pads) > (most := _largest_pad(mode, size)):
             raise InputError(f"Axis {axis} has length {size}, so pad-mode {mode} can add {most}, not {max(pads)}.")
     return moved_to("pad", keys, tuple(map(sum, zip(shape, *(keys[side] for side in SIDES), strict=True))))
 
@@ -79,7 +79,7 @@ def _draw(dice: Dice) -> None:
     mode = dice.pick("pad-mode", ("constant",) if "pad-value" in dice.keys else ("constant", *MODES))
     for side in SIDES:
         pads = (0, 0, 0, 1) if rank > 4 else (0, 0, 1, 1, 2, 3, 5)
-        dice.pick(side, ([min(dice.among(pads), _most(mode, size)) for size in shape],))
+        dice.pick(side, ([min(dice.among(pads), _largest_pad(mode, size)) for size in shape],))
     if mode == "constant" and dice.chance(0.4):
         dice.pick("pad-value", (1.3, -0.7) if data_type in CODE_TYPES else (1.3, -0.7, -1e4))
 

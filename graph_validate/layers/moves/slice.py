@@ -51,7 +51,8 @@ def _slice_wrong(trial: Trial) -> Variants:
         x = tensors["input"]
         for axis, *ends in zip(*(layer.attrs[name] for name in NAMES), strict=True):
             right = range(x.shape[axis])[slice(*ends)]
-            x = x.take(right.start * starts + np.arange(len(right)) * (right.step if steps else 1), axis, mode="clip")
+            start, step = right.start if starts else 0, right.step if steps else 1
+            x = x.take(start + np.arange(len(right)) * step, axis, mode="clip")
         return x
 
     for wording, starts, steps in (("starts", False, True), ("steps", True, False)):
@@ -61,7 +62,10 @@ def _slice_wrong(trial: Trial) -> Variants:
 def _draw_part(dice: Dice, size: int) -> tuple[int, int, int]:
     first, last = sorted(dice.among(range(size)) if dice.chance(0.6) else end for end in (0, size - 1))
     step = dice.among(LARGE_STRIDES if dice.stretched and size > 256 and dice.chance(0.5) else (1, 1, 1, 2, 3))
-    return (last, first - 1 - size, -step) if dice.chance(0.15) else (first - size * dice.chance(0.2), last + 1, step)
+    if dice.chance(0.15):
+        return last, first - 1 - size, -step
+    start = first - size if dice.chance(0.2) else first
+    return start, last + 1, step
 
 
 def _draw(dice: Dice) -> None:
@@ -74,7 +78,7 @@ def _draw(dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """An axis that goes takes its part of the slice along."""
+    """When an axis is dropped, drop its start, end and step too."""
     for step in in_step_with_shape(keys, change):
         if len(step.get("axes", keys["axes"])) < len(keys["axes"]):
             for gone in range(len(keys["axes"])):

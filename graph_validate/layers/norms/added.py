@@ -14,7 +14,7 @@ from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.trial import Trial, Variants, mistake
 
-SHARES = -0.5, 1.5  # of a total that lie in the residual, so that its two terms may also cancel
+SHARES = -0.5, 1.5  # the residual's share of the total. Past 0 and 1, the two terms partly cancel
 _NORM = row_norm("add-rms-norm", "Validate total = input + other, and the rms-norm of that total.")
 
 
@@ -24,7 +24,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
 
 
 def _in_two_terms(chosen: Pass, draw: Draw) -> Drawn:
-    """The data of a plain norm is the total."""
+    """Draw the data of a plain norm as the total, and split it into the input and the residual."""
     layer, tensors = chosen.draw(draw)
     if any(map(draw.given, OPERANDS)):
         return layer, {**tensors, "other": draw.floats("other")}

@@ -32,7 +32,7 @@ def _infer(keys: Keys) -> dict[str, TensorSpec]:
 
 
 def _drawn(draw: Draw, mean: Array, deviation: Array) -> Drawn:
-    """An input that has about this mean and this deviation in each channel."""
+    """Draw an input that has about this mean and this deviation in each channel."""
     spec = draw.layer.input
     even = 2 * draw.rng.random(spec.matrix_shape, np.float32) - 1
     x = spec.from_matrix((even * (2 * deviation).astype(np.float32) + mean.astype(np.float32)).astype(spec.dtype))
@@ -47,7 +47,7 @@ def _usual(draw: Draw) -> tuple[Array, Array]:
 
 
 def _range(draw: Draw) -> Drawn:
-    """The channels take turns: a variance near epsilon, a mean far from zero, large values, and small ones."""
+    """Give the channels in turn a variance near epsilon, a mean far from zero, large values, and small ones."""
     (mean, deviation), form = _usual(draw), FLOATS[draw.layer.type]
     turn = (np.arange(len(mean)) + draw.repeat) % RANGE_TURNS
     least = 2**4 * form.tiny**0.5  # the variance stays well above the subnormals

@@ -78,7 +78,7 @@ def draw_epsilon_and_bias(dice: Dice) -> None:
 
 
 def row_length(layer: Layer) -> int:
-    """The values that are normalised together."""
+    """Return the number of values that are normalised together."""
     if "groups" in layer.attrs:
         return int(math.prod(layer.input.shape[1:]) // layer.attrs["groups"])
     return math.prod(layer.input.shape[layer.attrs["axis"] :])

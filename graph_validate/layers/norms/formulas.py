@@ -1,4 +1,4 @@
-"""What they compute. A mistake may give one another `deviation`."""
+"""The norms as formulas. A mistake may give one another `deviation`."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -27,8 +27,8 @@ def _row_mean(axis: int) -> Callable[[Any], Any]:
 def layer_norm(x: Any, weights: Any, bias: Any, *, axis: int, epsilon: float, deviation: Deviation = _root) -> Any:
     mean = _row_mean(axis)
     centre = mean(x)
-    # An error of the mean all but cancels in the variance. Many kernels take that in one pass.
-    # No kernel merges the two sums of that, so abs stands between them and their difference.
+    # An error of the mean all but cancels in the variance. Many kernels use the second, one-pass form.
+    # No kernel merges that form's two sums, so abs stands between them and their difference.
     variances = mean((x - certain(centre)) ** 2), abs(mean(x**2)) - abs(centre) ** 2
     return _scaled((x - centre) / either(*(deviation(each, epsilon) for each in variances)), weights, bias)
 

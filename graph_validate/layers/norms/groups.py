@@ -78,7 +78,7 @@ def _draw(dice: Dice) -> None:
 
 
 def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """Fewer groups may keep their size."""
+    """With fewer groups, also try fewer channels, so that each group keeps its size."""
     yield change
     if "groups" in change:
         yield {**change, "channels": keys["channels"] // keys["groups"] * change["groups"]}

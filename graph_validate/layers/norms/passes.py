@@ -16,7 +16,7 @@ from graph_validate.verify.edges import after_relu
 from graph_validate.verify.passes import Pass
 from graph_validate.verify.turns import Stretches, stretches, turns_pass
 
-F16_SQUARES = 2**13  # that a row's squares may add up to, so that an f16 sum stays finite
+F16_SQUARES = 2**13  # the most that a row's squares may add up to, so that an f16 sum stays finite
 RANGE_TURNS = 5
 FAR_MEAN = 100  # in deviations, where the type's precision allows it
 FAR_PEAK = 200
@@ -33,45 +33,45 @@ def _shape(layer: Layer) -> tuple[int, int]:
 
 
 def _turns(draw: Draw) -> Array:
-    """A number for each row, which goes on counting in the next run."""
+    """Number the rows. The count goes on from one run to the next."""
     rows = _shape(draw.layer)[0]
     return np.arange(rows) + draw.repeat * rows
 
 
 def _drawn(draw: Draw, rows: Array) -> Drawn:
     spec = draw.layer.input
-    axes = "nchw" if spec.is_image else spec.axes  # in which each row lies in one piece
+    axes = "nchw" if spec.is_image else spec.axes  # the order in which each row is contiguous
     x = transposed(axes, spec.axes, rows.astype(spec.dtype).reshape(list(map(spec.length, axes))))
     return draw.layer, {"input": x, **weights_and_bias(draw)}
 
 
-def _widest_sums(draw: Draw) -> str:
-    """Only a kernel that is said to sum in f32 is promised squares past the range of f16."""
+def _accumulator(draw: Draw) -> str:
+    """Return the type of the sums. Only a kernel that is said to sum in f32 gets squares past the range of f16."""
     return draw.case.params.accumulator(ours=False)
 
 
 def _largest(draw: Draw, terms: int) -> float:
-    """The size up to which so many values have a finite sum of squares."""
-    most = F16_SQUARES if _widest_sums(draw) == "f16" else FLOATS["f32"].max / 8
+    """Return the size up to which `terms` values have a finite sum of squares."""
+    most = F16_SQUARES if _accumulator(draw) == "f16" else FLOATS["f32"].max / 8
     return min(math.sqrt(most / terms), FLOATS[draw.layer.type].max / 2)
 
 
-def _even(draw: Draw) -> Array:
+def _uniform(draw: Draw) -> Array:
     return 2 * draw.rng.random(_shape(draw.layer), np.float32) - 1
 
 
 def _far_mean(draw: Draw) -> float:
     unit = ulps_unit(draw.layer, Standard(draw.layer.type, draw.layer.type))  # of the coarsest grade
-    unit += row_length(draw.layer) * FLOATS[_widest_sums(draw)].unit_roundoff
+    unit += row_length(draw.layer) * FLOATS[_accumulator(draw)].unit_roundoff
     return min(math.sqrt(CANCELLED / unit / 3), FAR_MEAN)
 
 
 def _usual(draw: Draw) -> Array:
-    """Each row has a size and a mean of its own."""
+    """Draw rows that each have a size and a mean of their own."""
     rows, length = _shape(draw.layer)
     sizes = min(ORDINARY_SIZE, _largest(draw, length)) * draw.rng.uniform(0.5, 1.5, (rows, 1))
     means = draw.rng.uniform(-1, 1, (rows, 1)) * min(_far_mean(draw), 0.5)
-    return np.asarray((_even(draw) + means.astype(np.float32)) * sizes.astype(np.float32))
+    return np.asarray((_uniform(draw) + means.astype(np.float32)) * sizes.astype(np.float32))
 
 
 def _random(draw: Draw) -> Drawn:
@@ -81,11 +81,11 @@ def _random(draw: Draw) -> Drawn:
 
 
 def _range(draw: Draw) -> Drawn:
-    """The rows take turns: a variance near epsilon, a mean far from 0, large values, one peak, sizes of all kinds."""
-    x, turn, length = _even(draw), _turns(draw) % RANGE_TURNS, row_length(draw.layer)
+    """Give the rows in turn a variance near epsilon, a mean far from 0, large values, one peak, and mixed sizes."""
+    x, turn, length = _uniform(draw), _turns(draw) % RANGE_TURNS, row_length(draw.layer)
     large = min(2.0**7, _largest(draw, length))
     # In f16, the squares of smaller values would be subnormal.
-    x[turn == 0] *= max(math.sqrt(3 * draw.layer.attrs["epsilon"]), 2**-4 if _widest_sums(draw) == "f16" else 2**-20)
+    x[turn == 0] *= max(math.sqrt(3 * draw.layer.attrs["epsilon"]), 2**-4 if _accumulator(draw) == "f16" else 2**-20)
     x[turn == 1] = (x[turn == 1] + _far_mean(draw)) * min(large / (1 + _far_mean(draw)), 1)
     x[turn == 2] *= large
     x[turn == 3] *= min(large, 1)
@@ -95,7 +95,7 @@ def _range(draw: Draw) -> Drawn:
 
 
 def _in_pairs(draw: Draw, live: Array, lone: "Array | bool" = False, small: "Array | bool" = False) -> Drawn:
-    """`live` is [row, pair]. Each pair are neighbours that sum to zero, so that a running mean stays small."""
+    """Draw pairs of neighbours that sum to zero, so that a running mean stays small. `live` is [row, pair]."""
     (rows, length), most = _shape(draw.layer), int(live.sum(axis=1).max())
     unit = 2.0 ** math.floor(math.log2(min(math.sqrt(length), _largest(draw, 2 * most + 4)) / 4))
     units = np.where(small, 2.0 ** round(math.log2(length) / 2 + SMALL_DEVIATION), unit)
@@ -113,10 +113,10 @@ def _in_pairs(draw: Draw, live: Array, lone: "Array | bool" = False, small: "Arr
 
 
 def _sparse(draw: Draw) -> Drawn:
-    """A few live pairs in each row, one of them near an end. Every other row ends in one more term, so has a mean."""
+    """Draw a few live pairs in each row, one near an end. Every other row ends in one more term, so it has a mean."""
     (rows, length), turn = _shape(draw.layer), _turns(draw)
     live = np.zeros((rows, pairs := (length + 1) // 2), bool)
-    # From both ends by turns, since that is where a loop loses a term.
+    # Walk inward from both ends alternately, since the ends are where a loop loses a term.
     live[np.arange(rows), np.where(turn % 2, turn // 2, -1 - turn // 2) % pairs] = True
     for more in range(1, max(LIVE_PAIRS)):
         own = np.flatnonzero(more < np.take(LIVE_PAIRS, turn, mode="wrap"))
@@ -137,7 +137,7 @@ def _edges(draw: Draw) -> Drawn:
     turn, length = draw.repeat % len(SPECIAL_DATA), row_length(draw.layer)
     if turn:
         size = _largest(draw, length) if turn == 1 else 2**6 * FLOATS[draw.layer.type].tiny
-        return _drawn(draw, _even(draw) * np.float32(size))
+        return _drawn(draw, _uniform(draw) * np.float32(size))
     layer = draw.layer
     x = after_relu(draw, layer.input, _usual(draw).reshape(layer.input.shape)).reshape(_shape(layer))
     x[_turns(draw) % 4 == 0], x[_turns(draw) % 4 == 1] = 0, 2**-4

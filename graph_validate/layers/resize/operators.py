@@ -1,4 +1,4 @@
-"""Resizing between the four nearest pixels, or by the nearest."""
+"""Resize an image by interpolating between the four nearest pixels, or by taking the nearest."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -29,7 +29,7 @@ FACTOR = real(*FACTOR_RANGE)
 
 
 def _usual_size(keys: Keys, side: str) -> int:
-    """Without a factor, ratios that no few bits can hold."""
+    """Return the default output size. Without a factor, its ratio to the input's is not exact in a few bits."""
     if factor := keys.get(FACTORS[side[0]]):
         return max(int(np.float32(keys[side]) * np.float32(factor)), 1)
     return int(keys[side] * 2 + 1 if side == "height" else keys[side] * 3 // 2 + 1)
@@ -88,7 +88,8 @@ def _coordinates_wrong(trial: Trial) -> Variants:
             yield f"the coordinates are rounded by {mode}, not {own}", trial.with_attrs({"nearest-mode": mode})
     for rule in RULES:
         for mode in MODES if own else ("",):
-            wording = f"the coordinates are {rule}{f' with {mode}' * bool(mode)}, not {attrs['coordinates']}"
+            taken = f"{rule} with {mode}" if mode else rule
+            wording = f"the coordinates are {taken}, not {attrs['coordinates']}"
             yield wording, trial.with_attrs({"coordinates": rule, "nearest-mode": mode})
     if not own:
         yield (
@@ -123,7 +124,7 @@ def _draw_nearest(dice: Dice) -> None:
 _resize = partial(
     Operator,
     definition="Output i lies at (i + 0.5) x input / output - 0.5 under half-pixel, at i x (input - 1) / (output - 1) "
-    f"under align-corners, and at i x input / output under asymmetric. A factor takes the place of output / input. "
+    "under align-corners, and at i x input / output under asymmetric. A factor takes the place of output / input. "
     f"Coordinates are held inside the input. {SHARED}",
     roles=(image_role(),),
     infer=_infer,

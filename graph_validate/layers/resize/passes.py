@@ -27,7 +27,7 @@ def _random(reference: Reference, draw: Draw) -> Drawn:
 
 
 def _smooth(draw: Draw) -> Drawn:
-    """Slow waves. The limits follow the slopes, so here they are tight even where a coordinate is large."""
+    """Draw slow waves. The limits follow the slopes, so here they are tight even where a coordinate is large."""
     draw = with_shared_scale(draw)
     spec, planes = draw.layer.input, (draw.layer.input.length("n"), 1, 1, draw.layer.input.length("c"))
     low, high = draw.code_range("input") if spec.quant else (-ORDINARY_SIZE, ORDINARY_SIZE)
@@ -48,7 +48,7 @@ def _range_floats(draw: Draw) -> Drawn:
 
 def _passes(reference: Reference, *more: Pass) -> tuple[Pass, ...]:
     return (
-        Pass("random", partial(_random, reference), proves=True, least_runs=lambda layer: 1 + layer.quantised),
+        Pass("random", partial(_random, reference), proves=True, least_runs=lambda layer: 2 if layer.quantised else 1),
         *more,
         Pass(
             "range", _range_floats, FLOAT_TYPES, special=("exact zeros and huge values", "exact zeros and tiny values")

@@ -1,4 +1,4 @@
-"""What they compute."""
+"""Softmax and log-softmax as formulas."""
 
 from typing import Any
 
@@ -6,7 +6,8 @@ import numpy as np
 
 from graph_validate.layers.formulas.built_in import certain
 
-ULPS_SHARE = 7 / 16  # for each exp, of which an output has its own and those of the sum. The rest is for the division
+# Each exp's share of the layer's ulps. An output has its own exp and those of the sum; the rest is for the division.
+ULPS_SHARE = 7 / 16
 
 
 def _shifted(x: Any, axis: int, beta: float) -> Any:

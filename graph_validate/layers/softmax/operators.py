@@ -37,8 +37,8 @@ def _with_logarithms(output: TensorSpec) -> TensorSpec:
     if not output.quant:
         return output
     low, high = CODE_RANGES[output.type]
-    zero = 0 if output.type == "qsymm16" else high
-    scale = LOG_SPAN / (zero - low + (zero == high))
+    zero, steps = (0, -low) if output.type == "qsymm16" else (high, high - low + 1)
+    scale = LOG_SPAN / steps
     return output._replace(quant=Quant(output.scale or scale, zero if output.offset is None else output.offset))
 
 
@@ -64,14 +64,7 @@ def _operator(formula: LayerFormula, **own: Any) -> Operator:
         formula=formula,
         expected=reference,
         passes=PASSES,
-        mistakes=(
-            *(
-                axis_wrong,
-                beta_ignored,
-                *mutants(reference, *SOFTMAX_CODES),
-            ),
-            *(*CODE_MISTAKES, reduced_precision),
-        ),
+        mistakes=(axis_wrong, beta_ignored, *mutants(reference, *SOFTMAX_CODES), *CODE_MISTAKES, reduced_precision),
         hints=partial(approximate_hints, least_share=0),  # most values of a long row are too small to be wrong
         draw=_draw,
         is_trivial=lambda layer: layer.input.matrix_shape[1] == 1,

@@ -16,9 +16,9 @@ from graph_validate.verify.turns import Stretches, stretches, turns_pass
 ORDINARY_LOGIT = 2.9
 FAR_LOGIT = 200  # its exponential overflows float32, and its negative's vanishes
 MASK_LOGIT = -1e4  # what attention adds to hide a key
-DEAD_LOGIT = -20  # and below: a million such terms together move an 8-bit output by under a step
+DEAD_LOGIT = -20  # a million terms at or below this together move an 8-bit output by under a step
 LIVE_SPREAD = 1.5  # of the live logits in a sparse row, so that each has a good share of the sum
-LIVE_COUNTS = 3, 2, 8, 24, 1  # with 24, each has several steps of an 8-bit output; with 1, that output saturates
+LIVE_COUNTS = 3, 2, 8, 24, 1  # live terms in a row. 24 each get several steps of an 8-bit output; 1 saturates it
 TAIL = 1.2  # the mean of logits with an exponential tail. Above 1, a few of them lead however long the row is
 EDGE_FLOATS = (
     *("exact zeros", "masks of the lowest value, and tiny values", "a huge value in each row"),
@@ -26,11 +26,11 @@ EDGE_FLOATS = (
 )
 # The terms that can be live at once, nearly equal, while the loss of one still breaks the limits.
 LIVE_TERMS, TURN_SPREAD = {"f32": 256, "f16": 24, "bf16": 24}, 0.25
-LIVE_LOGARITHMS = 8  # in bf16, where the limit on a logarithm of 3 is as large as 8% of the sum
+LIVE_LOGARITHMS = 8  # live terms for log-softmax in bf16, where the limit on a logarithm of 3 is 8% of the sum
 
 
 def _turns(draw: Draw) -> Array:
-    """A number for each row, which goes on counting in the next run."""
+    """Number the rows. The count goes on from one run to the next."""
     rows = draw.layer.input.matrix_shape[0]
     return np.arange(rows) + draw.repeat * rows
 
@@ -46,7 +46,7 @@ def _as_floats(draw: Draw, logits: Array) -> Drawn:
 
 
 def _scaled(draw: Draw, span: float) -> Draw:
-    """Unless the user has chosen a scale, the input's codes now span this many logits."""
+    """Make the input's codes span this many logits, unless the user has chosen a scale."""
     return with_scale(with_offsets(draw, ["input"]), "input", span / draw.layer.attrs["beta"])
 
 
@@ -62,7 +62,7 @@ def _random_floats(draw: Draw) -> Drawn:
 
 
 def _random_codes(draw: Draw) -> Drawn:
-    """Under evenly spread logits a long row's outputs all round to zero, so the first run has a few that lead."""
+    """Give every other run a few leading logits, since under even ones a long row's outputs all round to zero."""
     rows, length = draw.layer.input.matrix_shape
     draw = _scaled(draw, TAIL * math.log(length) + draw.rng.uniform(3, 5))
     if draw.repeat % 2 or "input" in draw.case.files or draw.real_range("input"):
@@ -72,7 +72,7 @@ def _random_codes(draw: Draw) -> Drawn:
 
 
 def _range_floats(draw: Draw) -> Drawn:
-    """The rows take turns: far above zero, far below it, one far peak, every other term masked, sizes of all kinds."""
+    """Draw the rows in turn: far above zero, far below it, one far peak, every other term masked, mixed sizes."""
     rows, length = shape = draw.layer.input.matrix_shape
     logits, turn = ORDINARY_LOGIT * (2 * draw.rng.random(shape, np.float32) - 1), _turns(draw) % 5
     logits[turn == 0] += FAR_LOGIT
@@ -86,8 +86,8 @@ def _range_floats(draw: Draw) -> Drawn:
 
 
 def _range_codes(draw: Draw) -> Drawn:
-    """Coarse scales and fine ones by turns. The rows take turns too: any codes, the highest few, the lowest few."""
-    draw = _scaled(draw, (FAR_LOGIT, 0.5)[draw.repeat % 2])
+    """Alternate coarse and fine scales. The rows in turn hold any codes, the highest few, and the lowest few."""
+    draw = _scaled(draw, 0.5 if draw.repeat % 2 else FAR_LOGIT)
     spec, (low, high), turn = draw.layer.input, draw.code_range("input"), _turns(draw) % 3
     few = (high - low) // 64
     ends = np.choose(turn, [low, high - few, low]), np.choose(turn, [high, high, low + few])
@@ -114,7 +114,7 @@ def _edge_floats(draw: Draw) -> Drawn:
 
 
 def _sparse_logits(draw: Draw) -> Array:
-    """A few live terms in each row, often at its ends. A lost one shows, however long the row and narrow the sum."""
+    """Draw a few live terms in each row, often at its ends. A lost one shows in any row, even under narrow sums."""
     rows, length = shape = draw.layer.input.matrix_shape
     logits, turn = DEAD_LOGIT - LIVE_SPREAD * draw.rng.random(shape, np.float32), _turns(draw)
     places = draw.rng.integers(length, size=(rows, min(max(LIVE_COUNTS), length)))

@@ -11,6 +11,6 @@ from graph_validate.reference.expected import Reference
 class Lines(NamedTuple):
     shape: Callable[[Layer], tuple[int, int]]  # how many lines there are, and how long each is
     to_tensor: Callable[[Layer, Array], Array]
-    terms: Callable[[Layer], int]  # of one output
+    terms: Callable[[Layer], int]  # how many terms one output has
     reference: Reference
-    divides: bool = True  # where it sums
+    divides: bool = True  # a sum is divided by its number of terms, as in a mean

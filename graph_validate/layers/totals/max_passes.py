@@ -22,7 +22,7 @@ MOST_PEAK_RUNS, MOST_PEAK_VALUES = 512, 2**24
 
 
 def _unclamped_inputs(draw: Draw) -> tuple[float, float]:
-    """The ends of the inputs that reach the output as they are, as real values or as codes."""
+    """Return the range of the inputs that reach the output unclamped, as real values or as codes."""
     layer, (low, high) = draw.layer, clamp_limits(draw.layer)
     if not layer.quantised:
         return max(low, FLOAT_OUTPUTS[0]), min(high, FLOAT_OUTPUTS[1])
@@ -32,7 +32,7 @@ def _unclamped_inputs(draw: Draw) -> tuple[float, float]:
 
 
 def _spread(lines: Lines, draw: Draw, shares: Array, low: float, high: float) -> Drawn:
-    """`shares` are the lines, as values from 0 to 1."""
+    """Map `shares`, which are the lines as values from 0 to 1, to inputs from `low` to `high`."""
     spec = draw.layer.input
 
     def spread(part: Array) -> Array:
@@ -43,7 +43,7 @@ def _spread(lines: Lines, draw: Draw, shares: Array, low: float, high: float) ->
 
 
 def _rarely_large(lines: Lines, draw: Draw) -> Array:
-    """Shares whose maximum is evenly spread. Of even shares, that of many terms would always be near 1."""
+    """Draw shares from 0 to 1 whose maximum is uniform. The maximum of many uniform shares would be near 1."""
     shares: Array = draw.rng.random(lines.shape(draw.layer), np.float32) ** np.float32(lines.terms(draw.layer))
     return shares
 
@@ -58,7 +58,7 @@ def _random(lines: Lines, draw: Draw) -> Drawn:
 
 
 def _range_floats(draw: Draw) -> Drawn:
-    """Negative values of all sizes; then near the lowest that the type has; then positive ones of all sizes."""
+    """Draw negative values of all sizes; then values near the type's lowest; then positive ones of all sizes."""
     near_the_end = int(math.log2(FLOATS[draw.layer.type].max)) - 4
     sign, lowest, bits = ((-1, -8, 4), (-1, near_the_end, 2), (1, -8, 4))[draw.repeat % 3]
     sizes = np.abs(draw.full_mantissas(draw.layer.input.shape, lowest, bits))
@@ -66,7 +66,7 @@ def _range_floats(draw: Draw) -> Drawn:
 
 
 def _range_codes(lines: Lines, draw: Draw) -> Drawn:
-    """Codes below the offset, down to the lowest; then the lowest few alone."""
+    """Draw codes below the offset, down to the lowest; then only the lowest few."""
     draw = with_shared_scale(draw)
     low, high = draw.code_range("input")
     top = low + 3 if draw.repeat % 2 else min(max(draw.layer.input.zero - 1, low + 3), high)
@@ -85,17 +85,17 @@ def _peak_runs(lines: Lines, layer: Layer) -> int:
 
 
 def _peaks(lines: Lines, places: Callable[[Layer, Array], Array], draw: Draw) -> Drawn:
-    """Each output has one peak among its terms. From line to line it moves to the next term."""
+    """Give each output one peak among its terms. From line to line, the peak moves to another term."""
     draw, count = with_shared_scale(draw), lines.shape(draw.layer)[0]
     turns = np.arange(count) + draw.repeat * count
-    # From both ends by turns, since that is where a loop loses a term.
+    # Walk inward from both ends alternately, since the ends are where a loop loses a term.
     is_peak = places(draw.layer, np.where(turns % 2, turns // 2, -1 - turns // 2) % lines.terms(draw.layer))
     shares = draw.rng.random(is_peak.shape, np.float32) / 3  # the peaks get the top third, and the rest the bottom one
     return _spread(lines, draw, shares + is_peak * np.float32(2 / 3), *_unclamped_inputs(draw))
 
 
 def max_passes(lines: Lines, places: Callable[[Layer, Array], Array]) -> tuple[Pass, ...]:
-    """`places` marks the peaks in the lines, given the term that each line's are to be."""
+    """Return the passes for a maximum. `places` marks the peaks, given the term that is to peak in each line."""
     return (
         Pass("random", partial(_random, lines), proves=True),
         Pass("range", _range_floats, FLOAT_TYPES, least_runs=lambda layer: 3),

@@ -32,7 +32,7 @@ def _line_dropped(shape_of: Callable[[Layer], Shape], trial: Trial) -> Variants:
 
 
 def dropped(shape_of: Callable[[Layer], Shape]) -> tuple[Mistake, ...]:
-    """`shape_of` gives the sizes of the axes that an output's terms lie along."""
+    """Return the mistakes that lose terms. `shape_of` gives the sizes of the axes that an output's terms lie along."""
     usual = terms_dropped(
         lambda layer: "term",
         lambda layer: math.prod(shape_of(layer)),

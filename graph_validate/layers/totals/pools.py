@@ -53,7 +53,7 @@ def _from_planes(layer: Layer, planes: Array) -> Array:
 
 
 def _peak_places(layer: Layer, taps: Array) -> Array:
-    """One window apart, so that each window holds one."""
+    """Mark peaks that lie one window apart, so that each window holds one."""
     pool = pool_window(layer)
     tap_y, tap_x = np.divmod(taps[:, None, None], pool.x.kernel)
     y, x = ((np.arange(axis.size) + axis.before) % axis.kernel for axis in (pool.y, pool.x))
@@ -71,7 +71,8 @@ def _padding_wins(trial: Trial) -> Variants:
 @mistake("padding-counted", lambda layer: window.is_padded(layer) or layer.attrs["ceil-mode"])
 def _padding_counted(trial: Trial) -> Variants:
     counted, taps = trial.layer.attrs["count-padding"], _taps(trial.layer)
-    yield f"the padding is {'not ' * counted}counted in the average", trial.with_attrs({"count-padding": not counted})
+    verb = "is not" if counted else "is"
+    yield f"the padding {verb} counted in the average", trial.with_attrs({"count-padding": not counted})
     yield (
         f"every sum is divided by {taps}, even where its window hangs over the edge",
         trial.computed_with(divisor=taps),

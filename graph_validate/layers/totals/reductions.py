@@ -70,7 +70,8 @@ def _draw(dice: Dice) -> None:
     least_rank = max((max(axis + 1, -axis) for axis in dice.keys.get("axes", ())), default=1)
     rank = len(dice.keys.get("shape", ())) or max(draw_rank(dice), least_rank)
     first = dice.among(range(rank))
-    axes = [first - rank * dice.chance(0.3), *(axis for axis in range(rank) if axis != first and dice.chance(0.3))]
+    axes = [first - rank if dice.chance(0.3) else first]
+    axes += [axis for axis in range(rank) if axis != first and dice.chance(0.3)]
     dice.pick("axes", (axes,))
     dice.pick("shape", (draw_shape(dice, rank, long_axis=first if dice.chance(0.6) else -1),))
     dice.pick("keep-dims", (False, True))

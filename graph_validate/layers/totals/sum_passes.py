@@ -17,13 +17,13 @@ from graph_validate.verify.passes import Pass
 from graph_validate.verify.scales import USUAL_SPANS, as_scale, with_offsets, with_scale
 from graph_validate.verify.turns import live_terms, turns_for
 
-LEVEL = 7.0  # of a line. Means then cross both limits of relu6
-F16_SUM = 2**14  # that the levels may add up to, so that an f16 sum stays finite
+LEVEL = 7.0  # the largest level that is added to a whole line. Means then cross both limits of relu6
+F16_SUM = 2**14  # the most that the levels may add up to, so that an f16 sum stays finite
 # The terms of an exact sum that are not zero. So many of random sign stay far below what the type holds exactly.
 LIVE_TERMS = {"f32": 2**18, "f16": 2**10, "bf16": 2**10}
-LIVE_CODES = 64  # one of them is then worth two steps, and their sum fits 8 bits
+LIVE_CODES = 64  # the same for codes. Each term is then worth two steps, and their sum fits 8 bits
 STEPS_PER_TERM = 2
-UNSATURATED_SHARES = 0.97, 0.8  # in turn. Sums are few, so that the first may leave none to saturate
+UNSATURATED_SHARES = 0.97, 0.8  # they alternate. With few sums, the first share may leave none to saturate
 MOST_RUNS = 32
 LIKELY_SIGMAS = 8
 FEW_TERMS = 2  # in each sum of the precision pass
@@ -35,17 +35,17 @@ def _as_input(lines: Lines, draw: Draw, values: Array) -> Tensors:
     return {"input": lines.to_tensor(draw.layer, values.astype(spec.dtype))}
 
 
-def _even(draw: Draw, shape: tuple[int, int]) -> Array:
+def _uniform(draw: Draw, shape: tuple[int, int]) -> Array:
     return 2 * draw.rng.random(shape, np.float32) - 1
 
 
 def _random_floats(lines: Lines, draw: Draw) -> Drawn:
-    """Each line has a level of its own, or long means would all be near zero."""
+    """Add a level of its own to each line, or long means would all be near zero."""
     layer, shape = draw.layer, lines.shape(draw.layer)
     if draw.given("input"):
         return layer, {"input": draw.floats("input")}
     level = min(LEVEL, F16_SUM / lines.terms(layer)) if layer.type == "f16" else LEVEL
-    return layer, _as_input(lines, draw, ORDINARY_SIZE * _even(draw, shape) + level * _even(draw, (shape[0], 1)))
+    return layer, _as_input(lines, draw, ORDINARY_SIZE * _uniform(draw, shape) + level * _uniform(draw, (shape[0], 1)))
 
 
 def _turns(lines: Lines, layer: Layer) -> int:
@@ -53,14 +53,14 @@ def _turns(lines: Lines, layer: Layer) -> int:
 
 
 def _signs(lines: Lines, draw: Draw, widest: int = 1) -> Array:
-    """Whole numbers, in the places whose turn it is."""
+    """Draw non-zero integers for the terms whose turn it is, and zeros for the rest."""
     shape, turns = lines.shape(draw.layer), _turns(lines, draw.layer)
     values = draw.nonzero_integers(widest, shape)
     return values * live_terms(draw, shape, turns, MOST_RUNS) if turns > 1 else values
 
 
 def _least_unit(lines: Lines, layer: Layer) -> float:
-    """A power of two whose share of a mean is well above the smallest normal number."""
+    """Return a power of two whose share of a mean is well above the smallest normal number."""
     return float(4 * FLOATS[layer.type].tiny * 2 ** math.ceil(math.log2(lines.terms(layer) if lines.divides else 1)))
 
 
@@ -72,7 +72,7 @@ def _exact_floats(lines: Lines, draw: Draw) -> Drawn:
 
 
 def _range_floats(lines: Lines, draw: Draw) -> Drawn:
-    """Exact data with zeros, moved by powers of two to the ends of the type."""
+    """Draw exact data with zeros, moved by powers of two to the ends of the type."""
     layer, signs = draw.layer, _signs(lines, draw)
     signs *= draw.coin(signs.shape)
     largest = min(LIKELY_SIGMAS * math.sqrt(min(lines.terms(layer), LIVE_TERMS[layer.type])), lines.terms(layer))
@@ -84,7 +84,7 @@ def _range_floats(lines: Lines, draw: Draw) -> Drawn:
 
 
 def _precision(lines: Lines, draw: Draw) -> Drawn:
-    """So few terms that a lost bit of one shows."""
+    """Draw so few non-zero terms that a lost bit of one shows."""
     shape = lines.shape(draw.layer)
     live = draw.rng.random(shape, np.float32) < FEW_TERMS / lines.terms(draw.layer)
     live[draw.repeat % 3 :: 3, -1] = True
@@ -98,12 +98,12 @@ def _levelled_codes(lines: Lines, draw: Draw, reach: float) -> Tensors:
     centre = (low + high) / 2 if reach == 1 else draw.layer.input.zero
     # A short sum needs no level, and has all its codes spread.
     noise = max(1 / math.sqrt(lines.terms(draw.layer)), 0.3)
-    shares = noise * _even(draw, shape) + (1.1 - noise) * _even(draw, (shape[0], 1))
+    shares = noise * _uniform(draw, shape) + (1.1 - noise) * _uniform(draw, (shape[0], 1))
     return _as_input(lines, draw, centre + shares * np.float32(max(reach * (high - low) / 2, 1)))
 
 
 def _end_codes(lines: Lines, draw: Draw, reach: float) -> Tensors:
-    """Lines all at the highest code, all at the lowest, and at either."""
+    """Draw lines that are all at the highest code, all at the lowest, and mixed of both."""
     (low, high), (count, length) = draw.code_range("input"), lines.shape(draw.layer)
     turn = (np.arange(count)[:, None] + draw.repeat) % 3
     return _as_input(
@@ -118,7 +118,7 @@ def _with_input_scale(draw: Draw) -> Draw:
 
 
 def _exact_codes(lines: Lines, draw: Draw) -> Drawn:
-    """Few terms, all of one size. Where the scales leave a choice, each is worth two steps of the output."""
+    """Draw few terms, all of one size. Where the scales leave a choice, each is worth two steps of the output."""
     layer, (low, high) = draw.layer, draw.code_range("input")
     draw = with_offsets(draw, layer.specs)
     count, room = (

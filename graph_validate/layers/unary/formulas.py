@@ -11,11 +11,11 @@ from graph_validate.reference.expected import Reference
 from graph_validate.reference.unary import FUNCTIONS, PERIODIC, unary
 
 sigmoid, erf = primitive("sigmoid"), primitive("erf")
-hard_sigmoid = primitive("hard-sigmoid", alpha=0.5, beta=0.5)  # which libraries have only absolutely accurate
+hard_sigmoid = primitive("hard-sigmoid", alpha=0.5, beta=0.5)  # libraries bound only its absolute error
 
 
 def hard_swish(x: Any) -> Any:
-    relu6 = RELU6_LIMIT * hard_sigmoid(x / 3)  # of x + 3
+    relu6 = RELU6_LIMIT * hard_sigmoid(x / 3)  # this is relu6(x + 3)
     return x * relu6 / RELU6_LIMIT
 
 

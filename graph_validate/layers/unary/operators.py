@@ -22,7 +22,7 @@ from graph_validate.verify.mistakes import reduced_precision
 from graph_validate.verify.mutants import mutants
 
 USUAL_SHAPE = 3, 37, 67  # a few runs of it hold every 16-bit value
-USUAL_OUTPUTS = 2000  # of a drawn case, for the same reason
+USUAL_OUTPUTS = 2000  # in a case of a sweep, for the same reason
 FACTOR = real(-1e4, 1e4)
 IN_WORDS = {
     "relu": "max(x, 0)",
@@ -46,7 +46,7 @@ IN_WORDS = {
     "sin": "sin(x)",
     "cos": "cos(x)",
 }
-# Each with the values that a sweep gives it.
+# The functions' own keys, each with the values that a sweep gives it.
 KEYS: dict[str, dict[Key, tuple[float, ...]]] = {
     "clip": {
         Key("min", -1.0, VALUE, "Lower limit"): (-1, 0, -2.7, 0.3),
@@ -67,7 +67,10 @@ DEFINITIONS = {
 
 
 def with_range_filled(output: TensorSpec, signed: bool) -> TensorSpec:
-    """As every runtime has it, 0 or -1 to 1 fills the codes. 16 bits always span -1 to 1."""
+    """Default the output's scale and offset so that 0 to 1, or if `signed` -1 to 1, fills the codes.
+
+    Every runtime does so. 16-bit codes always span -1 to 1.
+    """
     if not output.quant:
         return output
     low, high = CODE_RANGES[output.type]
@@ -94,9 +97,9 @@ def _draw(name: str, dice: Dice) -> None:
 def _operator(name: str) -> Operator:
     own, exact = tuple(KEYS.get(name, ())), name in FUNCTIONS and FUNCTIONS[name].accuracy == "exact"
     overflows = mutants(reference_of(FORMULAS[name]), "exp-overflows")
-    optional = ([parameter_ignored] if own else []) + (
-        [*overflows] if name in ("sigmoid", "swish", "tanh", "gelu-tanh") else []
-    )
+    optional = [parameter_ignored] if own else []
+    if name in ("sigmoid", "swish", "tanh", "gelu-tanh"):
+        optional.extend(overflows)
     return Operator(
         name=name,
         summary=f"Validate {IN_WORDS[name]}.",

@@ -17,8 +17,8 @@ from graph_validate.verify.scales import offset_must_be_zero, with_offsets, with
 
 
 class Domain(NamedTuple):
-    reach: float = 7.9  # of ordinary inputs: past every bend
-    lowest: int | None = None  # as steps above real zero, for a function that takes no negative value
+    reach: float = 7.9  # the size of ordinary inputs, which passes every bend of the function
+    lowest: int | None = None  # the lowest code, as steps above real zero, for a function that takes no negative value
     follows_input: bool = True  # larger inputs give larger results, so a fixed output scale can be met by the input's
 
 
@@ -62,7 +62,7 @@ def _random_floats(draw: Draw) -> Drawn:
 
 
 def _range_floats(draw: Draw) -> Drawn:
-    """Sizes from 2^-8 to 2^8; then around where exp overflows."""
+    """Draw sizes from 2^-8 to 2^8; then sizes up to past where exp overflows."""
     sizes = (
         draw.floats("input", WHERE_EXP_ENDS) if draw.repeat % 2 else draw.full_mantissas(draw.layer.input.shape, -8, 4)
     )
@@ -70,7 +70,7 @@ def _range_floats(draw: Draw) -> Drawn:
 
 
 def all_sizes(draw: Draw) -> Array:
-    """Under each exponent of the type alike."""
+    """Draw values that are spread evenly over the exponents of the type."""
     form, shape = FLOATS[draw.layer.type], draw.layer.input.shape
     exponents = draw.rng.integers(int(math.log2(form.tiny)), math.ceil(math.log2(form.max)), shape, np.int16)
     with np.errstate(over="ignore"):  # a mantissa of 1 under the top exponent; the clip brings it back
@@ -79,7 +79,7 @@ def all_sizes(draw: Draw) -> Array:
 
 
 def _edge_floats(draw: Draw) -> Drawn:
-    """Half are ordinary values, since a vector's lanes may spoil each other."""
+    """Draw special values. Zeros and inf are mixed with ordinary values, since lanes may spoil each other."""
     form, x, turn = FLOATS[draw.layer.type], _random_floats(draw)[1]["input"], draw.repeat % len(EDGE_FLOATS)
     if turn == 1:
         return _as_input(draw, all_sizes(draw))
@@ -105,7 +105,7 @@ def _shuffled(seed: int, count: int, room: int) -> Array:
 
 
 def every_index(draw: Draw, count: int) -> Array:
-    """Over the runs of the pass, each number below `count`; or if there is no room for all, one from each stretch."""
+    """Return this run's part of the numbers below `count`. If the runs lack room for all, they get an even sample."""
     size = draw.layer.input.size
     chosen = _shuffled(draw.case.params.run.seed, count, min(count, size * every_runs(draw.layer)))
     return np.resize(np.roll(chosen, -draw.repeat * size), size)
@@ -140,7 +140,7 @@ def _fitting_codes(draw: Draw, span: float = 1, share: float = 0.97) -> Drawn:
 
 
 def _every_code(draw: Draw) -> Drawn:
-    """Under one set of scales, as a table is made for one."""
+    """Draw every input code, under the same scales in all runs, since a lookup table is made for one set of scales."""
     probe = draw.layer.with_spec("input", shape=(1, PROBE_CODES)).with_spec("output", shape=(1, PROBE_CODES))
     probe = probe.with_spec("input", axes="ij").with_spec("output", axes="ij")
     steady = draw.steady()._replace(layer=probe)

@@ -15,8 +15,8 @@ from graph_validate.verify.mistakes import keep_bits
 from graph_validate.verify.trial import Mistake, Trial, Variants
 
 SUB_BLOCKS = 16, 32, 64, 128
-SHORT_FIELD = 16  # in bytes. Each bit of such a field is tried, and of a longer one those of its ends
-# Changes a field's bytes or scales, which are [row, block, byte or scale].
+SHORT_FIELD = 16  # in bytes. Every bit of such a field is tried; of a longer one, only those of its end bytes
+# Each is a wording, and a function that changes a field's bytes or scales, which are [row, block, byte or scale].
 Changes: TypeAlias = Iterator[tuple[str, Callable[[Array], Array]]]
 
 

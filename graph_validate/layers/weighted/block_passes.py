@@ -24,8 +24,8 @@ from graph_validate.verify.turns import turns_for
 PROBE_BLOCKS = 256  # enough to know the size of a format's weights
 # With so few inputs in a block, the lowest bit of one code shows. Under `dynamic`, sums of inputs are kept in f16.
 LIVE_CODES = {"f32": 32, "f16": 8, "bf16": 2}
-MOST_CODE_RUNS, MOST_CODE_WEIGHTS = 256, 2**29  # of the pass, which then takes some seconds
-LARGEST_WEIGHT, LARGEST_SCALE = 2.0**14, 2.0**5  # an f16 kernel holds the first; the second has the top exponent bit
+MOST_CODE_RUNS, MOST_CODE_WEIGHTS = 256, 2**29  # these keep the codes pass to some seconds
+LARGEST_WEIGHT, LARGEST_SCALE = 2.0**14, 2.0**5  # the weight fits f16; the scale sets the top exponent bit
 END_BYTES = 0x00, 0xFF, 0x80, 0x7F, 0x88, 0x77  # the ends of signed and unsigned codes, of 4 and of 8 bits
 SPECIAL_DATA = (
     "exact zeros, scales of zero, and pruned rows",
@@ -35,11 +35,11 @@ SPECIAL_DATA = (
     "codes at their ends, under a constant input",
     "an input that is all zero",
 )
-Sizes: TypeAlias = Callable[[Field, slice, Shape], Array]  # of a field's scales in some rows, as [row, block, scale]
+Sizes: TypeAlias = Callable[[Field, slice, Shape], Array]  # draws a field's scales for some rows: [row, block, scale]
 
 
 class Unit(NamedTuple):
-    """Of the weights, where one field of scales is 1 and any other 0."""
+    """The size of the weights when one field of scales is 1 and any other is 0."""
 
     rms: float
     largest: float
@@ -58,7 +58,10 @@ def _unit(name: str, field: Field) -> Unit:
 def _drawn(
     draw: Draw, x: Array, sizes: Sizes, bias: float, change: Callable[[slice, Array], None] | None = None
 ) -> Drawn:
-    """`change` gets some rows as [row, block, byte], before their scales are set. A size of 0 empties a block."""
+    """Draw random blocks with scales of the given `sizes`, and a bias. A size of 0 empties a block.
+
+    `change` gets some rows as [row, block, byte], before their scales are set.
+    """
     spec = draw.layer.inputs["weights"]
     form = BLOCK_FORMATS[spec.type]
 
@@ -76,7 +79,7 @@ def _drawn(
 
 
 def _usual(draw: Draw, size: float) -> Sizes:
-    """For weights of about this size. In f16 no scale is subnormal, since a kernel may round it further."""
+    """Choose scales for weights of about this size. In f16 none is subnormal, since a kernel may round it further."""
     name, in_f16 = draw.layer.inputs["weights"].type, draw.layer.type == "f16"
 
     def sizes(field: Field, rows: slice, shape: Shape) -> Array:
@@ -91,7 +94,7 @@ def _usual(draw: Draw, size: float) -> Sizes:
 
 
 def _weights_for(draw: Draw, x: Array, live: float) -> Drawn:
-    """They give the usual sums where `live` inputs of each are not zero."""
+    """Draw weights that give sums of the usual size when `live` inputs of each sum are not zero."""
     return _drawn(draw, x, _usual(draw, SUM_SIGMA / inputs.growth(x, live)), SUM_SIGMA)
 
 
@@ -108,13 +111,13 @@ def _sparse_runs(layer: Layer) -> int:
 
 
 def _sparse(draw: Draw) -> Drawn:
-    """Each weight of each row meets an input once, among so few that a wrong block or sub-block shows."""
+    """Let each weight meet a non-zero input once, among so few that a wrong block or sub-block shows."""
     turns = _sparse_runs(draw.layer)
     return _weights_for(draw, inputs.few_inputs(draw, turns), _depth(draw.layer) / turns)
 
 
 def _code_turns(layer: Layer) -> tuple[int, int]:
-    """Those that the codes of a block take, and the runs in which the rows of the input cover them."""
+    """Return how many turns the codes of a block take, and how many runs the input's rows need to cover them."""
     turns = turns_for(BLOCK_FORMATS[layer.inputs["weights"].type].values, LIVE_CODES[narrowest_type(layer)])
     return turns, math.ceil(turns / layer.input.shape[0])
 
@@ -126,38 +129,37 @@ def _code_runs(layer: Layer) -> int:
 
 
 def _codes(draw: Draw) -> Drawn:
-    """Each row has one block that is not zero, and few inputs meet it. The rows take turns with the blocks."""
+    """Give each row one non-zero block, which few inputs meet. The rows take turns with the blocks."""
     layer, spec = draw.layer, draw.layer.inputs["weights"]
     (turns, runs), (batch, depth) = _code_turns(layer), layer.input.shape
     sweep, run = divmod(draw.repeat, runs)
     live = np.arange(depth) % turns == (np.arange(batch)[:, None] + run * batch) % turns
     x, live_codes = inputs.two_valued(draw, live), BLOCK_FORMATS[spec.type].values / turns
     _, tensors = _weights_for(draw, x, live_codes)
-    # From the last block down, since that is where a loop goes wrong.
+    # Count down from the last block, since that is where a loop goes wrong.
     own = (-1 - np.arange(len(tensors["weights"])) - sweep * len(tensors["weights"])) % spec.blocks
     tensors["weights"].reshape(len(own), spec.blocks, -1)[np.arange(spec.blocks) != own[:, None]] = 0
     return layer, {**tensors, "bias": np.zeros_like(tensors["bias"])}
 
 
 def _precision(draw: Draw) -> Drawn:
-    """Each output is one product, so that a lost bit of an input or of a scale shows."""
+    """Make each output one product, so that a lost bit of an input or of a scale shows."""
     return _drawn(draw, inputs.lone_inputs(draw), _usual(draw, 1), 0)
 
 
 def _far_scales(draw: Draw, large: bool) -> Drawn:
-    """The rows go through the exponents from the usual one to an end of the scales' range."""
+    """Spread the rows' scales over the exponents, from the usual one to an end of the scales' range."""
     layer, name, depth = draw.layer, draw.layer.inputs["weights"].type, _depth(draw.layer)
     form, shares = common_range(layer), draw.rng.permutation(np.linspace(0, 1, layer.output.shape[1] + 1)[1:])
 
     def end(field: Field) -> float:
         (least, most), unit = scale_range(field), _unit(name, field)
-        if form.max > FLOATS["f16"].max:
-            return (most if field.name == "e" else min(most / 2, LARGEST_SCALE * 2)) if large else 2 * least
-        return (
-            min(most / 2, LARGEST_SCALE, LARGEST_WEIGHT / 2 / unit.largest)
-            if large
-            else max(2 * least, form.tiny / 8 / unit.rms)
-        )
+        is_wide = form.max > FLOATS["f16"].max
+        if not large:
+            return 2 * least if is_wide else max(2 * least, form.tiny / 8 / unit.rms)
+        if is_wide:
+            return most if field.name == "e" else min(most / 2, LARGEST_SCALE * 2)
+        return min(most / 2, LARGEST_SCALE, LARGEST_WEIGHT / 2 / unit.largest)
 
     def sizes(field: Field, rows: slice, shape: Shape) -> Array:
         usual = 1 / _unit(name, field).rms
@@ -170,8 +172,8 @@ def _far_scales(draw: Draw, large: bool) -> Drawn:
     return _drawn(draw, draw.uniform(-size, size, layer.input.shape), sizes, 0)
 
 
-def _at_their_ends(draw: Draw) -> Drawn:
-    """Whole sums of the largest products overflow an accumulator that is too narrow."""
+def _extreme_codes(draw: Draw) -> Drawn:
+    """Draw extreme codes under a constant input. Sums of such products overflow an accumulator that is too narrow."""
     layer, name = draw.layer, draw.layer.inputs["weights"].type
     signs = 1 - 2 * ((np.arange(layer.input.shape[0])[:, None] + draw.repeat // len(SPECIAL_DATA)) % 2)
     x = np.broadcast_to(signs * inputs.LIVE_VALUES[0] / 2, layer.input.shape).astype(layer.input.dtype)
@@ -180,7 +182,8 @@ def _at_their_ends(draw: Draw) -> Drawn:
         turns = np.arange(rows.start, rows.stop) + draw.repeat // len(SPECIAL_DATA) * layer.output.shape[1]
         blocks[:] = np.take(END_BYTES, turns, mode="wrap")[:, None, None]
         for field in BLOCK_FORMATS[name].fields:  # a sub-block's scale of zero would hide its codes
-            blocks[..., field.place] |= 0x1F * field.name.startswith("scales")
+            if field.name.startswith("scales"):
+                blocks[..., field.place] |= 0x1F
 
     return _drawn(draw, x, _usual(draw, SUM_SIGMA / _depth(layer)), SUM_SIGMA, change)
 
@@ -203,7 +206,9 @@ def _range(draw: Draw) -> Drawn:
     if turn in (1, 5):
         x = inputs.unlike_inputs(draw) if turn == 1 else np.zeros(layer.input.shape, layer.input.dtype)
         return _weights_for(draw, x, _depth(layer))
-    return _with_zeros(draw) if turn == 0 else _at_their_ends(draw) if turn == 4 else _far_scales(draw, large=turn == 3)
+    if turn in (2, 3):
+        return _far_scales(draw, large=turn == 3)
+    return _with_zeros(draw) if turn == 0 else _extreme_codes(draw)
 
 
 def has_blocks(layer: Layer) -> bool:

@@ -17,7 +17,7 @@ def scale_count(field: Field) -> int:
 
 
 def scale_range(field: Field, normal: bool = False) -> tuple[float, float]:
-    """The least and the largest size that is drawn."""
+    """Return the least and the largest size of scale that is drawn."""
     if field.size == E8M0:
         return 2.0**-WIDEST_EXPONENT, 2.0**WIDEST_EXPONENT
     form = FLOATS["f8e4m3" if field.size == FOUR_E4M3 else "f16"]
@@ -34,7 +34,7 @@ def scales_in(blocks: Array, field: Field) -> Array:
 
 
 def put_scales(blocks: Array, field: Field, values: Array) -> None:
-    """They are rounded. The scales of one byte have no sign."""
+    """Round the scales and store them in the field. Scales of one byte have no sign."""
     if field.size == E8M0:
         exponents = np.rint(np.log2(np.maximum(np.abs(values), 2.0**-E8M0_BIAS)))
         blocks[..., field.place] = (exponents + E8M0_BIAS).clip(0, 2 * E8M0_BIAS)

@@ -10,7 +10,7 @@ from graph_validate.core.keys import Keys
 from graph_validate.core.tensors import TensorSpec
 from graph_validate.layers.roles import Role, Stored
 
-# In a row, by the values of one. Odd, since kernels take two or four at a time.
+# The blocks in a row, by the values in a block. The counts are odd, since kernels take two or four blocks at a time.
 USUAL_BLOCKS = {32: 5, 64: 5, 256: 3}
 
 
@@ -19,7 +19,7 @@ def _nearest(count: int, step: int) -> str:
 
 
 def whole_blocks(keys: Keys, given: Keys) -> Keys:
-    """The usual width, unless one is given."""
+    """Check that a row holds whole blocks. If no width is given, derive one that does."""
     if not (form := BLOCK_FORMATS.get(name := keys.get("weights-type", ""))):
         return {}
     if keys.get("weights-layout", "oi") != "oi":
@@ -47,7 +47,8 @@ def with_blocks(usual: Role) -> Role:
                 f"bytes for each {form.values} weights. A row of {_nearest(shape[-1], form.size)} bytes would fit."
             )
         yield from usual.readings((*shape[:-1], shape[-1] // form.size * form.values), keys)
-        yield from ([{}] if len(shape) == 1 else [])  # all rows, one after another
+        if len(shape) == 1:  # the file may hold all rows, one after another
+            yield {}
 
     def stored(spec: TensorSpec, keys: Keys) -> Stored:
         return Stored(spec.axes, spec.shape, any_shape=True) if spec.type in BLOCK_FORMATS else usual.stored(spec, keys)

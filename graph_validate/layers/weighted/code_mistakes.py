@@ -44,7 +44,7 @@ def _only_padding_right(factor: int, verb: str, trial: Trial) -> Variants:
 
 
 def _total_through(trial: Trial, change: Callable[[Array], Array]) -> Trial:
-    """The sum with its bias goes through `change` before it is rescaled."""
+    """Return a trial in which the sum with its bias goes through `change` before it is rescaled."""
     (low, high), offset = clamp_limits(trial.layer), trial.layer.output.zero
 
     def finish(tile: Expected, actual: Array) -> Expected:
@@ -58,7 +58,10 @@ def _total_through(trial: Trial, change: Callable[[Array], Array]) -> Trial:
 
 
 def _early_rounding(layer: Layer) -> float:
-    """A fixed-point kernel rounds the product with the mantissa before it shifts, by up to one unit of the sum."""
+    """Return the extra error of a fixed-point kernel, in output steps.
+
+    It rounds the product with the mantissa before it shifts, by up to one unit of the sum.
+    """
     return min(float(multipliers(layer).max()), CODE_STEPS - 0.5)
 
 
@@ -75,7 +78,7 @@ def _first_scale(trial: Trial) -> Variants:
 
 
 def _products(patches: Array, weights: Array) -> Iterator[tuple[int, Array]]:
-    """For each output channel, its products as [pixel, tap, channel]."""
+    """Yield each output channel with its products, as [pixel, tap, channel]."""
     group_channels = weights.shape[2]
     per_group = len(weights) * group_channels // patches.shape[2]
     for output, taps in enumerate(weights):
@@ -84,7 +87,7 @@ def _products(patches: Array, weights: Array) -> Iterator[tuple[int, Array]]:
 
 
 def _summed(trial: Trial, add_up: Callable[[Array], Array], input_shift: int = 0, weights_shift: int = 0) -> Trial:
-    """The products go through `add_up`. With a shift they are those of the raw codes, corrected afterwards."""
+    """Return a trial in which `add_up` sums the products. With a shift it sums those of raw codes, corrected later."""
 
     def contract(patches: Array, weights: Array) -> Array:
         totals = sums(patches, weights)

@@ -47,16 +47,17 @@ def _random(draw: Draw) -> Drawn:
 
 
 def _far_offsets(draw: Draw, sign: int) -> Draw:
-    """Offsets that are ours to choose go to the far end of their range, where 8-bit products are largest."""
+    """Put the offsets that the user left out at the far end of their range, where 8-bit products are largest."""
     for role in ("input", "weights"):
         spec = draw.layer.inputs[role]
         if spec.offset is None and (spec.type == "qasymm8" or (role, spec.type) == ("input", "qasymm8_signed")):
-            draw = draw.with_quant(role, offset=draw.code_range(role)[sign < 0] + sign)
+            low, high = draw.code_range(role)
+            draw = draw.with_quant(role, offset=low + 1 if sign > 0 else high - 1)
     return draw
 
 
 def _constant_input(draw: Draw, sign: int) -> Drawn:
-    """Every input is the highest code, or with `sign` -1 the lowest, so that the products pile up in one direction."""
+    """Set every input to the highest code, or with `sign` -1 the lowest, so that the products pile up one way."""
     draw = with_offsets(_far_offsets(draw, sign), SCALED_ROLES)
     layer, geometry = draw.layer, geometry_of(draw.layer)
     highest = draw.coin(geometry.filters_shape)
@@ -64,7 +65,8 @@ def _constant_input(draw: Draw, sign: int) -> Drawn:
     # The one with the input's sign leads, so that a layer with one filter gets a positive sum, which relu lets through.
     first = draw.repeat // len(EXTREMES) % 3
     highest[first::3], highest[(first + 1) % 3 :: 3] = sign > 0, sign < 0
-    x = np.full(layer.input.shape, draw.code_range("input")[sign > 0], layer.input.dtype)
+    low, high = draw.code_range("input")
+    x = np.full(layer.input.shape, high if sign > 0 else low, layer.input.dtype)
     w, narrow = draw.ends("weights", highest), layer.type != "qsymm16"
     if narrow:
         thin_out(draw, w, INT32_BUDGET / (geometry.depth * 255**2))
@@ -79,7 +81,7 @@ def _constant_input(draw: Draw, sign: int) -> Drawn:
 
 
 def _mixed_input(draw: Draw, fill: float) -> Drawn:
-    """Every input and weight is at one end of its range or the other."""
+    """Put every input and weight at one end of its range or the other."""
     draw = with_offsets(draw, SCALED_ROLES)
     layer = draw.layer
     x = draw.ends("input", draw.coin(layer.input.shape))
@@ -104,14 +106,17 @@ def _extremes(draw: Draw) -> Drawn:
 
 
 def _roomy_offset(draw: Draw, role: str, below: float, above: float) -> int:
-    """The user's offset if the codes around it have room, since their kernel may know no other."""
+    """Choose an offset. Keep the user's if the codes around it have room, since their kernel may know no other."""
     given, (low, high) = draw.layer.spec(role).offset, draw.code_range(role)
     return given if given is not None and low + below <= given <= high - above else choose_offset(draw, role)
 
 
 def _cancel_in_pairs(draw: Draw, x: Array, w: Array, depth_left: float) -> None:
-    """Even sums of ones can outgrow 8 bits, and a clamp would hide a lost tap. So random pairs of channels get equal
-    inputs and opposite weights: every product still counts, but only `depth_left` of them add to the spread."""
+    """Give random pairs of channels equal inputs and opposite weights.
+
+    Even sums of ones can outgrow 8 bits, and a clamp would hide a lost tap. With such pairs every product still counts,
+    but only `depth_left` of them add to the spread.
+    """
     _, taps, channels = w.shape
     pairs = int((channels - depth_left / taps) // 2)
     if pairs > 0:
@@ -143,7 +148,7 @@ def _exact(draw: Draw) -> Drawn:
     w += offsets["weights"]
     sigma = mean_square(top) * math.sqrt(geometry.depth)
     bias = draw.sign * step * draw.nonzero_integers(int(min(sigma, largest_sigma)) + 1, (len(w),))
-    # Powers of two, so the multiplier is exact, and so small that relu6's limit lies beyond the codes.
+    # The scales are powers of two, so the multiplier is exact, and so small that relu6's limit is past the codes.
     unit, weights = 2.0 ** -(7 if layer.type == "qsymm16" else 3), layer.inputs["weights"]
     layer = layer.with_quant("input", scale=unit, offset=offsets["input"])
     layer = layer.with_quant(

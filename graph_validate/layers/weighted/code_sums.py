@@ -15,11 +15,11 @@ from graph_validate.verify.draw import Draw, Drawn, sample
 
 INT32_BUDGET = 2**30  # for the sum and for the bias: 8-bit kernels are entitled to a 32-bit accumulator
 INT48_BUDGET = 2**46  # the same for LiteRT's 16-bit kernels, which allow 48 bits
-NEARLY_DENSE = 0.99  # not worth thinning out
+NEARLY_DENSE = 0.99  # above this density, weights are not worth thinning out
 
 
 class Sums(NamedTuple):
-    """For each output channel, what its sums will be like."""
+    """An estimate of each output channel's sums."""
 
     mean: Array
     noise: Array  # the spread that no bias can take away
@@ -41,13 +41,13 @@ def estimate(draw: Draw, x: Array, w: Array) -> Sums:
 
 
 def middle_and_reach(layer: Layer) -> tuple[float, float]:
-    """The middle of the unclamped codes, as steps from the output offset, and how far outputs may stray from it."""
+    """Return the middle of the unclamped codes, in steps from the output offset, and how far outputs may stray."""
     low, high = (limit - layer.output.zero for limit in clamp_limits(layer))
     return ((low + high) / 2, max((high - low) / 2, 1)) if "bias" in layer.inputs else (0, max(-low, high, 1))
 
 
 def with_bias(draw: Draw, x: Array, w: Array, mean: "Array | float", size: "Array | float") -> Drawn:
-    """It takes `mean` out of each channel's sums, and moves them to the middle of the range, give or take `size`."""
+    """Add a bias that cancels each channel's `mean`, and moves its sums to mid-range, give or take `size`."""
     layer, bias = draw.layer, draw.case.files.get("bias")
     if bias is None:
         limit = INT48_BUDGET if layer.type == "qsymm16" else INT32_BUDGET
@@ -57,7 +57,7 @@ def with_bias(draw: Draw, x: Array, w: Array, mean: "Array | float", size: "Arra
 
 
 def _narrowed(draw: Draw, role: str, like: Array, factor: Any) -> tuple[Array, Any]:
-    """The operand drawn closer to its offset, and the factor that was reached: it keeps three codes at least."""
+    """Redraw the operand closer to its offset, keeping at least three codes. Return it and the factor reached."""
     low, high = draw.code_range(role)
     centre = min(max(draw.layer.inputs[role].zero, low), high)
     reach = max(centre - low, high - centre)
@@ -66,7 +66,7 @@ def _narrowed(draw: Draw, role: str, like: Array, factor: Any) -> tuple[Array, A
 
 
 def fit_operands(draw: Draw, x: Array, w: Array, excess: Array) -> tuple[Array, Array]:
-    """The scales are the user's, and leave each channel `excess` times too wide: narrow the operands."""
+    """Narrow the operands, where the scales leave each channel's sums `excess` times too wide."""
     free = [role for role in ("input", "weights") if role not in draw.case.files and not draw.real_range(role)]
     if "input" in free:
         x, factor = _narrowed(draw, "input", x, float(np.median(excess)) ** (-1 / len(free)))
@@ -79,7 +79,7 @@ def fit_operands(draw: Draw, x: Array, w: Array, excess: Array) -> tuple[Array, 
 
 
 def thin_out(draw: Draw, w: Array, density: Any) -> None:
-    """All but this share of the weights become real zero."""
+    """Set all but the share `density` of the weights to real zero, in place."""
     if np.min(density) < NEARLY_DENSE:
         zero = np.clip(draw.layer.inputs["weights"].zero, *draw.code_range("weights"))
         step, shares = max(SCAN_ELEMENTS // w[0].size, 1), np.broadcast_to(density, (len(w), 1, 1))

@@ -14,7 +14,7 @@ from graph_validate.verify.draw import PIECE, Draw, Drawn
 from graph_validate.verify.edges import dead
 
 WIDEST_INTEGER = 127  # exact in every type, and as either operand of a reduced-precision multiplier
-LEAST_BIAS, MORE_BIAS = 0.3, 0.7  # as shares of its size: never so small that leaving one out would not show
+LEAST_BIAS, MORE_BIAS = 0.3, 0.7  # shares of a bias's size: never so small that leaving one out would not show
 
 
 def drawn(layer: Layer, x: Array, filters: Array, bias: Array) -> Drawn:
@@ -28,7 +28,7 @@ def filters_or_file(draw: Draw, values: Callable[[Shape], Array]) -> Array:
 
 
 def in_rows(shape: Shape, dtype: Any, make: Callable[[slice, Shape], Array]) -> Array:
-    """Some rows at a time, since what weights are drawn from takes many times their room."""
+    """Build an array a few rows at a time, since the temporaries for weights take many times their memory."""
     result, step = np.empty(shape, dtype), max(PIECE // math.prod(shape[1:]), 1)
     for start in range(0, shape[0], step):
         rows = slice(start, min(start + step, shape[0]))
@@ -37,32 +37,32 @@ def in_rows(shape: Shape, dtype: Any, make: Callable[[slice, Shape], Array]) -> 
 
 
 def live_share(layer: Layer) -> float:
-    """Of the products, those that meet the input and not the padding."""
+    """Return the share of the products that meet the input and not the padding."""
     window = geometry_of(layer).window
     return max(float(live_shares(window).mean()), 1 / window.taps) if window.padded else 1.0
 
 
 def mean_square(top: int) -> float:
-    """Of the whole numbers from 1 to `top`."""
+    """Return the mean square of the integers from 1 to `top`."""
     return (top + 1) * (2 * top + 1) / 6
 
 
 def widest_integer(depth: int, largest_sigma: float) -> int:
-    """The widest operands whose sums have at most this standard deviation, and at least 1."""
+    """Return the largest operand size, at least 1, whose sums have at most this standard deviation."""
     # mean_square(top) * sqrt(depth) = largest_sigma, solved for top
     top = (math.sqrt(1 + 48 * largest_sigma / math.sqrt(depth)) - 3) / 4
     return min(max(int(top), 1), WIDEST_INTEGER)
 
 
 def biases(draw: Draw, size: "float | Array") -> Array:
-    """Of either sign, and up to this size."""
+    """Draw a bias for each output channel, of either sign and up to this size."""
     unit = draw.rng.uniform(-MORE_BIAS, MORE_BIAS, draw.layer.output.length("c"))
     values: Array = (unit + np.copysign(LEAST_BIAS, unit)) * size
     return values
 
 
 def pruned(draw: Draw, filters: Array, zero: int = 0) -> Array:
-    """Half the weights become real zero, and so do whole filters, and whole taps of others."""
+    """Set half the weights to real zero, and also some whole filters, and whole taps of others."""
     gone = draw.coin(filters.shape).view(bool)
     gone[dead(draw, len(filters))] = True
     if filters.shape[1] > 1:

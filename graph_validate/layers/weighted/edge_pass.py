@@ -35,7 +35,7 @@ def _between(draw: Draw, low: float, high: float) -> Array:
 class Turn(NamedTuple):
     wording: str
     offsets: tuple[Place, Place, Place]  # of SCALED_ROLES. Sums have the sign for which the output has room
-    exponent: Callable[[Draw, float], float]  # of the multiplier, given that which suits full-range operands
+    exponent: Callable[[Draw, float], float]  # of the multiplier, given the one that suits full-range operands
     exponents: Callable[[Draw], Array]  # the same for each channel
 
 

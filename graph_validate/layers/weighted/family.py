@@ -73,7 +73,7 @@ def operands_outline(keys: Keys) -> list[str]:
 
 
 def _draw_narrow_weights(dice: Dice, hybrid: bool) -> None:
-    """Unasked, only our own kernels get them: a user who fixes `type` expects weights of that type."""
+    """Sometimes draw quantised weights. Unasked, only our kernels get them: a user who fixes `type` expects it."""
     asked = dice.keys.get("weights-block") or dice.keys.get("dynamic")
     if asked or (dice.own_kernels and "method" not in dice.keys and dice.chance(0.06)):
         floats = dice.keys["type"] in FLOATS
@@ -122,7 +122,7 @@ def _all_padding(layer: Layer) -> bool:
 
 
 def in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
-    """A list of scales is cut to the outputs that are left."""
+    """Shrink the window with the input, and cut a list of scales to the outputs that are left."""
     for step in window_in_step("weights", keys, change):
         new = {**keys, **step}
         if isinstance(scales := new.get("weights-scale"), list) and "weights-block" not in new:
@@ -132,7 +132,10 @@ def in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
 
 
 def _stack_axes(layer: Layer) -> dict[str, int]:
-    """Each run becomes a group of a grouped layer. Scales, and Winograd's limit on all errors, are for a single run."""
+    """Return the axes along which runs are stacked, so that each run becomes one group of a grouped layer.
+
+    Scales, and Winograd's limit on all errors, hold for a single run, so such layers are not stacked.
+    """
     if is_winograd(layer) or any(spec.quant for spec in layer.specs.values()):
         return {}
     return {role: spec.axes.index("c" if "c" in spec.axes else "o") for role, spec in layer.specs.items()}

@@ -39,7 +39,7 @@ def rms_of(array: Array) -> float:
 
 
 def common_range(layer: Layer) -> FloatFormat:
-    """What all of its plain float types can hold."""
+    """Return the precision and the range that all of the layer's plain float types can hold."""
     precisions, tinies, largest = zip(
         *(FLOATS[spec.type] for spec in layer.specs.values() if spec.type in FLOAT_TYPES), strict=True
     )
@@ -47,7 +47,7 @@ def common_range(layer: Layer) -> FloatFormat:
 
 
 def _sums_type(layer: Layer) -> str:
-    """An fp8 output is rounded from f32."""
+    """Return the type that must hold the sums. An fp8 output is rounded from f32."""
     return layer.output.type if layer.output.type in FLOAT_TYPES else "f32"
 
 
@@ -95,7 +95,10 @@ def _whole_operands(draw: Draw, widest: int) -> tuple[Array, Array, float]:
 
 
 def usual_shift(layer: Layer, sigma: float) -> int:
-    """A power of two changes no mantissa. It keeps the sums under relu6's limit, and Winograd's transforms in range."""
+    """Return the power of two that scales the sums down, which changes no mantissa.
+
+    It keeps the sums under relu6's limit, and Winograd's transforms in range.
+    """
     return math.ceil(math.log2(sigma / SMALL_SIGMA)) if layer.activation == "relu6" or is_winograd(layer) else 2
 
 
@@ -113,7 +116,7 @@ def _exact(draw: Draw) -> Drawn:
 
 
 def _range(draw: Draw) -> Drawn:
-    """Exact data with zeros, moved by powers of two to the ends of the type. No step can overflow or be subnormal."""
+    """Draw exact data with zeros, moved by powers of two to the type's ends. No step can overflow or be subnormal."""
     layer, form = draw.layer, common_range(draw.layer)
     x, w, sigma = _whole_operands(draw, 2**RANGE_BITS - 1)
     x, w, shift = after_relu(draw, layer.input, x), pruned(draw, w), usual_shift(layer, sigma)
@@ -133,7 +136,7 @@ def _range(draw: Draw) -> Drawn:
 
 
 def _one_product(draw: Draw) -> Drawn:
-    """One weight in each filter, so that each output is one product, and a lost bit of an operand shows."""
+    """Give each filter one weight, so that each output is one product, and a lost bit of an operand shows."""
     geometry = geometry_of(draw.layer)
     outputs, taps, channels = geometry.filters_shape
     near_one = partial(draw.full_mantissas, lowest_exponent=-1, exponent_bits=1)

@@ -15,14 +15,14 @@ from graph_validate.verify.turns import live_terms, turns_for
 SCALE_SPREAD = 0.4, 1.6  # so that a neighbour's scale gives another result
 LIVE_INPUTS = {"f32": 256, "f16": 12, "bf16": 12}  # in a sum of so few, rounding hides no term
 LEAST_TURNS, MOST_SPARSE_RUNS = 3, 8
-# By turns, the one value beside zero. Over 127 steps it is a power of two, which a scale in f16 holds exactly.
+# A run's only non-zero input is one of these. Divided by 127, each is a power of two, which an f16 scale holds exactly.
 LIVE_VALUES = 127 / 64, -127 / 128
 FAR_APART = -7, 3  # powers of two: of scales, and of the sizes of rows
 INPUT_BLOCKS = 32, 256  # the values that share a scale in ggml's 8-bit inputs
 
 
 def live_inputs(layer: Layer) -> float:
-    """Of one sum."""
+    """Return the mean number of inputs in one sum, not counting the padding."""
     return geometry_of(layer).depth * live_share(layer)
 
 
@@ -35,18 +35,21 @@ def sparse_turns(layer: Layer) -> int:
 
 
 def two_valued(draw: Draw, live: Array) -> Array:
-    """Every 8-bit scheme has a code for both. `live` is the input's matrix."""
+    """Return an input of zero and one other value, which every 8-bit scheme holds. `live` is the input's matrix."""
     spec = draw.layer.input
     return spec.from_matrix(np.where(live, np.float32(LIVE_VALUES[draw.repeat % 2]), 0)).astype(spec.dtype)
 
 
 def few_inputs(draw: Draw, turns: int) -> Array:
-    """Each gets its turn."""
+    """Draw an input in which few values are not zero. Each position gets its turn."""
     return two_valued(draw, live_terms(draw, draw.layer.input.matrix_shape, turns, MOST_SPARSE_RUNS))
 
 
 def lone_inputs(draw: Draw) -> Array:
-    """One in each pixel, with all its bits. A loop's head and tail are often other code, so each gets one in four."""
+    """Draw one non-zero input in each pixel, with all its mantissa bits.
+
+    A loop's head and tail are often other code than its body, so each gets one pixel in four.
+    """
     spec = draw.layer.input
     (rows, length), x = spec.matrix_shape, np.zeros(spec.matrix_shape, spec.dtype)
     anywhere = draw.rng.integers(length, size=rows)
@@ -56,7 +59,7 @@ def lone_inputs(draw: Draw) -> Array:
 
 
 def unlike_inputs(draw: Draw) -> Array:
-    """Its rows are of very unlike sizes, and so are the blocks in each, so that no scale will do for another."""
+    """Draw rows of very different sizes, and blocks of different sizes in each, so that no scale suits another."""
     x = draw.floats("input")
     rows = x.reshape(len(x), -1).astype(np.float32) * np.exp2(draw.rng.uniform(*FAR_APART, (len(x), 1)), dtype="f4")
     for block in INPUT_BLOCKS:
@@ -66,7 +69,7 @@ def unlike_inputs(draw: Draw) -> Array:
 
 
 def growth(x: Array, live: float) -> float:
-    """The usual size of a sum for weights of size 1, where `live` inputs of each are not zero."""
+    """Return the usual size of a sum for weights of size 1, when `live` inputs of each sum are not zero."""
     return math.sqrt(max(live, 1)) * rms_of(x[x != 0] if x.any() else x)
 
 

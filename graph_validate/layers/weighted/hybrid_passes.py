@@ -24,7 +24,7 @@ from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.edges import after_relu, dead
 from graph_validate.verify.passes import Pass
 
-WIDEST_CODE = 7  # of the exact pass, as steps from the offset
+WIDEST_CODE = 7  # in the exact pass, as steps from the offset
 MOST_EXACT_RUNS = 32
 SPECIAL_DATA = (
     "exact zeros, pruned filters, and offsets at the ends of the type",
@@ -35,7 +35,7 @@ SPECIAL_DATA = (
 
 @cache
 def fp8_values(name: str) -> Array:
-    """All that are finite."""
+    """Return all finite values of the fp8 type."""
     values = np.arange(256, dtype=np.uint8).view(numpy_dtype(name))
     return values[np.isfinite(values.astype(np.float32))]
 
@@ -52,7 +52,7 @@ def _code_range(draw: Draw) -> tuple[int, int]:
 
 
 def _code_size(draw: Draw) -> float:
-    """The deviation of any codes."""
+    """Return the standard deviation of uniformly drawn codes."""
     low, high = _code_range(draw)
     if _is_fp8(draw):
         return float(fp8_values(draw.layer.inputs["weights"].type).astype(np.float64).std())
@@ -73,7 +73,7 @@ def _between(draw: Draw, low: int, high: int) -> Callable[[Shape], Array]:
 
 
 def _with_offsets(draw: Draw, unsigned: Callable[[Shape], Array] | None = None) -> Draw:
-    """Unless the user has chosen them: 0 for signed codes, and for others one for each block, around the middle."""
+    """Choose the offsets that the user left out: 0 for signed codes, else one for each block, around the middle."""
     if draw.layer.inputs["weights"].offset is not None or _is_fp8(draw):
         return draw
     (low, high), shape = _code_range(draw), _table_shape(draw.layer)
@@ -83,7 +83,7 @@ def _with_offsets(draw: Draw, unsigned: Callable[[Shape], Array] | None = None) 
 
 
 def _with_scales(draw: Draw, scales: Array) -> Draw:
-    """Formats with blocks store their scales in f16 or bf16, so those get no more bits than both have."""
+    """Round the scales and set them. Block formats store theirs in f16 or bf16, so those must fit both."""
     layer = draw.layer
     narrowest = "bf16" if layer.inputs["weights"].blocks > 1 or layer.attrs.get("weights-block") else layer.type
     form = common_range(layer)
@@ -92,7 +92,7 @@ def _with_scales(draw: Draw, scales: Array) -> Draw:
 
 
 def _codes(draw: Draw, steps: Callable[[slice, Shape], Array]) -> Array:
-    """The filters that lie so many steps from their offsets."""
+    """Return the filters whose codes lie `steps` from their offsets."""
     spec = draw.layer.inputs["weights"]
 
     def make(rows: slice, shape: Shape) -> Array:
@@ -114,7 +114,7 @@ def _any_codes(draw: Draw, shape: Shape) -> Array:
 
 
 def _weights_for(draw: Draw, x: Array, live: float, spread: "Array | None" = None) -> Drawn:
-    """Any codes, under scales that give the usual sums where `live` inputs of each are not zero."""
+    """Draw any codes, under scales that give sums of the usual size when `live` inputs of each sum are not zero."""
     draw = _with_offsets(draw)
     (low, high), real = _code_range(draw), draw.real_range("weights")
     growth = inputs.growth(x, live) * _code_size(draw)
@@ -131,14 +131,15 @@ def _random(draw: Draw) -> Drawn:
 
 
 def _exact(draw: Draw) -> Drawn:
-    """Small integers, under scales that are powers of two."""
+    """Draw small integers, under scales that are powers of two."""
     layer, high, shape = draw.layer, _code_range(draw)[1], _table_shape(draw.layer)
     own, in_f16 = integers(layer, WIDEST_CODE), layer.type == "f16"
     x = draw.nonzero_integers(own.top, layer.input.shape)
     # A kernel may sum the codes as they are, and f16 has no room for a large offset.
     draw = _with_offsets(draw, _between(draw, WIDEST_CODE, WIDEST_CODE + 1 if in_f16 else high - WIDEST_CODE))
     unit = 2.0 ** -usual_shift(layer, 2 * own.sigma)
-    draw = _with_scales(draw, unit * (1 + draw.coin(shape) * (not in_f16)))
+    factors = 1 + draw.coin(shape)
+    draw = _with_scales(draw, np.full(shape, unit) if in_f16 else unit * factors)
     bias = draw.sign * unit * draw.nonzero_integers(max(int(own.sigma), 1), (layer.output.length("c"),))
     codes, dtype = _codes(draw, lambda rows, part: own.filters(draw, part)), layer.input.dtype
     return drawn(draw.layer, (draw.sign * x).astype(dtype), codes, bias.astype(dtype))
@@ -150,7 +151,7 @@ def _few_inputs(draw: Draw) -> Drawn:
 
 
 def _precision(draw: Draw) -> Drawn:
-    """An output is one product for each tap, so that a lost bit of an input or of a scale shows."""
+    """Make each output one product for each tap, so that a lost bit of an input or of a scale shows."""
     layer, tensors = _weights_for(draw, inputs.lone_inputs(draw), geometry_of(draw.layer).window.taps)
     return layer, {**tensors, "bias": np.zeros_like(tensors["bias"])}
 

@@ -28,7 +28,7 @@ from graph_validate.reference.weighted.winograd import (
 from graph_validate.verify.checks import FixedLimits, Judgement, Overall, Rejudge
 
 FAR_BELOW_LIMIT = 1 / 32  # real Winograd kernels stay under this share of the f16 limit, and real faults do not
-ACL_NEON_WINOGRAD = 0.05  # the relative limit that its f32 kernel gets
+ACL_NEON_WINOGRAD = 0.05  # the relative limit that Arm Compute Library gives its f32 Winograd kernel on NEON
 
 
 def _winograd_wide(run: Judgement) -> Rms:
@@ -39,7 +39,8 @@ def _winograd_wide(run: Judgement) -> Rms:
         actual, unit = run.output[tile.rows, tile.columns].astype(np.float64), units[tile.columns]
         usable = np.isfinite(actual) & np.isfinite(tile.value) & (unit > 0)
         for excluded in (tile.undefined, None if run.wrong is None else run.wrong[tile.rows, tile.columns]):
-            usable &= True if excluded is None else ~excluded
+            if excluded is not None:
+                usable &= ~excluded
         # What the bound allows beyond Winograd's own error: the output's rounding, and that of the files.
         rounding = np.maximum(tile.bound - WINOGRAD_LIMIT * unit, 0)
         for index, error in enumerate((actual - tile.value, tile.value)):
@@ -51,9 +52,8 @@ def _winograd_wide(run: Judgement) -> Rms:
 
 def overall(run: Judgement) -> Overall | None:
     layer, name = run.data.params.layer, run.data.name
-    if (
-        layer.attrs.get("dynamic") and layer.is_hybrid and name == "random"
-    ):  # half a step on every product is far more than is likely
+    if layer.attrs.get("dynamic") and layer.is_hybrid and name == "random":
+        # Each element's limit allows half a step on every product, which is far more than is likely.
         return tensor_wide(weighted_terms, run)
     if not is_winograd(layer):
         return for_users_floats(weighted_terms, run)
@@ -75,7 +75,7 @@ def weakness(run: Judgement) -> str | None:
 
 
 def wider_limit_hints(runs: Sequence[Judgement], rejudge: Rejudge, may_be_winograd: bool = False) -> Iterator[Finding]:
-    """Errors that lie all over the output, and have the size that another way of summing leaves."""
+    """Yield a hint if the errors lie all over the output, and have the size that another way of summing leaves."""
     params, accumulator = runs[0].data.params, runs[0].standard.accumulator
     layer = params.layer
     if layer.quantised or is_winograd(layer):
@@ -101,11 +101,13 @@ AclRow: TypeAlias = tuple[tuple[float, float, float], ...]  # FixedLimits for f3
 
 
 def acl_table(neon: AclRow, cl: AclRow) -> Callable[[ExampleParams], FixedLimits]:
-    """The tolerances of one of Arm Compute Library's validate programs."""
+    """Return a function that looks up the tolerances of one of Arm Compute Library's validate programs."""
 
     def limits(params: ExampleParams) -> FixedLimits:
         layer, opencl = params.layer, params.habits.acl_column == "cl"
-        usual = FixedLimits(*(cl if opencl else neon)[2 if layer.quantised else layer.type != "f32"])
+        for_f32, for_16_bits, for_codes = cl if opencl else neon
+        for_floats = for_f32 if layer.type == "f32" else for_16_bits
+        usual = FixedLimits(*(for_codes if layer.quantised else for_floats))
         wider = is_winograd(layer) and layer.type == "f32" and not opencl
         return usual._replace(relative=ACL_NEON_WINOGRAD) if wider else usual
 

@@ -9,6 +9,7 @@ from graph_validate.core.tensors import permutation
 from graph_validate.layers.weighted.block_passes import has_blocks
 from graph_validate.layers.weighted.code_mistakes import CODE_MISTAKES, padding_code
 from graph_validate.layers.weighted.hybrid_mistakes import HYBRID_MISTAKES
+from graph_validate.layers.weighted.roles import weights_axes
 from graph_validate.layers.window import padding_side, window_steps
 from graph_validate.reference.weighted.operands import as_filters, from_filters, geometry_of
 from graph_validate.verify.lost_terms import terms_dropped
@@ -28,7 +29,7 @@ def ohwi(trial: Trial) -> Array:
 
 
 def with_filters(trial: Trial, filters: Array) -> Trial:
-    """`filters` may have any shape. Their elements are taken in the order ohwi."""
+    """Return the trial with other weights. `filters` may have any shape; its elements are read in the order ohwi."""
     return trial.with_tensors(weights=from_filters(trial.layer.inputs["weights"], filters))
 
 
@@ -67,7 +68,7 @@ def _weights_read_as(trial: Trial, layout: str) -> Trial:
 
 def _all_in_other_layout(layouts: tuple[str, ...], trial: Trial) -> Variants:
     other, _, both = in_other_layout(trial)
-    yield f"all tensors are taken to be in layout {other}", _weights_read_as(both, layouts[other == "nchw"])
+    yield f"all tensors are taken to be in layout {other}", _weights_read_as(both, weights_axes(layouts, other))
 
 
 def _weights_order(layouts: tuple[str, ...], trial: Trial) -> Variants:
@@ -104,7 +105,10 @@ _CHANNELS_DROPPED = terms_dropped(
 
 
 def weighted_mistakes(layouts: tuple[str, ...], *own: Mistake, window: bool = True) -> tuple[Mistake, ...]:
-    """The plainest first. `layouts` are the orders in which a kernel might read the weights, as for their role."""
+    """List a weighted layer's mistakes, the plainest first.
+
+    `layouts` are the orders in which a kernel might read the weights, listed as for `weights_role`.
+    """
     all_swapped = layout_swapped._replace(variants=partial(_all_in_other_layout, layouts))
     return (
         *(bias_missing, bias_doubled, activation_wrong),

@@ -34,12 +34,15 @@ def _under_codes(data_type: str) -> tuple[str, ...]:
 
 
 def has_quantised_weights(keys: Keys) -> bool:
-    """Under a float input."""
+    """Return whether the weights are quantised while the input is a float."""
     return keys.get("type", "f32") in FLOATS and keys.get("weights-type") in (*SCALED, *BLOCK_FORMATS)
 
 
 def _default_fits(value: str, own: Keys, merged: Keys) -> bool:
-    """Stored suites give 8-bit weights to their quantised cases in this way, and mean float cases to stay so."""
+    """Return whether a suite's default weights-type applies to a case.
+
+    Stored suites give 8-bit weights to their quantised cases by such a default, and their float cases must stay float.
+    """
     data_type = merged.get("type", "f32")
     if data_type not in FLOATS:
         return value in _under_codes(data_type)
@@ -93,12 +96,8 @@ def _derive_bias(keys: Keys, given: Keys) -> Keys:
 
 
 BIAS = Role(name="bias", keys=(Key("bias", None, TENSOR, "Bias tensor"), NO_BIAS), optional=True, derive=_derive_bias)
-OPERAND_KEYS = (
-    WEIGHTS_FILE,
-    *BIAS.keys,
-    ACTIVATION,
-    OUTPUT_TYPE,
-)  # listed by each layer, so that they lead in its help
+# Each layer lists these among its own keys, so that they lead in its help.
+OPERAND_KEYS = WEIGHTS_FILE, *BIAS.keys, ACTIVATION, OUTPUT_TYPE
 
 
 def _derive_weights(coded: tuple[str, ...], keys: Keys, given: Keys) -> Keys:
@@ -123,16 +122,22 @@ def _derive_weights(coded: tuple[str, ...], keys: Keys, given: Keys) -> Keys:
     return derived
 
 
+def weights_axes(layouts: tuple[str, ...], layout: str | None) -> str:
+    """Return the weights' axis order under a layout. `layouts` starts with the order for nhwc, then that for nchw."""
+    return layouts[1] if layout == "nchw" else layouts[0]
+
+
 def weights_role(
     layouts: tuple[str, ...], keys_of: Callable[[dict[str, int], Keys], Keys], coded: tuple[str, ...] = SCALED
 ) -> Role:
-    """`layouts` starts with the order for nhwc, then that for nchw. `keys_of` reads the lengths of a file's axes.
+    """Return the role of the weights.
 
-    `coded` are the types beyond plain floats that the weights may have under float input.
+    `layouts` starts with the order for nhwc, then that for nchw. `keys_of` turns the lengths of a file's axes into
+    keys. `coded` are the types beyond plain floats that the weights may have under float input.
     """
 
     def order(keys: Keys) -> str:
-        return str(keys.get("weights-layout") or layouts[keys.get("layout") == "nchw"])
+        return str(keys.get("weights-layout") or weights_axes(layouts, keys.get("layout")))
 
     def readings(shape: Shape, keys: Keys) -> Iterator[Keys]:
         return (keys_of(sizes, keys) for sizes in placements(shape, order(keys)) if sizes.get("1", 1) == 1)
@@ -193,7 +198,7 @@ def _check_lists(keys: Keys, weights: TensorSpec) -> None:
 
 
 def operand_specs(keys: Keys, axes: str, sizes: dict[str, int]) -> dict[str, TensorSpec]:
-    """The weights, with these lengths along their axes, and the bias if there is one."""
+    """Return the specs of the weights, with these lengths along their axes, and of the bias if there is one."""
     constant, outputs = not keys.get("weights-as-inputs"), sizes["o"]
     weights = tensor("weights", keys, tuple(sizes.get(axis, 1) for axis in axes), axes, constant=constant)
     if form := BLOCK_FORMATS.get(weights.type):

@@ -12,7 +12,7 @@ from graph_validate.verify.scales import USUAL_SPANS, as_scale
 SCALED_ROLES = "input", "weights", "output"
 LARGEST_MULTIPLIER = 128  # LiteRT refuses 256 and more, and per-channel scales vary around this one
 CHANNEL_SPREAD = 0.4, 1.2  # wide enough that the channels differ in their shifts too
-POWER_OF_TWO_SPAN = 4.0  # one of USUAL_SPANS whose scale rounds no product
+POWER_OF_TWO_SPAN = 4.0  # a span within USUAL_SPANS whose scale rounds no product
 
 
 def scales_are_fixed(layer: Layer) -> bool:
