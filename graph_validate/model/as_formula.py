@@ -34,7 +34,7 @@ _KEEPING = "Cast", "Expand", "Tile", "Transpose", "Slice", "Split"  # each outpu
 
 class _Tracer(Walk):
     def __init__(self, network: Network, float_type: str, lines: Mapping[int, Line]) -> None:
-        super().__init__(network, {}, Precision({"type": float_type}), cast(Any, None))  # it makes no cases
+        super().__init__(network, {}, Precision({"type": float_type}), cast(Any, None))  # this walk makes no cases
         self._converter = Converter(network, float_type, self._constant, lines)
 
     def _constant(self, tensor: Tensor, name: str) -> Node | None:
@@ -46,7 +46,7 @@ class _Tracer(Walk):
         return constant(values, self._converter.type_of(tensor))
 
     def hold(self, key: str, node: Node, dtype: Any) -> None:
-        """As a tensor with no past, so that the next operator neither fuses with it nor goes through it again."""
+        """Hold the node as a tensor with no inputs, so that the next operator neither fuses with it nor retraces it."""
         self.held[key] = tensor = without_values(node.shape, dtype)
         self._converter.place(tensor, node)
 
@@ -70,7 +70,7 @@ class _Tracer(Walk):
                     self.held[key] = known(np.zeros(tensor.shape), tensor.dtype)
                 elif not has_values(tensor):
                     self.hold(key, self._converter.node(tensor), tensor.dtype)
-            except UnsupportedError as error:  # which matters only if an output follows from it
+            except UnsupportedError as error:  # the error matters only if an output follows from it
                 advice = f"Do without {node.kind}, or make its result an input."
                 self.held[key] = Unknown(f"{self._converter.line_of(node.index)}\n  {error} {advice}")
 
@@ -86,7 +86,10 @@ class _Tracer(Walk):
 def outputs_of(
     network: Network, lines: Mapping[int, Line], operands: Mapping[str, Operand], /, **given: StandIn
 ) -> tuple[StandIn, ...]:
-    """`operands` are for its inputs, in order. `lines` are the user's, by the index of an operator."""
+    """Trace the network on the `given` stand-ins, and return its outputs.
+
+    `operands` describe the network's inputs, in order. `lines` are the user's source lines, by operator index.
+    """
     following = (given[name].node.type for name, each in operands.items() if each.type is None)
     pairs = zip(network.inputs, operands, strict=True)
     shapes = {key: without_values(given[name].shape, np.dtype(network.tensors[key].dtype)) for key, name in pairs}
@@ -99,7 +102,7 @@ def outputs_of(
 
 
 def identifier(text: str, taken: set[str]) -> str:
-    """It is then taken too."""
+    """Return a Python name for the text that is neither reserved nor in `taken`, and add it to `taken`."""
     name = re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")
     name = name if name.isidentifier() else f"t{name}"
     while name in taken or name in RESERVED or keyword.iskeyword(name):
@@ -109,7 +112,7 @@ def identifier(text: str, taken: set[str]) -> str:
 
 
 def _readers(network: Network, key: str) -> Iterator[tuple[Operator, int]]:
-    """Each operator that gets the values of this tensor, with their place among its inputs."""
+    """Yield each operator that gets the values of this tensor, and the place of that input."""
     same = {key}
     for node in network.nodes:
         yield from ((node, place) for place, each in enumerate(node.inputs) if each in same)
@@ -118,7 +121,10 @@ def _readers(network: Network, key: str) -> Iterator[tuple[Operator, int]]:
 
 
 def with_domain(network: Network, key: str, name: str, operand: Operand, sizes: Mapping[Any, str]) -> Operand:
-    """An index stays within its axis, and a variance is not negative. `sizes` has our names for the open ones."""
+    """Return the operand with the domain that its uses need: an index stays within its axis, a variance is at least 0.
+
+    `sizes` maps the sizes that the model leaves open to their names in the formula.
+    """
     lengths = []
     for node, place in _readers(network, key):
         if (node.kind, place) == ("BatchNormalization", 4):
@@ -138,7 +144,7 @@ def with_domain(network: Network, key: str, name: str, operand: Operand, sizes: 
 
 
 def _operand(network: Network, key: str, name: str, sizes: dict[Any, str], taken: set[str]) -> Operand:
-    """It adds the sizes that it leaves open."""
+    """Return the operand for an input of the model, and add the sizes that it leaves open to `sizes`."""
     _, dtype, shape, *_ = network.tensors[key]
     data_type = dtype and FLOAT_NAMES.get(dtype.name, dtype.name)
     if shape is None or data_type not in OPERAND_TYPES:
@@ -151,10 +157,10 @@ def _operand(network: Network, key: str, name: str, sizes: dict[Any, str], taken
 
 
 def read_formula(path: "str | Path", outputs: tuple[str, ...] = (), /, **declared: "str | Operand") -> Formula:
-    """`outputs` and `declared` take the place of what the model says."""
+    """Read an ONNX file as a formula. `outputs` and `declared` override the model's output names and operands."""
     network, sizes = read(path := os.path.abspath(path)), dict[Any, str]()
     # Inference gives the length of a tensor that is indexed, where that is no input or constant.
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):  # the lowerings say it better
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):  # lowerings explain it better
         network = read(path, onnx.shape_inference.infer_shapes(network.nodes[0].attrs[".model"]))
     taken = set(outputs := outputs or (("output",) if len(network.outputs) == 1 else ()))
     keys = {identifier(key, taken): key for key in network.inputs}

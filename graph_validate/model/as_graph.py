@@ -1,4 +1,4 @@
-"""From the tensors of a model's lowerings to the graph of a formula."""
+"""Convert the tensors of a model's lowerings to the graph of a formula."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -23,9 +23,9 @@ class Converter:
         leaf: Callable[[Tensor, str], Node | None],
         lines: Mapping[int, Line] = {},
     ) -> None:
-        """`float_type` stands in for f32. `leaf` gets a tensor and a name for it, and may cut the graph there.
+        """`float_type` stands in for f32. `lines` are the user's source lines, by operator index.
 
-        `lines` are those of a user's source, by the index of an operator.
+        `leaf` gets a tensor and a name for it. If it returns a node, the graph is cut there.
         """
         self._network, self._float_type, self._leaf, self._lines = network, float_type, leaf, lines
         self.nodes: dict[Tensor, Node] = {}
@@ -73,7 +73,7 @@ class Converter:
 
 
 def _opaque(tensor: Tensor, data_type: str) -> Opaque:
-    """It must not keep the tensors before this one alive."""
+    """Wrap the tensor's function as an opaque step. The step must not keep the tensor's inputs alive."""
     compute, slack, shape, dtype = tensor.compute, tensor.slack, tensor.shape, tensor.dtype
     likes = [np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in tensor.inputs]
     form = FLOATS.get(data_type, FLOATS["f32"])

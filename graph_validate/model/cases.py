@@ -26,19 +26,19 @@ from graph_validate.targets.base import refuse_if
 
 
 def label_of(node: Node) -> str:
-    """For an operator that no single layer stands for."""
+    """Return the operator's kind in kebab case, as the label of one that no single layer stands for."""
     words = re.findall(r"[A-Za-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", node.kind))
     return "-".join(words).lower() or "operator"
 
 
 def ranges(indices: Collection[int]) -> str:
-    """Such as 3-5,8."""
+    """Return the indices as text, such as 3-5,8."""
     runs = [[index for _, index in run] for _, run in groupby(enumerate(sorted(indices)), lambda at: at[1] - at[0])]
     return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
 
 
 def is_filed_for(tensor: Tensor, spec: TensorSpec) -> bool:
-    """Whether a case can read it from the dump itself."""
+    """Return whether a case can read the tensor straight from the dump's file."""
     if tensor.filed is None:
         return False
     found: Shape | None = tensor.filed.shape
@@ -47,12 +47,12 @@ def is_filed_for(tensor: Tensor, spec: TensorSpec) -> bool:
 
 
 class Cases:
-    """Those of one pass over the model."""
+    """The cases of one walk over the model."""
 
     def __init__(
         self, network: Network, keys: Keys, words: Sequence[str], inputs: ModelInputs, dump: Dump | None, number: int
     ) -> None:
-        """`keys` go into every case, and `words` repeat the command. `number` is the place of the dump."""
+        """`keys` go into every case, and `words` repeat the command. `number` counts the dumps from 1."""
         self._network, self._keys, self._words, self._number = network, keys, tuple(words), number
         self.inputs, self._dump_lasts = inputs, not (dump and dump.of_library)
         self._entries: list[Entry] = []
@@ -70,7 +70,7 @@ class Cases:
             return self._shelf.put(array)
 
     def layer_keys(self, step: Tensor, actual: Tensor | None = None) -> dict[str, Any]:
-        """Raises UnsupportedError."""
+        """Return the keys of the step's case, with its tensors. Raise UnsupportedError if one overflows its type."""
         assert step.step is not None
         layer, keys = step.step.params.layer, dict(step.step.keys)
         tensors = zip((*layer.inputs, "actual"), layer.specs.values(), (*step.inputs, actual), strict=True)
@@ -88,9 +88,10 @@ class Cases:
 
     def _entry(self, node: Node, label: str, layer: str, keys: Keys, group: Collection[int] = ()) -> Entry:
         self._counts[name := f"{node.index}:{label}"] += 1
-        name += (f"/{self._counts[name]}" if self._counts[name] > 1 else "") + (
-            f"#{self._number}" if self._number > 1 else ""
-        )
+        if self._counts[name] > 1:
+            name += f"/{self._counts[name]}"
+        if self._number > 1:
+            name += f"#{self._number}"
         inputs = [key for key in node.inputs if key in self._network.live]
         names = self._network.names(inputs), self._network.names(node.outputs)
         place = Place(node.index, node.kind, *names, ranges(group) if len(group) > 1 else None, self._number)

@@ -1,4 +1,4 @@
-"""The flags that only `model` and `dump` have. Apart from their readers, so that other commands load none of those."""
+"""The flags that only `model` and `dump` have. They are kept apart so that other commands import no model reader."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

@@ -28,7 +28,7 @@ torch, _ = (require(name, "torch") for name in ("torch", "onnx"))  # before the 
 from graph_validate.model.as_formula import identifier, outputs_of, with_domain  # noqa: E402
 from graph_validate.model.onnx.reader import read  # noqa: E402
 
-OPSET = 23  # the first with attention and all the norms as operators, which are then not taken apart
+OPSET = 23  # the first opset with attention and all the norms as operators, which are then not taken apart
 STATISTICS = "running_mean", "running_var"
 Inputs = tuple[tuple[str, Shape, str | None], ...]
 
@@ -45,14 +45,14 @@ def _quietly() -> Iterator[None]:
 
 
 def _users_line(stack: str) -> Line | None:
-    """The innermost of a stack that Python has printed."""
+    """Return the innermost line of the user's own code in a stack that Python has printed."""
     lines = [Line(path, int(number)) for path, number in re.findall(r'File "(.*)", line (\d+)', stack)]
     own = (line for line in reversed(lines) if is_users(line.source) and os.path.isfile(line.source))
     return next((line for line in own if not line.source.startswith(torch.__path__[0] + os.sep)), None)
 
 
 def _refusal(error: BaseException) -> InputError:
-    """PyTorch's own messages run to pages."""
+    """Return a short error with the user's line, since PyTorch's own messages run to pages."""
     line = _users_line("".join(traceback.format_tb(error.__traceback__)))
     while error.__cause__:
         error = error.__cause__
@@ -64,8 +64,8 @@ def _refusal(error: BaseException) -> InputError:
     return InputError(f"{line}\n  {said}" if line else said)
 
 
-def _noted(function: Any) -> Any:
-    """The exporter notes only the lines of functions that are called forward."""
+def _named_forward(function: Any) -> Any:
+    """Return a copy of the function named `forward`, since the exporter records lines only in those."""
     if not isinstance(function, FunctionType):
         return function
     code = function.__code__.replace(co_name="forward")
@@ -74,8 +74,8 @@ def _noted(function: Any) -> Any:
     return renamed
 
 
-def _sliced(x: Any, sizes: int | list[int], dim: int = 0) -> list[Any]:
-    """For a split, which the exporter would make into a sequence. That is no tensor."""
+def _split_as_slices(x: Any, sizes: int | list[int], dim: int = 0) -> list[Any]:
+    """Export a split as slices. The exporter would make a sequence of it, which is no tensor."""
     length, operators = x.shape[dim], require("onnxscript", "torch").opset18
     ends = [*range(0, length, sizes), length] if isinstance(sizes, int) else [0, *accumulate(sizes)]
     return [operators.Slice(x, [start], [end], [dim]) for start, end in pairwise(ends)]
@@ -85,10 +85,13 @@ def _sliced(x: Any, sizes: int | list[int], dim: int = 0) -> list[Any]:
 def _exported(
     function: Callable[..., Any], inputs: Inputs, keywords: tuple[tuple[str, Any], ...]
 ) -> tuple[Network, dict[int, Line]]:
-    """The exporter runs it on tensors that have no values. Its optimiser would fold and fuse, so that is off."""
+    """Export the function on empty tensors, and return its network and the user's line for each operator.
+
+    The exporter's optimiser is off, since it would fold and fuse.
+    """
 
     def forward(_: Any, *tensors: Any) -> Any:
-        return _noted(function)(
+        return _named_forward(function)(
             **{name: each.clone() for (name, *_), each in zip(inputs, tensors, strict=True)}, **dict(keywords)
         )
 
@@ -97,14 +100,16 @@ def _exported(
         torch.empty(shape, dtype=getattr(torch, numpy_dtype(own or "f32").name)) for _, shape, own in inputs
     )
     aten = torch.ops.aten
-    splits = dict.fromkeys((aten.split.Tensor, aten.unsafe_split.Tensor, aten.split_with_sizes.default), _sliced)
+    splits = dict.fromkeys(
+        (aten.split.Tensor, aten.unsafe_split.Tensor, aten.split_with_sizes.default), _split_as_slices
+    )
     try:
         with _quietly():
             program = torch.export.export(type("Formula", (torch.nn.Module,), {"forward": forward})(), examples)
             model = torch.onnx.export(
                 program, opset_version=OPSET, optimize=False, verbose=False, custom_translation_table=splits
             ).model_proto
-    except Exception as error:  # its errors have no common base
+    except Exception as error:  # PyTorch's errors have no common base
         raise _refusal(error) from None
     if not model.graph.output:
         raise InputError("It returns no tensor")
@@ -114,7 +119,7 @@ def _exported(
 
 
 def traceable(function: Any, operands: Mapping[str, Operand]) -> Callable[..., Any]:
-    """It takes stand-ins as well as PyTorch's tensors."""
+    """Wrap a PyTorch function so that it takes stand-ins as well as PyTorch's tensors."""
 
     @wraps(function)
     def either(*arguments: Any, **keys: Any) -> Any:
@@ -129,7 +134,7 @@ def traceable(function: Any, operands: Mapping[str, Operand]) -> Callable[..., A
     return either
 
 
-def _like(name: str, example: Any) -> Operand:
+def _operand_like(name: str, example: Any) -> Operand:
     if isinstance(example, Operand):
         return example
     if not isinstance(example, torch.Tensor):
@@ -141,7 +146,7 @@ def _like(name: str, example: Any) -> Operand:
 
 
 def module_formula(module: Any, outputs: tuple[str, ...], /, *examples: Any, **keys: Any) -> Formula:
-    """A key may also name a parameter or a buffer, to give it a domain or make it an operand."""
+    """Return the module as a formula. A key may name a parameter or buffer, to set its domain or make it an operand."""
     title, signature = type(module).__name__, inspect.signature(module.forward)
     taken = set(signature.parameters)
     state = dict((*module.named_parameters(), *module.named_buffers()))
@@ -162,7 +167,7 @@ def module_formula(module: Any, outputs: tuple[str, ...], /, *examples: Any, **k
     declared = {name: as_operand(each) for name, each in declared.items()}
     given = {name: each for name, each in (bound.arguments | drawn | declared).items() if each is not None}
     keywords = {name: each for name, each in given.items() if isinstance(each, int | float | str)}
-    operands = {name: _like(name, each) for name, each in given.items() if name not in keywords}
+    operands = {name: _operand_like(name, each) for name, each in given.items() if name not in keywords}
     own = copy.deepcopy(module).eval().to("cpu", torch.float32)
 
     def run(**values: Any) -> Any:
@@ -178,7 +183,6 @@ def module_formula(module: Any, outputs: tuple[str, ...], /, *examples: Any, **k
         inputs = tuple((name, each.sizes({}), each.type) for name, each in operands.items())
         network, _ = _exported(run, inputs, tuple(keywords.items()))
         for name, key in zip(list(operands), network.inputs, strict=True):
-            operands[name] = (
-                with_domain(network, key, name, operands[name], {}) if name in unbounded else operands[name]
-            )
+            if name in unbounded:
+                operands[name] = with_domain(network, key, name, operands[name], {})
     return result

@@ -29,7 +29,7 @@ from graph_validate.targets.base import refuse_if
 from graph_validate.verify.doubts import Doubt, is_uniform
 from graph_validate.verify.sensitivity import unseen_steps
 
-JUMPED_SHARE = 0.01  # of the outputs
+JUMPED_SHARE = 0.01  # of the outputs: so many may differ behind a comparison or a rounding without a failure
 DUMP_MORE = "Dump more of the tensors in between."
 _DEAD = Doubt("weak-evidence", "data", "nothing that the operator gives reaches the output of its group")
 _UNSEEN = Doubt(
@@ -39,10 +39,10 @@ _LIMIT_KEYS = "rel-tolerance", "abs-tolerance", "tolerance-num", "ulps", "finite
 
 
 class Group:
-    """The graph of a tensor, from those that are known."""
+    """The graph that computes a tensor from the nearest known ones."""
 
     def __init__(self, network: Network, tensor: Tensor, keys: Keys) -> None:
-        """`keys` are the user's."""
+        """`keys` are the precision and limit keys that the user gave."""
         self._tensor, self._keys = tensor, keys
         self._operands: dict[str, Operand] = {}
         self._values: dict[str, Array] = {}
@@ -57,7 +57,8 @@ class Group:
         if tensor.inputs and not tensor.certain:
             return None
         data_type = self._converter.type_of(tensor)
-        name += f" ({len(self._operands) + 1})" if name in self._operands else ""
+        if name in self._operands:
+            name += f" ({len(self._operands) + 1})"
         like = TensorSpec((), "", data_type, constant=True)
         self._operands[name] = Operand(" ".join(map(str, tensor.shape)), data_type, like=like)
         self._values[name], rounding = tensor.value, tensor.filed.rounding if tensor.filed else Rounding()
@@ -71,10 +72,10 @@ class Group:
         return Node("operand", (), tensor.shape, data_type, {"name": name, "domain": (None, None)})
 
     def cut_loose(self, needed: Collection[object]) -> None:
-        """Work out these tensors of it now, with their limits, so that the steps before them can be freed."""
+        """Compute the group's `needed` tensors now, with their limits, so that the steps before them can be freed."""
         tensors = {node: each for each, node in self._converter.nodes.items() if each in needed and not each.certain}
-        has_grades = self._type == "f16" and self._keys.get("accumulator") != "f32"
-        for accumulator in ("f32", "f16")[: 1 + has_grades]:
+        may_sum_in_f16 = self._type == "f16" and self._keys.get("accumulator") != "f32"
+        for accumulator in ("f32", "f16") if may_sum_in_f16 else ("f32",):
             standard = Standard(accumulator=accumulator, rounding=self._rounding, ulps=self._keys.get("ulps"))
             operands = with_known(self._values, self._known, standard)
             for node, estimate in whole_estimates(self._output, operands, standard, tensors):
@@ -91,11 +92,8 @@ class Group:
         )
         formula = Formula(lambda **_: output, "group", self._operands, results={"output": like}, type=self._type)
         operator = with_name(formula, "<model>:group", self._known)
-        keys = {
-            name: self._keys[name]
-            for name in (*_LIMIT_KEYS, *(["accumulator"] if self._type == "f16" else []))
-            if name in self._keys
-        }
+        names = (*_LIMIT_KEYS, "accumulator") if self._type == "f16" else _LIMIT_KEYS
+        keys = {name: self._keys[name] for name in names if name in self._keys}
         params = resolve(operator, keys | {key: "" for key in operator.file_keys if key != "reference"})
         actual = theirs.value
         if not is_float(actual.dtype):  # two large integers can be the same float64
@@ -108,7 +106,7 @@ class Group:
         return Case(params, files | {"actual": actual.reshape(params.layer.output.shape)}, rounding)
 
     def _unseen(self, graph: Graph, result: Result, inputs: ModelInputs) -> dict[int, Result]:
-        """For each operator that could be grossly wrong though the group has passed, its own result."""
+        """Return a result for each operator that could be grossly wrong though the group has passed, by its index."""
         assert graph.tally.last is not None
         hidden = {node: each for each, node in self._converter.nodes.items() if each.members and not each.certain}
         # A tensor that was cut loose stands for all the operators before it, and any other for its own.
@@ -125,7 +123,10 @@ class Group:
         return {index: each for index, each in results.items() if index not in seen}
 
     def judged(self, theirs: Tensor, inputs: ModelInputs, in_full: bool) -> tuple[Result, dict[int, Result]]:
-        """With the operators that have another result. Unless it is `in_full`, it only looks for a failure."""
+        """Return the group's result, and by index the results of the operators for which it does not hold.
+
+        Without `in_full`, only a failure is looked for.
+        """
         is_too_long = len(ordered([self._output])) > MAX_STEPS
         refuse_if(is_too_long, f"It follows from the dumped tensors in over {MAX_STEPS:,} steps. {DUMP_MORE}")
         graph = Graph(self._case(theirs)).run()
@@ -150,7 +151,7 @@ class Group:
 
 
 def if_plainly_equal(ours: Tensor, theirs: Tensor) -> Result | None:
-    """Shapes, indices and masks are many, and have no limits."""
+    """Return a pass if the tensors are empty, or exact and equal integers. Shapes, indices and masks need no limits."""
     if ours.size and (not ours.certain or is_float(ours.dtype) or (ours.value != theirs.value).any()):
         return None
     return Result("", "pass", {}, Ran("none"), "", passes=[PassReport("user", "actual", compared=ours.size)])

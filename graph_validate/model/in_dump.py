@@ -26,7 +26,7 @@ from graph_validate.verify.doubts import UNIFORM_INPUT, Doubt, is_uniform
 
 
 def _needed(network: Network, dump: Dump, judged: Collection[int] | None) -> set[int]:
-    """The operators that have a tensor in the dump, and those on the way to one."""
+    """Return the operators that have a tensor in the dump, and those on the way to such a tensor."""
     wanted, needed = set[str](), set[int]()
     for node in reversed(network.nodes):
         dumped = node.index in dump.unactivated or dump.specs.keys() & node.outputs
@@ -46,7 +46,7 @@ class InDump(Walk):
         dump: Dump,
         only: Collection[int] | None = None,
     ) -> None:
-        """With `only`, the outputs of other operators are taken as they are."""
+        """With `only`, just those operators are judged, and the outputs of the others are taken as they are."""
         super().__init__(network, inputs, precision, cases)
         self._dump, self._needed = dump, _needed(network, dump, only)
         for key in (key for key in network.defaults if key in dump.specs):
@@ -55,14 +55,14 @@ class InDump(Walk):
         self._only, self._verdicts = only, dict[int, set[str]]()
         self._reasons: dict[int, str] = {}  # why an operator may get no verdict
         self._skipped: dict[int, str] = {}  # why a dumped output of an operator was not judged
-        self._unjudged: set[str] = set()  # those outputs
+        self._unjudged: set[str] = set()  # the keys of those outputs
         self._suspects: dict[int, str] = {}  # operators that cannot be judged, and whose output looks wrong
-        self._reshapes: dict[str, frozenset[int]] = {}  # by hidden tensor: those on the way to it that only relabel
-        self._between = frozenset[int]()  # the same, for the tensor that is being judged. A fault may be theirs too
+        self._reshapes: dict[str, frozenset[int]] = {}  # by hidden tensor: the relabelling operators before it
+        self._between = frozenset[int]()  # those before the tensor that is being judged, which may be at fault too
         self._uniform: set[str] = set()  # the hidden tensors that follow from uniform ones alone
-        # By operator: what adds its case, unless another dumped tensor shows more of it.
+        # By operator: a function that adds its case, to be called unless another dumped tensor gives it a verdict.
         self._unseen: dict[int, Callable[[], None]] = {}
-        self._blocked: set[int] = set()  # by another, which cannot be checked
+        self._blocked: set[int] = set()  # operators whose hidden output feeds one that cannot be checked
 
     def run(self) -> None:
         super().run()
@@ -82,7 +82,10 @@ class InDump(Walk):
                     )
 
     def _matters(self, node: Node) -> bool:
-        """A runtime need not compute what no output depends on, nor get an unread side output right, as a mask."""
+        """Return whether it counts against the run that the operator was not judged.
+
+        A runtime need not compute what no output depends on, nor get an unread side output, such as a mask, right.
+        """
         if node.is_random:  # nothing could judge it
             return False
         if node.index not in self._skipped:
@@ -97,9 +100,9 @@ class InDump(Walk):
         index, network = node.index, self.network
         if index in self._skipped:
             return self._skipped[index]
-        cut_short = (
-            " Is the log cut short, or of another model?" if self._dump.is_log and index not in self._blocked else ""
-        )
+        cut_short = ""
+        if self._dump.is_log and index not in self._blocked:
+            cut_short = " Is the log cut short, or of another model?"
         if self._lacks_verdict(node):
             name = network.names(node.outputs)[0]
             lack = f"The dump has neither its output, {name!r}, nor a later tensor that it could be judged by."
@@ -112,7 +115,7 @@ class InDump(Walk):
         return [key for key in node.outputs if key in self.network.outputs and key not in self._dump.specs]
 
     def _stray_like(self, node: Node) -> str | None:
-        """A name in the dump that is near that of a missing output of the model."""
+        """Return an unmatched name in the dump that resembles the name of a missing output of the model."""
         for name in self.network.names(self._missing_outputs(node)):
             suffixed = [each for each in self._dump.strays if each.startswith((f"{name}:", f"{name}_"))]
             if near := suffixed or get_close_matches(name, self._dump.strays, 1, 0.8):
@@ -135,7 +138,10 @@ class InDump(Walk):
         return self._read(spec, key, ours)
 
     def _has_declared_inputs(self, node: Node) -> bool:
-        """Else the file's shapes may be those of another input size. A library's own run gets no shape wrong."""
+        """Return whether the operator's inputs have their declared shapes, so that its declared output shapes hold.
+
+        Otherwise those may be for another input size. It is false for a library's own run, which gets no shape wrong.
+        """
         pairs = [
             (self.held.get(key), self.network.tensors[key].shape) for key in node.inputs if key in self.network.live
         ]
@@ -143,7 +149,7 @@ class InDump(Walk):
         return bool(known) and all(known) and not self._dump.of_library
 
     def _taken(self, node: Node, key: str, unknown: Unknown) -> Held:
-        """The output of an operator that is not judged."""
+        """Return the dumped output of an operator that is not judged, or else why it is unknown."""
         declared, spec = self.network.tensors[key], self._dump.specs.get(key)
         if not spec or declared.foreign:
             return unknown
@@ -156,7 +162,7 @@ class InDump(Walk):
 
     def visit(self, node: Node) -> None:
         call = self.call_of(node, partial(self._dumped, node)) if node.index in self._needed else Unknown("")
-        self.guessed |= isinstance(call, Call) and any(map(_may_be_another_size, call.operands.values()))
+        self.guessed |= isinstance(call, Call) and any(map(_is_uncertain_index, call.operands.values()))
         outputs: list[Held] = self.lowered(call) if isinstance(call, Call) else [call] * len(node.outputs)
         for slot, (key, ours) in enumerate(zip(node.outputs, outputs, strict=True)):
             if key and isinstance(call, Call) and isinstance(ours, Tensor):
@@ -178,8 +184,10 @@ class InDump(Walk):
     def _passed_over(self, node: Node, call: Call | Unknown, key: str, theirs: Held, reason: str) -> None:
         name = self.network.names([key])[0]
         self._unjudged.add(key)
-        is_a_side = key != next(filter(None, node.outputs))
-        self._skipped.setdefault(node.index, f"Its output {name!r} is not judged. {reason}" if is_a_side else reason)
+        is_side_output = key != next(filter(None, node.outputs))
+        self._skipped.setdefault(
+            node.index, f"Its output {name!r} is not judged. {reason}" if is_side_output else reason
+        )
         if isinstance(theirs, Tensor):
             self.follow_overflow(node, key, theirs)
             if isinstance(call, Call) and _has_nan(theirs) and not any(map(_has_nan, call.operands.values())):
@@ -215,7 +223,8 @@ class InDump(Walk):
         theirs = self._dumped(node, slot, ours)
         self.follow_overflow(node, key, theirs, ours)
         if theirs is ours:
-            self._uniform.update([key] if self._is_fed_uniformly(node) else [])
+            if self._is_fed_uniformly(node):
+                self._uniform.add(key)
             if ours.depth > DEEPEST and ours.certain:
                 ours.cut_loose(ours.value)
             elif ours.depth > DEEPEST and ours.size:
@@ -225,7 +234,7 @@ class InDump(Walk):
         return theirs
 
     def _is_fed_uniformly(self, node: Node) -> bool:
-        """Whether each dumped tensor that it follows from holds one value all over."""
+        """Return whether each dumped tensor that the operator's inputs follow from holds one value all over."""
         live = [(key, self.held.get(key)) for key in node.inputs if key in self.network.live]
         return bool(live) and all(
             key in self._uniform or (isinstance(each, Tensor) and not each.members and is_uniform(each.value))
@@ -233,7 +242,10 @@ class InDump(Walk):
         )
 
     def _in_two_records(self, call: Call, ours: Tensor, before: Tensor) -> Tensor:
-        """The record before the activation shows more, so it is judged unless the activation itself is wrong."""
+        """Judge an operator that was dumped both before and after its fused activation, and return its output.
+
+        The record before the activation shows more, so that one is judged unless the activation itself is wrong.
+        """
         node, after = call.node, activated(call, before, call.node.activation)
         theirs = self._dumped(node, 0, after)
         self.follow_overflow(node, node.outputs[0], theirs, ours)
@@ -250,7 +262,7 @@ class InDump(Walk):
         return theirs
 
     def _as_a_formula(self, ours: Tensor, theirs: Tensor) -> tuple[Result, dict[int, Result]]:
-        """A search that only some operators are judged for needs no causes."""
+        """Judge the dumped tensor as a group. A search, which judges only some operators, looks for no causes."""
         if is_small_float(ours.dtype):  # f32 holds each of their values
             ours, theirs = ours.cast(np.float32), theirs.cast(np.float32)
         if (equal := if_plainly_equal(ours, theirs)) is not None:
@@ -268,7 +280,7 @@ class InDump(Walk):
             return
         keys = self.cases.layer_keys(core, theirs)
         for index in sorted(members):
-            self._verdicts.setdefault(index, set()).add("pass")  # another one would say no more
+            self._verdicts.setdefault(index, set()).add("pass")  # so that no later group adds a second pass
             self.cases.add_layer(
                 self.network.by_index[index], self.labels[index], layer_of(core), keys, members | self._between
             )
@@ -276,11 +288,11 @@ class InDump(Walk):
     def _report(
         self, node: Node, members: Collection[int], judged: Result, theirs: Tensor, unseen: Mapping[int, Result] = {}
     ) -> None:
-        """An operator on constants or shapes, or one that relabels, is worth a line only if it is wrong.
+        """Add the cases of a group's operators. A wrong group is one failure, for which its first operator stands.
 
-        A wrong group is one failure, for which its first operator stands.
+        An operator on constants or shapes, or one that relabels, gets a case only if it is wrong.
         """
-        has_failed, is_told = judged.verdict == "fail", False
+        has_failed, is_reported = judged.verdict == "fail", False
         for index in sorted(members or ([node.index] if has_failed else [])):
             verdicts, group = self._verdicts.setdefault(index, set()), {*members, *self._between}
             own = unseen.get(index, judged)
@@ -288,14 +300,14 @@ class InDump(Walk):
             if index in unseen:
                 self._unseen.setdefault(index, add)
                 continue
-            if own.verdict not in verdicts and not (has_failed and is_told):
+            if own.verdict not in verdicts and not (has_failed and is_reported):
                 add()
-                is_told = True
+                is_reported = True
             verdicts.add(own.verdict)
 
 
-def _may_be_another_size(tensor: Tensor) -> bool:
-    """Whether it is an index, a count or a mask, for which a runtime may rightly have other values."""
+def _is_uncertain_index(tensor: Tensor) -> bool:
+    """Return whether the tensor is an index, a count or a mask for which a runtime may rightly have other values."""
     return not tensor.certain and (tensor.jumps or (not tensor.quant and tensor.dtype.name in ("int64", "bool")))
 
 
@@ -309,7 +321,10 @@ def _as_activation_fault(judged: Result, node: Node) -> Result:
 
 
 def _has_sure_operands(step: Tensor, theirs: Tensor) -> bool:
-    """Then it is an ordinary case, with all its limits and its diagnosis. That knows how a file was rounded."""
+    """Return whether each tensor of the step is exact or can be read from the dump, whose rounding a case allows for.
+
+    The step is then an ordinary case, with its layer's limits and diagnosis.
+    """
     assert step.step is not None
     pairs = zip((*step.inputs, theirs), step.step.params.layer.specs.values(), strict=True)
     return all(each.certain or is_filed_for(each, spec) for each, spec in pairs)

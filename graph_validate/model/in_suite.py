@@ -26,7 +26,7 @@ def _plan(words: tuple[str, ...], folder: Path) -> ModelCases:
 
 
 def with_models(entries: Sequence[Entry]) -> tuple[list[Entry], list[str]]:
-    """The entries, with their tensors, and the files that those come from."""
+    """Return the entries with their tensors filled in, and the files that those tensors come from."""
     planned, reads = cache(_plan), set[str]()
 
     def completed(entry: Entry) -> Entry:

@@ -19,18 +19,18 @@ from graph_validate.model.tensors import DType, Tensor, is_float, known, squeeze
 from graph_validate.model.values import misshapen, read_tensor, shape_in
 
 SIZES = whole_list(SIZE, 16)
-MASKED_SHARE = 0.25  # of a generated mask's last axis, as padding would take it
+MASKED_SHARE = 0.25  # the share of a generated mask's last axis that is off, as padding would be
 
 
 class Given(NamedTuple):
-    """By the key of an input."""
+    """What --input and --input-shape say, by the key of an input."""
 
     files: Mapping[str, str]
     shapes: Mapping[str, Shape]
 
 
 def _named(network: Network, flag: str, text: str) -> tuple[str | None, str]:
-    """Both a name and a path may hold `=`."""
+    """Split [NAME=]VALUE into the input's key, or None, and the value. Both a name and a path may hold `=`."""
     names = dict(zip(network.names(network.inputs), network.inputs, strict=True))
     for name in sorted(names, key=len, reverse=True):
         if text.startswith(f"{name}="):
@@ -83,7 +83,7 @@ def _shown(declared: Declared) -> str:
 
 
 def _conformed(declared: Declared, found: Shape, label: str) -> Shape:
-    """A file may lack axes of length 1, or have more."""
+    """Return the found shape with the input's rank. A file may lack axes of length 1, or have extra ones."""
     if declared.shape is None:
         return found
     extra = len(found) - len(declared.shape)
@@ -138,7 +138,7 @@ def seeded(dtype: DType, shape: Shape, rng: np.random.Generator) -> Array:
 
 
 def _seeded_input(network: Network, key: str, shape: Shape, rng: np.random.Generator) -> Array:
-    """Whole numbers are mostly indices or masks, for which any value will not do."""
+    """Draw an input's values. Integers are mostly indices or masks, which cannot hold just any value."""
     declared = network.tensors[key]
     assert declared.dtype is not None
     if np.prod(shape, dtype=float) > MAX_ELEMENTS:
@@ -158,7 +158,7 @@ def _seeded_input(network: Network, key: str, shape: Shape, rng: np.random.Gener
 
 
 def input_tensors(network: Network, given: Given, float_type: str, seed: int | None) -> dict[str, Tensor]:
-    """With no seed, those that have no file are left out. So are those that are no tensors of numbers."""
+    """Return the inputs by key, except any that is no tensor of numbers. With no seed, return only those in files."""
     wanted = [key for key in network.inputs if seed is not None or key in given.files]
     shapes, rng, tensors = _shapes(replace(network, inputs=wanted), given), np.random.default_rng(seed), {}
     for key in wanted:

@@ -26,13 +26,13 @@ LIBRARIES = {"tflite": "litert", "onnx": "onnxruntime"}
 class LibraryRun:
     def __init__(self, network: Network, host: HostedBackend, inputs: Mapping[str, Tensor]) -> None:
         self.network, self.host, self._feeds = network, host, {key: each.value for key, each in inputs.items()}
-        if holds_others(network):  # the library's own values tell which way it goes
+        if holds_others(network):  # the library's own values decide the branches and turns
             with self.dumped() as dump:
                 self.network = unfolded(network, inputs, specs=dump.specs)
 
     @property
     def nodes(self) -> list[Node]:
-        """Those whose outputs depend on the inputs, and can be exposed."""
+        """The operators whose outputs depend on the model's inputs, and can be exposed."""
         network = self.network
         return [node for node in network.exposable or network.nodes if network.live.intersection(node.outputs)]
 
@@ -49,14 +49,14 @@ class LibraryRun:
 
     @contextmanager
     def dumped(self, hidden: Collection[str] = ()) -> Iterator[Dump]:
-        """A run in which the library is free to fuse the `hidden` tensors away."""
+        """Run the model and yield its dump. The library is free to fuse the `hidden` tensors away."""
         with temporary_folder() as folder:
             named = {key: str(place) for place, key in enumerate(self._keys(hidden))}
             saved = self._save(named, path := os.path.join(folder, "run.npz"))
             yield Dump("the library's run", {key: f"{path}:{named[key]}" for key in saved}, of_library=True)
 
     def save(self, path: str) -> int:
-        """Gives the count of tensors. One whose name another has too goes by its key."""
+        """Save a run's tensors, and return their count. A tensor that shares its name is saved under its key."""
         tensors = self.network.tensors
         uses = Counter(each.name for each in tensors.values())
         named = {key: key if uses[tensors[key].name] > 1 else tensors[key].name or key for key in self._keys()}
@@ -69,13 +69,13 @@ class LibraryRun:
 
 @contextmanager
 def running(network: Network, inputs: Mapping[str, Tensor], keys: dict[str, Any], asker: str) -> Iterator[LibraryRun]:
-    """It adds the library to the `keys`, as their target."""
+    """Open the model in its library, and set that library as the target in `keys`."""
     library = LIBRARIES[network.format]
     if keys.setdefault("target", library) != library:
         raise InputError(f"{asker} runs a .{network.format} model in {library}, not in {keys['target']}.")
     if unused := [name for name in ("iterations", "timeout", *names(KERNEL_KEYS)) if name in keys]:
         raise InputError(f"{asker} runs the library's own kernels, once, so {unused[0]} would be ignored.")
-    resolve(find_operator("relu"), keys)  # it checks the device
+    resolve(find_operator("relu"), keys)  # only to check the device
     module = f"graph_validate.model.{network.format}.runner"
     with closing(HostedBackend(module, network.path, keys.get("device"), keys.get("threads", 0))) as host:
         yield LibraryRun(network, host, inputs)

@@ -9,7 +9,7 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import InputError
 from graph_validate.model.tensors import DType, Scales
 
-WITHIN = ".within"  # among the attributes of a step that is no operator of the model, but a part of one's definition
+WITHIN = ".within"  # the attribute that marks a node as a part of an operator's definition, not of the model
 
 
 class Declared(NamedTuple):
@@ -19,8 +19,8 @@ class Declared(NamedTuple):
     dtype: "DType | None" = None
     shape: tuple[int | str, ...] | None = None  # a text stands for a size that is left open, and may name it
     quant: Scales | None = None
-    load: Callable[[], Array] | None = None  # of a constant
-    usual_shape: tuple[int, ...] | None = None  # where the file also gives sizes for those that are open
+    load: Callable[[], Array] | None = None  # reads a constant's values
+    usual_shape: tuple[int, ...] | None = None  # if the file also gives defaults for the open sizes
     foreign: bool = False  # it is no tensor of numbers, but text or a sequence, say
     is_inner: bool = False  # it lies inside a branch, a loop or a function
 
@@ -32,7 +32,7 @@ class Declared(NamedTuple):
 
 @dataclass(frozen=True)
 class Node:
-    """One operator. It refers to tensors by their keys, and to one that is left out by an empty key."""
+    """One operator. It refers to tensors by their keys, and an empty key stands for an omitted tensor."""
 
     index: int
     kind: str
@@ -40,12 +40,12 @@ class Node:
     outputs: tuple[str, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     name: str = ""
-    activation: str = "none"  # fused into it
+    activation: str = "none"  # a fused activation
     relabels: bool = False  # it gives the same values another shape
     measures: bool = False  # it reads only the shape of its input
     is_random: bool = False
     finds: bool = False  # the length of its output follows from the values of its input
-    passes_on: bool = False  # its output is its first input. Any others are the conditions that chose that one
+    passes_on: bool = False  # its output is its first input. Other inputs are the conditions that chose it
     refusal: str = ""  # why it cannot be judged, whatever its tensors are
 
 
@@ -53,14 +53,14 @@ class Node:
 class Network:
     path: str
     format: str  # the package under `model` that reads, lowers and runs it
-    nodes: Sequence[Node]  # each after those that feed it
+    nodes: Sequence[Node]  # in topological order
     tensors: Mapping[str, Declared]  # by key: the name in ONNX, and the index in TFLite
     inputs: Sequence[str]
     outputs: Sequence[str]
-    files: Sequence[str] = ()  # that hold its weights
+    files: Sequence[str] = ()  # the external files that hold its weights
     defaults: Sequence[str] = ()  # inputs that have a stored value, for when none is fed
-    states: Sequence[str] = ()  # that the runtime keeps from one run to the next
-    # By index, the operators that others have taken the place of. Several of those may share one index.
+    states: Sequence[str] = ()  # tensors that the runtime keeps from one run to the next
+    # By index, the operators that unfolding has replaced. Several of the replacing nodes may share one index.
     folded: Mapping[int, Node] = field(default_factory=dict)
     exposable: Sequence[Node] | None = None  # the operators whose outputs a library can give, if not all
 
@@ -97,7 +97,7 @@ class Network:
 
 
 def check_order(network: Network, outer: Iterable[str] = ()) -> None:
-    """Each tensor must come from somewhere before it is read. `outer` are those of the graphs around it."""
+    """Check that each tensor is made before it is read. `outer` are the tensors of the enclosing graphs."""
     made = {"", *network.inputs, *outer, *(key for key, each in network.tensors.items() if each.load or each.foreign)}
 
     def check(reader: str, keys: Sequence[str], sources: Container[str]) -> None:
@@ -114,7 +114,7 @@ def check_order(network: Network, outer: Iterable[str] = ()) -> None:
 
 
 def checked(network: Network) -> Network:
-    """A model's main graph."""
+    """Return a model's main graph, after checking that it has operators and that they are in order."""
     if not network.nodes:
         raise InputError(f"{network.path} has no operators. Is it a model, and whole?")
     check_order(network)

@@ -38,7 +38,7 @@ class OnTarget(Walk):
         self._stand_in(node, call, outputs)
 
     def _list(self, node: Node, reason: str) -> None:
-        """Once, though a loop may come to it many times."""
+        """List the operator as unsupported only once, though a loop may reach it many times."""
         owner = self.network.by_index[node.index]
         if not self.cases.has_listed(owner):
             self.cases.add_listed(owner, label_of(owner), "unsupported", reason)
@@ -58,7 +58,7 @@ class OnTarget(Walk):
                 self.cases.add_listed(owner, layer, "unsupported", str(error))
 
     def _stand_in(self, node: Node, call: Call | None, outputs: list[Held]) -> None:
-        """The layers behind an operator that we cannot check still get data."""
+        """Hold the outputs. Unknown ones get substitute data, so that the layers behind them can still be tested."""
         first, theirs, made_up = outputs[0], list[Tensor](), False
         if call and any(key and isinstance(each, Unknown) for key, each in zip(node.outputs, outputs, strict=True)):
             with suppress(UnsupportedError):

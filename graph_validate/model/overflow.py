@@ -32,13 +32,13 @@ class Overflows:
         self._origins: dict[str, frozenset[int]] = {}  # by tensor: the operators whose overflow may be in it
 
     def follow(self, node: Node, key: str, held: Tensor, parts: Sequence[Tensor] = ()) -> None:
-        """`held` is an output as the runtime has it, and `parts` are the steps by which we compute it."""
+        """Record which overflows reach an output. `held` is the runtime's tensor, and `parts` are our steps to it."""
         if key in self._network.live and is_float(held.dtype) and not np.isfinite(held.value).all():
             own = frozenset([node.index] if any(map(_overflows, parts)) else [])
             self._origins[key] = own.union(*(self._origins.get(each, ()) for each in node.inputs))
 
     def reaching_outputs(self) -> Iterator[tuple[int, Finding]]:
-        """Each with its operator."""
+        """Yield the index and a finding for each operator whose overflow reaches an output of the model."""
         for key in self._network.outputs:
             message = (
                 "Nothing was proved: a finite result overflows its type here, and inf or NaN reaches the model's "

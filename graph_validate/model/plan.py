@@ -1,4 +1,4 @@
-"""From the `model` command's flags to its cases."""
+"""Turn the `model` command's flags into its cases."""
 
 import os
 import time
@@ -55,7 +55,7 @@ def read_network(path: str) -> Network:
 
 
 def _parsed(keys: Keys) -> tuple[dict[str, object], Precision]:
-    """The keys of the run, and those of the limits."""
+    """Parse the keys, and split them into the run's own and those that set the precision and the limits."""
     own = {key.name: parse_value(key, keys[key.name]) for key in PRECISION_KEYS if key.name in keys}
     own |= parse_common_keys({name: value for name, value in keys.items() if name not in own})
     limits = {name: own.pop(name) for name in names((*PRECISION_KEYS, *LIMIT_KEYS)) if name in own}
@@ -84,7 +84,7 @@ class _Planner:
         kernel = self.keys.get("kernel", ())
         self._kernels = kernel if isinstance(kernel, tuple) else (kernel,)
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._kinds: dict[int, str] = {}  # of the computing operators, in every way that the runs have gone
+        self._kinds: dict[int, str] = {}  # the kind of each computing operator in any of the runs
         self._numbers: Numbers = {}
         self._has_states = False
 
@@ -95,7 +95,8 @@ class _Planner:
             yield f"--input={spec}" if first else f"--input={self.network.tensors[key].name}={spec}"
         yield from (f"--input-shape={text}" for text in self._request.input_shapes)
         yield from (f"--dumps={absolute_spec(path, None)}" for path in self._request.dumps)
-        yield from (["--whole"] if self._request.whole else [])
+        if self._request.whole:
+            yield "--whole"
         yield from (word for each in {**self.keys, **self._precision.keys}.items() for word in as_flag(*each))
 
     def _inputs(self, given: Given, seeded: bool) -> dict[str, Tensor]:
@@ -105,8 +106,9 @@ class _Planner:
         return inputs
 
     def _subject(self, source: str, notes: Sequence[str] = ()) -> Subject:
-        notes = [*notes, *([FIRST_RUN] if self._has_states and bool(self._request.dumps) else [])]
-        return Subject(self.network.path, source, self._shapes, self._kinds, notes, [], {})
+        if self._has_states and self._request.dumps:
+            notes = [*notes, FIRST_RUN]
+        return Subject(self.network.path, source, self._shapes, self._kinds, list(notes), [], {})
 
     def _cases(
         self, network: Network, inputs: Mapping[str, Tensor], dump: Dump | None = None, number: int = 1
@@ -137,7 +139,7 @@ class _Planner:
         return list(cases)
 
     def _read_dumps(self, path: str) -> Iterator[tuple[Network, Dump]]:
-        """Each with the operators that ran in it."""
+        """Yield each dump at the path, with the network unfolded as it ran in that dump."""
         now("reading the dumps")
         dumps, files = read_dumps(self.network, path)
         self.reads += files
@@ -147,18 +149,21 @@ class _Planner:
             network = unfolded(
                 self.network, self._inputs_of(dump), self._precision.float_type, dump.specs, self._numbers
             )
-            # The names that were of no tensor may be of inner ones.
+            # Names that matched no tensor may match the inner tensors that unfolding has added.
             yield network, read_dumps(network, path)[0][at] if network.folded and dump.strays else dump
 
     def _check_dump(self, dump: Dump) -> None:
         network, strays = self.network, ", ".join(map(repr, dump.strays[:MOST_NAMED]))
-        holds = f" It holds {strays}{', ...' * (len(dump.strays) > MOST_NAMED)}." if strays else ""
+        if len(dump.strays) > MOST_NAMED:
+            strays += ", ..."
+        holds = f" It holds {strays}." if strays else ""
         made = [key for node in network.nodes for key in node.outputs if key in network.live] or network.outputs
         if not (dump.unactivated or dump.specs.keys() & made) and not all(
             network.tensors[key].foreign for key in made[-1:]
         ):
             how = "Save each under its name in the model, as np.savez(path, **tensors) does."
-            how += " Arm NN writes them with its Debug option on." if network.format == "tflite" else ""
+            if network.format == "tflite":
+                how += " Arm NN writes them with its Debug option on."
             raise InputError(
                 f"{dump.label} holds no tensor that an operator of the model makes, such as "
                 f"{network.names(made)[0]!r}.{holds} Is it of another model? {how}"
@@ -191,10 +196,8 @@ class _Planner:
         with running(self.network, self._inputs(self._given, seeded=True), self.keys, "--whole") as run:
             host, library = run.host, self.keys["target"]
             entries, story = Whole(run, partial(self._judged, run.network)).search()
-            left, reason = (
-                host.set_up("left_to_others"),
-                f"{self.keys.get('device')} leaves it to the library's own kernels.",
-            )
+            left = host.set_up("left_to_others")
+            reason = f"{self.keys.get('device')} leaves it to the library's own kernels."
             entries = [
                 each.without_running("unsupported", reason)
                 if each.place and each.place.operator in left and result_of(each).verdict == "pass"
@@ -205,7 +208,7 @@ class _Planner:
         return entries, self._subject(source, [story])._replace(run_keys=self.keys)
 
     def save_run(self, path: str) -> str:
-        """Gives what to tell the user."""
+        """Save the tensors of a run in the model's library, and return the message for the user."""
         outputs = Outputs()
         for each in self.reads:
             outputs.reads(each)

@@ -50,9 +50,10 @@ def by_formula(
     dtype: "DType | None" = None,
     shape: Shape | None = None,
 ) -> Tensor:
-    """By numpy that can be traced, so that its limits follow from its steps. Its usual type is its first input's.
+    """Return the result of a numpy formula that can be traced, so that its limits follow from its steps.
 
-    A `shape` saves tracing a long formula that may only be needed for its values.
+    The default type is the first input's. A `shape` saves tracing a long formula that may only be needed for its
+    values.
     """
     dtype, types = dtype or inputs[0].dtype, ("f32" if is_float(each.dtype) else each.dtype.name for each in inputs)
     refuse_if(not exact and dtype.name not in FLOAT_NAMES, f"We have no limits for {dtype.name}.")
@@ -68,20 +69,20 @@ def by_formula(
 
 
 def by_names(formula: Callable[..., Any], tensors: Mapping[str, Tensor | None], shape: Shape | None = None) -> Tensor:
-    """As `by_formula`. It gets a dict of those tensors that there are."""
+    """Do as `by_formula`, for a formula that takes a dict of the tensors that are not None."""
     given = {name: each for name, each in tensors.items() if each}
     names = list(given)
     return by_formula(lambda *arrays: formula(dict(zip(names, arrays, strict=True))), *given.values(), shape=shape)
 
 
 def joined(parts: Sequence[Tensor], axis: int) -> Tensor:
-    """As a runtime does while it reads them, which is no step."""
+    """Concatenate the parts without a layer, as a runtime does while it reads them."""
     first, *others = [each for each in parts if each.size] or parts[:1]
     return by_formula(lambda *arrays: np.concatenate(arrays, axis), first, *others, exact=True) if others else first
 
 
 def part_of(x: Tensor, *index: Any) -> Tensor:
-    """x[index], which is no step either."""
+    """Return x[index], without a layer."""
     return by_formula(lambda values: values[index], x, exact=True)
 
 
@@ -109,14 +110,14 @@ def chained(call: Call, layer: str, operands: Sequence[Tensor]) -> Tensor:
 
 
 def with_members_of(tensor: Tensor, *replaced: Tensor) -> Tensor:
-    """For a step that takes the place of others."""
+    """Return the tensor as a replacement for others: with the first one's shape, and the `members` of all."""
     view = tensor.reshaped(*replaced[0].shape)
     view.members = view.members.union(*(each.members for each in replaced))
     return view
 
 
 def activated(call: Call, x: Tensor, activation: str, like: Like | None = None) -> Tensor:
-    """As a part of the step before it, where that one's output is hidden and it can have one."""
+    """Apply the activation. It is fused into the step that made x, if x is hidden and that layer can take one."""
     if activation == "none":
         return x
     if not x.quant and x.dtype.name in ("int32", "int64") and activation in WHOLE_LIMITS:
@@ -145,7 +146,7 @@ def _can_fuse(layer: str, asked: Keys) -> bool:
 
 
 def quantised(call: Call, x: Tensor, like: Like) -> Tensor:
-    """Between a dequantisation and this, a runtime may never have had floats."""
+    """Quantise x. If its step had dequantised operands, a runtime may have run that step on their codes instead."""
     plain = converted(call, x, like)
     if x.quantised_form and _bias_fits(x.quantised_form.operands):
         with suppress(UnsupportedError):
@@ -160,7 +161,7 @@ def quantised(call: Call, x: Tensor, like: Like) -> Tensor:
 
 
 def _bias_fits(operands: dict[str, Tensor]) -> bool:
-    """Our layers take its scale to be that of the products."""
+    """Return whether any bias has no offset and the scale of the products, as our layers assume."""
     if "bias" not in operands:
         return True
     x, weights, bias = (operands[role].quant or UNSCALED for role in ("input", "weights", "bias"))
@@ -172,7 +173,7 @@ def _bias_fits(operands: dict[str, Tensor]) -> bool:
 
 
 def concat(call: Call, parts: Sequence[Tensor], axis: int, like: Like | None = None) -> Tensor:
-    """Our layer joins only so many at a time."""
+    """Concatenate the parts, in several steps if there are more than our layer takes."""
     parts, most = [part for part in parts if part.size] or parts, len(FURTHER) + 1
     while len(parts) > most:
         parts = [concat(call, parts[start : start + most], axis, like) for start in range(0, len(parts), most)]
@@ -183,7 +184,7 @@ def concat(call: Call, parts: Sequence[Tensor], axis: int, like: Like | None = N
 
 
 def sliced(call: Call, x: Tensor, parts: Sequence[slice]) -> Tensor:
-    """`parts` are for the first axes."""
+    """Slice the first axes of x, one for each of the `parts`."""
     taken = [range(size)[part] for size, part in zip(x.shape, parts, strict=False)] or [range(1)]
     refuse_if(not all(taken), "Its output is empty.")
     ends = [part.stop if part.stop >= 0 else -x.shape[axis] - 1 for axis, part in enumerate(taken)]
@@ -199,7 +200,7 @@ def split(call: Call, x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor
 
 
 def padded(call: Call, x: Tensor, pads: Sequence[Sequence[int]], mode: str = "constant", value: float = 0) -> Tensor:
-    """`pads` are a pair for each axis, and `value` is a real one."""
+    """Pad x. `pads` has a pair for each axis, and `value` is a real value, not a code."""
     before, after = zip(*pads, strict=True)
     keys = {"pad-before": before, "pad-after": after, "pad-mode": mode, "pad-value": value if mode == "constant" else 0}
     return call.step("pad", x, keys)
@@ -215,7 +216,7 @@ def gathered(call: Call, x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def repeated(call: Call, x: Tensor, shape: Sequence[int]) -> Tensor:
-    """Each axis that grows goes through its values again and again."""
+    """Tile or broadcast x to the shape, with a gather along each axis that grows."""
     x = x.reshaped(*[1] * (len(shape) - x.rank), *x.shape)
     refuse_if(not x.size, "Its input is empty.")
     refuse_if(not all(shape), "Its output is empty.")
@@ -226,7 +227,7 @@ def repeated(call: Call, x: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 def reduced(call: Call, layer: str, x: Tensor, axes: Sequence[int], keep: bool, like: Like | None = None) -> Tensor:
-    """With no axis, it reduces one of length 1."""
+    """Reduce x over the axes. With no axes, the layer still runs, over an added axis of length 1."""
     axes = sorted({axis % max(x.rank, 1) for axis in axes})
     shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keep or axis not in axes]
     keys = {"axes": axes or [1], "keep-dims": bool(keep)}
@@ -236,7 +237,7 @@ def reduced(call: Call, layer: str, x: Tensor, axes: Sequence[int], keep: bool, 
 def local_response(
     call: Call, x: Tensor, axis: int, reach: tuple[int, int], bias: float, alpha: float, beta: float
 ) -> Tensor:
-    """x / (bias + alpha * the sum of its neighbours' squares) ** beta."""
+    """Return x / (bias + alpha * the sum of its neighbours' squares) ** beta."""
     pads, size = [reach if each == axis else (0, 0) for each in range(x.rank)], sum(reach) + 1
 
     def neighbours(values: Any) -> Any:
@@ -249,7 +250,7 @@ def local_response(
 
 
 def matmul(call: Call, a: Tensor, b: Tensor, flips: Sequence[object] = (0, 0), like: Like | None = None) -> Tensor:
-    """As in numpy, a vector is a matrix of one row or one column, which the output lacks."""
+    """Multiply as np.matmul does: a vector is a matrix of one row or column, and the output lacks that axis."""
     left, right = a.reshaped(1, -1) if a.rank == 1 else a, b.reshaped(-1, 1) if b.rank == 1 else b
     keys = {"transpose-input": bool(flips[0]) and a.rank > 1, "transpose-other": bool(flips[1]) and b.rank > 1}
     product = call.step("matmul", left, keys, like, other=right)
@@ -260,13 +261,13 @@ def matmul(call: Call, a: Tensor, b: Tensor, flips: Sequence[object] = (0, 0), l
 def fully_connected(
     call: Call, x: Tensor, weights: Tensor, bias: Tensor | None, like: Like | None = None, keys: Keys | None = None
 ) -> Tensor:
-    """Along the last axis, with weights as [output, input]."""
+    """Apply weights of shape [output, input] along the last axis of x."""
     rows = x.reshaped(-1, weights.shape[1])
     return call.step("fully-connected", rows, keys, like, weights=weights, bias=bias)
 
 
 def approximate(function: Any, *inputs: Tensor) -> Tensor:
-    """A function of one value that no layer of ours has. It is held to the limits of those that we do have."""
+    """Apply an elementwise function that no layer of ours has, with the limits of the functions that we do have."""
     dtype = inputs[0].dtype
     refuse_if(dtype.name not in FLOAT_NAMES, f"We have no limits for {dtype.name}.")
 
@@ -282,7 +283,7 @@ def approximate(function: Any, *inputs: Tensor) -> Tensor:
 
 
 def summed(function: Callable[[Array], Array], x: Tensor) -> Tensor:
-    """By a function that only adds up values of x. It has the limit of any sum."""
+    """Apply a function that only adds up values of x, with the usual limit of a sum."""
 
     def slack(unit: float, y: Array, values: Array) -> Array:
         return np.asarray(unit * (function(np.ones(values.shape)) + 1) * function(np.abs(values.astype(np.float64))))
@@ -291,7 +292,7 @@ def summed(function: Callable[[Array], Array], x: Tensor) -> Tensor:
 
 
 def dequantised_constant(codes: Tensor, dtype: DType) -> Tensor:
-    """Every runtime rounds it once, or never computes it. It waits until a layer needs it."""
+    """Dequantise a constant once a layer needs it. Every runtime rounds it once, or never computes it."""
     quant = codes.quant
     if quant is None:
         return codes.cast(dtype)

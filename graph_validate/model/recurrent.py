@@ -14,7 +14,7 @@ from graph_validate.model.recipes import by_names, sigmoid
 from graph_validate.model.tensors import DEEPEST, Tensor, known
 
 Activation: TypeAlias = Callable[[Any], Any]
-# By name: `input` and `recurrent` as [gates x units, features], any `bias` of the first, and what a cell adds.
+# By name: `input` and `recurrent` as [gates x units, features], any `bias` for `input`, and a cell's own weights.
 Weights: TypeAlias = Mapping[str, Any]
 Advance: TypeAlias = Callable[[Any, Any], Any]  # an LSTM's new memory, from the share that it keeps and what it adds
 NORM_EPSILON = 1e-8  # in LiteRT's kernel
@@ -31,19 +31,19 @@ def _gates(x: Any, count: int, axis: int = -1) -> list[Any]:
 
 @dataclass(frozen=True)
 class Rnn:
-    squash: Activation = np.tanh
+    activation: Activation = np.tanh
     clip: float | None = None  # of the input of each activation
     memory_clip: float | None = None
 
     def __call__(self, weights: Weights, given: Any, before: Any, memory: Any, advance: Advance) -> Any:
-        """The output of a step, from the product with its input and from the output before it."""
-        return self.squash(_clipped(given + before @ weights["recurrent"].T, self.clip))
+        """Return a step's output, from the product of its input and weights (`given`) and the previous output."""
+        return self.activation(_clipped(given + before @ weights["recurrent"].T, self.clip))
 
 
 @dataclass(frozen=True)
 class Gru(Rnn):
     gate: Activation = sigmoid
-    resets_late: bool = False  # after the product, as cuDNN and PyTorch do
+    resets_late: bool = False  # the reset gate applies after the product, as in cuDNN and PyTorch
 
     def __call__(self, weights: Weights, given: Any, before: Any, memory: Any, advance: Advance) -> Any:
         (*for_gates, for_new), (*of_gates, of_new) = _gates(given, 3), _gates(weights["recurrent"], 3, -2)
@@ -61,7 +61,7 @@ class Gru(Rnn):
             if self.resets_late
             else product(reset * before, of_new, biases[2])
         )
-        return (1 - update) * self.squash(_clipped(for_new + past, self.clip)) + update * before
+        return (1 - update) * self.activation(_clipped(for_new + past, self.clip)) + update * before
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,10 @@ class Lstm(Rnn):
             return _clipped(x, self.clip)
 
         gates = {name: self.gate(total(name, memory)) for name in "if" if name != self.coupled}
-        gates |= {self.coupled: 1 - next(iter(gates.values()))} if self.coupled else {}
+        if self.coupled:
+            gates[self.coupled] = 1 - next(iter(gates.values()))
         memory = advance(gates["f"], gates["i"] * self.candidate(total("g", None)))
-        y = self.gate(total("o", memory)) * self.squash(memory)
+        y = self.gate(total("o", memory)) * self.activation(memory)
         if "projection" not in weights:
             return y
         y = y @ weights["projection"].T
@@ -93,7 +94,7 @@ class Lstm(Rnn):
 
 
 def _memories(first: Any, clip: float | None, keep: Any, add: Any) -> Any:
-    """Of all steps. Without a clip, that takes only as many turns as their count has bits."""
+    """Return an LSTM's memory after each step. Without a clip, a parallel scan takes only log2(steps) passes."""
     if clip:
         return np.stack([first := _clipped(each * first + more, clip) for each, more in zip(keep, add, strict=True)])
     add, reach = np.concatenate([add[:1] + keep[:1] * first, add[1:]]), 1
@@ -104,7 +105,7 @@ def _memories(first: Any, clip: float | None, keep: Any, add: Any) -> Any:
 
 
 def _run(cell: Rnn, weights: Weights) -> tuple[Any, Any]:
-    """The outputs and the memories of all steps."""
+    """Return the outputs and the memories of all steps."""
     given = weights["x"] @ weights["input"].T
     given, memories = given + weights["bias"] if "bias" in weights else given, [weights["first memory"]]
     befores = np.concatenate([weights["first"][None], weights["theirs"][:-1]]) if "theirs" in weights else None
@@ -129,7 +130,10 @@ def _run(cell: Rnn, weights: Weights) -> tuple[Any, Any]:
 def over_time(
     cell: Rnn, x: Tensor, weights: Mapping[str, Tensor | None], theirs: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The outputs of all steps, and an LSTM's memories. `weights` may have their `first` and `first memory`."""
+    """Return the outputs of all steps, and an LSTM's memories.
+
+    `weights` may hold the initial states, as `first` and `first memory`. `theirs` is the runtime's output, if dumped.
+    """
     recurrent = weights["recurrent"]
     assert recurrent is not None
     sizes = recurrent.shape[1], recurrent.shape[0] // len(cell.order) if isinstance(cell, Lstm) else 1
@@ -141,7 +145,8 @@ def over_time(
 
     def sequence(slot: int) -> Tensor:
         result = by_names(lambda named: _run(cell, named)[slot], tensors, (*x.shape[:2], sizes[slot]))
-        result.depth += 0 if theirs else DEEPEST  # it has so many steps that it is best worked out at once
+        if not theirs:  # the formula then has so many steps that it is best worked out at once
+            result.depth += DEEPEST
         return result
 
     return sequence(0), sequence(1)

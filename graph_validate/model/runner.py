@@ -16,22 +16,22 @@ class Runner(Backend):
         self._left: set[int] = set()
 
     def left_to_others(self) -> set[int]:
-        """The operators that the device which the user named did not run."""
+        """Return the operators that did not run on the device that the user named."""
         return self._left
 
     def describe(self) -> str:
         raise NotImplementedError
 
     def avoid_saturation(self, wanted: bool) -> bool:
-        """Whether the library has such a setting, for 8-bit products."""
+        """Set whether 8-bit products avoid 16-bit saturation, and return whether the library has such a setting."""
         return False
 
     def compute(self, feeds: Mapping[str, Array], keys: Sequence[str], unfolded: bytes | None) -> list[Array]:
-        """The tensors with these keys, as outputs. The model `unfolded` takes the place of the file's."""
+        """Run the model, and return the tensors with these keys. An `unfolded` model replaces the file's."""
         raise NotImplementedError
 
     def dump(self, feeds: Mapping[str, Array], names: Mapping[str, str], path: str, model: bytes | None) -> list[str]:
-        """Saves the tensors that have `names`, by key, in an .npz file. Gives the keys of those that are numbers."""
+        """Save the numeric tensors among `names`, which maps keys to names, in an .npz file. Return their keys."""
         keys = [key for key in names if key not in feeds]
         results = {**feeds, **dict(zip(keys, self.compute(feeds, keys, model), strict=True))}
         saved = [key for key in names if holds_numbers(results[key])]

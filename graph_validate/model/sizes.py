@@ -1,4 +1,4 @@
-"""Hold the size limits for what no layer computes, before it is allocated. A layer's case has checks of its own."""
+"""Check the size limits for tensors that no layer computes, before they are allocated. A layer has its own checks."""
 
 import math
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ WIDEST_BYTES = 8  # values are compared in float64
 
 
 def check_output(call: Call, shape: Sequence[int]) -> None:
-    """Past the limit on elements the model's sizes are refused. Short of memory, only this operator is."""
+    """Refuse the model if an output is past the limit on elements, or only this operator if memory is short."""
     try:
         limits.check_elements("output", shape)
     except TooLargeError as error:
@@ -21,7 +21,7 @@ def check_output(call: Call, shape: Sequence[int]) -> None:
 
 
 def check_scratch(call: Call, role: str, shape: Sequence[int]) -> None:
-    """For a tensor that we make on the way, and that a runtime need not."""
+    """Refuse the operator if an intermediate tensor of ours, which a runtime need not make, is too large."""
     operands = sum(each.size * each.dtype.itemsize for each in call.operands.values())
     try:
         limits.check_elements(role, shape)

@@ -38,7 +38,7 @@ class MisfitError(UnsupportedError):
 
 
 class OtherLengthError(UnsupportedError):
-    """An operator that finds some values, such as NonZero, has found another count of them in the dump."""
+    """An operator whose output length depends on the data, such as NonZero, has another length in the dump."""
 
 
 class Like(NamedTuple):
@@ -95,7 +95,7 @@ def type_of(dtype: DType, layer: str) -> str:
 
 
 def _tensor_keys(operator: Operator, operands: dict[str, Tensor], output: Like) -> dict[str, Any]:
-    """The keys of the types and the scales. It may replace an operand by an equivalent that the layer takes."""
+    """Return the keys for the types and scales. An operand may be replaced by an equivalent that the layer takes."""
     name, x = operator.name, operands["input"]
     keys: dict[str, Any] = {"type": type_of(x.dtype, name)}
     if "weights-type" in operator.all_keys and not is_float(operands["weights"].dtype):
@@ -118,15 +118,15 @@ def _evaluate(layer: Layer, *arrays: Array) -> Array:
 
 @dataclass
 class Call:
-    """An operator with its inputs, as a lowering gets it. One that is left out is not among the `operands`."""
+    """An operator with its inputs, as a lowering gets it. An omitted input is not among the `operands`."""
 
     node: Node
     operands: Mapping[int, Tensor]
     outputs: Sequence[Declared]
     precision: Precision
     live: bool = True  # it depends on the values of the model's input
-    dumped: Callable[[int, Tensor], Tensor] = lambda slot, ours: ours  # an output, as the runtime had it if known
-    besides: list[Tensor] = field(default_factory=list)  # other steps that a runtime may compute it by
+    dumped: Callable[[int, Tensor], Tensor] = lambda slot, ours: ours  # gives a dumped output, or else ours
+    besides: list[Tensor] = field(default_factory=list)  # other steps by which a runtime may compute it
     refusal: str | None = None  # why no layer stands for it, where its result is exact all the same
 
     def __getitem__(self, place: int) -> Tensor:
@@ -137,12 +137,12 @@ class Call:
 
     @property
     def like(self) -> Like | None:
-        """The type of its first output, where the file gives it."""
+        """The type of the operator's first output, if the file gives it."""
         declared = self.outputs[0]
         return None if declared.dtype is None else Like(declared.dtype, declared.quant)
 
     def step(self, layer: str, x: Tensor, keys: Keys | None = None, like: Like | None = None, **more: Any) -> Tensor:
-        """`more` are its other operands, by role. Raises UnsupportedError if the layer cannot stand for it."""
+        """Apply one of our layers to x and `more` operands, by role. Raise UnsupportedError if they do not fit it."""
         operator, asked, like = find_operator(layer), dict(keys or {}), like or Like(x.dtype, x.quant)
         operands: dict[str, Tensor] = {role: each for role, each in {"input": x, **more}.items() if each}
         refuse_if(not all(each.size for each in operands.values()), "One of its tensors is empty.")
@@ -168,7 +168,7 @@ class Call:
 
 
 def with_keys(tensor: Tensor, keys: Keys) -> Tensor:
-    """The same step with more keys, which change neither its operands nor its output's shape."""
+    """Return the same step with more keys, which must change neither its operands nor its output's shape."""
     assert tensor.step is not None
     node, own, params, asked = tensor.step
     operator = find_operator(params.layer.operator)

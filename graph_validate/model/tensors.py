@@ -18,7 +18,7 @@ from graph_validate.formulas.stand_in import called
 from graph_validate.reference.formulas.estimate import Estimate
 
 DType: TypeAlias = "np.dtype[Any]"
-DEEPEST = 24  # of hidden tensors that wait to be computed. Past it they are, so that they can be freed
+DEEPEST = 24  # the longest chain of hidden tensors that stays lazy. A longer one is computed, to be freed
 FLOAT_NAMES = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
 CODE_NAMES = {"uint8": "qasymm8", "int8": "qasymm8_signed", "int16": "qsymm16"}
 
@@ -57,9 +57,9 @@ class Step(NamedTuple):
     """One of our layers, as a part of an operator."""
 
     node: int
-    keys: Keys  # all that its case needs, but the files
+    keys: Keys  # all the keys that its case needs, except the files
     params: ExampleParams
-    asked: Keys  # those that do not follow from its tensors
+    asked: Keys  # the keys that do not follow from its tensors
 
 
 class QuantisedForm(NamedTuple):
@@ -90,16 +90,16 @@ class Tensor:
     slack: Callable[..., Array] | None = None  # the limit of an inexact function, from its result and its inputs
     monotonic: bool = False  # each output only rises, or only falls, with all values of each input
     formula: Callable[..., Any] | None = None  # the same as `compute`, for stand-ins
-    operator: int = -1  # the index of the one that it is a part of, once that is known
+    operator: int = -1  # the index of the operator that it is a part of, once that is known
     is_view: bool = False
     certain: bool = True  # every correct runtime holds these very values
     jumps: bool = False  # on the way here, a small error can turn into a large one
     members: frozenset[int] = frozenset()  # the operators on the way here that no dumped tensor has vouched for
     depth: int = 0
     filed: Filed | None = None
-    codes: "Tensor | None" = None  # which it was dequantised from
+    codes: "Tensor | None" = None  # the tensor that it was dequantised from
     quantised_form: QuantisedForm | None = None
-    # Of one that is uncertain and was cut loose, by the type of the sums on the way.
+    # The values and limits of an uncertain tensor that was cut loose, by accumulator type.
     estimates: dict[str, Estimate] = field(default_factory=dict, init=False)
     _value: "Array | None" = field(default=None, init=False)
 
@@ -120,7 +120,7 @@ class Tensor:
 
     @property
     def value(self) -> Array:
-        """As a runtime that rounds each step once would hold it."""
+        """The values, as a runtime that rounds each step once would hold them."""
         if self._value is None:
             with np.errstate(all="ignore"):
                 self._value = self.stored(self.compute(*(each.value for each in self.inputs)))
@@ -132,12 +132,12 @@ class Tensor:
 
     @property
     def numbers(self) -> list[int]:
-        """For a tensor of axes or sizes."""
+        """The values as a flat list of ints, for a tensor of axes or sizes."""
         return [int(number) for number in self.value.reshape(-1)]
 
     @property
     def core(self) -> "Tensor":
-        """The same values, before any change of shape."""
+        """The tensor that this one is a reshaped view of, or else this one."""
         return self.inputs[0].core if self.is_view else self
 
     def cut_loose(self, value: Array) -> None:
@@ -145,7 +145,7 @@ class Tensor:
         self._value, self.inputs, self.step, self.is_view, self.depth = value, (), None, False, 0
 
     def reshaped(self, *shape: int) -> "Tensor":
-        """One size may be -1."""
+        """Return a view with another shape, in which one size may be -1."""
         sizes = np.broadcast_to(0, self.shape).reshape(shape).shape
         view = self.moved(lambda array: array.reshape(sizes), sizes)
         view.is_view, view.filed, view.quantised_form = True, self.filed, self.quantised_form
@@ -157,7 +157,7 @@ class Tensor:
         return replace(self.reshaped(*self.shape), quant=quant)
 
     def moved(self, move: Callable[[Array], Array], shape: Shape) -> "Tensor":
-        """Its values in other places, which is no step: a runtime does so as it prepares or reads an operand."""
+        """Rearrange the values without a layer, as a runtime does while it prepares or reads an operand."""
         quant = self.quant and self.quant.moved(self.shape, move)
         codes, formula = self.codes and self.codes.moved(move, shape), partial(called, partial(picked_by, move))
         return Tensor(shape, self.dtype, move, (self,), quant, monotonic=True, formula=formula, codes=codes)
@@ -189,7 +189,7 @@ def computed(
     monotonic: bool = False,
     result: Any = None,
 ) -> Tensor:
-    """By a function that is exact, or within `slack`. It runs at once, for the shape, unless the `result` is given."""
+    """Apply a function that is exact, or within `slack`. It runs at once, for the shape, unless `result` is given."""
     with np.errstate(all="ignore"):
         array = np.asarray(function(*(each.value for each in inputs)) if result is None else result)
     unsure = [each for each in inputs if not each.certain]

@@ -20,34 +20,34 @@ from graph_validate.model.values import dtype_in, read_tensor, shape_in
 from graph_validate.model.walk import Held, Unknown, Walk
 from graph_validate.targets.base import refuse_if
 
-MOST_OPERATORS = 50_000  # that unfolding may add. Judging so many takes minutes
+MOST_OPERATORS = 50_000  # the most that unfolding may add; judging so many takes minutes
 MOST_NESTED = 40  # a function that calls itself would never end
-# The index of each inner operator: by that of its owner, the part of the owner, and its place there.
+# The index of each inner operator, by its owner's index, the name of the owner's body, and its place in that body.
 Numbers: TypeAlias = dict[tuple[int, str, int], int]
 
 
 class _EndlessError(UnsupportedError):
-    """It is the outermost operator that stays as it is."""
+    """Unfolding has passed its limits. The outermost operator is then left folded."""
 
 
 def control_of(network: Network) -> Any:
-    """The module that knows which operators of its format hold others."""
+    """Return the module that knows which operators of the network's format hold others."""
     return import_module(f"graph_validate.model.{network.format}.control")
 
 
 class Unfolder(Walk):
-    """It works out only the tensors that an operator with others inside asks for."""
+    """A walk that computes only the tensors that a branch, a loop or a function needs in order to be unfolded."""
 
     def __init__(
         self, network: Network, inputs: Mapping[str, Held], float_type: str, specs: Mapping[str, str], numbers: Numbers
     ) -> None:
         self.tensors, self.defaults, self.states = dict(network.tensors), list(network.defaults), list(network.states)
         own = replace(network, tensors=self.tensors)
-        super().__init__(own, inputs, Precision({"type": float_type}), cast(Any, None))  # it makes no cases
+        super().__init__(own, inputs, Precision({"type": float_type}), cast(Any, None))  # this walk makes no cases
         self._control, self._specs, self._numbers = control_of(network), specs, numbers
         self._nodes: list[Node] = []
-        self._of_the_model: list[Node] = []  # with an operator in place of the steps of its definition
-        self._makers: dict[str, int] = {}  # by tensor, the place among the nodes
+        self._of_the_model: list[Node] = []  # like `_nodes`, with each operator in place of its definition
+        self._makers: dict[str, int] = {}  # by tensor: the place in `_nodes` of the node that makes it
         self._folded: dict[int, Node] = {}
         self._nesting = 0
         self.variables: dict[str, str] = {}  # for the format's own use
@@ -87,7 +87,7 @@ class Unfolder(Walk):
             self.held.setdefault(key, each)
 
     def new(self, declared: Declared, key: str) -> str:
-        """The key of a new tensor. It is also its name, and stays as it is unless another has it."""
+        """Add an inner tensor and return its key, which is also its name. A `key` that is taken gets a suffix."""
         own, count = key, 1
         while own in self.tensors:
             own, count = f"{key}~{count}", count + 1
@@ -112,7 +112,8 @@ class Unfolder(Walk):
                 node = replace(node, refusal=str(error))
         self._makers |= dict.fromkeys(node.outputs, len(self._nodes))
         self._nodes.append(node)
-        self._of_the_model += [] if node.attrs.get(WITHIN) else [node]
+        if not node.attrs.get(WITHIN):
+            self._of_the_model.append(node)
 
     def _unfold(self, node: Node) -> None:
         counts, self._nesting = (len(self._nodes), len(self._of_the_model)), self._nesting + 1
@@ -130,10 +131,14 @@ class Unfolder(Walk):
             self._nesting -= 1
         if not node.attrs.get(WITHIN):
             self._folded.setdefault(node.index, node)
-            self._of_the_model += [node] if self._control.is_defined_by_steps(node) else []
+            if self._control.is_defined_by_steps(node):
+                self._of_the_model.append(node)
 
     def inline(self, owner: Node, part: str, body: Network, scope: Mapping[str, str], suffix: str) -> list[str]:
-        """Gives the keys of its outputs. `scope` has those of its inputs, and of the outer tensors that it reads."""
+        """Add the body's operators, and return the keys of its outputs.
+
+        `scope` has the keys of the body's inputs, and of the outer tensors that it reads.
+        """
         check_order(replace(body, tensors=dict.fromkeys(scope, Declared("")) | dict(body.tensors)), scope)
         keys = {"": "", **scope}
         keys |= {key: self.new(each, key + suffix) for key, each in body.tensors.items() if key not in keys}
@@ -149,7 +154,7 @@ class Unfolder(Walk):
         return [keys[key] for key in body.outputs]
 
     def pass_on(self, owner: Node, sources: Sequence[str], outputs: Iterable[str], conditions: Sequence[str]) -> None:
-        """The conditions count among what leads to the outputs, so that their operators are judged with them."""
+        """Copy each source to its output. The conditions are inputs too, so that their operators are judged with it."""
         attrs = {WITHIN: owner.attrs.get(WITHIN) or self._control.is_defined_by_steps(owner)}
         for source, key in zip(sources, outputs, strict=True):
             inputs = source, *dict.fromkeys(conditions)
@@ -175,7 +180,10 @@ def unfolded(
     specs: Mapping[str, str] = {},
     numbers: Numbers | None = None,
 ) -> Network:
-    """`specs` are a dump's. With the same `numbers`, an operator has the same index whichever way a run goes."""
+    """Return the network as a plain graph. `specs` are the tensors of a dump.
+
+    Calls that share `numbers` give an operator the same index, whichever way a run goes.
+    """
     if not holds_others(network):
         return network
     return Unfolder(network, inputs, float_type, specs, {} if numbers is None else numbers).unfolded()

@@ -18,7 +18,11 @@ Mask = Callable[..., Array]
 
 
 def left_open(call: Call, ours: Tensor, what: str, is_open: Mask, allows: Mask | None = None) -> Tensor:
-    """`is_open` gets the inputs' values. `allows` gets the runtime's output before them; without it, any value does."""
+    """Return `ours` with the runtime's values in the places that the format leaves open.
+
+    `is_open` marks those places, from the inputs' values. `allows` marks the acceptable values, from the runtime's
+    output and then the inputs' values; without it, any value is accepted.
+    """
     operands, opening = list(call.operands.values()), f"The format leaves {what} to the runtime"
     with np.errstate(all="ignore"):
         places = np.broadcast_to(is_open(*(each.value for each in operands)), ours.shape)
@@ -36,7 +40,10 @@ def left_open(call: Call, ours: Tensor, what: str, is_open: Mask, allows: Mask |
 
 
 def of_a_cast(call: Call, ours: Tensor) -> Tensor:
-    """Arm saturates, x86 gives the lowest integer, and a narrow type may then wrap."""
+    """Leave open each float that does not fit the integer type.
+
+    Arm saturates, x86 gives the lowest integer, and a narrow type may then wrap.
+    """
     if not is_float(call[0].dtype) or ours.dtype.kind not in "iu":
         return ours
     ends = np.iinfo(ours.dtype)
@@ -49,12 +56,12 @@ def of_a_cast(call: Call, ours: Tensor) -> Tensor:
 
 
 def refuse_unordered(x: Tensor) -> None:
-    """For an operator that ranks values."""
+    """Refuse NaN in the input of an operator that ranks values."""
     refuse_if(is_float(x.dtype) and np.isnan(x.value).any(), "Its input holds NaN, which runtimes rank as they like.")
 
 
 def open_places(call: Call, slot: int, ours: Tensor, places: Array, what: str) -> Tensor:
-    """For an output of which some known places may hold anything, such as those of padding."""
+    """Return `ours` with the runtime's values in known `places` that may hold anything, such as padding."""
     if not places.any():
         return ours
     if (theirs := call.dumped(slot, ours)) is not ours:
@@ -69,7 +76,7 @@ def open_places(call: Call, slot: int, ours: Tensor, places: Array, what: str) -
 
 
 def why_not_drawn(node: Node, values: Array) -> str | None:
-    """What is wrong with the output of a random operator, whose mean and deviation are all that can be checked."""
+    """Return what is wrong with a random operator's output, or None. Only its mean and deviation can be checked."""
     usual = {"mean": 0, "scale": 1, "low": 0, "high": 1}
     mean, deviation, low, high = (node.attrs.get(name, each) for name, each in usual.items())
     if "Uniform" in node.kind:

@@ -32,7 +32,7 @@ def shape_in(spec: str) -> Shape | None:
 
 
 def dtype_in(spec: str) -> DType:
-    """For a tensor whose type the model does not give, in a file that has a shape."""
+    """Return the type in a file that has a shape, for a tensor whose type the model does not give."""
     try:
         source = open_tensor(spec)
     except EmptyTensorError:
@@ -43,7 +43,7 @@ def dtype_in(spec: str) -> DType:
 
 
 def _fits(found: Shape, wanted: Shape, merged: bool) -> bool:
-    """With `merged`, neighbouring axes may be one."""
+    """Return whether the shapes agree but for axes of length 1. With `merged`, the file may join neighbouring axes."""
     if not merged or math.prod(found) != math.prod(wanted):
         return squeezed(found) == squeezed(wanted)
     return set(accumulate(squeezed(found), mul)) <= set(accumulate(wanted, mul))
@@ -59,7 +59,7 @@ def misshapen(label: str, found: Shape, wanted: object, name: str) -> InputError
 
 
 def _other_values(source: Source, shape: Shape, dtype: DType) -> Array:
-    """Of a type that no layer of ours has."""
+    """Read values of a type that no layer of ours has."""
     flat = np.concatenate(list(source.chunks(shape, dtype.name)))
     with np.errstate(all="ignore"):
         values = flat.astype(dtype) if flat.dtype.kind in "biuf" or flat.dtype == dtype else None
@@ -71,7 +71,7 @@ def _other_values(source: Source, shape: Shape, dtype: DType) -> Array:
 def read_tensor(
     spec: str, name: str, shape: Shape, dtype: DType, quant: Scales | None, float_type: str, merged: bool = False
 ) -> Tensor:
-    """`float_type` is the one that the runtime had in place of f32. Raises InputError if the file does not fit."""
+    """Read a tensor, or raise InputError if the file does not fit. The runtime had `float_type` in place of f32."""
     try:
         source = open_tensor(spec)
     except EmptyTensorError as error:

@@ -26,7 +26,7 @@ Held: TypeAlias = Tensor | Unknown
 
 
 def steps_of(node: Node, tensors: Sequence[Held]) -> list[Tensor]:
-    """The node's own, each after those that feed it."""
+    """Return the node's own steps on the way to these tensors, each after the steps that feed it."""
     found: dict[Tensor, bool] = {}
 
     def visit(tensor: Tensor) -> None:
@@ -74,7 +74,7 @@ class Walk:
             self.cases.add_overflow(operator, finding)
 
     def follow_overflow(self, node: Node, key: str, held: Tensor, ours: Tensor | None = None) -> None:
-        """`held` is an output as the runtime has it. `ours` must still know how it came about."""
+        """Track overflow into an output. `held` is the runtime's tensor, and `ours` must not be cut loose yet."""
         parts = [] if ours is None else [*steps_of(node, [ours]), *([ours.core] if not node.relabels else [])]
         self._overflows.follow(node, key, held, parts)
 
@@ -87,16 +87,14 @@ class Walk:
     def call_of(self, node: Node, dumped: Callable[[int, Tensor], Tensor] = lambda slot, ours: ours) -> Call | Unknown:
         held = {place: self._operand(key) for place, key in enumerate(node.inputs) if key}
         operands = {place: each for place, each in held.items() if isinstance(each, Tensor)}
-        outputs, live = (
-            [self.network.tensors[key] for key in node.outputs],
-            self.network.live.intersection(node.outputs),
-        )
+        outputs = [self.network.tensors[key] for key in node.outputs]
+        live = self.network.live.intersection(node.outputs)
         unknown = next((each for each in held.values() if isinstance(each, Unknown)), None)
         return unknown or Call(node, operands, outputs, self.precision, bool(live), dumped)
 
     @contextmanager
     def fitting(self, call: Call) -> Iterator[None]:
-        """Garbage in a file, or an input of the wrong size, makes a lowering raise whatever it leads to."""
+        """Explain the arbitrary errors that a lowering raises on a damaged file or an input of the wrong size."""
         try:
             yield
         except (InputError, UnsupportedError, TargetError, MemoryError):
@@ -116,7 +114,7 @@ class Walk:
             raise InputError(f"{self.network.path}: {problem} {advice}") from None
 
     def lowered(self, call: Call) -> list[Held]:
-        """One for each output, before any fused activation."""
+        """Return a tensor or an Unknown for each output of the operator, before any fused activation."""
         node = call.node
         self.labels[node.index] = label_of(self.network.by_index.get(node.index, node))
         try:

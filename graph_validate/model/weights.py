@@ -14,7 +14,7 @@ SIGNED_SHIFT = 128
 
 
 def _by_output(values: Array, weights: Tensor, axis: int) -> Array:
-    """[output, 1]."""
+    """Return the scales or offsets as [output, 1]. They must be the same within each output channel."""
     rows = np.moveaxis(np.broadcast_to(values, weights.shape), axis, 0)
     first = rows[(slice(None), *(slice(1),) * (weights.rank - 1))]
     refuse_if(values.size > 1 and (rows != first).any(), "The scales of its weights do not run along the outputs.")
@@ -22,7 +22,7 @@ def _by_output(values: Array, weights: Tensor, axis: int) -> Array:
 
 
 def _recoded(weights: Tensor, axis: int, block: int | None, sign: Array, shift: Array) -> Tensor:
-    """Each code times `sign`, plus `shift`. Both are [output, block]."""
+    """Return the weights with each code multiplied by `sign`, plus `shift`. Both are [output, block]."""
 
     def recode(codes: Array) -> Array:
         rows = np.moveaxis(codes, axis, 0)
@@ -39,7 +39,7 @@ def _listed(values: Array, blocks: bool) -> Any:
 
 
 def weights_keys(layer: str, operands: dict[str, Tensor]) -> dict[str, Any]:
-    """It replaces the weights and the bias among the `operands`, where they must change."""
+    """Return the keys of quantised weights. The weights and the bias in `operands` are replaced where necessary."""
     x, weights, bias = operands["input"], operands["weights"], operands.get("bias")
     quant, hybrid = weights.quant, is_float(x.dtype)
     if quant is None or weights.dtype.name not in CODE_NAMES:
@@ -52,9 +52,10 @@ def weights_keys(layer: str, operands: dict[str, Tensor]) -> dict[str, Any]:
     # A scale of 0 stands for weights that are all zero. A negative one is the same as mirrored codes.
     dead, mirrored = np.abs(scale) <= FLOATS["f32"].tiny * 2, scale < 0
     if dead.any() or mirrored.any():
-        ends = -1 if weights.dtype.kind == "i" else 15 if quant.four_bit else 255  # the lowest and the highest code
+        ends = -1 if weights.dtype.kind == "i" else 15 if quant.four_bit else 255  # the lowest plus the highest code
         offset = np.where(mirrored, ends - offset, offset)
-        sign, shift = np.where(dead, 0, np.where(mirrored, -1, 1)), np.where(dead, offset, mirrored * ends)
+        sign = np.where(dead, 0, np.where(mirrored, -1, 1))
+        shift = np.where(dead, offset, np.where(mirrored, ends, 0))
         weights = _recoded(weights, axis, quant.block, sign, shift)
         scale = np.where(dead, np.abs(scale).max() if not dead.all() else 1, np.abs(scale))
     if x.dtype == np.int8 and weights.dtype == np.uint8:
@@ -64,12 +65,15 @@ def weights_keys(layer: str, operands: dict[str, Tensor]) -> dict[str, Any]:
     if bias and not hybrid:
         refuse_if(is_float(bias.dtype), "It has a float bias under codes.")
         if dead.any():
-            bias = Tensor(bias.shape, bias.dtype, lambda values: values * ~dead.reshape(-1), (bias,))
+            bias = Tensor(bias.shape, bias.dtype, lambda values: np.where(dead.reshape(-1), 0, values), (bias,))
         operands["bias"] = bias.cast(np.int64 if x.dtype == np.int16 else np.int32)
 
     name = ("int4" if weights.dtype.kind == "i" else "uint4") if quant.four_bit else CODE_NAMES[weights.dtype.name]
     keys = {
         "weights-scale": _listed(scale.astype(np.float64), bool(quant.block)),
         "weights-offset": _listed(offset, False),
+        "weights-type": name,
     }
-    return keys | {"weights-type": name, **({"weights-block": quant.block} if quant.block else {})}
+    if quant.block:
+        keys["weights-block"] = quant.block
+    return keys

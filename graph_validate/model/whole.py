@@ -15,7 +15,7 @@ from graph_validate.report.preparing import counting
 from graph_validate.suite.entry import Entry
 from graph_validate.suite.executors import result_of
 
-PIECE = 12  # computing operators. Few enough for narrow limits, and more than a library fuses
+PIECE = 12  # computing operators in a piece. Few enough for narrow limits, and more than a library fuses
 ONLY_WHEN_FUSED = Finding(
     "only-when-fused",
     "Each of these operators is right once its output is exposed: suspect a fusion, or the reuse of a buffer.",
@@ -25,7 +25,7 @@ SATURATION = Finding(
     "It is right with the library's session.x64quantprecision, so pairs of 8-bit products saturate in 16 bits.",
 )
 
-# The cases of a dump. It may be told to judge only some operators.
+# A function that returns the cases of a dump, for the given operators or else for all.
 Judge = Callable[[Dump, "Collection[int] | None"], list[Entry]]
 
 
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 
 def _verdict(entries: list[Entry], at: int) -> str:
-    """The entry keeps its result, if that is a pass."""
+    """Return the verdict of an entry. A pass is stored in the entry, so that it is not judged again."""
     result = entries[at].passed or result_of(entries[at])
     if result.verdict == "pass":
         entries[at] = entries[at]._replace(passed=result)
@@ -52,19 +52,19 @@ class Whole:
         self._run, self._network, self._host, self._nodes, self._judge = run, run.network, run.host, run.nodes, judge
 
     def _hidden(self, pieces: Iterable[Sequence[Node]]) -> set[str]:
-        """The tensors that are made and read only inside one piece."""
+        """Return the tensors that are made and read only inside one piece."""
         piece_of = {node.index: number for number, piece in enumerate(pieces) for node in piece}
         made = {key: piece_of[node.index] for node in self._nodes if node.index in piece_of for key in node.outputs}
         leaving = {key for node in self._nodes for key in node.inputs if piece_of.get(node.index) != made.get(key)}
         return made.keys() - leaving - set(self._network.outputs)
 
     def _cases(self, pieces: Sequence[Sequence[Node]], trial: bool = False) -> list[Entry]:
-        """A trial judges only its pieces, and looks for nothing but a failure."""
+        """Return the cases of a run with the pieces hidden. A trial judges only the pieces, and only for a failure."""
         with self._run.dumped(self._hidden(pieces)) as dump:
             return self._judge(dump, {node.index for piece in pieces for node in piece} if trial else None)
 
     def _narrowed(self, piece: Sequence[Node]) -> Sequence[Node]:
-        """The shortest stretch of it that still fails while it is hidden."""
+        """Return the shortest stretch of the piece that still fails while its tensors are hidden."""
         for from_front in (True, False):
             passing, failing = 0, len(piece)
             while failing - passing > 1:
@@ -77,7 +77,7 @@ class Whole:
         return piece
 
     def _pieces(self) -> list[list[Node]]:
-        """Each ends before a product or a window, which is where a library starts a fused kernel."""
+        """Cut the operators into pieces, preferably before a convolution or a product, where a fused kernel starts."""
         pieces: list[list[Node]] = [[]]
         for node in self._nodes:
             count, kind = sum(each.index in self._network.computing for each in pieces[-1]), node.kind.upper()

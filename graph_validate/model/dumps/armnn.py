@@ -9,23 +9,23 @@ from graph_validate.files.debug_log import records
 from graph_validate.model.dumps.dump import Dump
 from graph_validate.model.network import Network, Node
 
-# Its TFLite parser writes Kind:SUBGRAPH:OPERATOR, then any fused activation's name. Its delegate writes Kind:OPERATOR.
+# Arm NN's TFLite parser writes Kind:SUBGRAPH:OPERATOR, then any fused activation. Its delegate writes Kind:OPERATOR.
 _OPERATOR = re.compile(
     r"(?P<kind>[A-Za-z]\w*)(?::[A-Za-z]\w*)?(?P<subgraph>:0)?:(?P<index>\d{1,9})(?P<fused>:[A-Z]\w*)?"
 )
 _ACTIVATIONS = "ReLu", "BoundedReLu", "TanH", "Activation"
-_HELPERS = "Reshape_for:", "Constant:"  # layers that it adds, on the way into one of the model's
+_HELPERS = "Reshape_for:", "Constant:"  # layers that Arm NN adds in front of one of the model's
 _RESHAPING = re.compile(r"Reshape|ExpandDims")
 
 
 class _Place(NamedTuple):
     node: Node
     activation: bool  # the record is of its fused activation
-    rank: int  # of several records for one operator, the lowest is of the layer that computes it
+    rank: int  # among several records for one operator, the layer that computes it has the lowest rank
 
 
 def _layer_name(name: str) -> str:
-    """The layer whose output a merged one gives. A fused layer follows its base, and a folded one comes before it."""
+    """Return the layer whose output a merged layer gives. A fused layer follows its base; a folded one precedes it."""
     while merged := re.fullmatch(r"fused-(.+?)-into-.+|folded-.+?-into-(.+)", name):
         name = merged[1] or merged[2]
     return name
@@ -44,7 +44,7 @@ def _place(network: Network, name: str, by_name: Mapping[str, Node]) -> _Place |
 
 
 def _specs(logs: Sequence[str]) -> dict[tuple[str, int], list[str]]:
-    """By name and output slot, one for each inference."""
+    """Return the spec of each inference's record, by layer name and output slot."""
     specs = defaultdict(list)
     for path in logs:
         seen = Counter[str]()

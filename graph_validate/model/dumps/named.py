@@ -15,23 +15,23 @@ from graph_validate.model.dumps.armnn import read_logs
 from graph_validate.model.dumps.dump import Dump
 from graph_validate.model.network import Network
 
-_TEST_DATA = re.compile(r"(input|output)_(\d{1,9})")  # ONNX's files, which go by their place among the graph's
+_TEST_DATA = re.compile(r"(input|output)_(\d{1,9})")  # ONNX's test files are numbered like the inputs and outputs
 # ONNX Runtime's quantiser adds this to the name of a tensor, for what the next operators read in its place. The
 # plain name then holds what no operator reads, and may lack a relu that the codes' range stands in for.
 DEQUANTISED = "_DequantizeLinear_Output"
 
 
-class _Held(NamedTuple):
+class _Stored(NamedTuple):
     spec: str
-    names: tuple[str, ...]  # that it may go by, the surest first
+    names: tuple[str, ...]  # the names that it may go by, the surest first
 
 
-def _plain(name: str) -> str:
+def _sanitised(name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "_", name).lstrip("_")
 
 
 def _is_no_dump(folder: str) -> bool:
-    """It is hidden, or holds the cases that --save or --export wrote."""
+    """Return whether the folder is hidden, or holds the cases that --save or --export wrote."""
     return os.path.basename(folder).startswith((".", "__MACOSX")) or os.path.exists(os.path.join(folder, MANIFEST))
 
 
@@ -47,33 +47,36 @@ def _files_under(folder: str) -> list[str]:
     return [path for path in found if os.path.isfile(path)]
 
 
-def _held_in(network: Network, path: str, relative: str) -> list[_Held]:
+def _stored_in(network: Network, path: str, relative: str) -> list[_Stored]:
     stem = os.path.splitext(relative)[0]
     names = relative, stem, os.path.basename(stem)
     if not os.path.getsize(path):
-        return [_Held(path, names)]  # an error only if it is of a tensor
+        return [_Stored(path, names)]  # an empty file is an error only if it has a tensor's name
     members = archive_names(path)
     if members is not None:
-        return [_Held(f"{path}:{name}", (name, *names * (len(members) == 1))) for name in members]
+        file_names = names if len(members) == 1 else ()
+        return [_Stored(f"{path}:{name}", (name, *file_names)) for name in members]
     if not path.endswith(".pb") or not is_tensor_proto(path, read_head(path)):
-        return [_Held(path, names)]
+        return [_Stored(path, names)]
     place, by_place = _TEST_DATA.fullmatch(names[2]), tuple[str, ...]()
     if place:
         keys = network.inputs if place[1] == "input" else network.outputs
         by_place = network.names(keys[int(place[2]) :][:1])
-    return [_Held(path, (tensor_proto_name(path), *by_place, *names))]
+    return [_Stored(path, (tensor_proto_name(path), *by_place, *names))]
 
 
-def _matched(network: Network, label: str, held: Sequence[_Held]) -> Dump:
+def _matched(network: Network, label: str, held: Sequence[_Stored]) -> Dump:
     exact, plain = defaultdict(list), defaultdict(list)
     for key, declared in network.tensors.items():
         exact[declared.name].append(key)
-        plain[_plain(declared.name)].append(key)
+        plain[_sanitised(declared.name)].append(key)
     specs: dict[str, str] = {}
 
-    def claims(each: _Held, loosely: bool) -> bool:
+    def claims(each: _Stored, loosely: bool) -> bool:
         for name in filter(None, each.names):
-            keys = [key for key in plain.get(_plain(name), ()) if key not in sure] if loosely else exact.get(name, [])
+            keys = (
+                [key for key in plain.get(_sanitised(name), ()) if key not in sure] if loosely else exact.get(name, [])
+            )
             keys = keys or ([name] if name in network.tensors else [])
             if len(keys) > 1 and loosely and len({network.tensors[key].name for key in keys}) > 1:
                 one, other, *_ = network.names(keys)
@@ -97,7 +100,7 @@ def _matched(network: Network, label: str, held: Sequence[_Held]) -> Dump:
 
 
 def read_dumps(network: Network, path: str) -> tuple[list[Dump], list[str]]:
-    """One for each inference that the path holds, and the files that they are in."""
+    """Return a dump for each inference that the path holds, and the files that the dumps are in."""
     is_folder = os.path.isdir(path)
     files = _files_under(path) if is_folder else [path]
     own = {os.path.realpath(each) for each in (network.path, *network.files)}
@@ -118,5 +121,5 @@ def _dumps_in(network: Network, path: str, files: Sequence[str], is_folder: bool
         sets[os.path.join(path, first) if first.startswith("test_data_set_") else path].append(each)
     for folder in sorted(sets.keys() - {path}, key=lambda name: (len(name), name)) or [path]:
         start = folder if is_folder else os.path.dirname(path)
-        held = [one for each in sets[folder] for one in _held_in(network, each, os.path.relpath(each, start))]
+        held = [one for each in sets[folder] for one in _stored_in(network, each, os.path.relpath(each, start))]
         yield _matched(network, folder, held)

@@ -9,13 +9,16 @@ from graph_validate.reference.formulas.estimate import distance
 from graph_validate.report.model import Parting
 from graph_validate.report.text import tensor_names
 
-CLEARLY = 1e-3  # of a tensor's largest value. Two correct f32 runtimes stay well within it
+CLEAR_DIFFERENCE = 1e-3  # of a tensor's largest value. Two correct f32 runtimes stay well within it
 
 
 def _difference(
     network: Network, key: str, specs: tuple[str, str], float_type: str
 ) -> tuple[int, int, float, float] | None:
-    """The values that differ, all values, the largest difference and the largest value. None if no shape is known."""
+    """Return the count of values that differ, the count of all, the largest difference and the largest value.
+
+    Return None if no shape is known.
+    """
     declared, shapes = network.tensors[key], [shape for spec in specs if (shape := shape_in(spec)) is not None]
     shape = shapes[0] if shapes else declared.fixed_shape
     if shape is None:
@@ -29,13 +32,13 @@ def _difference(
             distance(*(each.value.reshape(-1).astype(np.float64) for each in (one, other))), nan=np.inf, posinf=np.inf
         )
         sizes = np.nan_to_num(np.abs(one.value.reshape(-1).astype(np.float64)), posinf=0)
-    for filed in filter(None, (one.filed, other.filed)):  # printing alone parts nothing
+    for filed in filter(None, (one.filed, other.filed)):  # the rounding of printed values is no difference
         apart[apart <= filed.rounding.relative * sizes + filed.rounding.absolute] = 0
     return int(np.count_nonzero(apart)), one.size, float(apart.max(initial=0)), float(sizes.max(initial=0))
 
 
 def parting(network: Network, first: Dump, other: Dump, number: int, float_type: str) -> Parting:
-    """`number` is the place of the other among the dumps."""
+    """Describe where the two dumps first differ. `number` is the place of `other` among the dumps."""
     places = [(None, key) for key in network.inputs] + [(node, key) for node in network.nodes for key in node.outputs]
     common = [(node, key) for node, key in places if key in first.specs and key in other.specs]
     found: Parting | None = None
@@ -46,13 +49,13 @@ def parting(network: Network, first: Dump, other: Dump, number: int, float_type:
         (count, size, largest, scale), name = difference, network.names([key])[0]
         where = f"operator {node.index} ({node.kind}), in {tensor_names([name])}" if node else f"the input {name!r}"
         how = f"{count} of {size} values differ, by up to {largest:.3g}"
-        clearly = node is None or largest > CLEARLY * scale
+        clearly = node is None or largest > CLEAR_DIFFERENCE * scale
         if found is None:
             found = Parting(
                 number, node.index if node else None, name, f"Dumps 1 and {number} first part at {where}: {how}."
             )
         elif clearly:
-            more = f" They first differ by over {CLEARLY:.1%} of a tensor's largest value at {where}: {how}."
+            more = f" They first differ by over {CLEAR_DIFFERENCE:.1%} of a tensor's largest value at {where}: {how}."
             found = found._replace(message=found.message + more)
         if clearly:
             break

@@ -14,11 +14,11 @@ from graph_validate.model.tensors import Tensor, known
 from graph_validate.targets.base import refuse_if
 
 MASK, PAST_KEY, PAST_VALUE, VALID_KEYS = 3, 4, 5, 6  # the places of its optional inputs
-CAPPED, MASKED, NORMALISED = 1, 2, 3  # as a qk_matmul_output_mode
+CAPPED, MASKED, NORMALISED = 1, 2, 3  # values of qk_matmul_output_mode
 
 
 def by_heads(x: Tensor, heads: int) -> Tensor:
-    """As [batch, head, token, channel]."""
+    """Return x as [batch, head, token, channel]."""
     return x if x.rank == 4 else x.reshaped(*x.shape[:2], heads, -1).transposed(0, 2, 1, 3)
 
 
@@ -27,13 +27,14 @@ def heads_joined(y: Tensor) -> Tensor:
 
 
 def after_the_past(call: Call, past: Tensor | None, new: Tensor) -> Tensor:
-    if past:
-        check_output(call, (*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3]))
-    return joined([past, new], 2) if past else new
+    if not past:
+        return new
+    check_output(call, (*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3]))
+    return joined([past, new], 2)
 
 
 def scores_of(x: Tensor, key: Tensor, keys: Keys, mask: Tensor | None = None, normalised: bool = False) -> Tensor:
-    """For an output that shows them. `keys` are as for our layer, but for `causal`."""
+    """Return the scores, for an output that shows them. `keys` are our attention layer's, without `causal`."""
     scale, softcap = keys.get("score-scale", x.shape[-1] ** -0.5), keys.get("softcap")
 
     def formula(q: Any, k: Any, *added: Any) -> Any:
@@ -50,20 +51,20 @@ def softmax(scores: Any) -> Any:
 
 
 def score_keys(call: Call) -> dict[str, Any]:
-    """A scale or a cap of 0 stands for none."""
+    """Return our layer's keys for the scale and the soft cap. An attribute of 0 stands for none."""
     return {
         key: value for key, name in (("score-scale", "scale"), ("softcap", "softcap")) if (value := call.attr(name))
     }
 
 
 def _window(call: Call) -> tuple[int, int]:
-    """How many keys before and after its own place a query sees; -1 for all."""
+    """Return how many keys before and after its own place a query sees; -1 stands for all."""
     left, right = call.attr("left_window_size", -1), call.attr("right_window_size", -1)
     return left, 0 if call.attr("is_causal") else right
 
 
 def _seen(call: Call, queries: int, length: int, past: int) -> "Array | None":
-    """Which keys each query sees, or None for all."""
+    """Return which keys each query sees, or None if it sees all."""
     (left, right), padded = _window(call), VALID_KEYS in call.operands
     if left < 0 and right < 0 and not padded:
         return None
@@ -75,7 +76,7 @@ def _seen(call: Call, queries: int, length: int, past: int) -> "Array | None":
 
 
 def _mask(call: Call, queries: int, length: int, past: int) -> Tensor | None:
-    """As what is added to the scores."""
+    """Return the mask as values that are added to the scores."""
     dtype, given, seen = call[0].dtype, call.operands.get(MASK), _seen(call, queries, length, past)
     if given is None:
         return None if seen is None else known(np.where(seen, 0, -np.inf), dtype)
@@ -104,16 +105,16 @@ def attention(call: Call) -> list[Tensor]:
     causal = _window(call) == (-1, 0) and not call.operands.keys() & {MASK, VALID_KEYS} and queries == new
     mask = None if causal and not shows_scores else _mask(call, queries, key.shape[2], key.shape[2] - new)
     y = call.step("attention", x, keys | {"causal": causal}, key=key, value=value, mask=None if causal else mask)
-    blind = (mask.value == -np.inf).all(-1, keepdims=True) if mask and has_values(mask) else np.zeros(1, bool)
+    sees_no_key = (mask.value == -np.inf).all(-1, keepdims=True) if mask and has_values(mask) else np.zeros(1, bool)
 
-    def zeros_where_blind(result: Tensor) -> Tensor:
-        """Our layer does not judge a query that sees no key."""
-        return by_formula(lambda y: np.where(blind, 0, y), result, exact=True) if blind.any() else result
+    def zeros_where_all_masked(result: Tensor) -> Tensor:
+        """Give zeros for each query that sees no key, since our layer does not judge such a query."""
+        return by_formula(lambda y: np.where(sees_no_key, 0, y), result, exact=True) if sees_no_key.any() else result
 
-    y = zeros_where_blind(y)
+    y = zeros_where_all_masked(y)
     outputs = [y if call[0].rank == 4 else heads_joined(y), key, value]
     if not shows_scores:
         return outputs
     keys = {name: each for name, each in keys.items() if name != "softcap" or mode >= CAPPED}
     scores = scores_of(x, key, keys, mask if mode >= MASKED else None, normalised=mode == NORMALISED)
-    return [*outputs, zeros_where_blind(scores) if mode == NORMALISED else scores]
+    return [*outputs, zeros_where_all_masked(scores) if mode == NORMALISED else scores]

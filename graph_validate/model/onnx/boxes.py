@@ -14,7 +14,10 @@ SIDE_ROUNDINGS = 4 * FLOATS["f32"].unit_roundoff  # of a side's length, as a sha
 
 
 def _overlaps(box: Array, others: Array, shift: float) -> Array:
-    """Intersection over union, of boxes as [end, axis]. With a `shift` of 1 or -1, all roundings raise or lower it."""
+    """Return the intersection over union of boxes as [end, axis].
+
+    With a `shift` of 1 or -1, every rounding error is taken to raise or to lower it.
+    """
     slack = shift * SIDE_ROUNDINGS * np.maximum(np.abs(box).max(0), np.abs(others).max(1))
     shared = np.minimum(box[1], others[:, 1]) - np.maximum(box[0], others[:, 0])
     common = np.where(shared > -np.abs(slack), shared + slack, 0).clip(0).prod(1)
@@ -23,7 +26,7 @@ def _overlaps(box: Array, others: Array, shift: float) -> Array:
 
 
 def _selected(call: Call, shift: float, boxes: Array, scores: Array, *_: Array) -> Array:
-    """Rows of an image, a class and a box. With a `shift`, the later of two equal scores goes first."""
+    """Return the kept boxes as rows of image, class and box. With a `shift`, the later of equal scores goes first."""
     most, limit, least = (
         call[at].value.item() if at in call.operands else usual for at, usual in ((2, 0), (3, 0), (4, -np.inf))
     )

@@ -32,7 +32,7 @@ def _schema(node: Node) -> Any:
 
 
 def is_defined_by_steps(node: Node) -> bool:
-    """A runtime has it as one operator, and ONNX says in others what it computes."""
+    """Return whether we lack the operator and ONNX defines it by a function, though a runtime runs it as one."""
     schema = not node.is_random and not has_lowering(node.attrs[".domain"], node.kind) and _schema(node)
     return bool(schema and (schema.function_opset_versions or schema.context_dependent_function_opset_versions))
 
@@ -43,7 +43,7 @@ def holds_others(node: Node) -> bool:
 
 
 def _inline(unfolder: Unfolder, node: Node, name: str, arguments: Sequence[str], suffix: str) -> list[str]:
-    """The subgraph in the attribute of this name."""
+    """Inline the subgraph in the attribute `name`, and return the keys of its outputs."""
     body: Network = node.attrs[".reader"].graph(node.attrs[name], node.attrs[".opsets"])
     explicit = len(node.attrs[".node"].input)
     outer = list(zip(names_read_by(node.attrs[".node"]), node.inputs, strict=True))[explicit:]
@@ -51,7 +51,7 @@ def _inline(unfolder: Unfolder, node: Node, name: str, arguments: Sequence[str],
 
 
 def _step(unfolder: Unfolder, owner: Node, kind: str, *inputs: str, **attributes: int) -> str:
-    """A move that is a part of a loop."""
+    """Add an operator that moves data for a loop or a scan, and return the key of its output."""
     key = unfolder.new(Declared(""), f"{kind} {len(unfolder.tensors)}")
     proto = onnx.helper.make_node(kind, inputs, [key], **attributes)
     node: Node = owner.attrs[".reader"].node(owner.index, proto, owner.attrs[".opsets"])
@@ -99,7 +99,7 @@ def _scan(unfolder: Unfolder, node: Node) -> None:
     carried, scanned = list(inputs[: -node.attrs["num_scan_inputs"]]), inputs[-node.attrs["num_scan_inputs"] :]
 
     def ways(side: str, number: int) -> list[tuple[int, int]]:
-        """For each scanned tensor, its axis and whether it goes backwards."""
+        """Return the axis of each scanned tensor, and whether it goes backwards."""
         lists = (node.attrs.get(f"scan_{side}_{name}", [0] * number) for name in ("axes", "directions"))
         return list(zip(*lists, strict=True))
 
@@ -130,7 +130,7 @@ _CONTROL = {"If": _if, "Loop": _loop, "Scan": _scan}
 
 
 def _with_attributes(nodes: Sequence[Any], given: Mapping[str, Any]) -> None:
-    """Those that refer to the caller's get its values, or are left out where it has none."""
+    """Give each attribute that refers to one of the caller's that value, or drop it if the caller has none."""
     for node in (each for outer in nodes for each in nested(outer)):
         for attribute in [each for each in node.attribute if each.ref_attr_name]:
             if (name := attribute.name) and attribute.ref_attr_name in given:
@@ -153,7 +153,7 @@ def _call(unfolder: Unfolder, node: Node, function: Any, defaults: Mapping[str, 
 
 
 def _definition(unfolder: Unfolder, node: Node) -> Any:
-    """Some depend on the attributes and on the types of the inputs."""
+    """Return the function that defines the operator. Some depend on its attributes and on the types of its inputs."""
     schema, helper = _schema(node), onnx.helper
     versions = schema.context_dependent_function_opset_versions or schema.function_opset_versions
     version = max((each for each in versions if each <= node.attrs[".opset"]), default=min(versions))
@@ -178,7 +178,7 @@ def _definition(unfolder: Unfolder, node: Node) -> Any:
 
 
 def _check_sizes(unfolder: Unfolder, node: Node) -> None:
-    """The limit on elements holds for its outputs, where their shapes can be told."""
+    """Check the operator's outputs against the limit on elements, where their shapes can be inferred."""
     with suppress(UnsupportedError):
         operands = {place: unfolder.tensor(key) for place, key in enumerate(node.inputs) if key}
         call = Call(node, operands, [unfolder.tensors[key] for key in node.outputs], unfolder.precision)
@@ -193,7 +193,7 @@ def unfold(unfolder: Unfolder, node: Node) -> None:
         refuse_if(unknown, f"The function {node.kind} has no attribute {min(unknown, default='')!r}.")
         _call(unfolder, node, function, defaults)
         return
-    completed(Call(node, {}, (), unfolder.precision))  # it refuses an opset or an attribute that we do not know
+    completed(Call(node, {}, (), unfolder.precision))  # only to refuse an opset or an attribute that we do not know
     if node.kind in _CONTROL:
         _CONTROL[node.kind](unfolder, node)
     else:
@@ -205,13 +205,16 @@ def unfold(unfolder: Unfolder, node: Node) -> None:
 
 
 def exposable(own: Sequence[Node], unfolded: Sequence[Node]) -> Sequence[Node]:
-    """A subgraph that is left reads outer tensors by names, which must not have changed."""
+    """Return the operators whose outputs ONNX Runtime can give.
+
+    Those are the unfolded ones, unless a subgraph that is still folded reads an outer tensor whose name has changed.
+    """
     left = (node for node in unfolded if not node.passes_on and subgraphs(node.attrs[".node"]))
     return unfolded if all(node.inputs == names_read_by(node.attrs[".node"]) for node in left) else own
 
 
 def with_inner_tensors(network: Network) -> bytes:
-    """A model whose main graph has the operators that ran, so that any of their outputs can be one of its own."""
+    """Return a model whose main graph has the operators that ran, so that any of their outputs can be exposed."""
     assert network.exposable is not None
     model = onnx.ModelProto()
     model.CopyFrom(next(node.attrs[".model"] for node in network.by_index.values() if ".model" in node.attrs))

@@ -39,7 +39,7 @@ RANKING = "ArgMax", "ArgMin", "Hardmax", "TopK", "Unique", "ReduceMax", "ReduceM
 
 
 def _has_no_terms(call: Call) -> bool:
-    """An empty input leaves nothing to round, where the output is empty too or is a reduction's first value."""
+    """Return whether an empty input leaves nothing to round: the output is empty, or a reduction's initial value."""
     kind = call.node.kind
     if 0 not in call.operands or call[0].size or not schema_of("", kind, call.attr(".opset")):
         return False
@@ -67,7 +67,7 @@ def is_exact(call: Call) -> bool:
         or (kind == "Mod" and bool(call.attr("fmod")))
         or (kind in ROUNDED_ONCE and not call.live)
         or (kind in EXACT_IN_WHOLE_NUMBERS and not floats)
-        or (kind == "Range" and _is_whole(call))
+        or (kind == "Range" and _is_integer_range(call))
     )
 
 
@@ -75,14 +75,14 @@ def _format(x: Tensor) -> FloatFormat:
     return FLOATS[FLOAT_NAMES[x.dtype.name]] if x.dtype.name in FLOAT_NAMES else FLOAT64
 
 
-def _is_whole(call: Call) -> bool:
-    """Whether the type holds every whole number of a range, so that adding up the steps rounds nothing."""
+def _is_integer_range(call: Call) -> bool:
+    """Return whether a Range is of integers that its type holds exactly, so that adding up its steps rounds nothing."""
     values, most = [each.value for each in call.operands.values()], 2.0 ** _format(call[0]).precision
     return all(((each == np.rint(each)) & (np.abs(each) <= most)).all() for each in values)
 
 
 def _hardmax(call: Call) -> Tensor:
-    """Before opset 13, all axes from `axis` on are one."""
+    """Compute Hardmax as before opset 13, where all axes from `axis` on count as one."""
     x, axis = call[0], call.attr("axis")
     if not -x.rank <= axis < x.rank:
         raise ValueError(f"it has no axis {axis}")
@@ -92,7 +92,7 @@ def _hardmax(call: Call) -> Tensor:
 
 
 def of_a_clip(call: Call, ours: Tensor) -> Tensor:
-    """Where a limit is left out, the schema's text gives the type's largest value, and its function keeps inf."""
+    """Leave inf open where a limit is omitted: the schema's text gives the largest value, but its function inf."""
     ends = [end for place, end in ((1, -np.inf), (2, np.inf)) if place not in call.operands]
     if call.attr(".opset") < 11 or not ends or not is_float(ours.dtype) or not has_values(ours):
         return ours
@@ -106,12 +106,12 @@ def of_a_clip(call: Call, ours: Tensor) -> Tensor:
     )
 
 
-def _of_a_scatter(call: Call, ours: Tensor) -> Tensor:
-    """Of several updates of one place, any may win."""
+def _with_any_winner(call: Call, ours: Tensor) -> Tensor:
+    """Accept any of the updates where a scatter writes several to one place."""
     axis = call.attr("axis", 0)
 
     def places(x: Array, indices: Array) -> Array:
-        """Where each update goes, in the flat output."""
+        """Return where each update goes in the flat output."""
         flat = np.arange(x.size).reshape(x.shape)
         if call.node.kind == "ScatterND":
             return np.asarray(flat[tuple(np.moveaxis(indices, -1, 0))]).reshape(-1)
@@ -147,7 +147,7 @@ def _with_open_values(call: Call, ours: Tensor) -> Tensor:
     if kind in ("Cast", "CastLike"):
         return unspecified.of_a_cast(call, ours)
     if kind in ("ScatterND", "ScatterElements") and call.attr("reduction", "none") == "none" and call[1].size:
-        return _of_a_scatter(call, ours)
+        return _with_any_winner(call, ours)
     if kind in ("Div", "Mod") and whole:
         return left_open(call, ours, "a division by zero", lambda a, b: b == 0)
     if kind in ("ReduceSum", "ReduceProd", "ReduceL1", "Pow") and whole:  # some runtimes wrap, and some saturate
@@ -163,7 +163,9 @@ def _with_open_values(call: Call, ours: Tensor) -> Tensor:
 
 def outputs(call: Call) -> list[Tensor]:
     kind, opset = call.node.kind, call.attr(".opset")
-    if formula_of(call) and not has_values(*call.operands.values()):  # its steps tell which values are left open
+    if formula_of(call) and not has_values(
+        *call.operands.values()
+    ):  # the formula's steps tell which values are left open
         return reference.outputs(call, jumps=kind in JUMPING)
     if kind in RANKING:
         unspecified.refuse_unordered(call[0])
@@ -175,7 +177,7 @@ def outputs(call: Call) -> list[Tensor]:
     if kind == "TopK" and 1 in call.operands and call[1].numbers == [0]:  # as in a detector that finds nothing
         none = np.take(np.broadcast_to(0, call[0].shape), np.zeros(0, np.intp), call.attr("axis"))
         return [known(none, call[0].dtype), known(none, np.int64)]
-    if kind == "CastLike":  # it concerns only small floats, and onnx.reference stumbles over it
+    if kind == "CastLike":  # round_mode concerns only small floats, and onnx.reference stumbles over it
         call = with_attrs(call, {"round_mode": None})
     if kind == "MaxUnpool":
         is_shared = np.unique(call[1].value).size < np.unique([call[1].value.flat, call[0].value.flat], axis=1).shape[1]

@@ -16,7 +16,7 @@ from graph_validate.targets.base import refuse_if
 
 INPUTS = "x", "logits", "first", "first bias", "last", "last bias", "gated", "gated bias"
 SCORE_ROUNDINGS = 8  # of two logits, and of their powers
-APART, INTERLEAVED = 0, 1  # as a swiglu_fusion
+APART, INTERLEAVED = 0, 1  # values of swiglu_fusion
 ACTIVATIONS: dict[str, Any] = {
     "identity": lambda x: x,
     "relu": lambda x: np.maximum(x, 0),
@@ -25,8 +25,8 @@ ACTIVATIONS: dict[str, Any] = {
 }
 
 
-def _shares(call: Call, logits: Any, routes: "Array | None") -> Any:
-    """[token, expert]: the weight of each expert that a token goes to, and else zero."""
+def _routing_weights(call: Call, logits: Any, routes: "Array | None") -> Any:
+    """Return the routing weights as [token, expert], with zero for the experts that a token does not go to."""
     likely, others = softmax(logits), ~np.eye(logits.shape[1], dtype=bool)
     if routes is None:
         routes = np.where(others, likely[:, None, :] > likely[:, :, None], False).sum(-1) < call.attr("k")
@@ -40,11 +40,11 @@ def _swiglu(call: Call, gates: Any, values: Any) -> Any:
     return gates * sigmoid(call.attr("activation_alpha") * gates) * (values + call.attr("activation_beta"))
 
 
-def _of_each_expert(call: Call, given: Mapping[str, Any]) -> Any:
-    """[expert, token, channel]."""
+def _expert_outputs(call: Call, given: Mapping[str, Any]) -> Any:
+    """Return every expert's output for every token, as [expert, token, channel]."""
 
     def product(x: Any, name: str) -> Any:
-        """Older models have the same bytes under another shape."""
+        """Apply the named weights and any bias. Older models store the same bytes under another shape."""
         y = x @ given[name].reshape(len(given[name]), -1, x.shape[-1]).mT
         return y + given[f"{name} bias"][:, None] if f"{name} bias" in given else y
 
@@ -55,21 +55,20 @@ def _of_each_expert(call: Call, given: Mapping[str, Any]) -> Any:
         inner = inner * product(x, "gated") if "gated" in given else inner
     elif fusion == APART:
         inner = _swiglu(call, first, product(x, "gated"))
+    elif fusion == INTERLEAVED:
+        inner = _swiglu(call, first[..., ::2], first[..., 1::2])
     else:
-        halves = (
-            (first[..., ::2], first[..., 1::2]) if fusion == INTERLEAVED else (first[..., :half], first[..., half:])
-        )
-        inner = _swiglu(call, *halves)
+        inner = _swiglu(call, first[..., :half], first[..., half:])
     return product(inner, "last")
 
 
 def _mixture(call: Call, routes: "Array | None", given: Mapping[str, Any]) -> Any:
-    shares = _shares(call, given["logits"], routes)
-    return (shares.T[..., None] * _of_each_expert(call, given)).sum(0).reshape(given["x"].shape)
+    shares = _routing_weights(call, given["logits"], routes)
+    return (shares.T[..., None] * _expert_outputs(call, given)).sum(0).reshape(given["x"].shape)
 
 
 def _routes(call: Call, tensors: Mapping[str, Tensor]) -> "Array | None":
-    """Which experts each token goes to, if we can tell. Of those that tie, they are the ones that its output shows."""
+    """Return which experts each token goes to, or None if we cannot tell. The dumped output settles a tie."""
     x, logits, count = tensors["x"], tensors["logits"], call.attr("k")
     if not (logits.certain and has_values(*tensors.values())) or x.dtype.name not in FLOAT_NAMES:
         return None
@@ -81,7 +80,7 @@ def _routes(call: Call, tensors: Mapping[str, Tensor]) -> "Array | None":
     if (theirs := call.dumped(0, lacking)) is lacking or not np.isfinite(theirs.value.sum() + scores.sum()):
         return None
     given = {name: each.value.astype(np.float64) for name, each in tensors.items()}
-    parts = _of_each_expert(call, given | {"x": given["x"].reshape(len(scores), -1)[tied]})
+    parts = _expert_outputs(call, given | {"x": given["x"].reshape(len(scores), -1)[tied]})
     for own, token in zip(np.nan_to_num(parts).swapaxes(0, 1), tied, strict=True):
         rivals, y = np.flatnonzero(routes[token]), theirs.value.reshape(len(scores), -1)[token].astype(np.float64)
         fits = np.where(

@@ -21,8 +21,8 @@ def elu(alpha: float, x: Any, width: float = 1) -> Any:
     return np.maximum(x, 0) + alpha * (np.exp(np.minimum(x, 0) / width) - 1)
 
 
-def _running(function: Callable[..., Any], empty: int, call: Call, x: Any, _: Any) -> Any:
-    """`empty` is the result of no values."""
+def _cumulative(function: Callable[..., Any], empty: int, call: Call, x: Any, _: Any) -> Any:
+    """Compute a cumulative sum or product. `empty` is the result for no values."""
     axis, step = call[1].numbers[0], -1 if call.attr("reverse") else 1
     totals = function(np.moveaxis(x, axis, 0)[::step], 0)
     totals = np.concatenate([np.full_like(totals[:1], empty), totals[:-1]]) if call.attr("exclusive") else totals
@@ -33,7 +33,7 @@ def _product(call: Call, x: Any, *_: Any) -> Any:
     return np.prod(x, tuple(moves.reduced_axes(call)), keepdims=bool(call.attr("keepdims")))
 
 
-def _place_of(function: Callable[..., Any], call: Call, x: Any) -> Any:
+def _arg_extreme(function: Callable[..., Any], call: Call, x: Any) -> Any:
     axis = call.attr("axis")
     return x.shape[axis] - 1 - function(np.flip(x, axis), axis) if call.attr("select_last_index") else function(x, axis)
 
@@ -48,7 +48,7 @@ def _triangle(call: Call, x: Any, *diagonal: Any) -> Any:
     return (np.triu if call.attr("upper") else np.tril)(x, call[1].numbers[0] if diagonal else 0)
 
 
-# Those that a runtime may compute as they are defined, with a difference near zero, are written so.
+# A function that a runtime may compute from its definition, with cancellation near zero, is written that way here.
 _SMOOTH: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Cosh", "Log1p", "Expm1")},
     **{name: getattr(np, f"arc{name[1:]}") for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh")},
@@ -73,11 +73,11 @@ _OF_A_CALL: dict[str, Callable[..., Any]] = {
     "Selu": lambda call, x: call.attr("gamma") * elu(call.attr("alpha"), x),
     "Celu": lambda call, x: elu(call.attr("alpha"), x, call.attr("alpha")),
     "Einsum": lambda call, *operands: np.einsum(call.attr("equation"), *operands),
-    "CumSum": partial(_running, np.cumsum, 0),
-    "CumProd": partial(_running, np.cumprod, 1),
+    "CumSum": partial(_cumulative, np.cumsum, 0),
+    "CumProd": partial(_cumulative, np.cumprod, 1),
     "ReduceProd": _product,
-    "ArgMax": partial(_place_of, np.argmax),
-    "ArgMin": partial(_place_of, np.argmin),
+    "ArgMax": partial(_arg_extreme, np.argmax),
+    "ArgMin": partial(_arg_extreme, np.argmin),
     "GatherElements": _gather_elements,
     "Trilu": _triangle,
     "ThresholdedRelu": lambda call, x: np.where(x > call.attr("alpha"), x, 0),
@@ -86,7 +86,7 @@ INEXACT = *_SMOOTH, "Elu", "Selu", "Celu", "Einsum", "CumSum", "CumProd", "Reduc
 
 
 def formula_of(call: Call) -> Callable[..., Any] | None:
-    """It takes all of the operator's inputs. Its result may lack axes of length 1, and have another type."""
+    """Return the operator's formula, of all its inputs. Its result may lack axes of length 1, and have another type."""
     kind = call.node.kind
     if kind in ("Cast", "CastLike"):
         return lambda x, *_: x

@@ -39,7 +39,7 @@ from graph_validate.targets.base import refuse_if
 
 
 def _unary(layer: str, *names: str) -> Lowering:
-    """`names` are the attributes that it has as keys of the same name."""
+    """Return the lowering to a unary layer. The attributes in `names` become keys of the same names."""
     return lambda call: unary(call, layer, call[0], {name: call.attr(name) for name in names})
 
 
@@ -219,7 +219,7 @@ LOWERINGS = {"": _OF_ONNX, MICROSOFT: _OF_MICROSOFT}
 
 
 def _folded(call: Call) -> bool:
-    """On constants, a result that is rounded once is the same everywhere."""
+    """Return whether the operator rounds once and is on constants, so that its result is the same in every runtime."""
     return not call.live and call.node.kind in (*exact.ROUNDED_ONCE, "Cast", "CastLike") and exact.is_exact(call)
 
 

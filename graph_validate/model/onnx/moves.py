@@ -40,7 +40,7 @@ def _unsqueeze(call: Call) -> Tensor:
 
 
 def _dropout(call: Call) -> list[Tensor]:
-    """Outside training, only opset 12 and later say what its mask holds."""
+    """Pass the input on. Only opset 12 and later say what the mask holds outside training."""
     refuse_if(2 in call.operands and call[2].value.any(), "It is in training mode.")
     return [call[0], known(True).spread_to(*call[0].shape)] if call.attr(".opset") >= 12 else [call[0]]
 
@@ -89,7 +89,9 @@ def _tile(call: Call) -> Tensor:
 def _blocks(layer: str, call: Call) -> Tensor:
     keys, mode = {"layout": "nchw", "block-size": call.attr("blocksize")}, call.attr("mode", "DCR").lower()
     refuse_if(layer == "space-to-depth" and mode != "dcr", "Our space-to-depth has the order dcr.")
-    return call.step(layer, call[0], keys | ({"block-order": mode} if layer == "depth-to-space" else {}))
+    if layer == "depth-to-space":
+        keys["block-order"] = mode
+    return call.step(layer, call[0], keys)
 
 
 def _expand(call: Call) -> Tensor:

@@ -14,8 +14,8 @@ from graph_validate.model.tensors import Tensor, known
 from graph_validate.targets.base import refuse_if
 
 
-def _rows(layer: str, call: Call, x: Tensor, axis: int, weights: Tensor | None, bias: Tensor | None) -> Tensor:
-    """Weights that differ between rows are applied afterwards."""
+def _normalised(layer: str, call: Call, x: Tensor, axis: int, weights: Tensor | None, bias: Tensor | None) -> Tensor:
+    """Normalise x over the axes from `axis` on. Weights that differ between rows are applied afterwards."""
     refuse_coarser(call, "stash_type")
     row, keys = x.shape[axis:], {"axis": axis, "epsilon": call.attr("epsilon")}
     given = {role: each for role, each in (("weights", weights), ("bias", bias)) if each}
@@ -23,12 +23,12 @@ def _rows(layer: str, call: Call, x: Tensor, axis: int, weights: Tensor | None, 
         operands = {role: each.reshaped(*each.shape[-len(row) :]).spread_to(*row) for role, each in given.items()}
         return call.step(layer, x, keys, None, **{"weights": known(np.ones(row, x.dtype)), **operands})
     assert weights is not None
-    scaled = binary(call, "mul", _rows(layer, call, x, axis, None, None), weights)
+    scaled = binary(call, "mul", _normalised(layer, call, x, axis, None, None), weights)
     return binary(call, "add", scaled, bias) if bias else scaled
 
 
 def _statistics(call: Call, x: Tensor, axis: int, centred: bool) -> list[Tensor]:
-    """The further outputs of a norm: any mean, and 1 / sqrt(variance + epsilon), as ONNX defines them."""
+    """Return a norm's further outputs as ONNX defines them: any mean, and 1 / sqrt(variance + epsilon)."""
     mean = partial(np.mean, axis=tuple(range(axis % x.rank, x.rank)), keepdims=True)
     epsilon, dtype = call.attr("epsilon"), dtype_of(call.attr("stash_type")) or x.dtype
     x = x if dtype == x.dtype else x.cast(np.float32)
@@ -38,7 +38,7 @@ def _statistics(call: Call, x: Tensor, axis: int, centred: bool) -> list[Tensor]
 
 def _layer_norm(layer: str, call: Call) -> list[Tensor]:
     x, axis = call[0], call.attr("axis")
-    normal = _rows(layer, call, x, axis, call[1], call.operands.get(2))
+    normal = _normalised(layer, call, x, axis, call[1], call.operands.get(2))
     return [normal, *(_statistics(call, x, axis, layer == "layer-norm") if any(call.node.outputs[1:]) else ())]
 
 
@@ -51,7 +51,7 @@ def _local_response(call: Call) -> Tensor:
 def _group_norm(call: Call) -> Tensor:
     x = call[0]
     groups = call.attr("num_groups", x.shape[1])
-    normal = _rows("layer-norm", call, x.reshaped(x.shape[0], groups, -1), 2, None, None)
+    normal = _normalised("layer-norm", call, x.reshaped(x.shape[0], groups, -1), 2, None, None)
     # Before opset 21, the weights are one for each group.
     scaled = binary(call, "mul", normal.reshaped(x.shape[0], call[1].size, -1), call[1].reshaped(-1, 1))
     return binary(call, "add", scaled, call[2].reshaped(-1, 1)).reshaped(*x.shape)
@@ -69,10 +69,11 @@ def _batch_norm(call: Call) -> Tensor:
 
 
 def _skip_norm(layer: str, call: Call) -> list[Tensor]:
-    """Its second and third outputs are for training."""
+    """Add the skip input, then normalise. The second and third outputs are for training, and are not computed."""
     centred = layer == "layer-norm"
-    total = recipes.chained(call, "add", [each for at in (0, 1, 3 + centred) if (each := call.operands.get(at))])
-    normal = _rows(layer, call, total, -1, call[2], call.operands.get(3) if centred else None)
+    summands = (0, 1, 4) if centred else (0, 1, 3)  # the input, the skip and the bias; a layer norm has its beta at 3
+    total = recipes.chained(call, "add", [each for at in summands if (each := call.operands.get(at))])
+    normal = _normalised(layer, call, total, -1, call[2], call.operands.get(3) if centred else None)
     return [normal] if any(call.node.outputs[1:3]) else [normal, normal, normal, total]
 
 

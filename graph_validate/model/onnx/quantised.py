@@ -16,15 +16,15 @@ from graph_validate.model.tensors import CODE_NAMES, UNSCALED, DType, Scales, Te
 from graph_validate.targets.base import refuse_if
 
 F32, SUMS = np.dtype(np.float32), Like(np.dtype(np.int32))
-INT8_INPUT = 4  # as an accuracy_level
+INT8_INPUT = 4  # a value of accuracy_level
 TOP_CODE = 255
 SCALE_ROUNDINGS = 4  # a difference, a reciprocal and a product, with one to spare
-NEAR_TIE = 1e-3  # of a step
-ONE_STEP = 1.9  # as a limit on a code, it lets in the next and no more
+NEAR_TIE = 1e-3  # in quantisation steps
+ONE_STEP = 1.9  # a limit on a code that admits its neighbours and no others
 
 
 def _spread(values: Array, shape: tuple[int, ...], axis: int, block: int = 0) -> Array:
-    """So that it broadcasts to a tensor of this shape."""
+    """Return the scales or offsets in a form that broadcasts to a tensor of this shape."""
     if values.size == 1 or not np.ptp(values):
         return np.asarray(values.flat[0])
     if block:
@@ -44,7 +44,7 @@ def _scales(
 
 
 def _coded(call: Call, place: int, axis: int = 0, block: int = 0) -> Tensor:
-    """An input, with the scale and the offset that follow it."""
+    """Return the input at `place` as codes, with the scale and the offset from the next two inputs."""
     x = call[place]
     refuse_if(is_float(x.dtype), "Its codes are small floats.")
     quant = _scales(call[place + 1], call.operands.get(place + 2), x.shape, axis, block)
@@ -58,7 +58,7 @@ def _like(call: Call, place: int, usual: Tensor) -> Like:
     return Like((offset or usual).dtype, _scales(call[place], offset, ()))
 
 
-def _is_plain(quant: Scales) -> bool:
+def _is_per_tensor(quant: Scales) -> bool:
     return quant.scale.size == quant.offset.size == 1 and bool(FLOATS["f32"].tiny < quant.scale)
 
 
@@ -76,7 +76,7 @@ def _dequantise(call: Call) -> Tensor:
     codes = _coded(call, 0, call.attr("axis", 1), call.attr("block_size", 0))
     dtype, quant = dtype_of(call.attr("output_dtype", 0)) or call[1].dtype, codes.quant
     assert quant is not None
-    if call.live and _is_plain(quant) and codes.dtype.name in CODE_NAMES:
+    if call.live and _is_per_tensor(quant) and codes.dtype.name in CODE_NAMES:
         real = converted(call, codes, Like(dtype))
         real.codes = codes
         return real
@@ -103,7 +103,7 @@ def _as_codes(call: Call, x: Tensor, dtype: DType, quant: Scales) -> Tensor:
     refuse_if(
         dtype.name not in CODE_NAMES or not is_float(x.dtype), f"Our convert makes no {dtype.name} of {x.dtype.name}."
     )
-    if _is_plain(quant):
+    if _is_per_tensor(quant):
         return recipes.quantised(call, x, Like(dtype, quant))
     steps = binary(call, "div", x, known(quant.scale, x.dtype))
     return converted(call, binary(call, "add", steps, known(quant.offset, x.dtype)), Like(dtype, UNSCALED))
@@ -118,13 +118,14 @@ def _dynamic_offset(x: Array) -> float:
 
 
 def _dynamic_quantise(call: Call) -> list[Tensor]:
-    """The codes are held to the scale and the offset that the runtime chose, and those to the input's range."""
+    """Judge the codes by the scale and the offset that the runtime chose, and those two by the input's range."""
     x = call[0]
     refuse_if(not np.isfinite(x.value).all(), "Its input holds inf or NaN.")
-    tie, zeros = abs(_dynamic_offset(x.value) % 1 - 0.5) < NEAR_TIE, not x.value.any()  # for zeros, any scale will do
+    tie = abs(_dynamic_offset(x.value) % 1 - 0.5) < NEAR_TIE
+    extra_slack = 0 if x.value.any() else 1  # for an input of zeros, any scale will do
 
     def scale_slack(unit: float, scale: Array, *_: Array) -> Array:
-        return np.asarray(scale * (SCALE_ROUNDINGS * unit + zeros))
+        return np.asarray(scale * (SCALE_ROUNDINGS * unit + extra_slack))
 
     scale = computed(lambda x: np.float32(_dynamic_scale(x)), x, slack=scale_slack, jumps=True)
     offset = computed(
@@ -132,9 +133,12 @@ def _dynamic_quantise(call: Call) -> list[Tensor]:
     )
     theirs = call.dumped(1, scale), call.dumped(2, offset)
     chosen = _scales(*theirs, ())
-    usable = _is_plain(chosen) and np.isfinite(chosen.scale)  # any other fails, and must not keep it from being judged
+    usable = _is_per_tensor(chosen) and np.isfinite(
+        chosen.scale
+    )  # any other scale fails, but the codes are still judged
     codes = converted(call, x, Like(np.dtype(np.uint8), chosen if usable else _scales(scale, offset, ())))
-    # Hidden, they stay as they are while the input strays: they must suit the codes, whose noise stands for theirs.
+    # A hidden scale or offset stays fixed while the input is disturbed. It must suit the codes, whose noise stands for
+    # its own.
     steady = partial(np.asarray, scale.value)
     return [
         codes,
@@ -143,7 +147,7 @@ def _dynamic_quantise(call: Call) -> list[Tensor]:
     ]
 
 
-def _bare(call: Call, place: int, axis: int) -> Tensor:
+def _unscaled_codes(call: Call, place: int, axis: int) -> Tensor:
     return call[place].coded(_scales(None, call.operands.get(place + 2), call[place].shape, axis))
 
 
@@ -157,13 +161,13 @@ def _gemm(call: Call) -> Tensor:
 
 def _matmul(call: Call) -> Tensor:
     a, b, like = _coded(call, 0, -2), _coded(call, 3, -1), _like(call, 6, call[0])
-    if b.rank == 2 and b.quant and not _is_plain(b.quant):
+    if b.rank == 2 and b.quant and not _is_per_tensor(b.quant):
         return recipes.fully_connected(call, a, b.transposed(1, 0), None, like).reshaped(*a.shape[:-1], -1)
     return recipes.matmul(call, a, b, like=like)
 
 
 def _unpacked(packed: Array, rows: int, count: int, bits: int) -> Array:
-    """The first of a byte's codes is in its low bits."""
+    """Unpack `count` codes from each row of bytes. The first of a byte's codes is in its low bits."""
     shifts = np.arange(0, 8, bits, dtype=np.uint8)
     return (packed.reshape(rows, -1, 1) >> shifts & np.uint8(2**bits - 1)).reshape(rows, -1)[:, :count]
 
@@ -188,7 +192,7 @@ def _n_bits(call: Call) -> Tensor:
 
 
 def _gather_blocks(call: Call) -> Tensor:
-    """Bytes hold several codes along their last axis. An index outside the table gives zeros."""
+    """Gather and dequantise. Bytes pack several codes along the last axis, and an index outside the table gives 0."""
     data, bits, block, scales = call[0], call.attr("bits"), call.attr("block_size"), call[2]
     refuse_if(data.dtype.name not in ("int4", "uint4", "uint8") or not block, "Its codes are small floats.")
     axis, along = (call.attr(name) % data.rank for name in ("gather_axis", "quantize_axis"))
@@ -197,7 +201,7 @@ def _gather_blocks(call: Call) -> Tensor:
     refuse_if(is_packed and along != data.rank - 1, "Its bytes are not quantised along their last axis.")
 
     def taken(by_block: bool, packed: bool, table: Array, indices: Array) -> Array:
-        """Only the rows that are asked for are unpacked, since the table is a whole vocabulary."""
+        """Gather from the table. Only the rows that are asked for are unpacked, since it holds a whole vocabulary."""
         is_early, places = axis != along, indices.reshape(-1).clip(-data.shape[axis], data.shape[axis] - 1)
         table = table.take(places, axis) if is_early else table
         if packed:
@@ -208,7 +212,8 @@ def _gather_blocks(call: Call) -> Tensor:
         return table.reshape(*table.shape[:axis], *indices.shape, *table.shape[axis + 1 :])
 
     def steps(codes: Array, indices: Array, *offsets: Array) -> Array:
-        zero = taken(True, is_packed, offsets[0], indices).astype(np.int16) if offsets else is_packed * 2 ** (bits - 1)
+        usual_zero = 2 ** (bits - 1) if is_packed else 0
+        zero = taken(True, is_packed, offsets[0], indices).astype(np.int16) if offsets else usual_zero
         is_inside = (indices >= -data.shape[axis]) & (indices < data.shape[axis])
         is_inside = is_inside.reshape(*indices.shape, *[1] * (data.rank - 1 - axis))
         return np.where(is_inside, taken(False, is_packed, codes, indices).astype(np.int16) - zero, 0).astype(
@@ -219,16 +224,16 @@ def _gather_blocks(call: Call) -> Tensor:
     return binary(call, "mul", whole, computed(partial(taken, True, False), scales, call[1]))
 
 
-def _of_one(lower: Callable[[Call, Tensor, Like], Tensor]) -> Lowering:
+def _unary_on_codes(lower: Callable[[Call, Tensor, Like], Tensor]) -> Lowering:
     return lambda call: lower(call, _coded(call, 0), _like(call, 3, call[0]))
 
 
-def _of_two(layer: str) -> Lowering:
+def _binary_on_codes(layer: str) -> Lowering:
     return lambda call: binary(call, layer, _coded(call, 0), _coded(call, 3), _like(call, 6, call[0]))
 
 
 def softmax(layer: str, call: Call, x: Tensor, like: Like | None, opset: int) -> Tensor:
-    """Before opset 13, it sums over all later axes too."""
+    """Apply the layer along `axis`. Before opset 13, the operator sums over all later axes too."""
     axis = call.attr("axis") % max(x.rank, 1)
     if opset < 13 and np.prod(x.shape[axis + 1 :]) > 1:
         return call.step(layer, x.reshaped(*x.shape[:axis], -1), None, like).reshaped(*x.shape)
@@ -265,8 +270,12 @@ LOWERINGS: dict[str, Lowering] = {
     "DynamicQuantizeLinear": _dynamic_quantise,
     "QLinearConv": _conv,
     "QLinearMatMul": _matmul,
-    "MatMulInteger": lambda call: recipes.matmul(call, _bare(call, 0, -2), _bare(call, 1, -1), like=SUMS),
-    "ConvInteger": lambda call: windows.conv_by_patches(call, _bare(call, 0, 0), _bare(call, 1, 0), SUMS),
+    "MatMulInteger": lambda call: recipes.matmul(
+        call, _unscaled_codes(call, 0, -2), _unscaled_codes(call, 1, -1), like=SUMS
+    ),
+    "ConvInteger": lambda call: windows.conv_by_patches(
+        call, _unscaled_codes(call, 0, 0), _unscaled_codes(call, 1, 0), SUMS
+    ),
 }
 MICROSOFT: dict[str, Lowering] = {
     **{name: LOWERINGS[name] for name in ("DequantizeLinear", "QuantizeLinear", "QLinearConv")},
@@ -275,14 +284,14 @@ MICROSOFT: dict[str, Lowering] = {
     "GatherBlockQuantized": _gather_blocks,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "MatMulIntegerToFloat": _matmul_to_float,
-    "QLinearAdd": _of_two("add"),
-    "QLinearMul": _of_two("mul"),
+    "QLinearAdd": _binary_on_codes("add"),
+    "QLinearMul": _binary_on_codes("mul"),
     "QLinearConcat": _concat,
-    "QLinearSigmoid": _of_one(lambda call, x, like: unary(call, "sigmoid", x, None, like)),
-    "QLinearLeakyRelu": _of_one(
+    "QLinearSigmoid": _unary_on_codes(lambda call, x, like: unary(call, "sigmoid", x, None, like)),
+    "QLinearLeakyRelu": _unary_on_codes(
         lambda call, x, like: unary(call, "leaky-relu", x, {"alpha": call.attr("alpha")}, like)
     ),
-    "QLinearSoftmax": _of_one(lambda call, x, like: softmax("softmax", call, x, like, call.attr("opset"))),
-    "QLinearAveragePool": _of_one(partial(windows.pool, "average-pool")),
-    "QLinearGlobalAveragePool": _of_one(partial(windows.global_pool, "average-pool")),
+    "QLinearSoftmax": _unary_on_codes(lambda call, x, like: softmax("softmax", call, x, like, call.attr("opset"))),
+    "QLinearAveragePool": _unary_on_codes(partial(windows.pool, "average-pool")),
+    "QLinearGlobalAveragePool": _unary_on_codes(partial(windows.global_pool, "average-pool")),
 }

@@ -18,7 +18,7 @@ from graph_validate.targets.library import require
 
 onnx = require("onnx", "onnxruntime")
 
-# As a Node has them, each with its operators.
+# The flags of a Node, each with the operators that have it.
 TRAITS = {
     "relabels": ("Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Dropout"),
     "measures": ("Shape", "Size"),
@@ -28,7 +28,7 @@ TRAITS = {
 
 
 def dtype_of(element_type: int) -> "DType | None":
-    """None for what is no real number."""
+    """Return the numpy type for an ONNX element type, or None if its values are no real numbers."""
     if element_type not in onnx.helper.get_all_tensor_dtypes():
         return None
     dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(element_type))
@@ -40,7 +40,7 @@ def _text(name: str | bytes) -> str:
 
 
 def attribute_value(attribute: Any) -> Any:
-    """None for one that holds nothing."""
+    """Return the attribute's value, or None if it holds nothing."""
     value = onnx.helper.get_attribute_value(attribute)
     return _text(value) if isinstance(value, bytes) else value
 
@@ -63,7 +63,7 @@ def subgraphs(node: Any) -> list[Any]:
 
 
 def nested(node: Any) -> Iterator[Any]:
-    """The node, and all that are inside it."""
+    """Yield the node, and all the nodes in its subgraphs."""
     yield node
     for graph in subgraphs(node):
         for inner in graph.node:
@@ -71,7 +71,7 @@ def nested(node: Any) -> Iterator[Any]:
 
 
 def _captured(node: Any) -> Iterator[str]:
-    """The tensors that its subgraphs read from outside."""
+    """Yield the tensors that the node's subgraphs read from outside."""
     for graph in subgraphs(node):
         own = {each.name for each in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
@@ -80,12 +80,12 @@ def _captured(node: Any) -> Iterator[str]:
 
 
 def names_read_by(node: Any) -> tuple[str, ...]:
-    """In the order of a Node's inputs."""
+    """Return the node's inputs and then the outer tensors that its subgraphs read, as in `Node.inputs`."""
     return tuple(map(_text, (*node.input, *dict.fromkeys(_captured(node)))))
 
 
 def renamed(node: Node) -> Any:
-    """As ONNX has it, but with the keys of its tensors for their names."""
+    """Return the node's NodeProto, with the keys of its tensors as their names."""
     copy = onnx.NodeProto()
     copy.CopyFrom(node.attrs[".node"])
     copy.input[:], copy.output[:] = node.inputs[: len(copy.input)], node.outputs[: len(copy.output)]
@@ -93,12 +93,12 @@ def renamed(node: Node) -> Any:
 
 
 def opsets_of(owner: Any) -> dict[str, int]:
-    """Of a model or a function, by domain."""
+    """Return the opsets of a model or a function, by domain."""
     return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in owner.opset_import}
 
 
 def _in_order(nodes: list[Node]) -> list[Node]:
-    """The format asks for it, but ONNX Runtime does not, and some tools do not keep it."""
+    """Sort the nodes topologically. ONNX asks for that order, but ONNX Runtime does not, and some tools break it."""
     waiting, ordered = {key for node in nodes for key in node.outputs if key}, []
     while nodes:
         later = []
@@ -122,13 +122,13 @@ class Reader:
                 self._model = model or onnx.load(path, format="protobuf", load_external_data=False)
         except (InputError, MemoryError):
             raise
-        except Exception as error:  # protobuf's own has no stable name
+        except Exception as error:  # protobuf's own error has no stable name
             raise InputError(f"{path} is no .tflite or .onnx model, or is damaged or cut short ({error}).") from None
         if not self._model.opset_import and self._model.ir_version > 2:
             raise InputError(f"{path} is damaged or cut short: it names no opset.")
 
     def _external(self, tensor: Any, label: str) -> tuple[str, int, int]:
-        """Its file, and the place and the number of its bytes."""
+        """Return an external tensor's file, and the offset and the number of its bytes."""
         with undamaged(label):
             where = onnx.external_data_helper.ExternalDataInfo(tensor)
             start, location = where.offset or 0, os.path.normpath(where.location)
@@ -181,7 +181,7 @@ class Reader:
         return Node(index, kind, names_read_by(node), outputs, attrs, _text(node.name), **cast(Any, traits))
 
     def graph(self, graph: Any, opsets: Mapping[str, int]) -> Network:
-        """The main one, or one inside an operator."""
+        """Read the main graph, or a graph inside an operator."""
         nodes = _in_order([self.node(index, node, opsets) for index, node in enumerate(graph.node)])
         constants = [self._constant(_text(each.name), each) for each in graph.initializer]
         constants += map(self._sparse, graph.sparse_initializer)
@@ -202,5 +202,5 @@ class Reader:
 
 
 def read(path: str, model: Any = None) -> Network:
-    """`model` takes the place of what the file holds."""
+    """Read the model at the path, or `model` in its place if that is given."""
     return Reader(path, model).network()

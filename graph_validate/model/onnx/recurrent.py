@@ -16,7 +16,7 @@ from graph_validate.targets.base import refuse_if
 
 BIAS, LENGTHS, FIRST, FIRST_MEMORY, PEEPHOLES = 3, 4, 5, 6, 7  # the places of the optional inputs
 USUAL_ACTIVATIONS = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
-# Each with the count of its parameters: none, an alpha, or an alpha and a beta.
+# Each activation comes with the count of its parameters: none, an alpha, or an alpha and a beta.
 ACTIVATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
     "relu": (0, lambda x: np.maximum(x, 0)),
     "tanh": (0, np.tanh),
@@ -33,7 +33,7 @@ ACTIVATIONS: dict[str, tuple[int, Callable[..., Any]]] = {
 
 
 def _activations(call: Call, directions: int) -> Iterator[Activation]:
-    """Each takes the next alpha and the next beta, if it has one."""
+    """Yield the activations in order. Each takes the next alpha and the next beta, if it has such parameters."""
     given = [name.decode().lower() for name in call.attr("activations") or ()]
     parameters = [iter(call.attr(f"activation_{name}") or ()) for name in ("alpha", "beta")]
     for name in given or USUAL_ACTIVATIONS[call.node.kind] * directions:
@@ -51,21 +51,17 @@ def _cell(call: Call, activations: Iterator[Activation]) -> Rnn:
     if kind == "LSTM":
         coupled = "f" if call.attr("input_forget") else ""
         return Lstm(own[2], clip, order="iofg", coupled=coupled, gate=own[0], candidate=own[1])
-    return (
-        Gru(own[1], clip, gate=own[0], resets_late=bool(call.attr("linear_before_reset")))
-        if kind == "GRU"
-        else Rnn(own[0], clip)
-    )
+    if kind == "GRU":
+        return Gru(own[1], clip, gate=own[0], resets_late=bool(call.attr("linear_before_reset")))
+    return Rnn(own[0], clip)
 
 
 def _weights(call: Call, direction: int) -> dict[str, Tensor | None]:
     def own(place: int) -> Tensor | None:
+        if place not in call.operands:
+            return None
         is_batch_first = call.attr("layout") and place in (FIRST, FIRST_MEMORY)
-        return (
-            part_of(call[place], *([slice(None)] if is_batch_first else []), direction)
-            if place in call.operands
-            else None
-        )
+        return part_of(call[place], slice(None), direction) if is_batch_first else part_of(call[place], direction)
 
     weights = {"input": own(1), "recurrent": own(2), "first": own(FIRST), "first memory": own(FIRST_MEMORY)}
     if (biases := own(BIAS)) and call.node.kind == "GRU":
@@ -91,7 +87,7 @@ def _recurrent(call: Call) -> list[Tensor]:
     is_padding = times >= lengths
 
     def in_turn(is_backwards: bool, y: Tensor) -> Tensor:
-        """In the order in which it is computed, or back from that. Padding stays at the end."""
+        """Reverse each sequence for the backward direction, or undo that. Padding stays at the end."""
         return part_of(y, np.where(is_padding, times, lengths - 1 - times), rows) if is_backwards else y
 
     shape = (batch, steps, len(backwards), units) if is_batch_first else (steps, len(backwards), batch, units)

@@ -17,12 +17,15 @@ from graph_validate.model.steps import Call
 from graph_validate.model.tensors import FLOAT_NAMES, DType, Tensor, computed, is_float
 from graph_validate.targets.base import refuse_if
 
-OLDEST_ONNX = 1, 24  # as in pyproject.toml, which does not bind those who installed it themselves
+OLDEST_ONNX = 1, 24  # as in pyproject.toml, which does not bind users who installed onnx themselves
 SUMMING = "ScatterND", "ScatterElements", "Col2Im"
 
 
 def _evaluator(call: Call, dtypes: list[DType]) -> Callable[..., list[Array]]:
-    """It raises UnsupportedError where onnx.reference fails, or disagrees with ONNX's own inference."""
+    """Return a function that runs the operator in onnx.reference.
+
+    It raises UnsupportedError where onnx.reference fails, or disagrees with ONNX's own shape inference.
+    """
     installed = tuple(map(int, onnx.__version__.split(".")[:2]))
     refuse_if(
         installed < OLDEST_ONNX, f"onnx {onnx.__version__} computes some operators wrongly. Run: pip install -U onnx"
@@ -36,7 +39,7 @@ def _evaluator(call: Call, dtypes: list[DType]) -> Callable[..., list[Array]]:
     graph = helper.make_graph([node], "operator", feeds, [onnx.ValueInfoProto(name=name) for name in node.output])
     try:
         evaluator = import_module("onnx.reference").ReferenceEvaluator(graph, {"": call.attr(".opset")})
-    except Exception as error:  # its errors have no common base
+    except Exception as error:  # onnx.reference's errors have no common base
         raise UnsupportedError(f"onnx.reference has no {call.node.kind} of this opset: {str(error)[:100]}") from None
 
     def run(*arrays: Array) -> list[Array]:
@@ -86,7 +89,7 @@ def in_float64(call: Call) -> Callable[..., Array]:
 
 
 def summing(call: Call) -> Tensor:
-    """A sum of products, with the limit of any: its count of terms, times the sum of their sizes."""
+    """Compute an operator that only sums. Its limit is any sum's: the count of terms times the sum of their sizes."""
     reduction, dtype = call.attr("reduction"), call[0].dtype
     refuse_if(
         not is_float(dtype) or (call.node.kind.startswith("Scatter") and reduction not in ("add", "mean")),

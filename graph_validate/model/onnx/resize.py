@@ -41,7 +41,7 @@ def _nearest_mode(call: Call) -> str:
 
 
 def _axes(call: Call) -> list[Axis]:
-    """Those that change."""
+    """Return the axes that the resize changes."""
     x, modern = call[0], _is_modern(call)
     indices = [range(x.rank)[axis] for axis in call.attr("axes") or range(x.rank)]
     lengths = [x.shape[index] for index in indices]
@@ -91,7 +91,7 @@ def _as_a_layer(call: Call, axes: list[Axis], shape: list[int]) -> Tensor:
 
 
 def _coordinates(rule: str, axis: Axis, dtype: type = np.float64) -> Array:
-    """Where each output lies in the input."""
+    """Return where each output lies in the input."""
     at: Array = np.arange(axis.resized, dtype=dtype)
     if rule in ("align_corners", "tf_crop_and_resize"):
         (start, end), last = axis.region, axis.length - 1
@@ -106,7 +106,7 @@ def _coordinates(rule: str, axis: Axis, dtype: type = np.float64) -> Array:
 
 
 def _taps(call: Call, axis: Axis) -> tuple[Array, Array]:
-    """The inputs that each output mixes, and their weights, both as [output, tap]."""
+    """Return the inputs that each output mixes, and their weights, both as [output, tap]."""
     cubic, squeeze = call.attr("mode") == "cubic", min(axis.scale, 1) if call.attr("antialias") else 1
     reach = math.ceil((2 if cubic else 1) / squeeze)
     sizes.check_scratch(call, "filter", (axis.resized, 2 * reach))
@@ -126,7 +126,7 @@ def _taps(call: Call, axis: Axis) -> tuple[Array, Array]:
 
 
 def _outside(call: Call, axis: Axis) -> Array:
-    """The outputs that get the extrapolation value."""
+    """Return a mask of the outputs that get the extrapolation value."""
     if _rule(call) != "tf_crop_and_resize":
         return np.zeros(axis.resized, bool)
     wide, narrow = (
@@ -138,12 +138,10 @@ def _outside(call: Call, axis: Axis) -> Array:
 
 
 def _interpolated(call: Call, axes: list[Axis]) -> Tensor:
-    """As for our bilinear resize, a rounded coordinate moves a result by up to the image's range."""
+    """Interpolate in numpy. As in our bilinear resize, a rounded coordinate can shift a result by the image's range."""
     x, axes = call[0], sorted(axes, key=lambda axis: axis.scale)  # so that nothing on the way is larger than both ends
-    filters, fill = (
-        [(axis.place, *_taps(call, axis), _outside(call, axis)) for axis in axes],
-        call.attr("extrapolation_value"),
-    )
+    filters = [(axis.place, *_taps(call, axis), _outside(call, axis)) for axis in axes]
+    fill = call.attr("extrapolation_value")
 
     def resized(values: Array) -> Array:
         values = values.astype(np.float64)
@@ -164,7 +162,7 @@ def _interpolated(call: Call, axes: list[Axis]) -> Tensor:
 
 
 def _picks(call: Call, axis: Axis) -> list[Array]:
-    """The right inputs; then those that a float32 coordinate just below or above the right one would give."""
+    """Return the input that each output picks, then those for a float32 coordinate just below and just above."""
     at, (shift, rounded) = _coordinates(_rule(call), axis), NEAREST_RULES[_nearest_mode(call)]
     certain = math.frexp(axis.scale)[0] == 0.5 and _rule(call) not in ("align_corners", "half_pixel_symmetric")
     doubt = 0 if certain else COORDINATE_ROUNDINGS * FLOATS["f32"].unit_roundoff * (np.abs(at) + 1)

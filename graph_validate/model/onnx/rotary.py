@@ -19,21 +19,22 @@ def looked_up(table: Tensor, positions: Tensor) -> Tensor:
 
 
 def rotated(call: Call, x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
-    """`x` is [batch, head, token, channel], and the others are [batch, token, pair]. Any later channels stay."""
+    """Rotate x, as [batch, head, token, channel], by tables as [batch, token, pair]. Any later channels are kept."""
     turned = 2 * cos.shape[-1]
 
     def paired(one: Any, other: Any) -> Any:
         return np.stack([one, other], -1 if interleaved else -2).reshape(*one.shape[:-1], turned)
 
-    def across(head: Any) -> Any:
-        a, b = (
-            (head[..., ::2], head[..., 1::2]) if interleaved else (head[..., : turned // 2], head[..., turned // 2 :])
-        )
+    def quarter_turned(head: Any) -> Any:
+        if interleaved:
+            a, b = head[..., ::2], head[..., 1::2]
+        else:
+            a, b = head[..., : turned // 2], head[..., turned // 2 :]
         return paired(-b, a)
 
     head = part_of(x, ..., slice(turned))
     cosines, sines = (by_formula(lambda each: paired(each, each)[:, None], table, exact=True) for table in (cos, sin))
-    terms = binary(call, "mul", head, cosines), binary(call, "mul", by_formula(across, head, exact=True), sines)
+    terms = binary(call, "mul", head, cosines), binary(call, "mul", by_formula(quarter_turned, head, exact=True), sines)
     return joined([binary(call, "add", *terms), part_of(x, ..., slice(turned, None))], -1)
 
 
@@ -52,7 +53,7 @@ def of_onnx(call: Call) -> Tensor:
 
 
 def of_microsoft(call: Call) -> Tensor:
-    """A single position is that of the first token."""
+    """Lower ONNX Runtime's RotaryEmbedding. A single position is that of the first token."""
     x, positions = call[0], call[1]
     if positions.size == 1:
         positions = known(positions.value.item() + np.arange(x.shape[1 if x.rank == 3 else 2])[None])

@@ -1,4 +1,4 @@
-"""Run a whole .onnx model in ONNX Runtime, as the host process does."""
+"""Run a whole .onnx model in ONNX Runtime, inside the host process."""
 
 import math
 import os
@@ -20,14 +20,14 @@ ARENA_BYTES = 8 * MAX_ELEMENTS  # the largest tensor that the limit allows
 
 
 def _name_by_operator(graph: Any) -> None:
-    """A node that the library fuses or rewrites mostly keeps its name, as a part of the new one."""
+    """Name each node by its operator's index. The name mostly survives inside that of a fused or rewritten node."""
     for index, node in enumerate(graph.node):
         for number, each in enumerate(nested(node)):
             each.name = f"operator_{index}_{number}"
 
 
 def left_to_the_cpu(count: int, taken: Collection[str], left: Collection[str]) -> set[int]:
-    """Which of `count` operators, from the names of the nodes that the provider took and of those that it left."""
+    """Return which of `count` operators ran on the CPU, from the names of the nodes that the provider took and left."""
 
     def operators(*names: str) -> set[int]:
         return {int(index) for name in names for index in re.findall(r"operator_(\d+)_", name)}
@@ -39,7 +39,7 @@ def left_to_the_cpu(count: int, taken: Collection[str], left: Collection[str]) -
 
 
 def _check_sizes(model: Any, feeds: Mapping[str, Array]) -> None:
-    """Of the tensors whose shapes ONNX can infer, before the library allocates them."""
+    """Check the size of each tensor whose shape ONNX can infer, before the library allocates it."""
     helper, source = onnx.helper, model.graph
     stored = [each for each in source.initializer if each.name not in feeds]
     small = [each for each in stored if math.prod(each.dims) <= MOST_SIZES]
@@ -67,7 +67,10 @@ class OnnxRunner(Runner):
         return True
 
     def _lend_linked_files(self, model: Any, options: Any) -> list[Array]:
-        """It follows no link out of the model's folder, where Hugging Face's cache keeps every file."""
+        """Point the library at the external weights, and return any files that were mapped into memory for it.
+
+        ONNX Runtime follows no link out of the model's folder, and in Hugging Face's cache every file is such a link.
+        """
         tensors, folder = onnx.external_data_helper._get_all_tensors(model), os.path.dirname(self.path)
         names = sorted({part.value for tensor in tensors for part in tensor.external_data if part.key == "location"})
         if not any(os.path.islink(os.path.join(folder, name)) for name in names):
@@ -81,7 +84,7 @@ class OnnxRunner(Runner):
         return Provider(self.device).description
 
     def compute_alone(self, model: bytes, feeds: Mapping[str, Array]) -> list[Array]:
-        """Its memory is capped, since the sizes of what it makes may not be known before it runs."""
+        """Run a model of one operator. Memory is capped, since the sizes of its outputs may not be known in advance."""
         provider = Provider(None)
         if not self._capped:
             memory = runtime.OrtMemoryInfo(
@@ -91,7 +94,7 @@ class OnnxRunner(Runner):
             self._capped = True
         options = provider.options(self.threads)
         options.add_session_config_entry("session.use_env_allocators", "1")
-        # It would fold constants outside that memory.
+        # The optimiser would fold constants outside the capped memory.
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         results = provider.session(model, options).run(None, feeds)
         if not all(map(holds_numbers, results)):
@@ -105,7 +108,7 @@ class OnnxRunner(Runner):
         self._left |= left_to_the_cpu(count, taken, left) if taken else set(range(count))
 
     def compute(self, feeds: Mapping[str, Array], keys: Sequence[str], unfolded: bytes | None) -> list[Array]:
-        """An output is neither fused away nor overwritten, while all else is planned as it would be."""
+        """Make the tensors outputs, so that they are neither fused away nor overwritten. The rest runs as usual."""
         model, provider = onnx.load(self.path, format="protobuf", load_external_data=False), Provider(self.device)
         if not self._checked:
             _check_sizes(model, feeds)
@@ -118,13 +121,13 @@ class OnnxRunner(Runner):
         if self._precise:
             options.add_session_config_entry("session.x64quantprecision", "1")
         try:
-            self._lent = self._lend_linked_files(model, options)  # they must outlast the session
+            self._lent = self._lend_linked_files(model, options)  # the files must outlast the session
             session = provider.session(model.SerializeToString(), options)
             if provider.name != CPU:
                 self._note_assignment(session, provider.name, max(count, len(model.graph.node)))
-            session.run(list(keys), feeds)  # it plans its memory from the first run, and reuses it from the second
+            session.run(list(keys), feeds)  # the first run plans the memory, and only the second reuses buffers
             return list(session.run(list(keys), feeds))
-        except Exception as error:  # its errors have no common base
+        except Exception as error:  # ONNX Runtime's errors have no common base
             raise TargetError(f"ONNX Runtime cannot run {self.path}: {error}") from None
 
 

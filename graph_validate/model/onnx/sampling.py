@@ -1,7 +1,7 @@
 """Operators that read an image at computed places: GridSample and RoiAlign.
 
-A kernel's coordinates are rounded. So the limit has what moving them a little does to the result, which also covers
-the jumps at the nearest pixel and at the edges.
+A kernel's coordinates are rounded. So the limit includes the effect of moving them a little, which also covers the
+jumps at the nearest pixel and at the edges.
 """
 
 import math
@@ -23,7 +23,7 @@ from graph_validate.targets.base import refuse_if
 
 CUBIC = -0.75  # the coefficient of Keys's kernel
 Taps: TypeAlias = list[tuple[Array, Array]]  # along one axis: the pixels that each output mixes, with their weights
-# Of the shift of the coordinates along each axis, as a share of their size, and of the inputs' values.
+# A sampler takes the call, the relative shift of the coordinates along each axis, `sizes`, and the inputs' values.
 Sampler: TypeAlias = Callable[..., Array]
 
 
@@ -50,7 +50,7 @@ def _grid_taps(call: Call, at: Array, length: int) -> Taps:
 
 
 def _terms(images: Array, taps: Sequence[Taps]) -> Iterator[tuple[Array, Array]]:
-    """`images` are [batch, ..., channel], and the taps have the batch first. Each term is a weight and its values."""
+    """Yield each term's weight and values. `images` are [batch, ..., channel], and the taps have the batch first."""
     for corner in product(*taps):
         places, weights = zip(*corner, strict=True)
         rows = np.arange(len(images)).reshape(-1, *[1] * (places[0].ndim - 1))
@@ -58,7 +58,7 @@ def _terms(images: Array, taps: Sequence[Taps]) -> Iterator[tuple[Array, Array]]
 
 
 def _mixed(terms: Iterator[tuple[Array, Array]], sizes: bool) -> Array:
-    """A weight of zero is for a pixel outside the image. With `sizes`, every other counts as 1."""
+    """Sum the terms, or with `sizes` their unweighted magnitudes. A weight of zero marks a pixel outside the image."""
     return np.asarray(
         sum(np.where(weight == 0, 0, np.abs(values) if sizes else weight * values) for weight, values in terms)
     )
@@ -73,9 +73,10 @@ def _grid_sample(call: Call, shifts: Sequence[float], sizes: bool, x: Array, gri
 
 
 def _region_taps(call: Call, ends: Array, bins: int, length: int, shift: float) -> Taps:
-    """As [1, bin, sample]. The count of samples is worked out in float32, as runtimes do."""
+    """Return a region's taps as [1, bin, sample]. The count of samples is worked out in float32, as runtimes do."""
     is_centred = call.attr("coordinate_transformation_mode") == "half_pixel"
-    start, end = ends.astype(np.float32) * np.float32(call.attr("spatial_scale")) - np.float32(is_centred / 2)
+    offset = np.float32(0.5 if is_centred else 0)
+    start, end = ends.astype(np.float32) * np.float32(call.attr("spatial_scale")) - offset
     size = (end - start if is_centred else max(end - start, np.float32(1))) / np.float32(bins)
     count = call.attr("sampling_ratio") or max(math.ceil(size), 0)
     check_scratch(call, "samples", (call[0].shape[1], bins * count, bins * count))
@@ -87,7 +88,7 @@ def _region_taps(call: Call, ends: Array, bins: int, length: int, shift: float) 
 
 
 def _roi_align(call: Call, shifts: Sequence[float], sizes: bool, x: Array, regions: Array, images: Array) -> Array:
-    """Under `max`, ONNX takes the largest weighted pixel, and not the largest sample."""
+    """Compute RoiAlign. Under `max`, ONNX takes the largest weighted pixel, and not the largest sample."""
     bins, results = (call.attr("output_height"), call.attr("output_width")), []
     for region, image in zip(regions, images, strict=True):
         rows, columns = (

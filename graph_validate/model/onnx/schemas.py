@@ -1,4 +1,4 @@
-"""What an operator's attributes are at the model's opset. One that we do not know is never passed over."""
+"""An operator's attributes at the model's opset. An attribute that we do not know is refused, never ignored."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -145,7 +145,7 @@ class Signature(NamedTuple):
 
 @cache
 def schema_of(domain: str, kind: str, opset: int) -> Any:
-    """None for an operator that is not ONNX's at this opset."""
+    """Return the operator's schema, or None if ONNX has no such operator at this opset."""
     is_known = domain in ("", PREVIEW) and 0 < opset <= onnx.defs.onnx_opset_version()
     return onnx.defs.get_schema(kind, opset, domain) if is_known and onnx.defs.has(kind, opset, domain) else None
 
@@ -169,7 +169,7 @@ def _signature(domain: str, kind: str, opset: int) -> Signature:
 
 
 def completed(call: Call) -> Call:
-    """With the defaults of its opset. Raises UnsupportedError for an opset, attribute or input that we do not know."""
+    """Fill in the opset's defaults. Raise UnsupportedError for an opset, attribute or input that we do not know."""
     kind, opset = call.node.kind, call.attr(".opset")
     most_inputs, defaults, types = _signature(call.attr(".domain"), kind, opset)
     lacks = f"In opset {opset}, {kind} has no"
@@ -191,13 +191,13 @@ def completed(call: Call) -> Call:
 
 
 def refuse_coarser(call: Call, name: str, usual: "DType | None" = None) -> None:
-    """For an attribute that names the type in which a step is computed. Our limits are those of the input's."""
+    """Refuse an attribute that asks to compute in a coarser type, since our limits are for the input's type."""
     dtype = dtype_of(call.attr(name)) if call.attr(name) else usual or call[0].dtype
     fits = dtype is not None and (dtype == call[0].dtype or dtype.name in ("float32", "float64"))
     refuse_if(not fits, f"Its {name} is {dtype}, and we have limits only for the type of its input.")
 
 
 def with_attrs(call: Call, changed: Mapping[str, Any]) -> Call:
-    """None takes an attribute away."""
+    """Return the call with changed attributes. A value of None removes the attribute."""
     attrs = {name: value for name, value in {**call.node.attrs, **changed}.items() if value is not None}
     return replace(call, node=replace(call.node, attrs=attrs))

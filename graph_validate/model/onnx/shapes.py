@@ -30,8 +30,9 @@ def input_name(place: int) -> str:
 
 
 def node_of(call: Call) -> Any:
-    """With every attribute written out, since onnx.reference takes its defaults from the newest opset."""
-    inputs = [input_name(place) * (place in call.operands) for place in range(max(call.operands, default=-1) + 1)]
+    """Return a NodeProto with every attribute written out, since onnx.reference takes the newest opset's defaults."""
+    places = range(max(call.operands, default=-1) + 1)
+    inputs = [input_name(place) if place in call.operands else "" for place in places]
     node = onnx.helper.make_node(call.node.kind, inputs, [f"output_{slot}" for slot in range(len(call.outputs))])
     for name, each in schema_of("", call.node.kind, call.attr(".opset")).attributes.items():
         if (value := call.attr(name)) is not None:  # only the schema can tell the type of an empty list
@@ -85,9 +86,12 @@ def _multiply_adds(call: Call, outputs: int) -> int:
 
 
 def within_limits(call: Call) -> list[Inferred]:
-    """None stands for a shape that depends on the values. Raises ValueError if the inputs' sizes do not fit."""
+    """Return each output's shape and type, after checking the size limits.
+
+    A shape is None if it depends on the values. Raises ValueError if the inputs' sizes do not fit together.
+    """
     found = _inferred(call)
-    if call.node.kind == "NonZero":  # the other such outputs are no larger than an input
+    if call.node.kind == "NonZero":  # other outputs of unknown length are no larger than an input
         sizes.check_output(call, (call[0].rank, int(np.count_nonzero(call[0].value))))
     for shape in (shape for shape, _ in found if shape):
         if min(shape) < 0:
@@ -98,7 +102,10 @@ def within_limits(call: Call) -> list[Inferred]:
 
 
 def check_unjudged(call: Call, misfit: bool) -> None:
-    """The limit on elements holds for it too. With `misfit` a layer refused its sizes, which may be plainly wrong."""
+    """Check an operator that is not judged against the limit on elements.
+
+    With `misfit`, a layer has refused its sizes, so sizes that ONNX's inference refuses too are an error.
+    """
     is_standard = not call.attr(".domain") and schema_of("", call.node.kind, call.attr(".opset"))
     if is_standard and not subgraphs(call.attr(".node")):
         with suppress(UnsupportedError, *[] if misfit else [InferenceError]):

@@ -14,15 +14,17 @@ from graph_validate.targets.base import refuse_if
 
 
 def _transform(call: Call, function: Callable[..., Array], axis: int) -> Tensor:
-    """A fast transform spreads its errors over all frequencies, so each gets a unit of the whole spectrum's norm.
+    """Compute a Fourier transform, with a limit that allows for both fast and plain methods.
 
-    That norm is at least the sum of the sizes of the terms, which covers a plain sum too. A plain sum and Bluestein's
-    method also round angles of up to 2 pi n to float32, twice, and n such errors add up to sqrt(n) of them.
+    A fast transform spreads its errors over all frequencies, so each gets a unit of the whole spectrum's norm. That
+    norm is at least the sum of the sizes of the terms, which covers a plain sum too. A plain sum and Bluestein's method
+    also round angles of up to 2 pi n to float32, twice, and n such errors add up to sqrt(n) of them.
     """
+    halves = 1 + call.attr("onesided")  # a one-sided output holds half of the spectrum
 
     def slack(unit: float, y: Array, *_: Array) -> Array:
-        norm = np.sqrt((1 + call.attr("onesided")) * np.square(y).sum((axis, -1), keepdims=True))
-        angles = 4 * np.pi * np.sqrt(y.shape[axis] * (1 + call.attr("onesided"))) * FLOATS["f32"].unit_roundoff
+        norm = np.sqrt(halves * np.square(y).sum((axis, -1), keepdims=True))
+        angles = 4 * np.pi * np.sqrt(y.shape[axis] * halves) * FLOATS["f32"].unit_roundoff
         return np.broadcast_to((F32_ULPS * unit + angles) * norm, y.shape)
 
     return computed(lambda *arrays: function(*arrays).astype(call[0].dtype), *call.operands.values(), slack=slack)
@@ -34,7 +36,7 @@ def _dft(call: Call) -> Tensor:
 
 
 def _stft(call: Call) -> Tensor:
-    """Exporters leave out the last axis of a real signal, which ONNX's inference would refuse."""
+    """Compute STFT in numpy, since exporters omit the last axis of a real signal, which ONNX's inference refuses."""
     refuse_if(call[0].dtype.name not in FLOAT_NAMES, f"We have no limits for {call[0].dtype.name}.")
     refuse_if(not call.operands.keys() & {2, 3}, "It has neither a window nor a frame_length.")
     step, length = call[1].numbers[0], call[3].numbers[0] if 3 in call.operands else call[2].size

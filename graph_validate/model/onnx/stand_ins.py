@@ -9,7 +9,7 @@ from graph_validate.targets.hosted import HostedBackend
 
 
 def unchecked(call: Call) -> list[Tensor]:
-    """ONNX Runtime computes them. It is what may be under test, so nothing is judged by these values."""
+    """Compute the operator's outputs in ONNX Runtime. That may be under test, so nothing is judged by these values."""
     if call.node.kind == "Dropout":  # in training, it is random
         return []
     node, model, helper = renamed(call.node), call.attr(".model"), onnx.helper

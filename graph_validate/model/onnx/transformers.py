@@ -16,11 +16,11 @@ from graph_validate.model.unspecified import open_places
 from graph_validate.targets.base import refuse_if
 
 PAST_KEY, PAST_VALUE, LAST_KEYS, TOTAL, COS, SIN, POSITIONS, BIAS, SINKS = range(3, 12)  # GroupQueryAttention's inputs
-NORMALISED = 2  # as a qk_output
+NORMALISED = 2  # a value of qk_output
 
 
 def _mask(call: Call, added: Array, bias: Tensor | None) -> Tensor | None:
-    """`added` follows from the operator's attributes and whole numbers, and `bias` is added too."""
+    """Return `added` plus any `bias`, as a mask. `added` follows from the operator's attributes and integer inputs."""
     dtype = call[0].dtype
     if not added.any():
         return bias
@@ -33,7 +33,7 @@ def _mask(call: Call, added: Array, bias: Tensor | None) -> Tensor | None:
 
 
 def _split(x: Tensor, sizes: Any) -> list[Tensor]:
-    """Along the last axis."""
+    """Split x along its last axis."""
     ends = np.cumsum(sizes).tolist()
     if ends[-1] != x.shape[-1]:
         raise ValueError(f"the queries, keys and values have {ends[-1]} channels together")
@@ -41,7 +41,10 @@ def _split(x: Tensor, sizes: Any) -> list[Tensor]:
 
 
 def _padding(given: Tensor | None, batch: int, length: int) -> Array:
-    """Which keys are, as [batch, 1, query, key]. `given` has a mask, or each row's end and then perhaps its start."""
+    """Return which keys are padding, as [batch, 1, query, key].
+
+    `given` holds a mask, or each row's end and then perhaps each row's start.
+    """
     if given is None:
         return np.zeros((1, 1, 1, length), bool)
     if given.rank in (2, 3):
@@ -54,7 +57,7 @@ def _padding(given: Tensor | None, batch: int, length: int) -> Array:
 def _with_padding(
     call: Call, x: Tensor, key: Tensor, value: Tensor, past: int, padding: int, bias: int
 ) -> list[Tensor]:
-    """The output and the scores. `padding` and `bias` are the places of those inputs."""
+    """Return the output, and the scores if they are wanted. `padding` and `bias` are the places of those inputs."""
     (batch, _, queries, _), length = x.shape, key.shape[2]
     check_scratch(call, "mask", (batch, queries, length))
     is_padding = _padding(call.operands.get(padding), batch, length)
@@ -62,8 +65,8 @@ def _with_padding(
     added = np.where(is_ahead, -np.inf, np.where(is_padding, call.attr("mask_filter_value"), 0))
     mask, keys = _mask(call, added, call.operands.get(bias)), score_keys(call)
     y = heads_joined(call.step("attention", x, keys, key=key, value=value, mask=mask))
-    is_blind = np.asarray((is_padding | is_ahead).all(-1))[:, 0, :, None]
-    y = open_places(call, 0, y, is_blind, "the output of a query that sees no key")
+    sees_no_key = np.asarray((is_padding | is_ahead).all(-1))[:, 0, :, None]
+    y = open_places(call, 0, y, sees_no_key, "the output of a query that sees no key")
     if not any(call.node.outputs[3:]):
         return [y]
     is_masked = np.asarray(is_padding | is_ahead)
@@ -86,8 +89,8 @@ def _multi_head(call: Call) -> list[Tensor]:
     return [y, key, value, *scores]
 
 
-def _projecting(call: Call) -> list[Tensor]:
-    """Its cache has the keys and then the values, along a first axis."""
+def _projecting_attention(call: Call) -> list[Tensor]:
+    """Lower the Attention that projects its own input. Its cache stacks the keys and the values along a first axis."""
     projected = recipes.fully_connected(call, call[0], call[1].transposed(1, 0), call.operands.get(2))
     sizes = call.attr("qkv_hidden_sizes") or [call[1].shape[1] // 3] * 3
     x, *new = (
@@ -101,7 +104,7 @@ def _projecting(call: Call) -> list[Tensor]:
 
 
 def _cache(call: Call, place: int, new: Tensor, pasts: Array, length: int) -> Tensor:
-    """Each row has its own count of past tokens. The new ones follow them, and zeros fill the rest."""
+    """Return the updated cache. Each row has its own count of past tokens, then the new ones, then zeros."""
     past, (batch, heads, count, size) = call.operands.get(place), new.shape
     stored = past.shape[2] if past else 0
     if (pasts == stored).all() and stored + count == length:
@@ -114,7 +117,7 @@ def _cache(call: Call, place: int, new: Tensor, pasts: Array, length: int) -> Te
 
 
 def _positions(call: Call, own: Array, is_prompt: bool) -> Tensor:
-    """Of a first prompt's, only the first counts."""
+    """Return the tokens' positions. For a first prompt, only the first of the given positions counts."""
     if POSITIONS not in call.operands:
         return known(own)
     return known(call[POSITIONS].value.flat[0] + own) if is_prompt else call[POSITIONS]
@@ -123,7 +126,7 @@ def _positions(call: Call, own: Array, is_prompt: bool) -> Tensor:
 def _with_sink(
     call: Call, key: Tensor, value: Tensor, mask: Tensor | None, queries: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """A sink is one more key and value of zeros, whose score is all in the mask."""
+    """Return the keys, values and mask with a sink: one more key and value of zeros, whose score is all in the mask."""
     (batch, heads, length, size), dtype = key.shape, key.dtype
     zeros = known(np.zeros((batch, heads, 1, size)), dtype)
     sinks = call[SINKS].reshaped(1, -1, 1, 1) if SINKS in call.operands else known(np.zeros((1, 1, 1, 1)), dtype)
@@ -136,7 +139,7 @@ def _with_sink(
     )
 
 
-def _grouped(call: Call) -> list[Tensor]:
+def _group_query(call: Call) -> list[Tensor]:
     counts = call.attr("num_heads"), *[call.attr("kv_num_heads")] * 2
     size = call[0].shape[-1] // (counts[0] if 1 in call.operands else sum(counts))
     parts = [call[0], call[1], call[2]] if 1 in call.operands else _split(call[0], [size * each for each in counts])
@@ -162,9 +165,10 @@ def _grouped(call: Call) -> list[Tensor]:
     check_scratch(call, "mask", (*own.shape, total))
     ahead, window = np.arange(total) - own[..., None], call.attr("local_window_size")
     refuse_if(window == 0, "Runtimes differ on a local_window_size of 0.")
-    is_seen = (
-        (ahead <= 0) if call.attr("causal") else np.broadcast_to(np.arange(total) < totals[:, None, None], ahead.shape)
-    )
+    if call.attr("causal"):
+        is_seen = ahead <= 0
+    else:
+        is_seen = np.broadcast_to(np.arange(total) < totals[:, None, None], ahead.shape)
     is_seen = (is_seen & (ahead > -window) if window > 0 else is_seen)[:, None]
     keys, has_sink = score_keys(call), SINKS in call.operands or call.attr("smooth_softmax") == 1
     mask = _mask(call, np.where(is_seen, 0, -np.inf), call.operands.get(BIAS))
@@ -181,7 +185,7 @@ def _grouped(call: Call) -> list[Tensor]:
 
 
 MICROSOFT: dict[str, Lowering] = {
-    "Attention": _projecting,
-    "GroupQueryAttention": _grouped,
+    "Attention": _projecting_attention,
+    "GroupQueryAttention": _group_query,
     "MultiHeadAttention": _multi_head,
 }

@@ -17,7 +17,7 @@ def _with_operands(call: Call, changed: dict[int, Tensor]) -> Call:
 
 
 def _lined_up(call: Call) -> Call:
-    """Before broadcasting was numpy's, an attribute said where the second shape starts."""
+    """Align the second operand's shape. Before opset 7, the attribute `axis` said where that shape starts."""
     a, b = call[0], call[1]
     axis = call.attr("axis", 1 if call.node.kind == "PRelu" and b.rank == 1 < a.rank else None)
     if axis is not None and a.rank:

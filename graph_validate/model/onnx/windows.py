@@ -1,4 +1,4 @@
-"""ONNX's convolutions and pools. An image is [batch, channels, ...]; one with one side gets a height."""
+"""ONNX's convolutions and pools. An image is [batch, channels, ...], and a 1-D image gets a height of 1."""
 
 import math
 from collections.abc import Sequence
@@ -55,8 +55,12 @@ def _keys(sides: Sequence[Side], dilated: bool = True) -> dict[str, Any]:
     refuse_if(len(sides) > 2, "Our layers slide over one or two axes, not more.")
     y, x = (Side(), *sides)[-2:]
     pads = dict(zip(PADS, (y.before, y.after, x.before, x.after), strict=True))
-    keys = {"layout": "nchw", "stride-y": y.stride, "stride-x": x.stride, **(pads if any(pads.values()) else {})}
-    return keys | ({"dilation-y": y.dilation, "dilation-x": x.dilation} if dilated else {})
+    keys: dict[str, Any] = {"layout": "nchw", "stride-y": y.stride, "stride-x": x.stride}
+    if any(pads.values()):
+        keys |= pads
+    if dilated:
+        keys |= {"dilation-y": y.dilation, "dilation-x": x.dilation}
+    return keys
 
 
 def _as_image(x: Tensor) -> Tensor:
@@ -88,7 +92,7 @@ def _outputs(sizes: Sequence[int], sides: Sequence[Side]) -> list[int]:
 
 
 def _windows(sides: Sequence[Side], padding: float, x: Array) -> Array:
-    """[batch, channel, each side's outputs, each side's taps]."""
+    """Return the windows of x as [batch, channel, each side's outputs, each side's taps]."""
     padded = np.pad(x, [(0, 0), (0, 0), *((side.before, side.after) for side in sides)], constant_values=padding)
     every = np.lib.stride_tricks.sliding_window_view(padded, [side.reach for side in sides], tuple(range(2, x.ndim)))
     steps = *(side.stride for side in sides), *(side.dilation for side in sides)
@@ -96,7 +100,7 @@ def _windows(sides: Sequence[Side], padding: float, x: Array) -> Array:
 
 
 def _check_patches(call: Call, x: Tensor, channels: int, sides: Sequence[Side]) -> None:
-    """`channels` are those of the output."""
+    """Check the sizes of the output, which has `channels`, of the padded input and of the patches."""
     outputs, pairs = _outputs(x.shape[2:], sides), zip(x.shape[2:], sides, strict=True)
     if min(outputs) < 0:
         raise ValueError("its window is larger than its padded input")
@@ -106,7 +110,7 @@ def _check_patches(call: Call, x: Tensor, channels: int, sides: Sequence[Side]) 
 
 
 def conv_by_patches(call: Call, x: Tensor, weights: Tensor, like: Like | None) -> Tensor:
-    """As a matrix product, for the convolutions that our layer does not take."""
+    """Convolve by a matrix product of patches, for the convolutions that our layer does not take."""
     groups, sides = call.attr("group"), sides_of(call, x.shape[2:], weights.shape[2:])
     _check_patches(call, x, weights.shape[0], sides)
     outputs, zero = _outputs(x.shape[2:], sides), x.quant.offset.flat[0] if x.quant else 0
@@ -122,7 +126,7 @@ def conv_by_patches(call: Call, x: Tensor, weights: Tensor, like: Like | None) -
 
 
 def _spread_out(call: Call, x: Tensor, sides: Sequence[Side], more: Sequence[int]) -> Tensor:
-    """With zeros between and around its values, so that a plain convolution of it is the transposed one."""
+    """Put zeros between and around the values of x, so that a plain convolution of it is the transposed one."""
     spans = [
         range(side.before - side.reach + 1, (size - 1) * side.stride + side.reach - side.after + extra)
         for size, side, extra in zip(x.shape[2:], sides, more, strict=True)
@@ -168,12 +172,12 @@ def _with_overhang(call: Call, sizes: Sequence[int], sides: Sequence[Side]) -> l
     for size, side in zip(sizes, sides, strict=True):
         short = -(size + side.before + side.after - side.reach) % side.stride
         hangs_over = call.attr("ceil_mode") and side.after + short < side.reach
-        whole.append(side._replace(after=side.after + short * bool(hangs_over)))
+        whole.append(side._replace(after=side.after + short) if hangs_over else side)
     return whole
 
 
 def max_pool(call: Call) -> list[Tensor]:
-    """Of equal maxima in a window, the runtime's index may be of any."""
+    """Return the maxima, and their indices if wanted. Of equal maxima in a window, the runtime may point to any."""
     x, largest = call[0], pool("max-pool", call, call[0])
     if not any(call.node.outputs[1:]) or call.attr("storage_order") or not recipes.has_values(x):
         return [largest]
@@ -185,13 +189,14 @@ def max_pool(call: Call) -> list[Tensor]:
     def indices(values: Array) -> Array:
         taps = np.where(places < 0, -np.inf, values.reshape(-1)[places])
         wins = (taps == taps.max(-1, keepdims=True)) & (places >= 0)
-        return np.take_along_axis(places, (wins * (1 + (places == theirs))).argmax(-1)[..., None], -1)[..., 0]
+        preference = np.where(wins, np.where(places == theirs, 2, 1), 0)
+        return np.take_along_axis(places, preference.argmax(-1)[..., None], -1)[..., 0]
 
     return [largest, computed(indices, x)]
 
 
 def _patches(call: Call, x: Tensor, sides: Sequence[Side], padding: float) -> Tensor:
-    """The values of each window lie along a last axis."""
+    """Return the values of each window along a last axis."""
     _check_patches(call, x, x.shape[1], sides)
     shape = *x.shape[:2], *_outputs(x.shape[2:], sides), math.prod(side.kernel for side in sides)
     windows = partial(_windows, sides, padding)
@@ -199,7 +204,7 @@ def _patches(call: Call, x: Tensor, sides: Sequence[Side], padding: float) -> Te
 
 
 def _pool_by_patches(layer: str, call: Call, x: Tensor, sides: Sequence[Side]) -> Tensor:
-    """As a reduction, for the pools that our layers do not take."""
+    """Pool by a reduction of patches, for the pools that our layers do not take."""
     sizes, count, whole = x.shape[2:], len(sides), _with_overhang(call, x.shape[2:], sides)
     lowest = -np.inf if is_float(x.dtype) else np.iinfo(x.dtype).min
     patches = _patches(call, x, whole, lowest if layer == "max-pool" else 0)

@@ -17,7 +17,7 @@ def _inline(unfolder: Unfolder, node: Node, part: str, arguments: Sequence[str],
 
 
 def _pass_on(unfolder: Unfolder, node: Node, results: Sequence[str], conditions: Sequence[str] = ()) -> None:
-    """The handle of a variable goes on standing for it."""
+    """Pass the results on as the node's outputs. An output that gets a variable's handle stands for that variable."""
     pairs = dict(zip(node.outputs, results, strict=True))
     handles = {key: unfolder.variables[source] for key, source in pairs.items() if source in unfolder.variables}
     unfolder.variables |= handles
@@ -55,7 +55,7 @@ def _assign(unfolder: Unfolder, node: Node) -> None:
 
 
 def _read(unfolder: Unfolder, node: Node) -> None:
-    """A dump may be of a later run, so there the first value gives way to the dumped one."""
+    """Read a variable. Its initial value is only a default, since a dump may be of a later run."""
     source, key = unfolder.variables.get(_variable(unfolder, node), ""), node.outputs[0]
     refuse_if(not source, "Its variable has no value yet.")
     if not (first := unfolder.tensors[source]).load or source not in unfolder.states:
@@ -96,5 +96,5 @@ def unfold(unfolder: Unfolder, node: Node) -> None:
 
 
 def exposable(own: Sequence[Node], unfolded: Sequence[Node]) -> Sequence[Node]:
-    """LiteRT gives only the tensors of the main subgraph."""
+    """Return the model's own operators, since LiteRT gives only the tensors of the main subgraph."""
     return own

@@ -12,7 +12,7 @@ from graph_validate.model.steps import Call
 from graph_validate.model.tensors import Tensor, computed, is_float
 from graph_validate.model.tflite import moves, shapes
 
-Computation = Callable[..., Any]  # of the call, and then of its tensors' values
+Computation = Callable[..., Any]  # takes the call, and then its inputs' values
 
 
 def _plain(function: Computation) -> Computation:
@@ -27,7 +27,8 @@ def _reducing(function: Computation) -> Computation:
 
 def _gather(call: Call, x: Array, indices: Array) -> Array:
     axis, batch = call.attr("axis", 0) % x.ndim, call.attr("batchDims", 0)
-    batch += indices.ndim * (batch < 0)
+    if batch < 0:
+        batch += indices.ndim
     parts = [x[at].take(indices[at], axis - batch) for at in np.ndindex(x.shape[:batch])]
     return np.reshape(parts, (*x.shape[:batch], *parts[0].shape))
 
@@ -45,7 +46,7 @@ def _updated(call: Call, x: Array, update: Array, starts: Array) -> Array:
 
 
 def _top(slot: int, x: Array, count: Array) -> Array:
-    """Of equal values, the first comes first."""
+    """Return the largest values (slot 0) or their indices (slot 1). Equal values keep their order."""
     places = np.argsort(-x.astype(np.float64), kind="stable")[..., : count.item()]
     return places if slot else np.take_along_axis(x, places, -1)
 
@@ -88,7 +89,7 @@ MOVING: dict[str, Computation] = {
         for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
     },
 }
-# These know no scale.
+# These apply only to tensors that are not quantised.
 ON_PLAIN_NUMBERS: dict[str, Computation] = {
     **{name.upper(): _plain(getattr(np, name)) for name in ("floor", "ceil", "round", "sign", "abs", "zeros_like")},
     **{f"LOGICAL_{name.upper()}": _plain(getattr(np, f"logical_{name}")) for name in ("and", "or", "not")},
@@ -132,7 +133,7 @@ def _function(call: Call) -> Computation | None:
 
 
 def result(call: Call) -> Tensor | list[Tensor] | None:
-    """None for an operator whose result is not exact."""
+    """Return the operator's exact result, or None if its result is not exact."""
     kind, dtype = call.node.kind, call.outputs[0].dtype
     if kind in ("SPLIT", "SPLIT_V", "UNPACK"):
         x, axis, sizes = moves.split_parts(call)

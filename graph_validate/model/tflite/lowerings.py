@@ -14,7 +14,7 @@ from graph_validate.model.tflite import exact, moves, recurrent, shapes, weighte
 from graph_validate.model.tflite.options import UNKNOWN
 from graph_validate.targets.base import refuse_if
 
-L2_FLOOR = 1e-6  # under the norm, in LiteRT's kernels
+L2_FLOOR = 1e-6  # the smallest norm that LiteRT's kernels divide by
 
 
 def _unary(layer: str, **keys: float) -> Lowering:
@@ -64,7 +64,7 @@ def _reduce_min(call: Call) -> Tensor:
 
 
 def _l2_normalization(call: Call) -> Tensor:
-    """Its quantised kernel takes the codes less their offset, which the quotient cannot tell from real values."""
+    """Normalise real values. The quantised kernel uses the codes less their offset, which gives the same quotient."""
     x = call[0] if is_float(call[0].dtype) else converted(call, call[0], Like(np.dtype(np.float32)))
     norm = unary(call, "sqrt", reduced(call, "sum", binary(call, "mul", x, x), [-1], True))
     quotient = binary(call, "div", x, binary(call, "maximum", norm, L2_FLOOR))
@@ -166,5 +166,5 @@ def lower(call: Call) -> Sequence[Tensor]:
 
 
 def unchecked(call: Call) -> list[Tensor]:
-    """The outputs of an operator that cannot be judged, for the operators after it."""
+    """Return no substitutes for the outputs of an operator that cannot be judged, so that they get seeded data."""
     return []

@@ -25,13 +25,13 @@ def _pad(call: Call) -> Tensor:
 
 
 def _by_offset(size: int, start: int | None, offset: int, step: int) -> slice:
-    """The end counts from the first value that is taken, and not from the start as it is written."""
+    """Return a slice whose end counts from the first value that is taken, and not from the start as it is written."""
     first = slice(start, None, step).indices(size)[0]
     return slice(start, first + offset if first + offset >= 0 else None if step < 0 else 0, step)
 
 
 def strided_index(call: Call) -> tuple[Any, ...]:
-    """As numpy takes it, with an entry for each axis that an ellipsis stands for."""
+    """Return a STRIDED_SLICE as a numpy index, with an entry for each axis that an ellipsis stands for."""
     shape, entries = call[0].shape, list(zip(*(call[at].numbers for at in (1, 2, 3)), strict=True))
 
     def has(mask: str, place: int) -> bool:
@@ -67,7 +67,7 @@ def slice_index(call: Call) -> tuple[slice, ...]:
 
 
 def split_parts(call: Call) -> tuple[Tensor, int, list[int]]:
-    """The input, the axis, and the length of each part."""
+    """Return the input, the axis, and the length of each part."""
     count = len(call.outputs)
     if call.node.kind == "SPLIT_V":
         x, axis, sizes = call[0], call[2].numbers[0], call[1].numbers

@@ -1,4 +1,4 @@
-"""What an operator of a .tflite file asks for and we do not know. It is never passed over."""
+"""Find what an operator of a .tflite file asks for and we do not know, so that it is refused and never ignored."""
 
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -6,7 +6,7 @@ from typing import Any
 
 from graph_validate.targets.litert.model import flatbuffers, schema
 
-UNKNOWN = ".unknown"  # among an operator's attributes; no option's name starts with a dot
+UNKNOWN = ".unknown"  # the attribute that says what we do not know; no option's name starts with a dot
 _READ = """adjX adjY alignCorners alpha approximate axis batchDims beginMask beta bias blockSize dilationHFactor
     dilationWFactor ellipsisMask endMask exclusive filterHeight filterWidth fusedActivationFunction halfPixelCenters
     keepDims keepNumDims mode newAxisMask newShape offset padding radius reverse shrinkAxisMask squeezeDims strideH
@@ -15,14 +15,14 @@ _READ = """adjX adjY alignCorners alpha approximate axis batchDims beginMask bet
 # These repeat what the tensors say, or choose between kernels that the same limits hold for.
 _WITHOUT_EFFECT = """asymmetricQuantizeInputs depthMultiplier inDataType num numSplits outDataType outType outputType
     potScaleInt16 quantizedBiasType valuesCount"""
-_OF_A_COMPOSITE = "name compositeAttributes compositeAttributesFormat version"  # its subgraph says the same
+_OF_A_COMPOSITE = "name compositeAttributes compositeAttributesFormat version"  # the subgraph says the same
 KNOWN = frozenset(f"{_READ} {_WITHOUT_EFFECT} {_OF_A_COMPOSITE}".split())
-VTABLE_HEAD = 2  # entries, before that of the first field
+VTABLE_HEAD = 2  # the entries of a vtable before its first field's
 
 
 @cache
 def _field_count(table: str) -> int:
-    """In the installed schema."""
+    """Return how many fields the table has in the installed schema."""
     builder = flatbuffers.Builder(0)
     getattr(schema, f"{table}Start")(builder)
     return len(builder.current_vtable)
@@ -42,7 +42,7 @@ def has_unknown_quantisation(tensor: Any) -> bool:
 
 
 def unknown_parts(options: Any, table: Any, tensors: Sequence[Any]) -> Iterator[str]:
-    """`options` are as the schema reads them from the file's `table`."""
+    """Describe each option or quantisation that we do not know. The schema read `options` from the file's `table`."""
     if options:
         defaults, name = vars(type(options)()), type(options).__name__.removesuffix("T")
         for field, value in vars(options).items():

@@ -48,7 +48,7 @@ def _numbers(vector: Any) -> tuple[int, ...]:
 
 
 def _dense(values: Array, shape: Shape, sparsity: Any) -> Array:
-    """Each level of the traversal lists the indices that it keeps of one axis, or of one axis of the blocks."""
+    """Expand a sparse tensor. Each level of the traversal lists the kept indices of an axis, or of a block's axis."""
     places, order = np.zeros((1, 0), np.intp), _numbers(sparsity.traversalOrder)
     for level in sparsity.dimMetadata:
         if level.format == schema.DimensionType.DENSE:
@@ -75,7 +75,7 @@ def _unpacked(data: Array, tensor: Any, dtype: DType) -> Array:
 
 class Reader:
     def __init__(self, path: str, number: int = 0) -> None:
-        """`number` is that of a subgraph."""
+        """`number` is the index of the subgraph to read."""
         self._number = number
         with reading(path), open(path, "rb") as file:
             self._path, self._content = path, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -149,7 +149,8 @@ class Reader:
             kind = KINDS.get(number := max(code.builtinCode, code.deprecatedBuiltinCode), f"BUILTIN_{number}")
             kind = f"CUSTOM {(code.customCode or b'').decode(errors='replace')}" if kind == "CUSTOM" else kind
             inputs, outputs = (
-                tuple(str(at) * (at != -1) for at in _numbers(each)) for each in (operator.inputs, operator.outputs)
+                tuple("" if at == -1 else str(at) for at in _numbers(each))
+                for each in (operator.inputs, operator.outputs)
             )
             options = operator.builtinOptions or operator.builtinOptions2
             attrs = vars(options) if options else {}
@@ -160,7 +161,7 @@ class Reader:
             table = table.BuiltinOptions() if operator.builtinOptions else table.BuiltinOptions2()
             attrs = {**attrs, UNKNOWN: next(unknown_parts(options, table, tensors), None)}
             activation = ACTIVATIONS[attrs.get("fusedActivationFunction", 0)].lower().replace("_", "-")
-            if kind in RECURRENT:  # theirs is applied within each step
+            if kind in RECURRENT:  # their activation is applied within each step
                 attrs, activation = {**attrs, "activation": activation}, "none"
         return Node(
             index, kind, inputs, outputs or ("",), attrs, "", activation, kind in RELABELS, kind in ("SHAPE", "RANK")

@@ -18,7 +18,7 @@ ACTIVATIONS: dict[str, Activation] = {
     "relu-n1-to-1": lambda x: np.clip(x, -1, 1),
     "tanh": np.tanh,
 }
-# An LSTM's inputs after its first, in order. Its two states lie between the last two runs.
+# An LSTM's inputs after its first, in order. Its two states follow them, and then the weights of its norms.
 _WEIGHTS = (
     *(f"{kind} {gate}" for kind in ("input", "recurrent") for gate in "ifgo"),
     *(f"peephole {gate}" for gate in "ifo"),
@@ -29,7 +29,7 @@ _NORMS = {20 + at: f"norm {gate}" for at, gate in enumerate("ifgo")}
 AUXILIARY = 39  # the place of a bidirectional LSTM's second input
 
 
-def _check(call: Call) -> None:
+def _refuse_quantised(call: Call) -> None:
     is_quantised = not all(is_float(each.dtype) for each in call.operands.values())
     refuse_if(is_quantised, "It is quantised, and we have limits for such an operator only in floats.")
 
@@ -40,19 +40,19 @@ def _activation(call: Call) -> Activation:
 
 
 def _lstm_cell(call: Call, first: int, norms: Mapping[int, str]) -> tuple[Rnn, dict[str, Tensor]]:
-    """Its weights start at the place `first`."""
+    """Return an LSTM's cell and its weights, which start at the input `first`."""
     places = {**dict(enumerate(_WEIGHTS, first)), **norms}
     weights = {name: call[at] for at, name in places.items() if at in call.operands}
     order = "ifgo" if "input i" in weights else "fgo"
     for kind in ("input", "recurrent") if "norm f" in weights else ("input", "recurrent", "bias"):
         weights[kind] = joined([weights.pop(f"{kind} {gate}") for gate in order], 0)
-    squash, coupled = _activation(call), "i" if order == "fgo" else ""
+    activation, coupled = _activation(call), "i" if order == "fgo" else ""
     clips = {"memory_clip": max(call.attr("cellClip", 0), 0), "projection_clip": max(call.attr("projClip", 0), 0)}
-    return Lstm(squash, order=order, coupled=coupled, candidate=squash, **clips), weights
+    return Lstm(activation, order=order, coupled=coupled, candidate=activation, **clips), weights
 
 
 def _over_time(call: Call, cell: Rnn, weights: Mapping[str, Tensor], theirs: Tensor | None, step: int = 1) -> Tensor:
-    """With a `step` of -1 it goes backwards."""
+    """Run the cell over the input's sequence, backwards if `step` is -1."""
 
     def by_time(x: Tensor) -> Tensor:
         return x.reshaped(1, *x.shape) if x.rank == 2 else x if call.attr("timeMajor") else x.transposed(1, 0, 2)
@@ -64,39 +64,43 @@ def _over_time(call: Call, cell: Rnn, weights: Mapping[str, Tensor], theirs: Ten
     return y.reshaped(*y.shape[1:]) if call[0].rank == 2 else by_time(y)
 
 
-def _theirs(call: Call, slot: int, units: int) -> Tensor | None:
+def _dumped_output(call: Call, slot: int, units: int) -> Tensor | None:
     lacking = known(0, call[0].dtype).spread_to(*call[0].shape[:-1], units)
     return None if (theirs := call.dumped(slot, lacking)) is lacking else theirs
 
 
 def _lstm(call: Call) -> Tensor:
-    _check(call)
+    _refuse_quantised(call)
     cell, weights = _lstm_cell(call, 1, _NORMS)
-    return _over_time(call, cell, weights, _theirs(call, 0, weights["recurrent"].shape[1]))
+    return _over_time(call, cell, weights, _dumped_output(call, 0, weights["recurrent"].shape[1]))
 
 
 def _bidirectional_lstm(call: Call) -> list[Tensor]:
-    _check(call)
+    _refuse_quantised(call)
     refuse_if(AUXILIARY in call.operands, "It has an auxiliary input.")
     cells = [_lstm_cell(call, first, {}) for first in (1, 1 + len(_WEIGHTS))]
     units = [weights["recurrent"].shape[1] for _, weights in cells]
+    steps = 1, -1  # forwards, then backwards
     if not call.attr("mergeOutputs"):
-        return [_over_time(call, *cells[at], _theirs(call, at, units[at]), 1 - 2 * at) for at in (0, 1)]
-    both, parts = _theirs(call, 0, sum(units)), (slice(units[0]), slice(units[0], None))
+        return [_over_time(call, *cells[at], _dumped_output(call, at, units[at]), steps[at]) for at in (0, 1)]
+    both, parts = _dumped_output(call, 0, sum(units)), (slice(units[0]), slice(units[0], None))
     return [
-        joined([_over_time(call, *cells[at], both and part_of(both, ..., parts[at]), 1 - 2 * at) for at in (0, 1)], -1)
+        joined([_over_time(call, *cells[at], both and part_of(both, ..., parts[at]), steps[at]) for at in (0, 1)], -1)
     ]
 
 
 def _rnn(call: Call) -> Tensor:
-    _check(call)
+    _refuse_quantised(call)
     weights = {"input": call[1], "recurrent": call[2], "bias": call[3]}
-    return _over_time(call, Rnn(_activation(call)), weights, _theirs(call, 0, call[3].size))
+    return _over_time(call, Rnn(_activation(call)), weights, _dumped_output(call, 0, call[3].size))
 
 
 def _svdf(call: Call) -> Tensor:
-    """Each filter is a product over the features, and then one over its last results. Its state has those first."""
-    _check(call)
+    """Compute SVDF. Each filter is a product over the features, then one over its recent results.
+
+    The state holds the earlier ones of those results in its first places.
+    """
+    _refuse_quantised(call)
     (filters, memory), rank = call[2].shape, call.attr("rank")
 
     def formula(given: Mapping[str, Any]) -> Any:

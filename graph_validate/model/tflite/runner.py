@@ -1,4 +1,4 @@
-"""Run a whole .tflite model in LiteRT, as the host process does."""
+"""Run a whole .tflite model in LiteRT, inside the host process."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,7 +18,10 @@ class LiteRtRunner(Runner):
         return Kernels(self.device).description
 
     def _with_outputs(self, keys: Sequence[str]) -> bytes:
-        """An output is neither fused away nor overwritten, while all else is planned as it would be."""
+        """Return the model with these tensors as its outputs, so that they are neither fused away nor overwritten.
+
+        All else is planned as it would be.
+        """
         content = Path(self.path).read_bytes()
         model = schema.ModelT.InitFromPackedBuf(content, 0)
         if list(model.subgraphs[0].outputs) == list(map(int, keys)):
@@ -42,7 +45,8 @@ class LiteRtRunner(Runner):
             for details in runtime.get_tensor_details():  # their memory is only reserved until it runs
                 if details["index"] in made:
                     check_elements(f"tensor {details['name']!r}", details["shape"])
-            self._left |= not_delegated(runtime) if self.device and kernels.delegate else set()
+            if self.device and kernels.delegate:
+                self._left |= not_delegated(runtime)
             for key, values in feeds.items():
                 runtime.set_tensor(int(key), values)
             runtime.invoke()

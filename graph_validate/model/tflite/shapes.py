@@ -15,7 +15,7 @@ def _broadcast(call: Call) -> Sequence[int]:
 
 
 def _joined(call: Call) -> Sequence[int]:
-    """Flat, since only the count matters."""
+    """Return a flat shape, since only the count of elements matters."""
     return [sum(each.size for each in call.operands.values())]
 
 

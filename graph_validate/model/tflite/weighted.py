@@ -20,12 +20,12 @@ def padding_and_strides(call: Call) -> dict[str, Any]:
 
 
 def as_hybrid(codes: Tensor) -> Tensor:
-    """Old converters store signed weights as uint8, and the kernels that make floats of them read them as int8."""
+    """Read uint8 weights with no offset as int8, as the hybrid kernels do. Old converters store signed weights so."""
     return codes.cast(np.int8) if codes.dtype == np.uint8 and codes.quant and not codes.quant.offset.any() else codes
 
 
 def _weights(x: Tensor, weights: Tensor) -> tuple[Tensor, dict[str, Any]]:
-    """With the keys that they bring. Its hybrid kernels quantise their input on the way."""
+    """Return the weights, and the keys that they need. LiteRT's hybrid kernels quantise their input on the way."""
     if is_float(weights.dtype) or not is_float(x.dtype):
         return weights.cast(x.dtype) if is_float(weights.dtype) and is_float(x.dtype) else weights, {}
     return as_hybrid(weights), {"dynamic": True}
@@ -34,7 +34,8 @@ def _weights(x: Tensor, weights: Tensor) -> tuple[Tensor, dict[str, Any]]:
 def _conv(layer: str, call: Call) -> Tensor:
     x, (weights, keys) = call[0], _weights(call[0], call[1])
     keys |= {"dilation-y": call.attr("dilationHFactor"), "dilation-x": call.attr("dilationWFactor")}
-    keys |= {"groups": x.shape[3] // weights.shape[3]} if layer == "conv" else {}
+    if layer == "conv":
+        keys["groups"] = x.shape[3] // weights.shape[3]
     return call.step(layer, x, keys | padding_and_strides(call), call.like, weights=weights, bias=call.operands.get(2))
 
 
@@ -46,7 +47,7 @@ def _fully_connected(call: Call) -> Tensor:
 
 
 def _hybrid_transposed_conv(call: Call, x: Tensor, weights: Tensor, keys: dict[str, Any]) -> Tensor:
-    """As a 1x1 conv with an output for each tap, and then the sums of the taps that overlap."""
+    """Lower to a 1x1 conv with an output for each tap, and then sum the taps that overlap."""
     (outputs, *taps, depth), (batch, *image, _) = weights.shape, x.shape
     strides, starts = (keys["stride-y"], keys["stride-x"]), (keys["padding-top"], keys["padding-left"])
     sizes, (filters, more) = call[0].numbers[1:3], _weights(x, weights.reshaped(-1, 1, 1, depth))
@@ -71,7 +72,7 @@ def _transposed_conv(call: Call) -> Tensor:
     for axis, letter, (before, after) in ((1, "y", ("top", "bottom")), (2, "x", ("left", "right"))):
         stride, size, reach = keys[f"stride-{letter}"], call[0].numbers[axis], weights.shape[axis]
         # Its pads are those of a convolution that starts from the output.
-        crop = max((-(-size // stride) - 1) * stride + reach - size, 0) // 2 * same
+        crop = max((-(-size // stride) - 1) * stride + reach - size, 0) // 2 if same else 0
         rest = (x.shape[axis] - 1) * stride + reach - crop - size
         keys |= {f"padding-{before}": crop, f"padding-{after}": max(rest, 0), f"output-padding-{letter}": max(-rest, 0)}
     if is_float(x.dtype) and not is_float(weights.dtype):
@@ -80,7 +81,10 @@ def _transposed_conv(call: Call) -> Tensor:
 
 
 def _mediapipe_transposed_conv(call: Call) -> Tensor:
-    """Its options are the first three ints of TfLiteTransposeConvParams, and its output's size follows from them."""
+    """Lower MediaPipe's transposed convolution, whose output size follows from its options.
+
+    The options are the first three ints of TfLiteTransposeConvParams.
+    """
     x, weights, options = call[0], call[1], call.attr("custom", b"")
     refuse_if(len(options) != 12 or x.dtype != np.float32, "It has options or a type that we do not know.")
     padding, stride_x, stride_y = np.frombuffer(options, "<i4").tolist()
