@@ -13,7 +13,7 @@ MOST_FACTORS = 8  # of a whole power that is taken as a product
 
 
 def _power(x: Any, exponent: Any) -> Any:
-    """NotImplemented leaves it to the primitive."""
+    """Write a power as products or roots. NotImplemented leaves any other power to the primitive."""
     if not isinstance(exponent, int | float | np.number):
         return NotImplemented
     if exponent in range(1, MOST_FACTORS + 1):
@@ -43,7 +43,7 @@ def _norm(x: Any, ord: int | None = None, axis: Any = None, keepdims: bool = Fal
 
 
 def _scanned(function: Any, x: Any, axis: int | None = None) -> Any:
-    """A running maximum or product, in as many steps as the length has bits."""
+    """Compute a running maximum, minimum or product, in as many steps as the length has bits."""
     x, reach = np.moveaxis(x.reshape(-1) if axis is None else x, axis or 0, 0), 1
     while reach < len(x):
         x, reach = np.concatenate([x[:reach], function(x[reach:], x[:-reach])]), 2 * reach
@@ -96,7 +96,7 @@ def _without_lone_axes(x: Any, own: str, needed: str) -> tuple[Any, str]:
 
 
 def _contracted(a: Any, left: str, b: Any, right: str, needed: str) -> tuple[Any, str]:
-    """As a batch of matrix products."""
+    """Contract two operands of an einsum, as a batch of matrix products."""
     (a, left), (b, right) = _without_lone_axes(a, left, right + needed), _without_lone_axes(b, right, left + needed)
     batch, inner = ([each for each in left if each in right and (each in needed) == kept] for kept in (True, False))
     rows, columns = [each for each in left if each not in right], [each for each in right if each not in left]
@@ -113,7 +113,7 @@ def _contracted(a: Any, left: str, b: Any, right: str, needed: str) -> tuple[Any
 
 
 def _einsum(subscripts: str, *operands: Any, optimize: Any = False) -> Any:
-    """From left to right, whatever `optimize` says, since a kernel may regroup products."""
+    """Contract from left to right, whatever `optimize` says, since a kernel may regroup products."""
     text, arrow, result = subscripts.replace(" ", "").partition("->")
     names, spare = text.split(","), "".join(sorted(set(string.ascii_letters) - set(text)))
     ranks = [np.ndim(x) - len(own.replace("...", "")) for x, own in zip(operands, names, strict=True)]
@@ -146,7 +146,7 @@ def _floor_divide(a: Any, b: Any) -> Any:
 
 
 def _masked(x: Any, bits: Any) -> Any:
-    """By a mask with one run of ones, as for the halves of a byte."""
+    """Compute x & bits, for a mask with one run of ones, as for the halves of a byte."""
     x, bits = (bits, x) if isinstance(x, int | np.integer) else (x, bits)
     if not isinstance(bits, int | np.integer) or "01" in f"{bits:b}" or bits <= 0:
         raise TypeError("of whole numbers, & can be traced only with a constant run of bits, such as 0x0F or 0xF0")
@@ -215,7 +215,7 @@ COMPOSITIONS: dict[str, Callable[..., Any]] = {
     "inner": lambda a, b: _tensordot(a, b, (-1, -1)),
     "outer": lambda a, b: np.reshape(a, (-1, 1)) * np.reshape(b, -1),
     "stack": lambda parts, axis=0: np.concatenate([np.expand_dims(each, axis) for each in parts], axis),
-    "hstack": lambda parts: np.concatenate(parts, int(np.ndim(parts[0]) > 1)),
+    "hstack": lambda parts: np.concatenate(parts, 1 if np.ndim(parts[0]) > 1 else 0),
     "vstack": lambda parts: np.concatenate([np.atleast_2d(each) for each in parts]),
     "pad": _pad,
     "tril": lambda x, k=0: np.where(np.tri(x.shape[-2], x.shape[-1], k), x, 0),

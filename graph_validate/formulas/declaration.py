@@ -26,7 +26,7 @@ class Operand(NamedTuple):
     like: TensorSpec | None = None  # a layer's tensor that it stands for, with its axes and its scales
 
     def domain(self, settings: Mapping[str, Any]) -> tuple[Any, Any]:
-        """None for an open end."""
+        """Return the operand's low and high, with None for an open end."""
         low, high = (number(end, settings) if isinstance(end, str) else end for end in (self.low, self.high))
         if low is not None and high is not None and low > high:
             raise InputError(f"An operand's low ({self.low}) is above its high ({self.high}), which is {high}.")
@@ -61,7 +61,7 @@ def names_in(text: str) -> list[str]:
 def operand(
     shape: str, type: str | None = None, low: float | str | None = None, high: float | str | None = None
 ) -> Operand:
-    """For another type than the case's, or a domain. Its ends are included, and may be expressions such as "n-1"."""
+    """Declare an operand with its own type or a domain. The ends are included, and may be expressions like "n-1"."""
     if type is not None and type not in OPERAND_TYPES:
         raise InputError(f"An operand's type must be one of {', '.join(OPERAND_TYPES)}, not {excerpt(type)}.")
     if type in ("int32", "int64") and (low is None or high is None):
@@ -71,15 +71,15 @@ def operand(
 
 @dataclass(eq=False)
 class Formula:
-    """It can still be called as the function that it was made of, also from another formula."""
+    """A declared formula. It can still be called as the function that it was made of, also from another formula."""
 
     function: Callable[..., Any]
     name: str
     operands: Mapping[str, Operand]
     outputs: tuple[str, ...] = ("output",)
-    keywords: Mapping[str, Any] = field(default_factory=dict)  # with None for one that takes a size
-    type: str | None = None  # of its cases, where no operand's follows that and the first float's is not it
-    files: tuple[str, ...] = ()  # that it was read from
+    keywords: Mapping[str, Any] = field(default_factory=dict)  # None marks a keyword that takes a size
+    type: str | None = None  # the type of its cases, where no operand follows that type and the first float has another
+    files: tuple[str, ...] = ()  # the files that it was read from
     results: Mapping[str, TensorSpec] = field(default_factory=dict)  # as an operand's `like`, by output
 
     def __call__(self, *arguments: Any, **keys: Any) -> Any:
@@ -113,11 +113,9 @@ def checked(result: Formula) -> Formula:
 
 
 def _takes_torch_tensors(function: Callable[..., Any]) -> bool:
-    """An annotation may be text, such as the name under which the class was imported."""
-    known, annotations = (
-        getattr(inspect.unwrap(function), "__globals__", {}),
-        inspect.get_annotations(function).values(),
-    )
+    """Whether an annotation is torch.Tensor. It may be text, such as the name under which the class was imported."""
+    known = getattr(inspect.unwrap(function), "__globals__", {})
+    annotations = inspect.get_annotations(function).values()
     return any("torch.Tensor" in str(known.get(each, each) if isinstance(each, str) else each) for each in annotations)
 
 

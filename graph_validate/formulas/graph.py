@@ -57,7 +57,7 @@ def is_users(path: str) -> bool:
 
 
 def current_line() -> Line | None:
-    """The innermost of the user's, within the formula that is being traced."""
+    """Return the user's innermost line within the formula that is being traced."""
     frame: Any = sys._getframe(1)
     line = None
     while frame and frame.f_code.co_filename != _TRACER:
@@ -68,7 +68,7 @@ def current_line() -> Line | None:
 
 
 class Applied(NamedTuple):
-    """One of our layers, on these operands. They are in its order, and may have other shapes with as many values."""
+    """One of our layers, and its operands in the layer's order. They may have other shapes with as many values."""
 
     layer: Layer
     operands: tuple["Node", ...]
@@ -96,7 +96,7 @@ class Node:
 
     @property
     def terms(self) -> int:
-        """In each of its values."""
+        """The number of terms in each of the node's values."""
         if self.primitive in ("sum", "mean", "reduce-max"):
             return self.inputs[0].size // max(self.size, 1)
         if self.primitive in ("matmul", "cumsum"):
@@ -105,7 +105,7 @@ class Node:
 
     @property
     def summed_axes(self) -> tuple[int, ...]:
-        """Of its first input, where they are known."""
+        """The axes of the first input that the step sums along, where they are known."""
         if self.primitive in ("matmul", "cumsum"):
             return (self.attrs.get("axis", self.rank - 1),)
         return tuple(self.attrs.get("axes", ()))
@@ -116,7 +116,7 @@ class Node:
 
     @property
     def unmoved(self) -> "Node":
-        """Where its values come from, before any change of their places or their type."""
+        """The node that the values come from, before any change of their places or their type."""
         node = self
         while node.primitive in (*MOVES, "convert", "certain"):
             node = node.inputs[0]
@@ -124,7 +124,7 @@ class Node:
 
 
 def ordered(outputs: Iterable[Node], inputs: Callable[[Node], Iterable[Node]] = lambda node: node.inputs) -> list[Node]:
-    """These and all that they follow from, each after its inputs."""
+    """Return the outputs and all nodes that they follow from, each after its inputs."""
     done: dict[Node, None] = {}
     waiting = list(outputs)[::-1]
     while waiting:
@@ -136,13 +136,13 @@ def ordered(outputs: Iterable[Node], inputs: Callable[[Node], Iterable[Node]] = 
 
 
 def place(output: Node, line: Line) -> None:
-    """Gives the line to the steps since the last one that came from no line of a file, but has its own."""
+    """Give the line to the output and its ancestors, back to any step that already names an operator as its line."""
     for node in ordered([output], lambda node: (each for each in node.inputs if not each.line or each.line.number)):
         node.line = line
 
 
 def rebuilt(output: Node, changes: Mapping[Node, Callable[[Node], Node]]) -> Node:
-    """A copy. Each change gets its node, with the inputs of the copy, and gives the one to take its place."""
+    """Return a changed copy of the graph. Each change gets its node, with copied inputs, and returns a replacement."""
     copies: dict[Node, Node] = {}
     for node in ordered([output]):
         inputs = tuple(copies[each] for each in node.inputs)
@@ -159,7 +159,7 @@ def _through_reshape(before: Shape, after: Shape) -> Axes:
 
 
 def followed_axes(node: Node) -> list[Axes]:
-    """For each axis of each input: the node's axis of which a part needs only that part of it, or else None."""
+    """Map each axis of each input to the node's axis of which a part needs only that part of it, or else to None."""
     every, attrs = tuple(range(node.rank)), node.attrs
     others = tuple(None if axis in (attrs.get("axis"), *attrs.get("axes", ())) else axis for axis in every)
     found: list[Axes]

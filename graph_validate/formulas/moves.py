@@ -22,28 +22,28 @@ from graph_validate.formulas.steps import (
 )
 
 
-def hollow(shape: Shape) -> Array:
-    """An array that takes no memory, for numpy to work out a shape with."""
+def dummy(shape: Shape) -> Array:
+    """Return an array that takes no memory, for numpy to work out a shape with."""
     return np.broadcast_to(np.int8(0), shape)
 
 
 def relabelled(function: Callable[..., Array], x: Node, *arguments: Any, **keys: Any) -> Node:
-    """By a function that leaves the values in their order."""
+    """Trace a numpy function that changes the shape and leaves the values in their order."""
     if keys.get("order", "C") != "C" or any(isinstance(each, str) and each != "C" for each in arguments):
         raise TypeError("only the order C can be traced. Transpose the tensor first")
-    return reshaped(x, function(hollow(x.shape), *arguments, **keys).shape)
+    return reshaped(x, function(dummy(x.shape), *arguments, **keys).shape)
 
 
 def transposed(function: Callable[..., Array], x: Node, *arguments: Any, **keys: Any) -> Node:
-    """By a function that only reorders the axes."""
-    perm = function(hollow(tuple(range(x.rank))), *arguments, **keys).shape
+    """Trace a numpy function that only reorders the axes."""
+    perm = function(dummy(tuple(range(x.rank))), *arguments, **keys).shape
     shape = tuple(x.shape[axis] for axis in perm)
     long = [axis for axis in perm if x.shape[axis] > 1]
     return reshaped(x, shape) if long == sorted(long) else Node("transpose", (x,), shape, x.type, {"perm": perm})
 
 
 def _gathered(x: Node, axis: int, indices: Node) -> Node:
-    """As take_along_axis. The indices are not negative."""
+    """Gather as np.take_along_axis does. The indices must not be negative."""
     ends = (tuple(1 if at == axis else size for at, size in enumerate(x.shape)), indices.shape)
     return Node("gather", (x, indices), broadcast_shape(*ends), x.type, {"axis": axis})
 
@@ -65,7 +65,7 @@ def _places(x: Node) -> Array:
 
 
 def _picked(x: Node, places: Array) -> Node:
-    """The values at these flat places. Axis by axis where that can be, since only then can it be computed in tiles."""
+    """Pick the values at these flat places: axis by axis if possible, since only that can be computed in tiles."""
     if places.size and places.ndim >= x.rank > 0:
         x, first = with_rank(x, places.ndim), tuple[Any, ...]([0] * places.ndim)
         edges = (places[(*first[:axis], slice(None), *first[axis + 1 :])] for axis in range(x.rank))
@@ -82,7 +82,7 @@ def picked_by(function: Callable[[Array], Array], x: Node) -> Node:
 
 
 def moved(function: Callable[..., Any], x: Node, *arguments: Any, **keys: Any) -> Node | list[Node]:
-    """By any function that only picks values, in a way that does not depend on data."""
+    """Trace any numpy function that only picks values, in a way that does not depend on data."""
     if not isinstance(x, Node) or any(isinstance(each, Node) for each in (*arguments, *keys.values())):
         raise TypeError("only its first argument may be a tensor, since the shape would depend on the others' values")
     result = function(_places(x), *arguments, **keys)
@@ -101,7 +101,7 @@ def concatenated(parts: Sequence[Any], axis: int | None = 0) -> Node:
 
 
 def _checked_indices(indices: Node, length: int) -> Node:
-    """One outside the axis would send a right kernel out of bounds."""
+    """Return the indices, made non-negative. Refuse any outside the axis, which sends a right kernel out of bounds."""
     if indices.type == "bool":
         raise TypeError("a mask as an index gives a shape that depends on data. Write np.where(mask, x, 0)")
     if indices.type in FLOATS:
@@ -122,7 +122,7 @@ def taken_along(x: Any, indices: Any, axis: int = -1) -> Node:
 
 
 def _axes_of(key: Sequence[Any], rank: int) -> list[int]:
-    """The first axis that each part of an index applies to."""
+    """Return the first axis that each part of an index applies to."""
     counts = [0 if part is None or part is ... else 1 for part in key]
     for at, part in enumerate(key):
         if isinstance(part, np.ndarray) and part.dtype == bool:
@@ -132,7 +132,7 @@ def _axes_of(key: Sequence[Any], rank: int) -> list[int]:
 
 
 def _counts_rows(key: Sequence[Any], rows: Shape, shape: Shape) -> bool:
-    """As in x[np.arange(m), labels], where each row gives one value. That can be computed in tiles."""
+    """Whether the key only counts the rows, as in x[np.arange(m), labels]. Such an index can be computed in tiles."""
     return rows == shape and all(
         isinstance(part, np.ndarray | list | range) and (np.asarray(part) == own).all()
         for part, own in zip(key, np.indices(rows, sparse=True), strict=True)
@@ -140,15 +140,12 @@ def _counts_rows(key: Sequence[Any], rows: Shape, shape: Shape) -> bool:
 
 
 def _by_data(x: Node, key: Sequence[Any], shape: Shape) -> Node:
-    """Each tensor among the indices moves the place that index 0 would have."""
+    """Index x with a key that holds tensors. Each of those moves the place that index 0 would have."""
     traced = {at: part for at, part in enumerate(key) if isinstance(part, Node)}
     zeros, axes = _with_zeros(key), _axes_of(key, x.rank)
     indices = {at: _checked_indices(part, x.shape[axes[at]]) for at, part in traced.items()}
-    if (
-        len(traced)
-        == 1
-        == sum(part is not ... and not (isinstance(part, slice) and part == slice(None)) for part in key)
-    ):
+    selecting = sum(part is not ... and not (isinstance(part, slice) and part == slice(None)) for part in key)
+    if len(traced) == selecting == 1:
         ((at, index),) = indices.items()
         flat = reshaped(index, tuple(index.size if axis == axes[at] else 1 for axis in range(x.rank)))
         return reshaped(_gathered(x, axes[at], flat), shape)
@@ -167,12 +164,12 @@ def _by_data(x: Node, key: Sequence[Any], shape: Shape) -> Node:
 
 
 def _with_zeros(key: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(hollow(part.shape) if isinstance(part, Node) else part for part in key)
+    return tuple(dummy(part.shape) if isinstance(part, Node) else part for part in key)
 
 
 def indexed(x: Any, key: Any) -> Node:
     x, key = as_node(x), key if isinstance(key, tuple) else (key,)
-    shape = hollow(x.shape)[_with_zeros(key)].shape
+    shape = dummy(x.shape)[_with_zeros(key)].shape
     if any(isinstance(part, Node) for part in key):
         return _by_data(x, key, shape)
     if not all(part is None or part is ... or type(part) in (int, slice) for part in key):
@@ -186,7 +183,7 @@ def indexed(x: Any, key: Any) -> Node:
 
 
 def assigned(x: Node, key: Any, values: Any) -> Node:
-    """x after x[key] = values."""
+    """Return x as it is after x[key] = values."""
     new = converted(values, x.type)
     if isinstance(key, Node) and key.type == "bool" and not new.rank:
         return selected(reshaped(key, key.shape + (1,) * (x.rank - key.rank)), new, x)

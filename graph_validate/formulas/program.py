@@ -25,7 +25,7 @@ def _inputs(node: Node) -> Sequence[Node]:
 
 
 def _flat_gather(node: Node) -> Node:
-    """Our gather has one list of indices for all rows."""
+    """Rewrite a gather on flat tensors, since our layer has one list of indices for all rows."""
     (x, indices), axis = node.inputs, node.attrs["axis"]
     steps = [math.prod(x.shape[at + 1 :]) for at in range(x.rank)]
     rows = np.indices((*x.shape[:axis], 1, *x.shape[axis + 1 :]), sparse=True)
@@ -36,7 +36,7 @@ def _flat_gather(node: Node) -> Node:
 
 
 def _rewritten(node: Node) -> Node | None:
-    """The same values from steps that targets have, if it is none of those."""
+    """Return the same values from steps that targets have, or None if the step needs no rewriting."""
     primitive, inputs = node.primitive, node.inputs
     if primitive == "gather" and inputs[1].type != "int32":
         return replace(node, inputs=(inputs[0], converted(inputs[1], "int32")))
@@ -48,7 +48,8 @@ def _rewritten(node: Node) -> Node | None:
             node, inputs=tuple(converted(concatenated(group, node.attrs["axis"]), node.type) for group in groups)
         )
     if primitive in ("minimum", "maximum", "reduce-max", "where") and node.type in NARROW_TYPES:
-        kept = int(primitive == "where")  # libraries compute on few integer types, but convert between all
+        # Libraries compute on few integer types, but convert between all.
+        kept = 1 if primitive == "where" else 0  # the condition keeps its type
         wide = *inputs[:kept], *(converted(each, "int32") for each in inputs[kept:])
         return converted(replace(node, inputs=wide, type="int32"), node.type)
     if primitive == "mul" and inputs[0] is inputs[1] and node.type in FLOATS:
@@ -57,7 +58,7 @@ def _rewritten(node: Node) -> Node | None:
 
 
 def _axis_groups(node: Node) -> list[list[int]]:
-    """The axes of the first input that make each axis of the layer. Past MAX_RANK, like neighbours are joined."""
+    """Return the first input's axes that make each axis of the layer. Past MAX_RANK, like neighbours are joined."""
     attrs, axes = node.attrs, range(node.rank)
     if node.rank <= MAX_RANK:
         return [[axis] for axis in axes] or [[]]
@@ -101,7 +102,7 @@ def _layer_of(node: Node, roles: Sequence[str]) -> Layer:
 
 
 def _as_written(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
-    """Without the axes that broadcasting has put in front: libraries fuse a bias of rank 1, or a factor of rank 0."""
+    """Drop the axes that broadcasting has put in front: libraries fuse a bias of rank 1, or a factor of rank 0."""
     largest = max(node.inputs, key=lambda each: (each.size, each.primitive != "constant"))
     return [
         tuple(dropwhile(lambda size: size == 1, shape))
@@ -118,7 +119,7 @@ class _Builder:
         self._names: dict[Node, str] = {}
 
     def name_of(self, output: Node, line: Line | None = None) -> str:
-        """Of the tensor that holds its values. The steps that lead to it are added, as from `line` if that is given."""
+        """Return the name of the node's tensor, and add the steps that lead to it, as from `line` if that is given."""
         for node in ordered([output], lambda node: () if node in self._names else _inputs(node)):
             if node not in self._names:
                 self._names[node] = self._added(node, line or node.line)
@@ -149,7 +150,7 @@ class _Builder:
         return name
 
     def result(self, node: Node) -> str:
-        """An operand or a constant is copied, so that every output comes from the target."""
+        """Return an output's name. An operand or a constant is copied, so that every output comes from the target."""
         if (name := self.name_of(node)) in {step.name for step in self.steps}:
             return name
         flat = Node("reshape", (node,), (node.size,), node.type)
@@ -157,7 +158,7 @@ class _Builder:
 
 
 def program_of(layer: Layer, outputs: Mapping[str, Node]) -> Program:
-    """It is for a target to decline a step that it lacks."""
+    """Return the program that computes the outputs. A target that lacks one of its steps must decline it."""
     builder = _Builder()
     results = {name: builder.result(outputs[name]) for name in layer.outputs}
     return Program(tuple(builder.steps), builder.constants, results)

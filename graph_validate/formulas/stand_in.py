@@ -67,7 +67,7 @@ def _nodes(value: Any) -> Any:
 
 
 def called(function: Callable[..., Any], *arguments: Any, viewed: Any = None, **keys: Any) -> Any:
-    """`function` takes and gives nodes, in place of the stand-ins."""
+    """Call a function that takes and returns nodes, with stand-ins in their place."""
     result = function(*_nodes(arguments), **{name: _nodes(each) for name, each in keys.items()})
     return [StandIn(each, viewed) for each in result] if isinstance(result, list) else StandIn(result, viewed)
 
@@ -174,7 +174,7 @@ class StandIn(NDArrayOperatorsMixin):
         self._write(called(moves.assigned, self, key, values).node)
 
     def __len__(self) -> int:
-        return len(moves.hollow(self.shape))
+        return len(moves.dummy(self.shape))
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))

@@ -11,7 +11,7 @@ from graph_validate.formulas.graph import COMPARISONS, FUNCTIONS, Node
 
 
 def constant(values: Any, data_type: str) -> Node:
-    """It keeps the exact values, which a kernel may round."""
+    """Make a constant. The node keeps the exact values, which a kernel may round."""
     array = np.asarray(values)
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise TypeError(f"a formula computes with real numbers, not {array.dtype.name} values")
@@ -19,7 +19,7 @@ def constant(values: Any, data_type: str) -> Node:
 
 
 def common_type(operands: Sequence[Any], real: bool = False) -> str:
-    """The narrowest float among them. With none: f32 where a result may be no whole number."""
+    """Return the narrowest float type among the operands. With none, it is f32 if a result may be no whole number."""
     types = {each.type for each in operands if isinstance(each, Node)}
     if floats := types & FLOATS.keys():
         return min(floats, key=lambda name: FLOATS[name].precision)
@@ -67,7 +67,7 @@ def is_number(node: Node, number: float) -> bool:
 
 
 def _negated_logit(divisor: Any) -> Node | None:
-    """The z of 1 + exp(z)."""
+    """Return z if the divisor is 1 + exp(z), and else None."""
     if isinstance(divisor, Node) and divisor.primitive == "add":
         for one, power in (divisor.inputs, divisor.inputs[::-1]):
             if is_number(one, 1) and power.primitive == "exp":
@@ -76,7 +76,7 @@ def _negated_logit(divisor: Any) -> Node | None:
 
 
 def _quotient(a: Node, b: Node) -> Node:
-    """Kernels have ways of their own for a sigmoid, which are accurate only absolutely."""
+    """Divide, and recognise a sigmoid: kernels have their own ways for it, which are accurate only absolutely."""
     if (z := _negated_logit(b)) is None:
         return _elementwise("div", (a, b), a.type)
     sigmoid = applied("sigmoid", z.inputs[0] if z.primitive == "neg" else applied("neg", z))
@@ -84,7 +84,7 @@ def _quotient(a: Node, b: Node) -> Node:
 
 
 def applied(primitive: str, *operands: Any) -> Node:
-    """One that works element by element."""
+    """Make a step that works element by element."""
     data_type = common_type(operands, real=primitive in (*FUNCTIONS, "div", "pow", "floor", "rint"))
     if data_type == "bool":  # numpy adds masks as `or`, and multiplies them as `and`
         primitive = {"add": "maximum", "mul": "minimum"}.get(primitive, primitive)
@@ -97,7 +97,7 @@ def applied(primitive: str, *operands: Any) -> Node:
 
 
 def cast(x: Any, dtype: Any) -> Node:
-    """No kernel is held to more than f32."""
+    """Convert to a numpy dtype. float64 becomes f32, since no kernel is held to more."""
     name, x = np.dtype(dtype).name, as_node(x)
     data_type = next((each for each in FLOATS if numpy_dtype(each).name == name), "f32" if "float" in name else name)
     if np.dtype(dtype).kind not in "biu" and data_type not in FLOATS:
@@ -145,5 +145,6 @@ def matmul(left: Any, right: Any) -> Node:
     inputs = with_rank(a, rank), with_rank(reshaped(b, (b.size, 1)) if b.rank == 1 else b, rank)
     leading = broadcast_shape(*(each.shape[:-2] for each in inputs))
     product = Node("matmul", inputs, (*leading, inputs[0].shape[-2], inputs[1].shape[-1]), a.type)
-    product = reshaped(product, (*leading, *a.shape[-2:-1], *b.shape[-1:] * (b.rank > 1)))
+    columns = b.shape[-1:] if b.rank > 1 else ()
+    product = reshaped(product, (*leading, *a.shape[-2:-1], *columns))
     return cast(product, bool) if common_type((left, right)) == "bool" else product

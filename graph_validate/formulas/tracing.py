@@ -19,7 +19,7 @@ MOST_SLACK = 0.01
 
 
 def placed(error: BaseException, function: object = None) -> str:
-    """What went wrong, behind the user's innermost line, or else the first of their `function`."""
+    """Return the error's message, with the user's innermost line, or else the first line of their `function`."""
     frames = [each for each in traceback.extract_tb(error.__traceback__) if is_users(each.filename)]
     # numpy hides what a stand-in said of an assignment behind a message of its own.
     cause = error.__cause__ if isinstance(error.__cause__, TypeError) else error

@@ -25,12 +25,12 @@ FEWEST, MOST = 2, 6  # of layers
 FEWEST_VALUES, MOST_VALUES = 8, 3000  # in a tensor
 MOST_ALIKE = 0.8  # of an output's values
 SIDES, WIDTHS = (2, 3, 4, 5, 6, 7), (2, 3, 4, 5, 8, 9, 16, 17)
-ANY_GRAPH = f"{GRAPH}x=input(8);y=relu(x);output(y)"  # it has the keys that all have
+ANY_GRAPH = f"{GRAPH}x=input(8);y=relu(x);output(y)"  # it has the keys that every graph has
 ACTIVATIONS = "relu", "relu", "relu6", "sigmoid", "tanh", "hard_swish", "gelu", "abs", "neg"
 
 
 class _Drawing:
-    """`last` is the tensor that the next layer gets."""
+    """A graph that is being drawn. `last` is the tensor that the next layer gets."""
 
     def __init__(self, dice: Dice) -> None:
         self.dice, self.steps, self.outputs, self._made = dice, list[Step](), list[str](), dict[str, StandIn]()
@@ -71,7 +71,7 @@ class _Drawing:
         return self.layer(kind, *self.dice.among(((one, other), (other, one))))
 
     def order(self) -> list[int]:
-        """Of the axes: often with the last two swapped, attention's heads split off, or the channels moved."""
+        """Draw an order of the axes: often the last two swapped, attention's heads split off, or the channels moved."""
         *first, row, column = axes = list(range(len(self.shape)))
         usual = [*first, column, row], [*first[:-1], row, *first[-1:], column], [0, column, *axes[1:-1]]
         shuffled = sorted(axes, key=lambda _: self.dice.among(range(100)))
@@ -110,7 +110,7 @@ def _pad_into_a_window(graph: _Drawing) -> None:
 
 
 def _elementwise(graph: _Drawing) -> None:
-    """With a number, a value for each channel or each row, or a whole tensor."""
+    """Add a binary layer whose other operand is a number, a value for each channel or each row, or a whole tensor."""
     x, shape, among = graph.last, graph.shape, graph.dice.among
     sizes = among(((1,), shape[-1:], shape[-1:], (shape[-2], 1), shape))
     graph.either_way(among(("add", "add", "mul", "mul", "sub", "maximum", "minimum")), x, graph.operand(*sizes))
@@ -124,7 +124,7 @@ def _activation(graph: _Drawing) -> None:
 
 
 def _tail(graph: _Drawing) -> None:
-    """What a runtime puts into the weights, the bias or the clamp of the layer before."""
+    """Add layers that a runtime folds into the weights, the bias or the clamp of the layer before."""
     for _ in range(graph.dice.among((1, 1, 2))):
         graph.dice.among((_elementwise, _elementwise, _activation))(graph)
 
@@ -156,7 +156,9 @@ def _transposes_around_a_product(graph: _Drawing) -> None:
     elif way == "right":
         graph.layer("matmul", graph.operand(*dice.among((batch, ())), width, rows), x)
     elif way == "both":
-        flips = {"transpose_input": True}, {"transpose_other": True}, *[{}] * 4 * (rows == columns)
+        flips: list[dict[str, bool]] = [{"transpose_input": True}, {"transpose_other": True}]
+        if rows == columns:
+            flips += [{}] * 4
         graph.layer("matmul", x, x, **dice.among(flips))
     else:
         graph.either_way("matmul", x, plain)
@@ -178,7 +180,7 @@ def _along_an_axis(graph: _Drawing) -> None:
 
 
 def _between_transposes(graph: _Drawing) -> None:
-    """A runtime pushes the first through the layer, so that the two may cancel."""
+    """Put a layer between two transposes. A runtime pushes the first through the layer, so that the two may cancel."""
     graph.layer("transpose", perm=(order := graph.order()))
     graph.dice.among((_elementwise, _activation, _along_an_axis, _along_an_axis))(graph)
     is_undone = len(order) == len(graph.shape) and graph.dice.chance(0.6)
@@ -196,21 +198,21 @@ def _constants_that_fold(graph: _Drawing) -> None:
 
 
 def _what_does_nothing(graph: _Drawing) -> None:
-    """A runtime drops it, though it may broadcast, or have its operands the other way round."""
+    """Add a neutral layer. A runtime drops it, though it may broadcast, or have its operands the other way round."""
     x, (kind, value) = graph.last, graph.dice.among((("mul", 1), ("add", 0), ("sub", 0)))
     sizes = graph.dice.among(((1,), (1,), graph.shape[-1:], (2, *[1] * min(len(graph.shape), 3))))
     graph.either_way(kind, x, graph.source("constant", *sizes, value=value))
 
 
 def _branches(graph: _Drawing) -> None:
-    """A tensor with two readers, as in a residual or a gate."""
+    """Give a tensor two readers, as in a residual or a gate."""
     x = graph.last
     graph.dice.among((_activation, _activation, _elementwise, _window))(graph)
     graph.either_way(graph.dice.among(("add", "add", "mul", "sub")), x, graph.last)
 
 
 def _clamps(graph: _Drawing) -> None:
-    """A runtime merges them, though their ranges may not meet."""
+    """Add two clamps. A runtime merges them, though their ranges may not meet."""
     for _ in range(2):
         if graph.dice.chance(0.5):
             graph.layer(graph.dice.among(("relu", "relu6")))
@@ -225,7 +227,7 @@ def _reshapes(graph: _Drawing) -> None:
 
 
 def _between_codes(graph: _Drawing) -> None:
-    """A runtime computes the layer on the codes, or merges two pairs."""
+    """Put a layer between two qdq pairs. A runtime computes the layer on the codes, or merges the two pairs."""
     among = graph.dice.among
     codes, middle = among((("qasymm8", 128), ("qasymm8_signed", 0)))
     graph.layer("qdq", codes=codes, scale=among((2**-5, 0.02)), offset=middle + among((0, 0, -9)))
@@ -242,7 +244,7 @@ PATTERNS: tuple[Callable[[_Drawing], None], ...] = (
 
 
 def _proves_little(sketch: Sketch) -> bool:
-    """Whether even its right outputs prove little, as behind clamps whose ranges do not meet, or in a few codes."""
+    """Whether even right outputs prove little, as behind clamps whose ranges do not meet, or in a few codes."""
     case, operator = load_case(str(sketch), {}), graph_operator(str(sketch))
     data, layer = pass_data(case, passes_for(operator.passes, case)[0], repeat=0), case.params.layer
     right = {name: rounded_output(operator.expected, layer.only(name), data.tensors) for name in layer.outputs}
@@ -265,7 +267,8 @@ def _attempt(dice: Dice, layers: Collection[str]) -> Sketch | None:
         return None
     live = {step.name for step in graph.steps if step.kind == "input"}
     for step in made:
-        live.update([step.name] if live.intersection(step.operands) else [])
+        if live.intersection(step.operands):
+            live.add(step.name)
     # A tensor that is an output too must be neither fused away nor overwritten.
     inner = [step.name for step in made[:-1] if step.name in live]
     outputs = graph.last, *([dice.among(inner)] if inner and dice.chance(0.3) else [])
@@ -274,7 +277,7 @@ def _attempt(dice: Dice, layers: Collection[str]) -> Sketch | None:
 
 
 def drawn_graph(fixed: Keys, seed: int, index: int) -> Entry:
-    """Of the layers that the target has. It depends on nothing but these arguments."""
+    """Draw a graph of the layers that the target has. It depends on nothing but these arguments."""
     target = fixed.get("target", "neon")
     layers = layers_of(target) if target in TARGETS else LAYERS
     attempts = (_attempt(Dice(f"graph/{seed}/{index}/{attempt}", {}, False), layers) for attempt in count())

@@ -50,10 +50,11 @@ class Sketch(NamedTuple):
         return f"{GRAPH}{';'.join(map(str, self.steps))};output({','.join(self.outputs)})"
 
     def pruned(self) -> "Sketch":
-        """Without the steps that no output needs."""
+        """Return the graph without the steps that no output needs."""
         needed = set(self.outputs)
         for step in reversed(self.steps):
-            needed.update(step.operands if step.name in needed else ())
+            if step.name in needed:
+                needed.update(step.operands)
         return Sketch(tuple(step for step in self.steps if step.name in needed), tuple(dict.fromkeys(self.outputs)))
 
 
@@ -69,7 +70,7 @@ def _parsed_step(statement: Any) -> Step:
 
 
 def parsed(text: str) -> Sketch:
-    """Nothing in it is run."""
+    """Parse a graph's text. Nothing in the text is run."""
     try:
         body: Any = ast.parse(text.removeprefix(GRAPH)).body
         steps, last = tuple(map(_parsed_step, body[:-1])), body[-1].value
@@ -89,7 +90,7 @@ def parsed(text: str) -> Sketch:
 
 
 def _constant(name: str, *shape: int, value: float | None = None) -> Array:
-    """It follows from its name, and is so small that a product with it stays about as large as the other operand."""
+    """Draw a constant from its name, so small that a product with it stays about as large as the other operand."""
     check_elements(f"constant {name}", shape)
     if value is not None:
         return np.full(shape, value)
@@ -104,7 +105,7 @@ def _qdq(x: StandIn, *, codes: str, scale: float, offset: int = 0) -> StandIn:
 
 
 def traced(step: Step, made: Mapping[str, StandIn], float_type: str) -> StandIn:
-    """Of a step that is no input."""
+    """Return the result of a step that is not an input."""
     arguments = *map(made.__getitem__, step.operands), *step.sizes
     if step.kind == "constant":
         return StandIn(constant(_constant(step.name, *step.sizes, **step.keys), float_type))
@@ -115,7 +116,7 @@ def traced(step: Step, made: Mapping[str, StandIn], float_type: str) -> StandIn:
 
 
 def stand_in(step: Step) -> StandIn:
-    """For an input, where only the shapes are wanted."""
+    """Return the stand-in of an input, for uses that want only the shapes."""
     return StandIn(Node("operand", (), step.sizes, "f32", {"name": step.name, "domain": (None, None)}))
 
 
@@ -131,7 +132,7 @@ def _inputs(steps: Sequence[Step]) -> list[Step]:
 
 
 def _shorter(sketch: Sketch) -> Iterator[Sketch]:
-    """It loses an output, or its last steps, or its first ones, or one in between."""
+    """Yield the graph without one output, or its last steps, or its first ones, or one step in between."""
     steps, outputs = sketch
     made = _tensors(sketch, **{step.name: stand_in(step) for step in _inputs(steps)})
     yield from (Sketch(steps, tuple(each for each in outputs if each != lost)) for lost in outputs)

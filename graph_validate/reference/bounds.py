@@ -27,7 +27,7 @@ def as_float32(scale: object) -> Array:
 
 
 def clamp_limits(layer: Layer) -> tuple[float, float]:
-    """What the activation and the type leave of the output, as real values or as codes.
+    """Return the limits that the activation and the type put on the output, as real values or as codes.
 
     Where 6 / scale is a tie, libraries round it either way, and the upper limit is given as the tie itself.
     """
@@ -58,7 +58,7 @@ def clamped(tile: Expected, limits: tuple[float, float]) -> Expected:
 
 
 def clamped_then_rounded(tile: Expected, layer: Layer) -> Expected:
-    """For a layer whose kernels may apply relu6 to real values. Its limit is then rounded as any result is."""
+    """Clamp for a layer whose kernels may apply relu6 to real values. Its limit is then rounded as any result is."""
     (low, high), output = clamp_limits(layer), layer.output
     six = output.zero + RELU6_LIMIT / float(as_float32(output.scale or 1))
     if not layer.quantised or layer.activation != "relu6" or not low < six < CODE_RANGES[output.type][1]:
@@ -68,13 +68,13 @@ def clamped_then_rounded(tile: Expected, layer: Layer) -> Expected:
 
 
 def file_slack(standard: Standard, role: str, magnitude: Array) -> Array:
-    """How far a value that was read from a file may lie from the one that the file's author had."""
+    """Return how far a value that was read from a file may lie from the one that the file's author had."""
     rounding = standard.rounding.get(role, Rounding())
     return rounding.relative * magnitude + rounding.absolute
 
 
 def operand_slack(layer: Layer, standard: Standard, role: str, magnitude: Array) -> Array:
-    """How far each float operand may lie from its value here: a subnormal may be flushed, and a file was rounded."""
+    """Return how far each float operand may lie from its value here: subnormals may be flushed, and files rounded."""
     own = layer.inputs.get(role, layer.input).type
     tiny = FLOATS[own if own in FLOAT_TYPES and not layer.formula else layer.type].tiny
     slack: Array = np.where(magnitude < tiny, magnitude, 0) + file_slack(standard, role, magnitude)
@@ -85,7 +85,7 @@ def operand_slack(layer: Layer, standard: Standard, role: str, magnitude: Array)
 
 
 def with_output_rounding(layer: Layer, standard: Standard, magnitude: Array, bound: Array) -> Array:
-    """The bound on a float output, given that on the result before it is stored. inf and NaN get none."""
+    """Return the bound on a float output, given that on the result before it is stored. inf and NaN get none."""
     form, stored = FLOATS[layer.output.type], standard.rounding.get("output", Rounding())
     allowance: Array = (form.unit_roundoff + stored.relative) * (magnitude + bound) + stored.absolute
     # Only a result that may be subnormal can be flushed to zero.
@@ -109,18 +109,21 @@ def _default_ulps(standard: Standard) -> int:
 
 
 def running_mean_error(terms: int) -> float:
-    """As a share of the terms' mean size. Welford's update rounds the mean at each term, even at one that is zero."""
+    """Return the error of a running mean, as a share of the terms' mean size.
+
+    Welford's update rounds the mean at each term, even at one that is zero.
+    """
     return min(terms, WELFORD_ROUNDINGS * math.sqrt(terms)) * FLOATS["f32"].unit_roundoff
 
 
 def ulps_unit(layer: Layer, standard: Standard) -> float:
-    """The error that is allowed for each unit of size, in a layer that computes more than sums."""
+    """Return the error that is allowed for each unit of size, in a layer that computes more than sums."""
     ulps: float = layer.attrs.get("ulps", _default_ulps(standard))
     return ulps * FLOATS[standard.arithmetic].unit_roundoff
 
 
 def at_least_opencls(layer: Layer, standard: Standard, value: Array, bound: Array) -> Array:
-    """A conformant driver's built-in function is right, unless the user asks for fewer `ulps` than the default."""
+    """Widen the bound to what OpenCL allows its built-in function, unless the user asks for fewer `ulps` than usual."""
     gaps, roundoff = OPENCL_ULP.get((layer.operator, standard.arithmetic)), FLOATS[standard.arithmetic].unit_roundoff
     if gaps is None or layer.quantised or layer.attrs.get("ulps", np.inf) < _default_ulps(standard):
         return bound
@@ -136,12 +139,12 @@ def real_values(spec: TensorSpec, stored: Array) -> Array:
 
 
 def input_slack(layer: Layer, standard: Standard, role: str, values: Array) -> Array:
-    """As operand_slack, for real values of any type. Codes are exact."""
+    """Return operand_slack for real values of any type. Codes are exact."""
     return np.zeros(values.shape) if layer.inputs[role].quant else operand_slack(layer, standard, role, np.abs(values))
 
 
 def finished(layer: Layer, standard: Standard, tile: Expected) -> Expected:
-    """From real values, with their bound before they are stored, to what the output must hold."""
+    """Turn a tile of real values, with their bound before they are stored, into what the output must hold."""
     undefined = tile.undefined
     if layer.quantised:
         scale = as_float32(layer.output.scale)

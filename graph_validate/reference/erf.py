@@ -14,7 +14,7 @@ _SLOPES = 2 / math.sqrt(math.pi) * np.exp(-(_NODES**2))
 
 
 def erf(x: Array) -> Array:
-    """The Taylor series around the nearest node."""
+    """Sum the Taylor series around the nearest node of the table."""
     size = np.fmin(np.abs(x), END)
     index = np.rint(size * STEPS).astype(np.intp)
     node = _NODES[index]

@@ -35,7 +35,7 @@ class Standard(NamedTuple):
 
     @property
     def grade(self) -> str | None:
-        """Of 16-bit arithmetic."""
+        """The grade of 16-bit arithmetic, or None for f32."""
         return None if self.arithmetic == "f32" else "half" if self.accumulator == "f16" else "mixed"
 
 
@@ -55,10 +55,10 @@ class Expected(NamedTuple):
     # `bound` then spans them all.
     choices: "Array | None" = None
     deviation: "Array | None" = None  # of likely errors, to which all errors together are held
-    terms: "Array | None" = None  # of a float sum: those that are not zero
+    terms: "Array | None" = None  # the number of non-zero terms in a float sum
 
     def nearest_to(self, actual: Array) -> "Expected":
-        """With the one of its choices that each output is nearest to."""
+        """Return the tile with, for each output, the choice that it is nearest to."""
         if self.choices is None:
             return self
         picks = np.abs(self.choices[..., 0] - actual[..., None].astype(np.float64)).argmin(axis=-1)
@@ -80,14 +80,14 @@ def row_indices(rows: Rows) -> Array:
 
 
 def plain_tiles(output: TensorSpec, sample: "Array | None", terms: int = 1) -> Iterator[tuple[Rows, slice]]:
-    """For a layer whose outputs cost about the same however they are grouped. Each gathers `terms` input values."""
+    """Yield tiles for a layer whose outputs cost the same however they are grouped. Each gathers `terms` inputs."""
     (rows, columns), most = output.matrix_shape, max(min(TILE_ELEMENTS, PATCH_ELEMENTS // terms), 1)
     for run in row_runs(rows, sample, max(most // columns, 1)):
         yield from ((run, slice(start, min(start + most, columns))) for start in range(0, columns, most))
 
 
 def rounded_output(reference: Reference, layer: Layer, tensors: Tensors) -> Array:
-    """The output tensor of a kernel that rounds only once."""
+    """Return the output tensor of a kernel that rounds only once."""
     output = np.empty(layer.output.matrix_shape, layer.output.dtype)
     with np.errstate(all="ignore"):
         for tile in reference(layer, tensors, Standard(), None):
@@ -97,7 +97,7 @@ def rounded_output(reference: Reference, layer: Layer, tensors: Tensors) -> Arra
 
 
 def matrix_runs(count: int, rows: int, most_rows: int, sample: "Array | None") -> Iterator[tuple[slice, slice, slice]]:
-    """For an output that is `count` matrices of `rows` rows: whole matrices, or a part of one.
+    """Cut an output that is `count` matrices of `rows` rows into runs: whole matrices, or a part of one.
 
     Each run is its matrices, its rows of each, and those as rows of the output. Runs outside the sample are left out.
     """
@@ -112,7 +112,7 @@ def matrix_runs(count: int, rows: int, most_rows: int, sample: "Array | None") -
 
 
 def sampled(tile: Expected, sample: "Array | None") -> Expected:
-    """Only those of its rows that are wanted."""
+    """Return the tile with only the rows that are in `sample`."""
     if sample is None:
         return tile
     wanted = np.isin(rows := row_indices(tile.rows), sample)
@@ -120,5 +120,5 @@ def sampled(tile: Expected, sample: "Array | None") -> Expected:
 
 
 def arrays_of(tile: Expected) -> dict[str, Any]:
-    """Its fields that have one entry for each output."""
+    """Return the tile's fields that have one entry for each output."""
     return {name: part for name, part in list(tile._asdict().items())[2:] if part is not None}

@@ -19,7 +19,7 @@ MOST_COLUMNS = 512  # so that a tile has many rows to share the conversion of it
 
 class Operand(NamedTuple):
     matrices: Array  # [matrix, row or column, depth]
-    used: Array  # for each matrix of the output
+    used: Array  # the matrix that each matrix of the output uses
 
 
 def depth_of(layer: Layer) -> int:
@@ -27,7 +27,7 @@ def depth_of(layer: Layer) -> int:
 
 
 def depth_last(layer: Layer, role: str, tensor: Array) -> Array:
-    """It is its own inverse."""
+    """Move the summed axis of an operand to the end. This function is its own inverse."""
     return tensor.swapaxes(-1, -2) if layer.attrs[f"transpose-{role}"] == (role == "input") else tensor
 
 
@@ -39,7 +39,7 @@ def _operand(layer: Layer, tensors: Tensors, role: str) -> Operand:
 
 
 def as_grouped(layer: Layer, rows: int, groups: int, columns: int) -> Layer:
-    """The weighted layer whose input is [row, group x depth], and whose weights are [group x column, depth]."""
+    """Return the weighted layer whose input is [row, group x depth], and whose weights are [group x column, depth]."""
 
     def like(role: str, axes: str, *shape: int) -> TensorSpec:
         return layer.spec(role)._replace(shape=shape, axes=axes)
@@ -54,7 +54,7 @@ def as_grouped(layer: Layer, rows: int, groups: int, columns: int) -> Layer:
 
 
 def _joined(tiles: list[Expected], groups: int) -> dict[str, Array]:
-    """From runs of [row, group x column] to [group x row, column]."""
+    """Join tiles of [row, group x column] into arrays of [group x row, column]."""
     joined = {}
     for name in {name for tile in tiles for name in arrays_of(tile)}:
         whole = np.concatenate([arrays_of(tile).get(name, np.zeros(tile.value.shape, bool)) for tile in tiles])

@@ -71,7 +71,7 @@ def gathered(layer: Layer, tensors: Tensors) -> Array:
 
 
 def _pad_value(layer: Layer) -> Array:
-    """As the input's type holds it."""
+    """Return the pad value as the input's type holds it."""
     spec, value = layer.input, as_float32(layer.attrs["pad-value"])
     if spec.quant:
         limits = np.iinfo(spec.dtype)

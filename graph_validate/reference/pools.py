@@ -34,7 +34,7 @@ def max_pool(
 
 
 def _counts(layer: Layer, outputs: Array) -> Array:
-    """What each output pixel's sum is divided by. The overhang of ceil-mode never counts."""
+    """Return what each output pixel's sum is divided by. The overhang of ceil-mode never counts."""
     window, counts = pool_window(layer), np.ones(len(outputs), np.int64)
     places = np.unravel_index(outputs, (window.batch, window.y.outputs, window.x.outputs))[1:]
     for axis, at in zip((window.y, window.x), places, strict=True):

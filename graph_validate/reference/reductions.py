@@ -26,7 +26,7 @@ def _order(layer: Layer) -> list[int]:
 
 
 def as_lines(layer: Layer, x: Array) -> Array:
-    """[output, term]"""
+    """Return the input as [output, term]."""
     return x.transpose(_order(layer)).reshape(-1, count_of(layer))
 
 

@@ -21,7 +21,7 @@ NEAREST_RULES = {
 
 
 def _fraction(layer: Layer, side: str) -> tuple[int, int, int]:
-    """Output i lies at (a * i + b) / c in the input."""
+    """Return a, b and c, such that output i lies at (a * i + b) / c in the input."""
     size, outputs, rule = layer.input.length(side), layer.output.length(side), layer.attrs["coordinates"]
     if rule == "align-corners":
         return (size - 1, 0, outputs - 1) if outputs > 1 else (0, 0, 1)
@@ -51,13 +51,11 @@ def _images(layer: Layer, tensors: Tensors) -> Array:
 
 
 def _nearest_indices(layer: Layer, side: str, outputs: Array) -> list[Array]:
-    """The right index; then those that a float32 coordinate just below or above the right one would give."""
+    """Return the right index, and those that a float32 coordinate just below or above the right one would give."""
     (a, b, c), (shift, rule) = _fraction(layer, side), NEAREST_RULES[layer.attrs["nearest-mode"]]
-    at, exact = (
-        _coordinates(layer, side, outputs),
-        a == 0 or (np.frexp(a / c)[0] == 0.5 and a * outputs.max() < c << 22),
-    )
-    doubt = 0 if exact else COORDINATE_ROUNDINGS * FLOATS["f32"].unit_roundoff * (np.abs(at) + (b != 0))
+    at = _coordinates(layer, side, outputs)
+    exact = a == 0 or (np.frexp(a / c)[0] == 0.5 and a * outputs.max() < c << 22)
+    doubt = 0 if exact else COORDINATE_ROUNDINGS * FLOATS["f32"].unit_roundoff * (np.abs(at) + (1 if b else 0))
     return [
         rule(at + shift + step * doubt).clip(0, layer.input.length(side) - 1).astype(np.intp) for step in (0, -1, 1)
     ]
@@ -86,7 +84,7 @@ def nearest(layer: Layer, tensors: Tensors, standard: Standard, sample: "Array |
 
 
 def _sizes_and_slopes(layer: Layer, images: Array) -> Array:
-    """For each image and channel: its largest real value, and its largest steps along h and along w."""
+    """Return, for each image and channel, its largest real value and its largest steps along h and along w."""
     found, (_, height, width, channels) = np.zeros((3, len(images), images.shape[3])), images.shape
     step = max(PATCH_ELEMENTS // (width * channels), 1)
     at_once = max(step // height, 1)

@@ -26,7 +26,7 @@ SEARCH_PRODUCTS = 2**16  # enough to tell which of those orders the data is wors
 
 
 class Order(NamedTuple):
-    """Of a sum that is spread over running sums, which take the products by turns."""
+    """The order of a sum that is spread over running sums, which take the products by turns."""
 
     walk: Literal["hwc", "chw", "each tap anew"]
     lanes: int
@@ -43,7 +43,7 @@ class Products(NamedTuple):
 
 class Terms(NamedTuple):
     depth: int
-    of: Callable[[Array], Products]  # of these flat places in the output's matrix
+    of: Callable[[Array], Products]  # returns the products behind these flat places in the output's matrix
     second: str | None = None  # the role that `w` comes from
 
 
@@ -58,14 +58,14 @@ class Sample(NamedTuple):
 
 
 def _span(products: Array) -> Array:
-    """How far the exact running sum travels along axis 1, starting from zero."""
+    """Return how far the exact running sum travels along axis 1, starting from zero."""
     running = products.cumsum(axis=1)
     span: Array = np.maximum(running.max(axis=1), 0) - np.minimum(running.min(axis=1), 0)
     return span
 
 
 def _in_lanes(products: Array, order: Order) -> Array:
-    """[output, tap, channel] as [output, step, lane]."""
+    """Rearrange [output, tap, channel] as [output, step, lane]."""
     if order.walk != "each tap anew":
         products = (products.swapaxes(1, 2) if order.walk == "chw" else products).reshape(len(products), 1, -1)
     padded = np.pad(products, ((0, 0), (0, 0), (0, -products.shape[2] % order.lanes)))
@@ -113,7 +113,7 @@ def _value_and_sigma(layer: Layer, data: Terms, standard: Standard, chosen: Arra
 
 
 def worst_order(layer: Layer, data: Terms, standard: Standard) -> Order:
-    """The order in which this data leaves the largest errors. A square wave can send each running sum one way."""
+    """Return the order in which this data leaves the largest errors. A square wave can send each lane one way."""
     count = max(SEARCH_PRODUCTS // data.depth, 2)
     chosen = np.random.default_rng(0).integers(layer.output.size, size=min(count, SAMPLE_OUTPUTS))
     products = np.multiply(*data.of(chosen)[:2])

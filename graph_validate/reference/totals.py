@@ -17,7 +17,7 @@ from graph_validate.reference.expected import Expected, Rows, Standard
 from graph_validate.reference.weighted.expected import FLOAT32_SUM_NOISE
 
 DIVIDING_ROUNDINGS = 2  # a reciprocal, and the product with it
-# Of the smallest term, in the exact pass. A kernel that divides each term first is not exact, but stays far below it.
+# A share of the smallest term, for the exact pass. Dividing each term first is not exact, but stays far below this.
 BELOW_ONE_TERM = 0.4
 
 

@@ -65,7 +65,7 @@ FUNCTIONS = {
 def _with_bound(layer: Layer, standard: Standard, function: UnaryFunction, x: Array, tile: Expected) -> Expected:
     y, size, form = tile.value, np.abs(x), FLOATS[standard.arithmetic]
     unit = 0 if function.accuracy == "exact" else ulps_unit(layer, standard)
-    floor = float(function.accuracy == "absolute")
+    floor = 1.0 if function.accuracy == "absolute" else 0.0
     # Processors differ on what a comparison with NaN gives, and at an infinite input the usual formula may give NaN.
     is_open = ~np.isfinite(x) if layer.operator in COMPARING else np.isinf(x)
     bound, undefined = unit * (np.abs(y) + floor + form.tiny), is_open & np.isnan(y)

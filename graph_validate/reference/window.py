@@ -28,12 +28,12 @@ class Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     def same_pads(self) -> tuple[int, int]:
-        """Those that leave size / stride outputs, rounded up. The odd one goes behind."""
+        """Return the pads that leave size / stride outputs, rounded up. An odd pad goes behind."""
         total = max((-(-self.size // self.stride) - 1) * self.stride + self.reach - self.size, 0)
         return total // 2, total - total // 2
 
     def taps(self, outputs: Array) -> tuple[Array, Array]:
-        """For [output, tap]: the input position, and whether it lies inside the input."""
+        """Return, as [output, tap], the input position and whether it lies inside the input."""
         if self.transposed:
             spread = outputs[:, None] + self.before - np.arange(self.kernel) * self.dilation
             positions, between = np.divmod(spread, self.stride)
@@ -42,7 +42,7 @@ class Axis(NamedTuple):
         return positions, (positions >= 0) & (positions < self.size)
 
     def reached_by(self, outputs: range) -> tuple[range, int]:
-        """The inputs under these outputs, at least one, and the padding before them that gives the same outputs."""
+        """Return the inputs under these outputs, at least one, and the leading pad that gives the same outputs."""
         positions, inside = self.taps(np.arange(outputs.start, outputs.stop))
         first, last = (int(each) for each in np.percentile(positions[inside], (0, 100))) if inside.any() else (0, 0)
         moved = outputs.start - first * self.stride if self.transposed else first - outputs.start * self.stride
@@ -71,7 +71,7 @@ class Window(NamedTuple):
 
     @property
     def border(self) -> "Array | None":
-        """[h, w]: the outputs whose window reaches into the padding."""
+        """A mask, as [h, w], of the outputs whose window reaches into the padding."""
         return self.y.meets_padding()[:, None] | self.x.meets_padding() if self.padded else None
 
     @property
@@ -79,7 +79,7 @@ class Window(NamedTuple):
         return bool(self.y.transposed or self.y.before or self.y.after or self.x.before or self.x.after)
 
     def pixels_under(self, outputs: Array) -> Array:
-        """[output pixel, tap]: the input pixel under each tap, or PADDING."""
+        """Return, as [output pixel, tap], the input pixel under each tap, or PADDING."""
         image, rest = np.divmod(outputs, self.y.outputs * self.x.outputs)
         out_y, out_x = np.divmod(rest, self.x.outputs)
         (rows, rows_inside), (columns, columns_inside) = self.y.taps(out_y), self.x.taps(out_x)
@@ -90,7 +90,7 @@ class Window(NamedTuple):
 
 @lru_cache(maxsize=2)
 def all_pixels_under(window: Window) -> Array:
-    """Kept, since every pass of a case asks again."""
+    """The result is cached, since every pass of a case asks again."""
     return window.pixels_under(np.arange(window.out_pixels))
 
 
@@ -103,8 +103,6 @@ def window_of(layer: Layer, height: int, width: int) -> Window:
     get, x, y = layer.attrs.get, layer.input, layer.output
     steps_y = get("stride-y", 1), get("dilation-y", 1), get("padding-top", 0), get("padding-bottom", 0)
     steps_x = get("stride-x", 1), get("dilation-x", 1), get("padding-left", 0), get("padding-right", 0)
-    rows, columns = (
-        Axis(x.length("h"), height, *steps_y, y.length("h"), is_transposed(layer)),
-        Axis(x.length("w"), width, *steps_x, y.length("w"), is_transposed(layer)),
-    )
+    rows = Axis(x.length("h"), height, *steps_y, y.length("h"), is_transposed(layer))
+    columns = Axis(x.length("w"), width, *steps_x, y.length("w"), is_transposed(layer))
     return Window(x.length("n"), rows, columns)

@@ -11,7 +11,7 @@ from graph_validate.reference.bounds import finite_or_zero
 from graph_validate.verify.checks import Judgement, Rejudge
 
 LARGEST_SHARE = 0.05  # of a value, or of the codes. The crudest exp in use, from a float's own bits, is off by 4%
-LEAST_ROWS = 0.25  # with wrong values in fewer, the fault has a place
+LEAST_ROWS = 0.25  # if a smaller share of the rows has wrong values, the fault is local
 FLAT_VALUES = 3
 ULPS_STEP = 2**0.5
 
@@ -33,13 +33,13 @@ def _all_over(wrong: Array, least_share: float) -> bool:
 
 
 def _is_cut_off(run: Judgement) -> bool:
-    """A function that is held at its ends too early is no approximation, however small the errors are."""
+    """Whether the wrong outputs are flat. A function that saturates too early is no approximation, however near."""
     values = run.output[run.wrong].astype(np.float32)
     return len(values) > FLAT_VALUES**2 and len(np.unique(values)) <= FLAT_VALUES
 
 
 def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge, least_share: float = 0.01) -> Iterator[Finding]:
-    """For a layer with an `ulps` key. With fewer wrong values than `least_share`, one entry of a table is wrong."""
+    """Yield the hint for a layer with an `ulps` key. Under `least_share` of wrong values, a table has one bad entry."""
     layer, failing = runs[0].data.params.layer, [run for run in runs if run.wrong is not None]
     if not any(run.wrong is not None and _all_over(run.wrong, least_share) for run in failing):
         return

@@ -26,11 +26,11 @@ class Judgement(NamedTuple):
     report: PassReport
     wrong: "Array | None"
     doubt: Doubt | None = None
-    earlier: Tensors = NO_TENSORS  # the operands of the run before it, where they were others
-    unmoved: bool = False  # that run gave the very same output
+    earlier: Tensors = NO_TENSORS  # the operands of the previous run, where they differed
+    unmoved: bool = False  # the previous run gave the very same output
     off_by: float = 0  # the errors that are within their limits, as a share of the outputs' size
-    unjudged: "Array | None" = None  # as in a Comparison
-    tiles: Sequence[Expected] = ()  # what it was held to, if that is slow to work out and small enough to keep
+    unjudged: "Array | None" = None  # a mask of the values that were not judged, if a close look found any
+    tiles: Sequence[Expected] = ()  # the output's limits, if they are slow to work out and small enough to keep
 
     @property
     def is_noticeable(self) -> bool:
@@ -38,7 +38,7 @@ class Judgement(NamedTuple):
 
     @property
     def is_close(self) -> bool:
-        """Limits in 16 bits are often wide, but an output that is within a few roundings does not need them."""
+        """Whether a 16-bit output is within a few roundings, and so does not need the limits, which are often wide."""
         limits, is_float = self.data.params.limits, self.data.params.layer.output.type in FLOATS
         return bool(
             self.standard.grade
@@ -70,7 +70,7 @@ class Checks:
     expected: Reference
     passes: tuple[Pass, ...]
     mistakes: tuple[Mistake, ...]
-    # For a formula: those of the layers in it, given a run.
+    # For a formula: the mistakes of the layers in it, given a run.
     more_mistakes: Callable[[Trial], Iterable[Mistake]] = lambda trial: ()
     # How many values of the input go into one output. It limits a case's size, and a diagnosis's sample.
     terms: Callable[[Layer], int] = lambda layer: 1

@@ -19,7 +19,7 @@ WORST_SHOWN = 5
 
 
 def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
-    """The absolute errors, never NaN, and the number of values that may be an overflow of the accumulator."""
+    """Return the absolute errors, never NaN, and how many values may be an overflow of the accumulator."""
     error = np.abs(actual - tile.value)
     overflows = 0
     if not error.max() < np.inf:
@@ -47,14 +47,14 @@ def errors_of(layer: Layer, tile: Expected, actual: Array) -> tuple[Array, int]:
 @dataclass
 class Comparison:
     report: PassReport
-    wrong: "Array | None" = None  # a matrix, once a value is wrong
-    finite: int = 0  # of the expected values. inf and NaN follow from almost any way of computing
-    beyond_type: int = 0  # those that are finite but too large for the output's type. They are not among the former
-    free: int = 0  # those that are finite, and on no clamp
+    wrong: "Array | None" = None  # a mask of the output's matrix, or None while no value is wrong
+    finite: int = 0  # counts the finite expected values. inf and NaN follow from almost any way of computing
+    beyond_type: int = 0  # expected values that overflow only the output's type. `finite` leaves them out
+    free: int = 0  # expected values that are finite, and on no clamp
     overflows: int = 0
-    off_by: float = 0  # as in a Judgement, in the worst tile
-    grossly_off: float = 0  # the same for some of the values, if they were looked for
-    unjudged: "Array | None" = None  # a matrix, once a value is, if they were looked for
+    off_by: float = 0  # the errors within their limits, as a share of the outputs' size, in the worst tile
+    grossly_off: float = 0  # that share for the worst row, column or value. Only with `look_closely`
+    unjudged: "Array | None" = None  # a mask of the values that are not judged, if any. Only with `look_closely`
     together: Together = field(default_factory=Together)
     # The constant outputs (zero, and the code of real zero) that would have passed so far.
     unseen_constants: dict[float, int] = field(default_factory=dict)
@@ -67,12 +67,12 @@ def compare(
     report: PassReport,
     share: float = 0,
     maps: MapBuilder | None = None,
-    hasty: bool = False,
-    closely: bool = False,
+    stop_early: bool = False,
+    look_closely: bool = False,
 ) -> Comparison:
     """Fill in `report`. `output` is a matrix; `share` of its values may miss their bound.
 
-    If it is `hasty`, it only tells that an output fails. `closely` also looks for what wide limits let through.
+    With `stop_early`, it returns as soon as the output fails. `look_closely` also seeks what wide limits let through.
     """
     zero = layer.output.zero
     result = Comparison(report, unseen_constants={0: 0, zero: 0})
@@ -89,7 +89,7 @@ def compare(
         report.compared += error.size - (0 if tile.undefined is None else int(tile.undefined.sum()))
         if any_wrong := wrong.any():
             _note_mismatches(layer, result, tile, actual, error, wrong)
-            if hasty and report.mismatches > allowed:
+            if stop_early and report.mismatches > allowed:
                 break
         if error.any():
             size = np.abs(tile.value - zero if zero else tile.value)
@@ -97,7 +97,7 @@ def compare(
             result.off_by = max(
                 result.off_by, gross.off_by(layer, np.where(wrong, 0, error) if any_wrong else error, size)
             )
-        if closely:
+        if look_closely:
             _look_closely(layer, result, tile, actual, (error > 0) & ~wrong)
         if tile.deviation is not None:
             result.together.add(tile, error, zero)
@@ -127,13 +127,13 @@ def _look_closely(layer: Layer, result: Comparison, tile: Expected, actual: Arra
         result.unjudged = np.zeros(layer.output.matrix_shape, bool) if result.unjudged is None else result.unjudged
         result.unjudged[tile.rows, tile.columns] = tile.undefined
     tiny, value = FLOATS[layer.output.type].tiny, np.where(np.isfinite(tile.value), tile.value, 0)
-    error = np.where(excused & ((actual != 0) | (np.abs(value) > tiny)), actual - value, 0)  # but for a flush to zero
+    error = np.where(excused & ((actual != 0) | (np.abs(value) > tiny)), actual - value, 0)  # a flush is no error
     one = gross.one_off_by(value, error, tiny) if result.report.grade == "half" else 0
     result.grossly_off = max(result.grossly_off, gross.scaled_by(value, error), one)
 
 
 def _ratios(error: Array, bound: Array) -> Array:
-    """Error over limit: 0 for no error, and inf for an error where none is allowed."""
+    """Return each error over its limit: 0 for no error, and inf for an error where none is allowed."""
     ratios: Array = np.where(error == 0, 0, np.fmin(error / bound, np.inf))
     return ratios
 

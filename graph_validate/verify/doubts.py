@@ -50,9 +50,10 @@ def wide_limits(share: float) -> Doubt:
 
 
 def lost_at(doubt: Doubt, line: object, accumulator: str) -> Doubt:
-    """For a formula, in which this step has made the limits useless."""
+    """Reword the doubt for a formula whose step at `line` has made the limits useless."""
     advice = "Give the operands a domain, write that step in a more accurate way, or validate the formula in parts."
-    advice = ("If the kernel sums in f32, add --accumulator f32. " if accumulator == "f16" else "") + advice
+    if accumulator == "f16":
+        advice = f"If the kernel sums in f32, add --accumulator f32. {advice}"
     cause = "limits" if doubt.cause == "data" else doubt.cause
     reason = doubt.reason.replace("inf or NaN in the data", "inf or NaN, in the data or from a step that may overflow,")
     return Doubt(doubt.code, cause, reason + (f". The limits are lost at {line}" if line else ""), advice)
@@ -81,7 +82,7 @@ def gross_fault_passes(fault: str, off_by: float, accumulator: str) -> Doubt:
 
 
 def of_outputs(comparison: Comparison, output: TensorSpec) -> Doubt | None:
-    """inf, NaN and a clamp's limit follow from almost any way of computing."""
+    """Doubt an output with nothing but inf, NaN or clamped values, which follow from almost any way of computing."""
     if comparison.beyond_type and not comparison.finite:
         reason = f"{comparison.beyond_type} of {output.size} outputs overflow {output.type}"
         return Doubt("overflow", "overflow", reason, "Scale the data down.")
@@ -111,7 +112,7 @@ def uniform_input(spec: TensorSpec, x: Array) -> str | None:
 
 
 def of_a_long_sum(error: float, values: Array) -> Doubt | None:
-    """A kernel that adds one term after another may lose this much, but few do."""
+    """Doubt an error that only a long sum excuses. A kernel that adds term by term may lose this much, but few do."""
     largest = np.abs(values).max(initial=0, where=np.isfinite(values))
     if not error > NOTICEABLE * largest > 0:
         return None

@@ -16,12 +16,12 @@ SAMPLE_VALUES = 2**14  # enough to know a mean and a variance within 1%
 
 
 def sample(array: Array) -> Array:
-    """Enough finite values to estimate a mean and a variance. The odd step meets every channel."""
+    """Return enough finite values to estimate a mean and a variance. The odd step meets every channel."""
     values = array.reshape(-1)[:: array.size // SAMPLE_VALUES | 1].astype(np.float64)
     return np.nan_to_num(values, nan=0, posinf=0, neginf=0) if array.dtype.kind not in "iu" else values
 
 
-PIECE = 2**20  # of values
+PIECE = 2**20  # values that are converted at a time
 
 
 class Draw(NamedTuple):
@@ -31,15 +31,15 @@ class Draw(NamedTuple):
     repeat: int
     sign: int = 1  # -1 asks a mirrored pass for the previous draw, with every output negated
     refusals: int = 0  # how many times the target has declined this run's data
-    repeats: range = range(1)  # of all the runs whose tensors `layer` holds side by side. `repeat` is the first
+    repeats: range = range(1)  # the runs whose tensors `layer` stacks side by side. `repeat` is the first
 
     def turns(self, count: int, step: "Callable[[Array], Array]") -> Array:
-        """Numbers so many filters or channels. Those of each run count on from `step` of its repeat."""
+        """Number `count` filters or channels. In each run of a stack, the numbers start at `step` of its repeat."""
         firsts = step(np.array(self.repeats) - self.repeats[0] + self.repeat)
         return np.add.outer(firsts, np.arange(count // len(self.repeats))).reshape(-1)
 
     def real_range(self, role: str) -> tuple[float, float] | None:
-        """The user's range for the generated values. With one end given, the other is at 1 or -1, or 1 away."""
+        """Return the user's range for generated values. With one end given, the other is at 1 or -1, or 1 away."""
         low, high = (self.case.params.keys.get(f"{role}-range-{end}") for end in ("low", "high"))
         if low is None:
             return None if high is None else (-1.0 if high > -1 else high - 1, high)
@@ -53,7 +53,7 @@ class Draw(NamedTuple):
         return -high if narrow else low, high
 
     def steady(self) -> "Draw":
-        """Its random numbers are the same in every run of a pass."""
+        """Return a draw whose random numbers are the same in every run of a pass."""
         return self._replace(rng=np.random.default_rng(self.case.params.run.seed))
 
     def given(self, role: str) -> bool:
@@ -65,13 +65,13 @@ class Draw(NamedTuple):
         return np.unpackbits(np.frombuffer(self.rng.bytes(-(-count // 8)), np.uint8), count=count).reshape(shape)
 
     def nonzero_integers(self, top: int, shape: Shape) -> Array:
-        """Whole numbers from -top to top, without 0."""
+        """Draw whole numbers from -top to top, without 0."""
         values = self.rng.integers(-top, top, shape, np.int16 if top < 2**15 else np.int32)
         values += values >= 0
         return values
 
     def _float_spec(self, role: str) -> TensorSpec:
-        """The role's if that is a plain float, and else the input's."""
+        """Return the role's spec if it has a plain float type, and else the input's."""
         spec = self.layer.inputs.get(role, self.layer.input)
         return spec if spec.type in FLOAT_TYPES else self.layer.input
 
@@ -89,20 +89,20 @@ class Draw(NamedTuple):
         return values.astype(spec.dtype, copy=False)
 
     def full_mantissas(self, shape: Shape, lowest_exponent: int, exponent_bits: int, role: str = "input") -> Array:
-        """Random sign and mantissa bits, under one of 2^exponent_bits exponents."""
+        """Draw floats with random sign and mantissa bits, under one of 2^exponent_bits exponents."""
         values = self.rng.integers(0, 2**32, shape, np.uint32)
         values &= np.uint32(2**31 | (2 ** (23 + exponent_bits) - 1))
         values += np.uint32((127 + lowest_exponent) << 23)
         return values.view(np.float32).astype(self._float_spec(role).dtype, copy=False)
 
     def floats(self, role: str, size: float = ORDINARY_SIZE, shape: Shape | None = None) -> Array:
-        """The user's file, or values in the user's range, or else values up to this size."""
+        """Return the user's file, or values in the user's range, or else values up to this size."""
         if role in self.case.files:
             return self.case.files[role]
         return self.uniform(*(self.real_range(role) or (-size, size)), shape or self.layer.spec(role).shape, role)
 
     def codes_between(self, role: str, low: Any, high: Any, shape: Shape | None = None) -> Array:
-        """The limits are numbers, or one number for each index of the first axis."""
+        """Draw codes from `low` to `high`. Each limit is a number, or one number for each index of the first axis."""
         spec = self.layer.spec(role)
         shape = shape or spec.shape
         low, high = (np.clip(np.rint(limit), *self.code_range(role)).astype(spec.dtype) for limit in (low, high))
@@ -112,7 +112,7 @@ class Draw(NamedTuple):
         return codes
 
     def codes(self, role: str, shape: Shape | None = None) -> Array:
-        """The user's file, or codes in the user's range, or else any codes."""
+        """Return the user's file, or codes in the user's range, or else any codes."""
         if role in self.case.files:
             return self.case.files[role]
         spec = self.layer.spec(role)
@@ -122,7 +122,7 @@ class Draw(NamedTuple):
         return self.codes_between(role, *self.code_range(role), shape)
 
     def ends(self, role: str, highest: Array) -> Array:
-        """The highest code where `highest` is 1, and the lowest elsewhere."""
+        """Return the highest code where `highest` is 1, and the lowest elsewhere."""
         low, high = self.code_range(role)
         codes = np.full(highest.shape, low, self.layer.spec(role).dtype)
         np.putmask(codes, highest.view(bool), high)
@@ -133,7 +133,7 @@ class Draw(NamedTuple):
 
 
 def in_pieces(convert: Callable[[Array], Array], values: Array, dtype: Any) -> Array:
-    """For a step from floats to codes, whose float64 copies of a whole tensor would be many times its size."""
+    """Convert floats to codes piece by piece, since float64 copies of a whole tensor would be many times its size."""
     flat, result = values.reshape(-1), np.empty(values.size, dtype)
     for start in range(0, values.size, PIECE):
         result[start : start + PIECE] = convert(flat[start : start + PIECE])

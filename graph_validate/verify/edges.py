@@ -18,7 +18,7 @@ EDGE_OFFSETS = "some offsets at 0 or at the ends of the type"
 
 
 def with_edge_offsets(draw: Draw, places: Mapping[str, Place]) -> Draw:
-    """Those that are ours to choose."""
+    """Put each role's offset at the given place in its range, unless the user or the type has fixed that offset."""
     for role, place in places.items():
         if draw.layer.spec(role).offset is None and not offset_must_be_zero(draw, role):
             low, high = draw.code_range(role)
@@ -30,19 +30,19 @@ def with_edge_offsets(draw: Draw, places: Mapping[str, Place]) -> Draw:
 
 
 def zero_of(draw: Draw, role: str) -> int:
-    """The value that is nearest to real zero."""
+    """Return the stored value that is nearest to real zero."""
     spec = draw.layer.spec(role)
     return int(np.clip(spec.zero, *draw.code_range(role))) if spec.quant else 0
 
 
 def dead(draw: Draw, count: int) -> Array:
-    """Which of these rows or filters are all zero. With few of them, that is so only in some runs."""
+    """Choose which of `count` rows or filters are all zero. With few of them, some runs have none."""
     chosen: Array = (np.arange(count) + draw.rng.integers(DEAD_EVERY)) % DEAD_EVERY == 0
     return chosen
 
 
 def after_relu(draw: Draw, spec: TensorSpec, tensor: Array, zero: int = 0) -> Array:
-    """About half the values become real zero, and so do whole pixels and channels."""
+    """Set about half the values to real zero, and whole pixels and channels too."""
     matrix = spec.as_matrix(tensor)
     negative = matrix < zero
     # With the offset at an end of the type, all values lie on one side of it.
@@ -60,7 +60,7 @@ def all_after_relu(draw: Draw, drawn: Drawn) -> Drawn:
 
 
 def edge_codes(usual: Callable[[Draw], Drawn], *offsets: Mapping[str, Place]) -> Pass:
-    """For a layer without weights: a run for each of `offsets`, on its `usual` data with exact zeros."""
+    """Make the `edges` pass of a layer without weights: a run for each of `offsets`, on `usual` data with zeros."""
 
     def draw_run(draw: Draw) -> Drawn:
         draw = draw if draw.refusals else with_edge_offsets(draw, offsets[draw.repeat % len(offsets)])

@@ -35,11 +35,11 @@ class Effort:
             self._for_all_rows = sum(map(_work_of, steps))
 
     def spend(self, share: float, times: int) -> None:
-        """On working out this share of the output's rows."""
+        """Charge for working out this share of the output's rows. Raises ExhaustedError once the budget is spent."""
         self._left -= times * (self._each + share * self._for_all_rows)
         if self._left < 0:
             raise ExhaustedError
 
     def skip(self) -> None:
-        """On making a mistake that is then not worked out."""
+        """Charge for making a variant of a mistake that is then not worked out."""
         self._left -= self._each / 8

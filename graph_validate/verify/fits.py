@@ -11,7 +11,7 @@ from graph_validate.core.tensors import Layer
 from graph_validate.reference.bounds import CODE_STEPS, clamp_limits
 from graph_validate.verify.trial import Trial, evidence
 
-MOST_VALUES = 2**20  # of one run
+MOST_VALUES = 2**20  # values of one run that are fitted
 LEAST_SPARE = 8  # wrong values beyond the one that each constant takes. So many do not agree by chance
 LEAST_SPREAD = 4  # of a channel's expected values, in limits. With less, a constant and a factor fit alike
 ROUNDINGS = 4  # of the output's type, for the faulty step and for what follows it
@@ -53,13 +53,13 @@ def _values(trial: Trial, rows: Array, before_activation: bool) -> Values:
     if layer.quantised:
         limits = low - zero, high // 1 - zero
         return Values(expected - zero, actual - zero, np.maximum(bound, CODE_STEPS), limits, in_steps=True)
-    bound = np.where((expected <= low) | (expected >= high), bound.max(), bound)  # a clamp has used up their own
+    bound = np.where((expected <= low) | (expected >= high), bound.max(), bound)  # a clamp has used up the bound
     bound += ROUNDINGS * FLOATS[layer.output.type].unit_roundoff * (np.abs(actual) + np.abs(expected))
     return Values(expected, actual, bound, (low, high))
 
 
 def _fit(layer: Layer, values: Values, base: "Array | None", by_channel: bool) -> Fit | None:
-    """actual = base + k * (expected - base); or with no `base`, actual = expected + k."""
+    """Fit k in actual = base + k * (expected - base); or with no `base`, in actual = expected + k."""
     shape = values.expected.shape if by_channel else (-1, 1)
     expected, actual, bound = (array.reshape(shape) for array in values[:3])
     start, neutral = (expected, 0) if base is None else (base.reshape(shape), 1)
@@ -123,7 +123,7 @@ def _base(trial: Trial, rows: Array, values: Values, role: str | None) -> "Array
 
 
 def _written(constant: float, digits: int) -> str:
-    """A factor of 1 would explain nothing, so one that is close to it gets more digits."""
+    """Format a constant. A factor of 1 would explain nothing, so one that is close to 1 gets more digits."""
     text = f"{constant:.{digits}g}"
     return f"{constant:.9g}" if text == "1" else text
 
@@ -136,18 +136,24 @@ def _listing(model: Model, axis: str, constants: dict[int, float]) -> str:
 
 
 def _all_half_a_step(fits: Sequence[Fit]) -> bool:
-    """To round after adding half a step is to truncate, which is by far the likelier mistake."""
+    """Whether every constant is half a step. That is the same as truncating, which is by far the likelier mistake."""
     return all(abs(abs(constant) - 0.5) < HALF_STEP_SCATTER for fit in fits for constant in fit.constants.values())
 
 
 def _is_steady(model: Model, fits: Sequence[Fit]) -> bool:
-    """On special data many a fault looks like a factor. A true one is the same in each run, or else is in all."""
+    """Whether each factor is the same in every run, or else is a channel's that is off in every run.
+
+    On special data, many other faults look like a factor.
+    """
     is_shared = np.max([fit.least for fit in fits], axis=0) <= np.min([fit.most for fit in fits], axis=0)
     return all(model.by_channel and all(at in fit.constants for fit in fits) for at in np.flatnonzero(~is_shared))
 
 
 def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
-    """`trials` have the rows to look at. Each run gets constants of its own, as it has its own bias and scales."""
+    """Return the finding of the first model that fits the errors, if any does.
+
+    Each trial comes with the rows to look at. Each run gets constants of its own, as it has its own bias and scales.
+    """
     layer = trials[0][0].layer
     trials = [(trial, rows[:: len(rows) * trial.output.shape[1] // MOST_VALUES + 1]) for trial, rows in trials]
     for before_activation in (True, False) if layer.activation != "none" else (True,):
@@ -155,9 +161,8 @@ def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
         for model in _models(trials[0][0]):
             fits = []
             for trial, rows, values in runs:
-                if (
-                    fit := _fit(trial.layer, values, _base(trial, rows, values, model.scaled), model.by_channel)
-                ) is None:
+                fit = _fit(trial.layer, values, _base(trial, rows, values, model.scaled), model.by_channel)
+                if fit is None:
                     break
                 fits.append(fit)
             is_found = len(fits) == len(runs) and sum(fit.spare for fit in fits) >= LEAST_SPARE
@@ -167,7 +172,7 @@ def fitted(trials: Sequence[tuple[Trial, Array]]) -> Finding | None:
                 if layer.quantised and model.scaled is None and _all_half_a_step(fits):
                     model = model._replace(code="truncation", wording="The error is half a step, as from truncating")
                 listing = _listing(model, layer.output.axes[layer.output.column_axis], constants)
-                return Finding(
-                    model.code, f"{model.wording}: {listing}{' in the first run that fails' * (len(runs) > 1)}."
-                )
+                if len(runs) > 1:
+                    listing += " in the first run that fails"
+                return Finding(model.code, f"{model.wording}: {listing}.")
     return None

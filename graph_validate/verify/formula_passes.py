@@ -1,4 +1,4 @@
-"""The data for any formula. A run gives each operand a kind of values: all the same one, or one at a time."""
+"""The data for any formula. A run gives a kind of values to all operands at once, or to one at a time."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from graph_validate.verify.passes import Pass
 from graph_validate.verify.special_values import SPOILT_SHARE
 from graph_validate.verify.uses import MOST_COMBS, Use, uses_in
 
-FEW_TERMS = 3  # that are live in a sum, besides its ends
+FEW_TERMS = 3  # the non-zero ("live") terms of a sum, besides its ends
 # The lines take turns: which ends are live, since that is where a loop loses a term, and whether others are too.
 LIVE_ENDS = ((-1,), False), ((0,), False), ((0, -1), True), ((-1,), True)
 TURN_SPREAD = 0.125  # of the terms whose turn it is, so that each has a good share of the sum
@@ -33,7 +33,7 @@ Kinds = Mapping[str, tuple[str, int]]  # by role: a kind of values and its turn.
 
 
 def _live(draw: Draw, use: Use, kind: str, lines: Array) -> Array:
-    """Which terms of these lines are. `lines` go on counting from one turn to the next."""
+    """Return which terms of these lines are live. The numbers in `lines` go on counting from one turn to the next."""
     length = use.matrix_shape[1]
     if kind == "turn":
         return use.stretches(draw.layer).live(lines)
@@ -49,15 +49,15 @@ def _live(draw: Draw, use: Use, kind: str, lines: Array) -> Array:
 
 
 def _of_kind(draw: Draw, use: Use, kind: str, turn: int, x: Array) -> Array:
-    """`x` has the usual values of some lines."""
+    """Turn `x`, the usual values of some lines, into values of this kind."""
     sizes, lines = dict(F16_SIZES if draw.layer.type == "f16" else SIZES), np.arange(len(x)) + turn * len(x)
     if kind == "guard":  # a norm of many values is larger than each
         sizes[kind] = use.guards[turn] - 1 - math.log2(x.shape[1]) / 2, use.guards[turn] + 1
     if kind == "zeros":
         return np.where(lines[:, None] % 3 == 2, x, 0)
-    if kind == "alike":  # for each operand the same
+    if kind == "alike":  # every operand gets the same values
         return np.asarray(np.random.default_rng(draw.case.params.run.seed).standard_normal(x.shape) * use.size)
-    if kind == "steps":  # on which roundings and comparisons have their ties
+    if kind == "steps":  # multiples of powers of two, where roundings and comparisons have ties
         steps = np.exp2(draw.rng.integers(9, size=x.shape), dtype=np.float32)
         return np.asarray(np.rint(x / np.float32(use.size) * steps) / steps)
     if kind in ("above", "below"):
@@ -83,7 +83,7 @@ def _of_kind(draw: Draw, use: Use, kind: str, turn: int, x: Array) -> Array:
 
 
 def _within(values: Array, low: float, high: float, dtype: "np.dtype[np.generic]") -> Array:
-    """Values past an end are reflected there. Those that would still be outside, once rounded, lie on an end."""
+    """Reflect the values into the domain. Any that would still be outside it, once rounded, are put on its end."""
     if low > -np.inf or high < np.inf:
         values = np.where(values < low, 2 * low - values, np.where(values > high, 2 * high - values, values))
         ends = np.array([low, high]).astype(dtype)
@@ -106,7 +106,7 @@ def _floats(draw: Draw, role: str, use: Use, domain: tuple[float | None, float |
 
 
 def _in_runs(draw: Draw, shape: tuple[int, int], turn: int) -> Array:
-    """Lines that are true up to some place and then false, or the other way round, as padding is."""
+    """Return lines that are true up to some place and then false, or the other way round, as padding masks are."""
     (count, length), lines = shape, np.arange(shape[0]) + turn * shape[0]
     changes = np.choose(lines // 2 % 4, [length - 1, draw.rng.integers(length, size=count), length, 1])
     return np.asarray((np.arange(length) < changes[:, None]) ^ (lines[:, None] % 2 == 1))
@@ -115,7 +115,7 @@ def _in_runs(draw: Draw, shape: tuple[int, int], turn: int) -> Array:
 def _whole_numbers(
     draw: Draw, role: str, use: Use, domain: tuple[float | None, float | None], runs: Sequence[Kinds]
 ) -> Array:
-    """Each end of the domain is met, since that is where an index goes wrong."""
+    """Draw an integer or boolean operand. It meets each end of the domain, since that is where an index goes wrong."""
     spec = draw.layer.inputs[role]
     ends = (0, 1) if spec.type == "bool" else (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
     low, high = (
@@ -133,7 +133,7 @@ def _whole_numbers(
 
 
 def _uses(graphs: Graphs, layer: Layer) -> dict[str, Use]:
-    """One that no output follows from is drawn all the same."""
+    """Return how each operand is used. An operand that no output depends on gets a default, so that it is drawn too."""
     used = uses_in(tuple(graphs(layer).values()))
     return {role: used.get(role) or Use(spec.shape, (), 1, False, (None, None)) for role, spec in layer.inputs.items()}
 
@@ -143,7 +143,7 @@ def _of_floats(graphs: Graphs, layer: Layer) -> dict[str, Use]:
 
 
 def _padded(uses: Mapping[str, Use]) -> Iterator[Kinds]:
-    """For the masks and the other whole numbers."""
+    """Return the kinds that give masks and other integer operands the patterns of padding."""
     turns = max((math.ceil(RUN_PATTERNS / use.matrix_shape[0]) for use in uses.values()), default=0)
     return (dict.fromkeys(uses, ("runs", turn)) for turn in range(turns))
 
@@ -165,7 +165,7 @@ def _sparse(uses: Mapping[str, Use]) -> Iterator[Kinds]:
 
 
 def _turns(layer: Layer, uses: Mapping[str, Use]) -> Iterator[Kinds]:
-    """For long sums, of which the combs leave too many terms live, or share their lines with other kinds."""
+    """Yield the kinds for long sums, where the combs leave too many terms live, or share lines with other kinds."""
     own = {role: use.stretches(layer) for role, use in uses.items() if use.summed}
     if any(each.number > (1 if _is_large(layer) else uses[role].combs) for role, each in own.items()):
         yield from (dict.fromkeys(own, ("turn", turn)) for turn in range(max(each.runs for each in own.values())))
@@ -184,8 +184,10 @@ def _edges(uses: Mapping[str, Use]) -> Iterator[Kinds]:
     guards = max((len(use.guards) for use in uses.values()), default=0)
     used = [role for role, use in uses.items() if use.guards]
     yield from (dict.fromkeys(used, ("guard", turn)) for turn in range(guards))
-    yield from (dict.fromkeys(uses, (kind, 0)) for kind in ("steps", "zeros", "alike")[: 2 + (len(uses) > 1)])
-    yield from ({role: ("zeros", 0)} for role in uses if len(uses) > 1)
+    yield from (dict.fromkeys(uses, (kind, 0)) for kind in ("steps", "zeros"))
+    if len(uses) > 1:
+        yield dict.fromkeys(uses, ("alike", 0))
+        yield from ({role: ("zeros", 0)} for role in uses)
     for role, use in uses.items():
         turns = math.ceil(RUN_PATTERNS / use.matrix_shape[0]) if use.is_logit and use.domain[0] is None else 0
         yield from ({role: ("padding", turn)} for turn in range(turns))
@@ -196,7 +198,7 @@ def _is_large(layer: Layer) -> bool:
 
 
 def _runs(graphs: Graphs, listing: Callable[[Mapping[str, Use]], Iterator[Kinds]], layer: Layer) -> list[list[Kinds]]:
-    """For each run, the kinds that the lines take turns with."""
+    """Return, for each run, the kinds that the lines take turns with."""
     uses, is_large = _uses(graphs, layer), _is_large(layer)
     every = list(listing(_of_floats(graphs, layer)))
     if listing is _edges:
@@ -218,7 +220,7 @@ def _draw(graphs: Graphs, keys: Mapping[str, str], runs: Callable[[Layer], list[
 
 
 def with_nan_lines(graphs: Graphs, draw: Draw, role: str, x: Array) -> Array:
-    """Whole lines, since a scan or a window that is written as a product with a mask spreads NaN along them."""
+    """Put NaN into whole lines, since a scan or a window written as a product with a mask spreads it along them."""
     use = _uses(graphs, draw.layer)[role]
     lines = [1 if axis in use.mixed else size for axis, size in enumerate(use.shape)]
     count = math.prod(lines)
@@ -227,7 +229,7 @@ def with_nan_lines(graphs: Graphs, draw: Draw, role: str, x: Array) -> Array:
 
 
 def formula_passes(graphs: Graphs, keys: Mapping[str, str], types: tuple[str, ...]) -> tuple[Pass, ...]:
-    """`keys` are those of the operands' files, by role."""
+    """`keys` maps each operand's role to the key that names its file."""
 
     def of_runs(name: str, runs: Callable[[Layer], list[list[Kinds]]]) -> Pass:
         usual = Pass(name, partial(_draw, graphs, keys, runs), types, proves=True)

@@ -14,7 +14,7 @@ LEAST_LINE, LEAST_TELLING = 16, 8  # values, and of them those that are not far 
 COHERENT_SHARE = 0.8  # of the errors' squares, which a factor explains
 # An error is noticeable past this many roundings of the output, or else past these shares of its size.
 FEW_ROUNDINGS, NOTICEABLE_SHARES = 16, (1e-3, 0.02)
-LEAST_CODE_SIZE = 100  # so that it takes two steps
+LEAST_CODE_SIZE = 100  # the least size that codes count as, so that an error is noticeable from two steps on
 OUTLIER = 4  # one error counts as much as an RMS that is so many times smaller
 
 
@@ -27,7 +27,7 @@ def noticeable_share(layer: Layer) -> float:
 
 
 def off_by(layer: Layer, error: Array, size: Array) -> float:
-    """All errors together, as a share of the values' size."""
+    """Return all errors together, as a share of the values' size."""
     size = size if size.max() < np.inf else finite_or_zero(size)
     usual = max(_rms(size), 0 if layer.output.type in FLOATS else LEAST_CODE_SIZE)
     if not usual:
@@ -41,7 +41,10 @@ def _rms(values: Array) -> float:
 
 
 def scaled_by(value: Array, error: Array) -> float:
-    """The most that a row or a column is too large or too small, if its errors follow its values. These have signs."""
+    """Return the largest share by which a row or a column is too large or too small. Both arguments have signs.
+
+    A line counts only if its errors follow its values.
+    """
     most = 0.0
     for axis in (axis for axis in (0, 1) if value.shape[axis] >= LEAST_LINE):
         # A line of one value has one error all over, so only their variations count.
@@ -51,11 +54,11 @@ def scaled_by(value: Array, error: Array) -> float:
         is_telling = own**2 > LEAST_TELLING * np.square(squares).sum(axis)
         is_coherent = both**2 > COHERENT_SHARE * own * np.square(y).sum(axis)
         most = max(most, float(np.abs(both / own).max(initial=0, where=is_telling & is_coherent)))
-    return most * (most > SCALED_SHARE)
+    return most if most > SCALED_SHARE else 0.0
 
 
 def _usual(sizes: Array, axis: int | None) -> "Array | float":
-    """The middle size of those that are not zero."""
+    """Return the median of the sizes that are not zero."""
     lines = sizes.reshape(1, -1) if axis is None else np.moveaxis(sizes, axis, 1)
     if axis is not None and lines.shape[1] < LEAST_TELLING:
         return 0
@@ -65,10 +68,10 @@ def _usual(sizes: Array, axis: int | None) -> "Array | float":
 
 
 def one_off_by(value: Array, error: Array, least: float) -> float:
-    """The most that one value is off. A sum may cancel, so its size counts with that of its row or its column."""
+    """Return the largest share by which one value is off. A sum may cancel, so its row or column counts too."""
     sizes, errors = np.abs(value), np.abs(error) - least
     if not (errors > OFF_SHARE * sizes).any():
         return 0
     usual = np.maximum(np.maximum(_usual(sizes, 0), _usual(sizes, 1)), _usual(sizes, None))
     most = float((errors / (sizes + usual + least)).max())
-    return most * (most > OFF_SHARE)
+    return most if most > OFF_SHARE else 0.0

@@ -31,7 +31,7 @@ class InputRange:
             ends[:] = own.min(initial=ends[0]), own.max(initial=ends[1])
 
     def findings(self, runs: Iterable[Judgement]) -> list[Finding]:
-        """`runs` are some of those that were added, and some that passed."""
+        """`runs` are some of the failing runs that were added, and some runs that passed."""
         pairs = [(_inputs(run), 0 if run.wrong is None else int(run.wrong.sum())) for run in runs]
         sides, wrong = [ends for ends in self._ranges if ends[0] <= ends[1]], sum(count for _, count in pairs)
         for ranges in ([(sides[0][0], sides[-1][1])], sides) if sides and not self._has_nan else ():

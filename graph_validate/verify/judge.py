@@ -38,8 +38,8 @@ def standard_for(checks: Checks, case: Case, data: PassData, subject: str) -> St
     )
 
 
-def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: bool = False) -> Judgement:
-    """Of `run`, only the data, the standard, the output and the names in the report are read."""
+def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], stop_early: bool = False) -> Judgement:
+    """Hold the run's output to the tiles. Only its data, standard, output and the names in its report are read."""
     params, layer, named = run.data.params, run.data.params.layer, run.report
     grade = None if params.limits.fixed else run.standard.grade
     scales = {
@@ -49,8 +49,8 @@ def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: b
     }
     report = PassReport(named.name, named.subject, named.output, grade=grade, scales=scales)
     share = fixed_limits(checks, params).share
-    closely = bool(grade and run.standard.users_data and layer.output.type in FLOATS)
-    comparison = compare(layer, tiles, run.output, report, share, hasty=hasty, closely=closely)
+    look_closely = bool(grade and run.standard.users_data and layer.output.type in FLOATS)
+    comparison = compare(layer, tiles, run.output, report, share, stop_early=stop_early, look_closely=look_closely)
     run = Judgement(*run[:3], report, comparison.wrong, off_by=comparison.off_by, unjudged=comparison.unjudged)
     if report.failed:
         return run
@@ -63,7 +63,7 @@ def _held_to(checks: Checks, run: Judgement, tiles: Iterable[Expected], hasty: b
 
 
 def _excuse_of_f16(checks: Checks, case: Case, run: Judgement) -> str | None:
-    """Why it proves nothing that the output meets the limits for f16 sums."""
+    """Return why meeting the limits for f16 sums proves nothing for this output, or None if it does prove."""
     if run.unjudged is not None:
         mixed = run._replace(standard=run.standard._replace(accumulator="f32"))
         with np.errstate(all="ignore"):
@@ -84,7 +84,8 @@ def judge(
     named = PassReport(data.name, subject, layer.part or next(iter(case.params.layer.outputs)))
     run = Judgement(data, widest, layer.output.as_matrix(tensor), named, None)
     has_grades = widest.grade == "half" and not standard and not data.params.limits.fixed
-    for each in (widest._replace(accumulator="f32"), widest)[not has_grades :]:
+    standards = [widest._replace(accumulator="f32"), widest] if has_grades else [widest]
+    for each in standards:
         with np.errstate(all="ignore"):
             tiles: Iterable[Expected] = expected_tiles(checks, case, data, each, run.output)
             kept = list(tiles) if layer.formula and each.users_data and layer.output.size <= MOST_KEPT else []
@@ -99,9 +100,9 @@ def judge(
 
 
 def judge_again(checks: Checks, case: Case, run: Judgement, output: Array) -> Judgement:
-    """Another output under the same limits. It is a matrix, and a failure is not looked into."""
+    """Judge another output, given as a matrix, under the run's limits. A failure is not looked into."""
     tiles = run.tiles or expected_tiles(checks, case, run.data, run.standard, output)
-    return _held_to(checks, run._replace(output=output), tiles, hasty=True)
+    return _held_to(checks, run._replace(output=output), tiles, stop_early=True)
 
 
 def _overall(checks: Checks, run: Judgement, comparison: Comparison) -> Overall | None:
@@ -115,7 +116,7 @@ def judge_each(checks: Checks, case: Case, data: PassData, subject: str, outputs
 
 
 def _is_a_long_sum(checks: Checks, layer: Layer) -> bool:
-    """Whether the worst case of its f32 sums is a noticeable error, and nothing else in its limits is one."""
+    """Whether the worst case of the layer's f32 sums is a noticeable error, and nothing else in its limits is one."""
     terms = max(checks.terms(layer), checks.shared_terms(layer))
     is_plain = layer.output.type == "f32" and not layer.attrs.get("dynamic")
     return is_plain and terms * FLOATS["f32"].unit_roundoff > doubts.NOTICEABLE
@@ -140,13 +141,13 @@ def _doubt(checks: Checks, run: Judgement, comparison: Comparison, catches_zeros
     if _is_a_long_sum(checks, layer) and not params.limits.fixed and not params.limits.share:
         doubt = doubts.of_a_long_sum(run.report.max_abs_error, run.output)
     reason = checks.weakness(run) or doubts.few_outputs(comparison, layer.output.size)
-    return doubt or doubts.weak(
-        reason or (None if layer.formula else doubts.uniform_input(layer.input, tensors["input"]))
-    )
+    if not (doubt or reason or layer.formula):
+        reason = doubts.uniform_input(layer.input, tensors["input"])
+    return doubt or doubts.weak(reason)
 
 
 def error_maps(checks: Checks, case: Case, run: Judgement) -> ErrorMaps:
-    """A second look at a failing run. Passing runs, which are most, do not pay for the maps."""
+    """Compare a failing run again, to build its maps. Passing runs, which are most, do not pay for them."""
     layer = run.data.params.layer
     maps = MapBuilder(layer.output)
     with np.errstate(all="ignore"):

@@ -16,7 +16,7 @@ def _in_words(tallies: Iterable[Tally]) -> str:
 
 
 def combined(tallies: Sequence[Tally]) -> Tally:
-    """The one that has the worst verdict, with what the others add. The first is that of the user's own device."""
+    """Return the tally with the worst verdict, plus what the others add. The first is that of the user's own device."""
     worst, ran = min(tallies, key=lambda tally: _WORST_FIRST.index(tally.verdict)), tallies[0].ran
     passed, failed, declined = (
         [tally for tally in tallies if tally.verdict == verdict and tally.ran.vector_bits]

@@ -26,7 +26,7 @@ def _within(ends: tuple[float, float], output: Array, tile: Expected) -> Expecte
 
 
 def _unless_flushed(output: Array, tile: Expected) -> Expected:
-    """A bound that spans zero allows for a flush, which gives zero and no other subnormal value."""
+    """Narrow a bound that spans zero, where the output is not zero: a flush gives no other subnormal value."""
     if not (spans := np.abs(tile.value) < tile.bound).any():
         return tile
     tiny, is_kept = FLOATS["f16"].tiny, spans & (output[tile.rows, tile.columns] != 0)

@@ -12,7 +12,7 @@ from graph_validate.verify.trial import Mistake, Trial, Variants
 
 BLOCKS = 4, 8, 16, 32, 64, 128, 256, 512, 1024  # the lanes of a vector, and the tiles of a long sum
 LANES, TILES = BLOCKS[:4], (64, 128, 32, 256, 16, 8, 4)
-Loss: TypeAlias = Callable[[Array, int], Array]  # marks the lost ones, given the terms' places and their count
+Loss: TypeAlias = Callable[[Array, int], Array]  # marks the lost terms, given their places and their count
 Losses: TypeAlias = Iterator[tuple[str, Loss]]
 
 
@@ -22,7 +22,7 @@ def at_an_end(noun: str) -> Losses:
 
 
 def usual_losses(noun: str, counts: Collection[int]) -> Losses:
-    """For sums of so many terms."""
+    """Yield the likely losses for sums that have any of `counts` terms."""
     yield from at_an_end(noun)
     for size in (size for size in BLOCKS if any(count > size and count % size for count in counts)):
         yield f"the {noun}s past the last multiple of {size} are", partial(lambda k, at, n: at >= n // k * k, size)
@@ -40,7 +40,7 @@ def _overwritten(lanes: int, places: Array, count: int) -> Array:
 
 
 def other_losses(noun: str, counts: Collection[int]) -> Losses:
-    """Any one tile, lane or term. They are many, so the usual sizes of a tile come first."""
+    """Yield the loss of any one tile, lane or term. These are many, so the usual sizes of a tile come first."""
     count = max(counts)
     for size in (size for size in TILES if size < count):
         for start in range(0, count, size):
@@ -55,7 +55,7 @@ def other_losses(noun: str, counts: Collection[int]) -> Losses:
 def terms_dropped(
     noun: Callable[[Layer], str], count: Callable[[Layer], int], without: Callable[[Trial, Array], Trial]
 ) -> tuple[Mistake, Mistake]:
-    """`without` gets a mask of the lost terms."""
+    """Return the likely and the unlikely mistake of dropping terms. `without` gets a mask of the lost terms."""
 
     def variants(losses: Callable[[str, Collection[int]], Losses], trial: Trial) -> Variants:
         length = count(trial.layer)

@@ -75,7 +75,7 @@ def _orders(spec: TensorSpec) -> Iterator[Placement]:
 
 
 def _moved(tensor: Array, places: Array, gathers: bool) -> tuple[Array, Array]:
-    """The tensor as it is found at `places`, or else the memory that holds it there; and which values are unknown."""
+    """Return the tensor gathered from `places`, or else scattered to them, and a mask of its unknown values."""
     inside, flat = places < tensor.size, tensor.reshape(-1)
     moved, unknown = np.zeros_like(flat), np.ones(flat.size, bool)
     to, source = (inside, places[inside]) if gathers else (places[inside], inside)
@@ -92,9 +92,8 @@ def _with_moved(trial: Trial, role: str, places: Array, gathers: bool, zeros: bo
     if zeros:
         return trial.with_tensors(**{role: tensor})
     guesses: list[Array] = []
-    if (
-        unknown.any() and spec.dtype.kind in "iu" and (spec.quant or spec.block_bytes > 1)
-    ):  # a sum shows the first, and a maximum the second
+    if unknown.any() and spec.dtype.kind in "iu" and (spec.quant or spec.block_bytes > 1):
+        # A sum shows the first guess, and a maximum the second.
         limits = np.iinfo(spec.dtype)
         guesses = [
             np.random.default_rng(0).integers(limits.min, limits.max, spec.shape, spec.dtype),
@@ -147,7 +146,7 @@ def swapped_bytes(layer: Layer) -> Iterator[Mistake]:
 
 
 def _both_ways(layer: Layer, kind: Callable[[TensorSpec], Iterator[Placement]]) -> Iterator[Mistake]:
-    """They are mistakes of their own, since there are hundreds, and only one that fits is made for every run."""
+    """Yield each placement as a separate mistake: there are hundreds, and only one that fits is made for every run."""
     for role in ("output", *layer.inputs):
         for placement in kind(layer.spec(role)):
             yield from (_misplaced({role: placement}, gathers) for gathers in (True, False))
@@ -183,7 +182,7 @@ def pitches(layer: Layer) -> Iterator[Mistake]:
 def looks_swapped(given: Tensors, swapped: Tensors) -> bool:
     """Whether swapping has made the operands more like real data. Bytes in the wrong order give any exponent."""
 
-    def wildness(tensor: Array) -> float:
+    def mean_exponent(tensor: Array) -> float:
         return float(np.abs(np.frexp(sample(tensor))[1]).mean())
 
-    return any(wildness(swapped[role]) < wildness(tensor) / 2 for role, tensor in given.items())
+    return any(mean_exponent(swapped[role]) < mean_exponent(tensor) / 2 for role, tensor in given.items())

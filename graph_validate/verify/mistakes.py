@@ -17,7 +17,7 @@ def activation_wrong(trial: Trial) -> Variants:
 
 
 def in_other_layout(trial: Trial) -> tuple[str, Trial, Trial]:
-    """Its name, the trial with the input read in it, and that with the output written in it as well."""
+    """Return the other layout, the trial with its input read in that layout, and with its output written so too."""
     layer = trial.layer
     other = "nchw" if layer.input.axes == "nhwc" else "nhwc"
 
@@ -82,7 +82,7 @@ def _in_narrower_type(trial: Trial, name: str, wholly: bool) -> Trial:
 
 
 def _held_in_f16(trial: Trial, roles: tuple[str, ...]) -> tuple[str, Trial]:
-    """Tiny and large values are lost too."""
+    """Round these operands to f16, which loses tiny and large values as well as bits."""
     narrow = {role: trial.tensors[role].astype(np.float16).astype(np.float32) for role in roles}
     return f"it has reduced precision, with {' and '.join(roles)} held in f16", trial.with_tensors(**narrow)
 

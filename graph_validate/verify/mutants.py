@@ -21,7 +21,7 @@ from graph_validate.verify.lost_terms import Loss, Losses, at_an_end, other_loss
 from graph_validate.verify.trial import Mistake, Trial, Variants
 
 CLAMPS = 5, 6, 8, 10, 15, 20, 30, 50
-NEAREST = 16  # of a step's earlier tensors, which a kernel may take for it
+NEAREST = 16  # so many of a step's earlier tensors are tried in its place
 # Near the ends of a type a kernel may or may not overflow. But of so many values past them, it must lose this share.
 LEAST_OVERFLOWS, OVERFLOWED_SHARE = 8, 0.25
 _NOUNS = {"add": "addition", "sub": "subtraction", "mul": "multiplication", "div": "division", "pow": "power"}
@@ -41,7 +41,7 @@ Changes = Mapping[Node, Callable[[Node], Node]]
 class Mutant(NamedTuple):
     wording: str
     changes: Changes
-    at: Node | None = None  # whose line is quoted
+    at: Node | None = None  # the step whose line is quoted
 
 
 def _kind(node: Node) -> str:
@@ -73,15 +73,15 @@ def _reading(old: Node, new: Callable[[Node], Node], original: Node, node: Node)
     return replace(node, inputs=tuple(new(copy) if each is old else copy for each, copy in pairs))
 
 
-def _halves(steps: Sequence[Node]) -> Iterator[tuple[Node, Node, Node]]:
-    """Each step of two inputs, with one that could stand for its result, and then the other."""
+def _binary_steps(steps: Sequence[Node]) -> Iterator[tuple[Node, Node, Node]]:
+    """Yield each step of two inputs, with an input that could stand for its result, and then the other input."""
     for node in steps:
         if node.primitive in ("add", "sub", "mul", "div", "minimum", "maximum"):
             yield from ((node, a, b) for a, b in (node.inputs, node.inputs[::-1]) if a.shape == node.shape)
 
 
 def _wrong_maximum(wording: str, change: Callable[[Node], Node], steps: Sequence[Node]) -> Iterator[Mutant]:
-    for node, _, top in _halves(steps):
+    for node, _, top in _binary_steps(steps):
         if node.primitive == "sub" and top.is_a_maximum:
             yield Mutant(wording, {top.unmoved: change}, node)
 
@@ -93,7 +93,7 @@ _maximum_from_zero = partial(_wrong_maximum, "the maximum starts at zero", lambd
 
 
 def _bias_left_out(steps: Sequence[Node]) -> Iterator[Mutant]:
-    for node, kept, lost in _halves(steps):
+    for node, kept, lost in _binary_steps(steps):
         source = lost.unmoved
         if (
             node.primitive == "add"
@@ -104,7 +104,7 @@ def _bias_left_out(steps: Sequence[Node]) -> Iterator[Mutant]:
 
 
 def _earlier(node: Node) -> list[Node]:
-    """Those that it follows from and that have its shape, the nearest first."""
+    """Return the node's ancestors that have its shape, the nearest first."""
     found = [
         each for each in reversed(ordered([node])[:-1]) if each.shape == node.shape and each.primitive != "constant"
     ]
@@ -112,7 +112,7 @@ def _earlier(node: Node) -> list[Node]:
 
 
 def _left_out(steps: Sequence[Node]) -> Iterator[Mutant]:
-    for node, kept, lost in _halves(steps):
+    for node, kept, lost in _binary_steps(steps):
         yield Mutant(f"the {_kind(node)} with {_noun(lost)} is left out", {node: _by(kept)}, node)
     for node in (node for node in steps if node.primitive not in ("reshape", "convert")):
         for source in _earlier(node):
@@ -160,9 +160,9 @@ def _swapped_operands(steps: Sequence[Node]) -> Iterator[Mutant]:
 
 
 def _swapped_steps(steps: Sequence[Node]) -> Iterator[Mutant]:
-    for node, kept, late in _halves(steps):
+    for node, kept, late in _binary_steps(steps):
         readers = [each for each in steps if node in each.inputs]
-        for after in dict.fromkeys([*readers[: len(readers) == 1], steps[-1]]):
+        for after in dict.fromkeys([*readers, steps[-1]] if len(readers) == 1 else [steps[-1]]):
             if after is not node and after.shape == node.shape and late.unmoved.primitive in ("operand", "constant"):
                 wording = f"the {_kind(node)} with {_noun(late)} comes after {_noun(after)}"
                 yield Mutant(wording, {node: _by(kept), after: partial(_with_operand, node.primitive, late)}, node)
@@ -213,7 +213,7 @@ def _clamps(steps: Sequence[Node]) -> Iterator[Mutant]:
 
 
 def _quotient(form: Callable[[Any], tuple[Any, Any]], node: Node) -> Node:
-    """The tracer must not take it for a sigmoid again."""
+    """Write the function as a quotient. The node is built by hand, since the tracer would make it a sigmoid again."""
     return Node("div", tuple(each.node for each in form(StandIn(node.inputs[0]))), node.shape, node.type)
 
 
@@ -243,17 +243,20 @@ def _wrong_terms(
 
     def of(group: tuple[Node, ...]) -> Iterator[Mutant]:
         counts = {sums[node] for node in group}
-        which = "each sum" if len(group) == len(sums) else f"the sum{'s' * (len(group) > 1)} of {min(counts)} terms"
+        noun = "sums" if len(group) > 1 else "sum"
+        which = "each sum" if len(group) == len(sums) else f"the {noun} of {min(counts)} terms"
         for wording, loss in losses("term", counts):
             yield Mutant(f"{wording} {verb} {which}", dict.fromkeys(group, partial(_weighted, loss, weight)), group[0])
 
     # The groups take turns, so that the budget is not spent on one.
-    groups = ([tuple(sums)] if bool(sums) and losses is not other_losses else []) + alike + [(node,) for node in sums]
+    groups = alike + [(node,) for node in sums]
+    if sums and losses is not other_losses:
+        groups.insert(0, tuple(sums))
     return (each for turn in zip_longest(*map(of, dict.fromkeys(groups))) for each in turn if each)
 
 
 def _rounded(data_type: str, node: Node) -> Node:
-    """A wider bound alone would fit any small fault, so the values are really rounded."""
+    """Round the step's values to the type. A wider bound alone would fit any small fault."""
     count = node.terms if node.primitive == "mean" else 1  # a kernel has the sum, and then divides
 
     def outcome(x: Array) -> Outcome:
@@ -266,8 +269,10 @@ def _rounded(data_type: str, node: Node) -> Node:
 def _narrower_steps(steps: Sequence[Node]) -> Iterator[Mutant]:
     computing = [node for node in steps if node.type == "f32" and node.inputs and node.primitive not in MOVES]
     sums = tuple(node for node in computing if node.primitive not in ELEMENTWISE)
+    groups = [sums] if sums else []
+    groups += [(node,) for node in computing]
     for name in ("f16", "bf16"):
-        for group in dict.fromkeys(((sums,) if sums else ()) + tuple((node,) for node in computing)):
+        for group in dict.fromkeys(groups):
             what = _noun(group[0]) if len(group) == 1 else "each sum"
             change = partial(_rounded, name)
             yield Mutant(
@@ -295,7 +300,7 @@ _KINDS: dict[str, Kind] = {
 
 
 def _overflowed(usual: Callable[[], Sequence[Array]], tile: Expected, actual: Array) -> Expected:
-    """Such a mutant shows just where its limits are lost: there a kernel gives inf or NaN."""
+    """Fit the tile to a mutant that overflows. It shows only where its limits are lost, as inf or NaN in the output."""
     if tile.undefined is None:
         return tile
     shown = tile.undefined & ~np.isfinite(actual)
@@ -306,7 +311,7 @@ def _overflowed(usual: Callable[[], Sequence[Array]], tile: Expected, actual: Ar
 
 
 def _of_mutant(reference: FormulaReference, mutant: Callable[[], Node], *given: Any) -> Iterator[Expected]:
-    """The graph is made only now, since most mutants are passed over in all runs but the first."""
+    """Return the mutant's tiles. Its graph is built only now, since most mutants are tried in the first run alone."""
     layer, tensors, standard, sample = given
     return reference(layer, tensors, standard, sample, mutant())
 
@@ -316,9 +321,10 @@ def _variants(reference: FormulaReference, kind: Kind, trial: Trial) -> Variants
     overflows = kind in (_no_maximum, _maximum_from_zero, _overflowing)
     ranges = dict.fromkeys(("f32", trial.standard.arithmetic.replace("bf16", "f32"))) if overflows else [""]
     for name, (wording, changes, at) in ((name, mutant) for name in ranges for mutant in kind(ordered([output]))):
-        wording += (f", so that exp overflows or vanishes in {name}" if overflows else "") + (
-            f" ({at.line})" if at and at.line else ""
-        )
+        if overflows:
+            wording += f", so that exp overflows or vanishes in {name}"
+        if at and at.line:
+            wording += f" ({at.line})"
         seen[wording] += 1
         changed = trial._replace(
             reference=partial(_of_mutant, reference, cache(partial(rebuilt, output, changes))),
@@ -338,7 +344,7 @@ def as_mistake(reference: FormulaReference, code: str, kind: Kind) -> Mistake:
 
 
 def mutants(reference: FormulaReference, *codes: str) -> tuple[Mistake, ...]:
-    """Those with these codes, or else all."""
+    """Return the formula's mistakes that have these codes, or else all of them."""
     own = [as_mistake(reference, code, _KINDS[code]) for code in codes or _KINDS]
     any_loss = as_mistake(reference, "terms-dropped", partial(_wrong_terms, other_losses, 0))._replace(is_unlikely=True)
     return (*own, any_loss) if any(each.code == any_loss.code for each in own) else tuple(own)

@@ -25,7 +25,7 @@ class Pass(NamedTuple):
     name: str
     draw: Callable[[Draw], Drawn]
     types: tuple[str, ...] = TYPES
-    proves: bool = False  # it can vouch for a kernel. One that tries a single tap or pattern only finds faults
+    proves: bool = False  # it can vouch for a kernel. A pass that tries a single tap or pattern only finds faults
     exact: bool = False  # its data leaves nothing to round
     least_runs: Callable[[Layer], int] = lambda layer: 1
     mirrored: bool = False  # under an activation, each draw runs with both signs, so that no value stays on the clamp
@@ -83,7 +83,7 @@ def repeats(case: Case, chosen: Pass) -> int:
 
 
 def batches(case: Case, chosen: Pass) -> list[range]:
-    """Of the pass's repeats. The very first of a case is alone, since it is timed and has other runs around it."""
+    """Split the pass's repeats into batches. A case's first run is alone: it is timed, and has other runs around it."""
     layer, count = case.params.layer, repeats(case, chosen)
     size = sum(spec.nbytes for spec in layer.inputs.values())
     output_size = sum(spec.nbytes for spec in layer.outputs.values())
@@ -105,7 +105,7 @@ def _is_mirrored(case: Case, chosen: Pass) -> bool:
 
 
 def _stacks(case: Case, chosen: Pass) -> bool:
-    """Not where a verdict on the whole stack would differ from those on its runs."""
+    """Whether the pass's runs may be stacked. They may not where the stack's verdict could differ from theirs."""
     is_ours = not (case.files or chosen.name == "user" or case.params.limits.fixed or case.params.limits.share)
     return is_ours and bool(chosen.stack_axes(case.params.layer))
 
@@ -129,7 +129,7 @@ def _drawn(case: Case, chosen: Pass, layer: Layer, runs: range, refusals: int = 
 
 
 def pass_data(case: Case, chosen: Pass, repeat: int, refusals: int = 0) -> PassData:
-    """For one run."""
+    """Return the data of one run that is not part of a stack."""
     params = case.params
     if all(role in case.files for role in params.layer.inputs):
         return PassData(chosen.name, params, {role: case.files[role] for role in params.layer.inputs})
@@ -138,7 +138,7 @@ def pass_data(case: Case, chosen: Pass, repeat: int, refusals: int = 0) -> PassD
 
 class Batch(NamedTuple):
     runs: list[PassData]
-    stack: PassData | None = None  # all of them as one larger layer, which is faster to draw and to judge
+    stack: PassData | None = None  # all the runs as one larger layer, which is faster to draw and to judge
 
 
 def batch_data(case: Case, chosen: Pass, batch: range) -> Batch:
@@ -160,8 +160,8 @@ def all_runs(case: Case, chosen: Pass) -> Iterator[PassData]:
     return (data for batch in batches(case, chosen) for data in batch_data(case, chosen, batch).runs)
 
 
-def _unlike(spec: TensorSpec, tensor: Array) -> Array:
-    """The same values in another order, so that they stay in the user's range and the layer's domain."""
+def _other_values(spec: TensorSpec, tensor: Array) -> Array:
+    """Return other values: if possible the same in reverse, which stay in the user's range and the layer's domain."""
     backwards = np.ascontiguousarray(np.flip(tensor))
     if (bits(backwards) != bits(tensor)).any():
         return backwards
@@ -169,8 +169,10 @@ def _unlike(spec: TensorSpec, tensor: Array) -> Array:
 
 
 def earlier_operands(layer: Layer, tensors: Tensors, with_input: bool) -> Tensors:
-    """Other valid values for the operands that may change between runs, for a run before the judged one."""
-    changing = [role for role, spec in layer.inputs.items() if not spec.constant][not with_input :]
+    """Return other valid values for the operands that may change between runs, for a run before the judged one."""
+    changing = [role for role, spec in layer.inputs.items() if not spec.constant]
+    if not with_input:
+        changing = changing[1:]
     if layer.formula:  # its whole numbers may be indices or offsets, of which no other order need be valid
         changing = [role for role in changing if layer.inputs[role].type in TYPES]
-    return {role: _unlike(layer.inputs[role], tensors[role]) for role in changing}
+    return {role: _other_values(layer.inputs[role], tensors[role]) for role in changing}

@@ -20,7 +20,7 @@ USUAL_SPANS = 3, 9  # of the real values that a tensor's codes cover, as after a
 
 
 def as_scale(value: "float | Array") -> Any:
-    """Rounded to float32, so that every reader of the case gets the same number."""
+    """Round a scale to float32, so that every reader of the case gets the same number."""
     scales = np.clip(value, *SCALE_RANGE).astype(np.float32)
     return float(scales) if scales.ndim == 0 else tuple(scales.tolist())
 
@@ -33,7 +33,7 @@ def offset_must_be_zero(draw: Draw, role: str) -> bool:
 
 
 def choose_offset(draw: Draw, role: str) -> int:
-    """Off the middle of the range, so that a lost offset or a flipped sign shows."""
+    """Draw an offset off the middle of the range, so that a lost offset or a flipped sign shows."""
     if offset_must_be_zero(draw, role):
         return 0
     low, high = draw.code_range(role)
@@ -45,7 +45,7 @@ def choose_offset(draw: Draw, role: str) -> int:
 
 
 def covering(draw: Draw, role: str, real: tuple[float, float]) -> tuple[float, int]:
-    """The scale and offset under which a range of real values fills the codes. An offset that is known stays."""
+    """Return the scale and offset under which a range of real values fills the codes. An offset that is known stays."""
     (low, high), offset = draw.code_range(role), draw.layer.spec(role).offset
     least, most = min(real[0], 0), max(real[1], 0)
     if offset is None and not offset_must_be_zero(draw, role):
@@ -56,7 +56,7 @@ def covering(draw: Draw, role: str, real: tuple[float, float]) -> tuple[float, i
 
 
 def with_offsets(draw: Draw, roles: Iterable[str]) -> Draw:
-    """These roles get an offset, and a scale too where a range or relu6 implies one."""
+    """Give these roles an offset, and a scale too where a range or relu6 implies one."""
     for role in roles:
         spec, real = draw.layer.spec(role), draw.real_range(role)
         scale, offset = spec.scale, spec.offset
@@ -75,6 +75,6 @@ def with_offsets(draw: Draw, roles: Iterable[str]) -> Draw:
 
 
 def with_scale(draw: Draw, role: str, span: float) -> Draw:
-    """Unless the role has a scale, its codes now cover this much of the real values."""
+    """Unless the role has a scale, give it one under which its codes cover `span` of the real values."""
     low, high = draw.code_range(role)
     return draw.with_quant(role, scale=draw.layer.spec(role).scale or as_scale(span / (high - low)))

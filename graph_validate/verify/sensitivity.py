@@ -22,7 +22,7 @@ TOO_LARGE, LOST_PART = 1.05, 16
 GROSS_NOISE = 0.5  # of a step's usual size
 MOST_TRIED = 16  # of a formula's sums, and of its other steps
 TRIES = 2  # an output of a few values can show one gross fault by luck
-Fault: TypeAlias = Callable[[], Array]  # its output, as a tensor
+Fault: TypeAlias = Callable[[], Array]  # returns the faulty output, as a tensor
 
 
 def _too_large(checks: Checks, run: Judgement) -> Array:
@@ -32,7 +32,7 @@ def _too_large(checks: Checks, run: Judgement) -> Array:
 
 
 def _partly_zero(axis: int | None, x: Array) -> Array:
-    """Along the axis, or else all over."""
+    """Set every sixteenth value to zero, along the axis, or else over the whole tensor."""
     places = np.arange(x.size).reshape(x.shape) if axis is None else np.indices(x.shape, sparse=True)[axis]
     # The last of each run of terms, so that a short sum loses one too.
     return np.where((places.max() - places) % LOST_PART, x, np.zeros((), x.dtype))
@@ -82,7 +82,7 @@ def _faults_of_steps(reference: FormulaReference, run: Judgement) -> Iterator[tu
 
 
 def _gross_faults(checks: Checks, run: Judgement) -> list[tuple[str, Fault]]:
-    """They are the same in each run of a case."""
+    """List the faults to try, with their wordings. The list is the same in each run of a case."""
     layer = run.data.params.layer
     faults: list[tuple[str, Fault]] = [(f"outputs {TOO_LARGE - 1:.0%} too large", partial(_too_large, checks, run))]
     if isinstance(checks.expected, FormulaReference):
@@ -106,7 +106,7 @@ def _with_fault(checks: Checks, case: Case, run: Judgement, fault: Fault) -> Jud
 
 
 class Sensitivity:
-    """For one output. An output that is within a few roundings has no gross fault, however wide its limits are.
+    """Tracks the gross faults that one output's limits hide. An output within a few roundings has no such fault.
 
     The passes of a built-in layer are known to show these faults, so only the user's data and formulas are looked at.
     """
@@ -120,7 +120,7 @@ class Sensitivity:
         return next(iter((self._hidden or {}).values()), None)
 
     def add(self, run: Judgement) -> None:
-        """A run that has passed."""
+        """Try the faults on a run that has passed."""
         params, name = run.data.params, run.data.name
         is_looked_at = name == "user" or (name == "random" and params.layer.formula and not params.labels.pass_name)
         if self._hidden is None and run.is_noticeable and is_looked_at and not params.limits.fixed:
@@ -138,8 +138,8 @@ class Sensitivity:
                     del self._hidden[number]
 
 
-def _always_behind(output: Node) -> dict[Node, frozenset[Node]]:
-    """For each step: itself, and those that every way from it to the output goes through."""
+def _post_dominators(output: Node) -> dict[Node, frozenset[Node]]:
+    """Map each step to itself and the steps that every path from it to the output goes through."""
     behind = {output: frozenset[Node]()}
     for node in reversed(ordered([output])):
         behind[node] |= {node}
@@ -149,11 +149,11 @@ def _always_behind(output: Node) -> dict[Node, frozenset[Node]]:
 
 
 def unseen_steps(checks: Checks, case: Case, run: Judgement, steps: Collection[Node]) -> dict[Node, bool]:
-    """Those that could be grossly wrong while this run passes, each with whether that changes the output at all."""
+    """Return the steps that could be grossly wrong while this run passes, each with whether that changes the output."""
     reference, given = checks.expected, (run.data.params.layer, run.data.tensors, run.standard)
     assert isinstance(reference, FormulaReference)
     output, unseen = reference.graph(*given), {}
-    behind, seen, right = _always_behind(output), {output}, cache(partial(reference.exact, *given, Spoilt()))
+    behind, seen, right = _post_dominators(output), {output}, cache(partial(reference.exact, *given, Spoilt()))
     for node in (each for each in ordered([output]) if each in steps and _can_be_wrong(each)):
         faults = [cache(partial(reference.exact, *given, _grossly_wrong(node, seed))) for seed in range(TRIES)]
         if node in seen or all(_is_ruled_out(run, _with_fault(checks, case, run, fault)) for fault in faults):

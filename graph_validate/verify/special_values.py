@@ -45,7 +45,7 @@ def _at_ends_and_within(terms: Callable[[Layer], int], draw: Draw, role: str, x:
 
 
 def _with_nan(usual: Sequence[Pass], bounded: Collection[str], spoil: Spoil, draw: Draw) -> Drawn:
-    """The operands take turns."""
+    """Draw the random pass's data, with NaN in one operand. The operands take turns."""
     layer, tensors = pass_named(usual, draw.layer, "random").draw(draw)
     turn, at = divmod(draw.repeat, len(roles := _fed(bounded, layer)))
     return layer, {**tensors, roles[at]: spoil(draw._replace(repeat=turn), roles[at], tensors[roles[at]])}
@@ -53,9 +53,9 @@ def _with_nan(usual: Sequence[Pass], bounded: Collection[str], spoil: Spoil, dra
 
 def _vanishing(usual: Sequence[Pass], bounded: Collection[str], draw: Draw) -> Drawn:
     layer, tensors = pass_named(usual, draw.layer, "random").draw(draw)
-    exponents, small = VANISHING[draw.repeat % len(VANISHING)], dict(tensors)
+    (of_first, of_others), small = VANISHING[draw.repeat % len(VANISHING)], dict(tensors)
     for role in (role for role in _free(bounded, layer) if layer.inputs[role].type == "f16"):
-        factor = 0 if role == "bias" else 2.0 ** exponents[role != layer.first_role]
+        factor = 0 if role == "bias" else 2.0 ** (of_first if role == layer.first_role else of_others)
         small[role] = (tensors[role].astype(np.float32) * np.float32(factor)).astype(np.float16)
     return layer, small
 

@@ -50,17 +50,19 @@ class Tally:
         self._wrong: dict[Judged, Array] = {}
         self._ranges: dict[Judged, InputRange] = {}
         self._not_tried: dict[str, str] = {}
-        self._unproved: dict[str, Judgement | None] = dict.fromkeys(case.params.layer.outputs)  # its first run in doubt
+        self._unproved: dict[str, Judgement | None] = dict.fromkeys(
+            case.params.layer.outputs
+        )  # with the first run in doubt
         self._lost: dict[str, Node | None] = {}
         self._error: Doubt | None = None
         self._sensitivity = {name: Sensitivity(checks, case) for name in case.params.layer.outputs}
-        self.last: Judgement | None = None  # of a formula on the user's data
+        self.last: Judgement | None = None  # the last run of a formula on the user's data
 
     def note(self, finding: Finding) -> None:
         self._findings.setdefault(finding.code, finding)
 
     def fault(self, finding: Finding, data: PassData) -> None:
-        """Something that fails the case whatever the values are."""
+        """Record a finding that fails the case, whatever the values are."""
         self.note(finding)
         self.failing_data = self.failing_data or data
 
@@ -76,11 +78,11 @@ class Tally:
 
     @property
     def reason(self) -> str:
-        """Why it was stopped."""
+        """The message that says why the case was stopped."""
         return self._findings[str(self._stopped)].message
 
     def add(self, judgement: Judgement, runs: Iterable[Judgement] = ()) -> None:
-        """For a stack that has passed, `runs` are those that it is made of."""
+        """Count one judgement. If it is of a stack that has passed, `runs` are the single runs in that stack."""
         report = judgement.report
         if judgement.standard.users_data and judgement.data.params.layer.formula:
             self.last = judgement
@@ -94,8 +96,8 @@ class Tally:
             self._wrong[judged] = self._wrong.get(judged, False) | judgement.wrong
             if self._checks.of_one_value(judgement.data.params.layer):
                 self._ranges.setdefault(judged, InputRange()).add(judgement)
-        is_telling = first_failure or (report.failed and total.mismatches <= KEPT_MISMATCHES)
-        room = max(KEPT_PER_PASS - total.runs + report.runs, is_telling)
+        is_evidence = first_failure or (report.failed and total.mismatches <= KEPT_MISMATCHES)
+        room = max(KEPT_PER_PASS - total.runs + report.runs, 1 if is_evidence else 0)
         kept = self._kept.setdefault(judged, [])
         for run in islice(runs if report.runs > 1 else [judgement], room):
             size = sum(tensor.nbytes for tensor in run.data.tensors.values()) + run.output.nbytes
@@ -135,7 +137,7 @@ class Tally:
         )
 
     def _lost_at(self, output: str, run: Judgement) -> Node | None:
-        """It works out the whole formula again, so it is kept."""
+        """Return the step at which the limits are lost. It is cached, since it works out the whole formula again."""
         if output not in self._lost:
             self._lost[output] = self._checks.lost_at(run)
         return self._lost[output]
@@ -162,7 +164,7 @@ class Tally:
         return self._stopped or ("inconclusive" if self.doubt else "pass")
 
     def _special_data(self) -> list[Finding]:
-        """Those passes come last, so that all ordinary data has passed if the first failure is in one."""
+        """Report a failure that only special data shows. Special passes come last, so all ordinary data has passed."""
         assert self.failing_data is not None
         name, params, _, repeat = self.failing_data
         special = pass_named(self._checks.passes, params.layer, name).special
@@ -212,9 +214,8 @@ class Tally:
         else:
             excess = f"the errors are {run.report.rms_error_to_limit:.3g} times what rounding can explain"
             findings = [Finding("tensor-wide", f"Each value is within its worst-case bound, but together {excess}.")]
-        return [
-            each._replace(message=(f"Output {layer.part}: " if layer.part else "") + each.message) for each in findings
-        ]
+        prefix = f"Output {layer.part}: " if layer.part else ""
+        return [each._replace(message=prefix + each.message) for each in findings]
 
     def _files_differ(self) -> list[Finding]:
         files = self.case.files

@@ -22,9 +22,9 @@ class Together:
     """Sums over the values that are within their own limits."""
 
     count: int = 0
-    errors: float = 0  # their squares, in deviations
+    errors: float = 0  # the squares of the errors, in deviations
     values: float = 0  # the same for the values themselves, which are the errors of an output of zeros
-    wide: int = 0  # those in tiles whose limits let gross faults through
+    wide: int = 0  # counts the values in tiles whose limits let gross faults through
     width: float = 0  # of such limits, as a share of the values
 
     def add(self, tile: Expected, error: Array, zero: int) -> None:

@@ -20,11 +20,11 @@ Finish: TypeAlias = Callable[[Expected, Array], Expected]
 class Evidence(NamedTuple):
     """How a mistake compares with the right computation, in counts of outputs."""
 
-    wrong: int = 0  # but for those that follow from unknown memory
-    known: int = 0  # of those: the mistake gives them a value
-    explained: int = 0  # of those: it fits far better
-    telling: int = 0  # of all outputs: one of the two fits better
-    nearer: int = 0  # of those: the mistake does
+    wrong: int = 0  # wrong outputs, except those that follow from unknown memory
+    known: int = 0  # wrong outputs to which the mistake gives a value
+    explained: int = 0  # known outputs that the mistake fits far better
+    telling: int = 0  # outputs, wrong or not, that one of the two computations fits better
+    nearer: int = 0  # telling outputs that the mistake fits better
 
     def plus(self, other: "Evidence") -> "Evidence":
         return Evidence(*map(sum, zip(self, other, strict=True)))
@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
 
     @property
     def counts(self) -> bool:
-        """One that leaves most wrong values open, as after an overflow, would fit the others by chance."""
+        """Whether the mistake gives enough wrong outputs a value. A few, as after an overflow, could fit by chance."""
         return self.known >= LEAST_SHARE * self.wrong
 
     @property
@@ -44,7 +44,7 @@ class Evidence(NamedTuple):
 
 
 def evidence(layer: Layer, value: Array, errors: Array, usual: Array, wrong: Array, known: Array) -> Evidence:
-    """`errors` are those against the mistake's values, and `usual` those against the right ones."""
+    """`errors` are measured against the mistake's values, and `usual` against the right ones."""
     form = FLOATS.get(layer.output.type)
     same = SAME_ROUNDINGS * form.unit_roundoff * np.abs(value) + form.tiny if form else 1
     telling, explained = known & (np.abs(errors - usual) > same), wrong & known & (FAR_BETTER * errors <= usual)
@@ -58,11 +58,11 @@ class Trial(NamedTuple):
     output: Array  # as a matrix
     standard: Standard
     reference: Reference
-    # Of the unchanged trial, as matrices: the exact output, the errors, and which of those are wrong.
+    # Returns three matrices of the unchanged trial: the exact output, the errors, and a mask of the wrong values.
     usual: Callable[[], Sequence[Array]] = tuple
     finish: Finish | None = None  # changes an expected tile, given the actual values
     regrouped: bool = False  # its matrix has other rows than the run's, so a sample of those means nothing
-    earlier: Tensors = NO_TENSORS  # as in a Judgement
+    earlier: Tensors = NO_TENSORS  # the operands of the previous run, where they differed
     # A mistake may reach memory whose content we lack. Outputs that change with these other guesses at it are unknown,
     # and so are those that are marked here.
     fills: tuple[Tensors, ...] = ()
@@ -83,11 +83,11 @@ class Trial(NamedTuple):
         return self.with_tensors(**{role: self.earlier[role] for role in roles if role in self.earlier})
 
     def computed_with(self, **options: Any) -> "Trial":
-        """For a reference that has options with which it goes wrong on purpose."""
+        """Pass options to the reference, with which it goes wrong on purpose."""
         return self._replace(reference=partial(self.reference, **options))
 
     def regroup(self, **changes: Any) -> "Trial":
-        """The same memory, with another shape or `along` for the input and the output."""
+        """Return the trial on the same memory, with another shape or `along` for the input and the output."""
         layer = self.layer.with_spec("input", **changes).with_spec("output", **changes)
 
         def regrouped(matrix: Array) -> Array:
@@ -99,7 +99,7 @@ class Trial(NamedTuple):
         )
 
     def _compared(self, rows: Array) -> Iterator[tuple[Expected, Array, Array]]:
-        """Each tile, with its errors and the outputs that are unknown."""
+        """Yield each tile, with its errors and a mask of the outputs that are unknown."""
         sample = None if self.regrouped else rows
         others = [self.reference(self.layer, {**self.tensors, **fill}, self.standard, sample) for fill in self.fills]
         for tile in self.reference(self.layer, self.tensors, self.standard, sample):
@@ -121,7 +121,7 @@ class Trial(NamedTuple):
         return unknown
 
     def weighed(self, rows: Array) -> Evidence | None:
-        """None unless it matches. Wide limits would fit whatever a kernel does, so a match alone says little."""
+        """Return the evidence for this computation, or None unless it matches. Wide limits would match anything."""
         found, (_, usual, wrong) = Evidence(), self.usual()
         # The limits of codes are a step at most, so that no mistake can be told from another within them.
         is_proved = self.is_proved or (self.layer.quantised and not self.layer.formula)
@@ -142,7 +142,7 @@ Variants: TypeAlias = Iterator[tuple[str, Trial]]  # the wording of each is the 
 
 
 class Mistake(NamedTuple):
-    """It makes one mistake on purpose, in one or more variants. The first that reproduces an output is named."""
+    """One mistake that is made on purpose, in one or more variants. The first that reproduces an output is named."""
 
     code: str
     applies: Callable[[Layer], object]

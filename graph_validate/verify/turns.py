@@ -12,7 +12,7 @@ from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.passes import Pass
 
 ENDS = 2  # terms at each end of a line, where a loop's head and tail are
-MOST_VALUES, FEW_RUNS = 2**26, 8  # of a pass: some ten seconds of work
+MOST_VALUES, FEW_RUNS = 2**26, 8  # the values of one pass: some ten seconds of work
 
 
 def turns_for(terms: int, live: int) -> int:
@@ -20,7 +20,7 @@ def turns_for(terms: int, live: int) -> int:
 
 
 def live_terms(draw: Draw, shape: Shape, turns: int, runs: int) -> Array:
-    """[line, term]. Over `turns` runs each is live once, and so it is over as many lines of one run.
+    """Return which terms are live, as [line, term]. Each is live once in `turns` runs, or in as many lines of a run.
 
     If the pass has fewer `runs` than that, the ends of each line are live in all.
     """
@@ -42,12 +42,15 @@ class Stretches(NamedTuple):
     runs: int
 
     def live(self, lines: Array) -> Array:
-        """[line, term]. `lines` go on counting from one run to the next."""
+        """Return which terms are live, as [line, term]. `lines` go on counting from one run to the next."""
         return np.asarray(np.arange(self.length) * self.number // self.length == lines[:, None] % self.number)
 
 
 def stretches(lines: int, length: int, live: int, values: int) -> Stretches:
-    """Of `live` terms, so few that a lost one shows; or longer, if so many runs of `values` would take too long."""
+    """Cut a sum into stretches of `live` terms, so few that a lost one shows.
+
+    The stretches are longer if that many runs, of `values` values each, would take too long.
+    """
     runs = math.ceil(turns_for(length, live) / lines)
     runs = runs if runs * values <= MOST_VALUES else min(runs, FEW_RUNS)
     return Stretches(length, min(turns_for(length, live), runs * lines), runs)

@@ -12,9 +12,9 @@ from graph_validate.core.tensors import Layer
 from graph_validate.formulas.graph import MOVES, SUMS, Node, followed_axes, ordered
 from graph_validate.verify.turns import Stretches, stretches
 
-COMB_TERMS, MOST_COMBS = 16, 8  # so few are live at a time, unless it would take more runs to reach every term
-TURN_TERMS = {"f32": 256, "f16": 16, "bf16": 8}  # that can be live at once, while the loss of one breaks the limits
-STEP_VALUES = 2**11  # take as long as to start a step does
+COMB_TERMS, MOST_COMBS = 16, 8  # so few terms are live at once, unless more runs are needed to reach all
+TURN_TERMS = {"f32": 256, "f16": 16, "bf16": 8}  # so many can be live while the loss of one still breaks the limits
+STEP_VALUES = 2**11  # so many values take as long as starting one step does
 SMALL_CONSTANT, MOST_GUARDS = 0.01, 4  # such as an epsilon or the floor of a divisor, which only tiny values meet
 SUMMING = *SUMS, "reduce-max", "opaque"
 
@@ -39,7 +39,7 @@ class Use(NamedTuple):
 
     @property
     def combs(self) -> int:
-        """Every so many terms one is live."""
+        """The spacing of a comb: one term in so many is live."""
         lines, length = self.matrix_shape
         return min(math.ceil(length / COMB_TERMS), lines * MOST_COMBS) if length > COMB_TERMS else min(length, 2)
 
@@ -52,7 +52,7 @@ class Use(NamedTuple):
 
 
 def _axes_into(primitives: Collection[str], steps: Sequence[Node]) -> set[tuple[Node, int]]:
-    """Each axis of each operand is followed through the steps, until one of these works along it."""
+    """Return each operand and axis that, followed through the steps, one of these primitives works along."""
     sources: dict[Node, list[set[tuple[Node, int]]]] = {}
     summed: set[tuple[Node, int]] = set()
     for node in steps:

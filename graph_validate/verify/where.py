@@ -69,7 +69,7 @@ def _batch_regions(hit: Array) -> Iterator[Region]:
 
 
 def _candidates(axes: str, hit: Array, border: "Array | None") -> Iterator[Iterator[Region]]:
-    """Lists of regions. At most one of each list is named."""
+    """Yield lists of regions. At most one region of each list is named."""
     if axes == "hw":
         yield _spatial_regions(hit, border)
     elif axes == "c":
@@ -93,7 +93,7 @@ def _named(regions: Iterator[Region], hit: Array, count: int) -> list[Finding]:
 
 
 def _indices(axis: str, hit: Array, count: int) -> list[Finding]:
-    """These are chosen to fit, so chance has had a try at each band, or at each set of as many indices."""
+    """Name a band or a set of indices. Either is chosen to fit, so chance has had a try at each of that size."""
     at, length = np.flatnonzero(hit), len(hit)
 
     def by_chance(size: int, log_tries: float) -> bool:

@@ -66,7 +66,7 @@ def _with_f32_sums(trial: Trial) -> Trial:
 
 class _Search:
     def __init__(self, checks: Checks, runs: Sequence[_Run], share: float, of_file: bool) -> None:
-        """It gets this share of the budget."""
+        """`share` is the part of the diagnosis's budget that this search may spend."""
         self._runs, self._of_file, self._effort = runs, of_file, Effort(checks, runs[0].trial, share)
         self.is_exhausted = False
 
@@ -74,7 +74,7 @@ class _Search:
         self._effort.spend(1 if trial.regrouped else len(rows) / len(trial.output), 1 + 2 * len(trial.fills))
 
     def _same(self, mistake: Mistake, wording: str, run: _Run) -> Trial:
-        """A run whose scales leave no room for this variant is computed rightly."""
+        """Return the variant with this wording for another run, or its right computation if its scales allow none."""
         for own, trial in mistake.variants(run.trial):
             self._effort.skip()
             if own == wording:
@@ -82,7 +82,7 @@ class _Search:
         return run.trial
 
     def _in_each_run(self, first: Trial, same: Callable[[_Run], Trial], runs: Sequence[_Run]) -> list[Trial]:
-        """Nothing, unless the variant reproduces them all."""
+        """Return the variant's trial for each run, or an empty list unless it reproduces them all."""
         self._spend(first, runs[0].few)
         if not first.matches(runs[0].few):
             return []
@@ -93,7 +93,7 @@ class _Search:
             if (weighed := trial.weighed(run.many)) is None or weighed.refutes:
                 return []
             found += [weighed] if weighed.counts else []
-        # One that reaches unknown memory, or leaves its function's domain, must not match by saying little.
+        # A variant that reads unknown memory, or leaves its function's domain, must not match by saying little.
         total, is_partial = reduce(Evidence.plus, found), bool(first.fills) or first.unknown is not None
         least = LEAST_WRONG_CODES if is_partial or first.layer.quantised else LEAST_WRONG_FLOATS
         return variants if total.explained >= least and total.convinces else []
@@ -111,7 +111,10 @@ class _Search:
         return [cause]
 
     def first_of(self, mistakes: Iterable[Mistake], count: int | None = None) -> list[Finding]:
-        """In so many of the runs. One that needs the limits for f16 sums is named only if no other does without."""
+        """Name the first mistake that reproduces the first `count` runs, or by default all.
+
+        A mistake that needs the limits for f16 sums is named only if no other fits without them.
+        """
         runs, loose = self._runs[:count], list[Finding]()
         try:
             for mistake in (each for each in mistakes if each.applies(runs[0].trial.layer)):
@@ -130,7 +133,7 @@ def _is_constant(output: Array) -> bool:
 
 
 def _one_value(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
-    """Sparse data can leave one run's output constant, so each must be."""
+    """Report an output that is constant in every run. One run is not enough, since sparse data can cause that."""
     first = runs[0]
     if first.output.size < LEAST_WRONG_CODES or not all(
         _is_constant(run.output) or not run.output[run.output == run.output].any() for run in runs
@@ -183,7 +186,10 @@ def _cause(checks: Checks, case: Case, judgements: Sequence[Judgement]) -> list[
 
 
 def explain(checks: Checks, case: Case, runs: Sequence[Judgement]) -> list[Finding]:
-    """`runs` are of one output, a failing one first. The passing ones rule out mistakes that would have shown there."""
+    """Return the findings on the cause of a failure.
+
+    `runs` are of one output, a failing one first. The passing ones rule out mistakes that would have shown there.
+    """
     layer = runs[0].data.params.layer
     if max(spec.size for spec in layer.specs.values()) > LARGEST_TENSOR:
         return [Finding("diagnosis-skipped", "The tensors are too large to try the usual mistakes on; try --shrink.")]

@@ -15,7 +15,7 @@ HEADROOM = 2
 
 
 class Accuracy(NamedTuple):
-    """Of the steps of one type."""
+    """How accurate the steps of one type must be."""
 
     form: FloatFormat
     accumulator: FloatFormat
@@ -44,28 +44,28 @@ def accuracy_of(data_type: str, accumulator: str, ulps: float | None, f32_range:
 
 
 class Terms(NamedTuple):
-    """Of a value that is a sum. A kernel may merge it with the next sum, or multiply each term by the next factor."""
+    """The terms of a sum. A kernel may merge them with the next sum, or multiply each by the next factor."""
 
-    number: "Array | float"  # of those that are not zero
-    total: Array  # of their sizes
-    rounding: float  # of each addition
+    number: "Array | float"  # counts the terms that are not zero
+    total: Array  # the sum of the terms' sizes
+    rounding: float  # the unit roundoff of each addition
 
 
 @dataclass(eq=False)
 class Estimate:
     value: Array  # exact, in float64
     bound: "Array | None" = None  # None where all values are certain, and NaN where one may be anything
-    whole: bool = False  # they are whole numbers, and certain
+    whole: bool = False  # the values are whole numbers, and certain
     terms: Terms | None = None
-    factors: tuple[tuple[Array, float], ...] = ()  # of a product, each as `sizes` has it
-    overflowed: "Array | None" = None  # as a kernel has them in which an earlier step has overflowed
+    factors: tuple[tuple[Array, float], ...] = ()  # the factors of a product, each in the form of `sizes`
+    overflowed: "Array | None" = None  # the values in a kernel where an earlier step has overflowed
     samples: "Array | None" = None  # along a first axis: copies of the computation, with likely errors
     floor: Callable[[], Array] | None = None  # what a kernel's values stay above, however wide the bound is
     _counts: dict[int, Array] = field(default_factory=dict, init=False)
 
     @cached_property
     def sizes(self) -> tuple[Array, float]:
-        """With the largest."""
+        """The magnitudes of the values, and the largest of them."""
         sizes = np.abs(self.value)
         if not (largest := sizes.max()) < np.inf:  # an infinity, as in a mask, is not rounded
             sizes = np.where(sizes == np.inf, 0, sizes)
@@ -82,7 +82,7 @@ class Estimate:
 
     @cached_property
     def lowest(self) -> Array:
-        """A sum of squares or of powers stays above zero, so that its root or its reciprocal is at least a number."""
+        """The least that a kernel may hold. A sum of squares or powers stays above 0, so that its root is a number."""
         lowest = self.value if self.bound is None else self.value - self.bound
         return np.fmax(lowest, self.floor()) + 0 * lowest if self.floor and not lowest.min() > 0 else lowest
 
@@ -92,13 +92,13 @@ class Estimate:
         return self.terms.total if self.terms else self.size
 
     def lost_below(self, limit: "Array | float") -> "Array | None":
-        """The errors of a kernel that flushes such values to zero."""
+        """Return the errors of a kernel that flushes values below the limit to zero, or None if there are none."""
         if (lost := self.size < limit).any() and (lost & (self.size > 0)).any():
             return np.where(lost, self.size, 0)
         return None
 
     def count(self, axis: int) -> Array:
-        """Of the values along an axis that need not be zero. Weights are asked for it by each tile."""
+        """Count the values along an axis that need not be zero. Each tile asks this of the weights, so it is cached."""
         if axis not in self._counts:
             self._counts[axis] = np.asarray(np.count_nonzero(plus(self.span, self.bound), axis, keepdims=True))
         return self._counts[axis]
@@ -109,11 +109,11 @@ class Estimate:
 
     @property
     def spread(self) -> Array:
-        """Of each value's own samples."""
+        """The deviation of each value's own samples."""
         return np.asarray(np.sqrt(np.square(distance(self.copies, self.value)).mean(0)))
 
     def moved(self, move: Callable[[Array], Array]) -> "Estimate":
-        """`move` must leave an axis in front as it is."""
+        """Apply `move` to each of the arrays. It must leave the samples' extra axis in front as it is."""
 
         def along(part: Any) -> Any:
             return None if part is None else move(np.broadcast_to(part, self.value.shape))
@@ -127,7 +127,7 @@ class Estimate:
 
 
 def added(*parts: "Array | None") -> "Array | None":
-    """None stands for zero, which most bounds of operands are. The small parts come first, which saves work."""
+    """Add the parts, the small ones first, which saves work. None stands for zero, as most bounds of operands are."""
     given = [part for part in parts if part is not None]
     return reduce(np.add, sorted(given, key=np.size)) if given else None
 

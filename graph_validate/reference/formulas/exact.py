@@ -31,7 +31,7 @@ def _by_rule(node: Node, box: Box, inputs: Sequence[Estimate]) -> Estimate:
 
 
 def exact_output(output: Node, spec: TensorSpec, operands: Operands, spoilt: Spoilt) -> Array:
-    """In float32."""
+    """Return the output tensor in float32, with the `spoilt` step changed."""
 
     def step(node: Node, box: Box, inputs: Sequence[Estimate]) -> Array:
         if node.primitive in MOVES:

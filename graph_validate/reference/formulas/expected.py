@@ -63,16 +63,13 @@ def _tile(
     elif output.type in FLOATS:
         form = FLOATS[output.type]
         bound = bound * (1 + SECOND_ORDER * form.unit_roundoff)
-        bound = (
-            bound + (y.size - bound < form.tiny) * form.tiny if not y.size.min() - bound.max() >= form.tiny else bound
-        )
+        if not y.size.min() - bound.max() >= form.tiny:  # some values may be flushed
+            bound = bound + np.where(y.size - bound < form.tiny, form.tiny, 0)
     if not bound.max() < np.inf or y.overflowed is not None or np.isnan(y.value.max()):
         is_nan = np.isnan(y.value)
         unknown = ~np.isfinite(bound) | is_nan | (False if y.overflowed is None else y.overflowed != y.value)
-        bound, undefined = (
-            np.where(unknown, 0, bound),
-            as_matrix(unknown ^ is_nan if is_nan.any() and keeps_nan() else unknown),
-        )
+        bound = np.where(unknown, 0, bound)
+        undefined = as_matrix(unknown ^ is_nan if is_nan.any() and keeps_nan() else unknown)
     if "output" in standard.rounding:
         slack = file_slack(standard, "output", y.size)
         bound, spread = bound + slack, None if spread is None else spread + slack
@@ -106,7 +103,10 @@ def _is_narrow(tile: Expected, data_type: str) -> bool:
 def formula_tiles(
     output: Node, spec: TensorSpec, operands: Operands, standard: Standard, sample: "Array | None", narrows: bool
 ) -> Iterator[Expected]:
-    """If it `narrows`, with samples where they gain much. On the user's data they do, since no sparse pass follows."""
+    """Return the output's tiles. With `narrows`, samples narrow the limits where they gain much.
+
+    On the user's data they always do, since no sparse pass follows.
+    """
     tiles = partial(_tiles, output, spec, operands, standard, sample)
     is_known = any(isinstance(each, Estimate) for each in operands.values())
     if is_known or any(node.primitive == "opaque" for node in ordered([output])):  # these have no worst case

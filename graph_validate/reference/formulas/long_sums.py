@@ -16,7 +16,7 @@ from graph_validate.reference.formulas.tiles import Read, estimates, fitting
 
 
 def _runs(node: Node, box: Box) -> list[list[Box]]:
-    """For each input, its part in each run."""
+    """Return, for each input, its part in each run."""
     needed = needs(node, box)[1]
     if node.primitive == "matmul":
         (a, b), step = needed, max(TILE_ELEMENTS // max(len(box[-2]), len(box[-1])), 1)
@@ -32,7 +32,7 @@ def _runs(node: Node, box: Box) -> list[list[Box]]:
 
 
 def _together(rounding: float, a: Estimate, b: Estimate) -> Estimate:
-    """Two runs of a sum. Terms that are all below one rounding of the total count as a part of one."""
+    """Add two runs of a sum. Terms that are all below one rounding of the total count as a part of one."""
     total = a.span + b.span
     number = sum(np.fmin(x.terms.number, x.span / (rounding / 2 * total)) for x in (a, b) if x.terms)
     y = Estimate(a.value + b.value, added(a.bound, b.bound), a.whole and b.whole, Terms(number, total, rounding))

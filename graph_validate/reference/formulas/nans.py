@@ -27,7 +27,7 @@ def operands_with_nan(operands: Mapping[str, "Array | Estimate"]) -> set[str]:
 
 @lru_cache(maxsize=16)
 def lenient_operands(output: Node) -> frozenset[str]:
-    """Those whose NaN a kernel may turn into a number."""
+    """Return the operands whose NaN a kernel may turn into a number."""
     lenient, with_zeros = list[Node](), set[Node]()
     for node in ordered([output]):
         is_a_mask = (
@@ -38,7 +38,7 @@ def lenient_operands(output: Node) -> frozenset[str]:
         if _may_drop_nan(node):
             lenient += node.inputs
         elif node.primitive == "opaque":  # a kernel may skip the weights that meet only padding
-            lenient += node.inputs[with_zeros.isdisjoint(node.inputs[1:]) :]
+            lenient += node.inputs[1:] if with_zeros.isdisjoint(node.inputs[1:]) else node.inputs
         elif node.primitive in ("mul", "matmul"):  # a kernel may skip a product with a zero that it foresees
             lenient += [one for one in node.inputs if any(each in with_zeros - {one} for each in node.inputs)]
     return frozenset(node.attrs["name"] for node in ordered(lenient) if node.primitive == "operand")

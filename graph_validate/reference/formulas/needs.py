@@ -22,7 +22,7 @@ def is_long_sum(node: Node) -> bool:
 
 
 def _flat(box: Box, shape: Shape) -> range:
-    """From its first value to its last, in memory."""
+    """Return the flat places from the box's first value to its last."""
     first = last = 0
     for part, size in zip(box, shape, strict=True):
         first, last = first * size + part.start, last * size + part.stop - 1
@@ -30,7 +30,7 @@ def _flat(box: Box, shape: Shape) -> range:
 
 
 def _covering(flat: range, shape: Shape) -> Box:
-    """The smallest box with no gaps in memory that holds these values."""
+    """Return the smallest box with no gaps in memory that holds these values."""
     if not shape:
         return ()
     inner = math.prod(shape[1:])
@@ -40,14 +40,14 @@ def _covering(flat: range, shape: Shape) -> Box:
 
 @lru_cache(maxsize=256)
 def _groups(before: Shape, after: Shape) -> list[tuple[slice, slice]]:
-    """The runs of axes of each shape that hold the same values."""
+    """Return the pairs of runs of axes, one of each shape, that hold the same values."""
     one, other = ({size: at for at, size in enumerate(accumulate(each, mul), 1)} for each in (before, after))
     ends = [(0, 0), *((one[size], other[size]) for size in sorted(one.keys() & other.keys())[:-1])]
     return [(slice(a, c), slice(b, d)) for (a, b), (c, d) in pairwise([*ends, (len(before), len(after))])]
 
 
 def _through_reshape(box: Box, before: Shape, after: Shape) -> tuple[Box, list[Box]]:
-    """The box grows until its values are a box of the input too."""
+    """Grow the box until its values are a box of the input too, and return both boxes."""
     held: Box = ()
     needed: Box = ()
     for old, new in _groups(before, after):
@@ -62,7 +62,7 @@ def _through_reshape(box: Box, before: Shape, after: Shape) -> tuple[Box, list[B
 
 
 def _reached(gather: Node, box: Box, needed: Box) -> Box:
-    """Indices that are known need only a run of their axis, such as one head of the keys."""
+    """Cut `needed` to the run of its axis that constant indices reach, such as one head of the keys."""
     axis, indices = gather.attrs["axis"], gather.inputs[1].attrs["value"]
     cuts = (
         slice(part.start, part.stop) if size > 1 else slice(1) for part, size in zip(box, indices.shape, strict=True)
@@ -72,7 +72,7 @@ def _reached(gather: Node, box: Box, needed: Box) -> Box:
 
 
 def needs(node: Node, box: Box) -> tuple[Box, list[Box]]:
-    """The smallest part around the box that the step can give, and what that takes of each input."""
+    """Return the smallest part around the box that the step can give, and what that takes of each input."""
     if not node.inputs:
         return box, []
     if box == whole_box(node.shape) and node.primitive != "gather":

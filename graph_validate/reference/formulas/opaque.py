@@ -18,7 +18,7 @@ REGROUPING_UNITS = 4  # a fused kernel may fold constants and change the order, 
 class Outcome(NamedTuple):
     value: Array  # exact
     bound: Array
-    terms: "Array | int" = 1  # that each value is the sum of, without those that are zero
+    terms: "Array | int" = 1  # the number of non-zero terms in each value
 
 
 class Band(NamedTuple):
@@ -30,23 +30,26 @@ class Band(NamedTuple):
 
 
 class Opaque(NamedTuple):
-    """The defaults are the safe ones."""
+    """The reference of an opaque step, and what is known of that step. The defaults are the safe ones."""
 
-    outcome: Callable[..., Outcome]  # of the inputs' values
+    outcome: Callable[..., Outcome]  # takes the inputs' values
     likely: Callable[[Outcome], Array] = lambda outcome: outcome.bound / 2  # the deviation of its errors
     exact: bool = False  # it rounds nothing
     monotonic: bool = False  # each output only rises, or only falls, with each input
-    terms: int = 1  # that each output is the sum of
+    terms: int = 1  # the number of terms in each output
     ends: tuple[float, float] = -np.inf, np.inf  # of the result
     channel_axis: int | None = None
-    with_f32_sums: "Opaque | None" = None  # for one whose limits allow sums in f16
-    band: Callable[[Box], Band] | None = None  # the smallest that holds a box of its result
+    with_f32_sums: "Opaque | None" = None  # the narrower reference, if this one's limits allow sums in f16
+    band: Callable[[Box], Band] | None = None  # returns the smallest band that holds a box of the result
     # The outcomes for a stack of first inputs, where that is far cheaper than one by one.
     outcomes: Callable[..., Sequence[Outcome]] | None = None
 
 
 def _corners(inputs: Sequence[Estimate]) -> Iterator[list[Array]]:
-    """A step with more than two unsure operands only joins or picks them, so they may all move together."""
+    """Yield the inputs' values at the corners of their bounds.
+
+    A step with more than two unsure operands only joins or picks them, so they may all move together.
+    """
     unsure = [x for x in inputs if x.bound is not None]
     turns = product((-1, 1), repeat=len(unsure)) if len(unsure) <= 2 else ((sign,) * len(unsure) for sign in (-1, 1))
     for signs in turns if unsure else ():
@@ -55,7 +58,7 @@ def _corners(inputs: Sequence[Estimate]) -> Iterator[list[Array]]:
 
 
 def _reach(own: Opaque, accuracy: Accuracy, centre: Array, outcome: Outcome) -> Array:
-    """From the centre to the farthest value that this outcome allows."""
+    """Return the distance from the centre to the farthest value that this outcome allows."""
     value, bound, _ = outcome
     if own.exact:
         return np.where(np.isnan(bound), np.nan, distance(value, centre))
@@ -80,7 +83,7 @@ def _sample(node: Node, own: Opaque, outcome: Outcome, rng: np.random.Generator,
 
 
 def _as_codes(node: Node, own: Opaque, first: Outcome, samples: Array) -> Array:
-    """A float that lies near a tie may be rounded the other way, though so few samples all miss that."""
+    """Round the samples to codes. A float near a tie may be rounded the other way, though so few samples miss that."""
     codes, (value, bound, _) = np.rint(samples), first
     if all(each.type in FLOATS for each in node.inputs):
         reach = np.fmax(DEVIATIONS * np.sqrt(np.square(samples - value).mean(0)), bound - 0.5)
@@ -95,7 +98,7 @@ def own_part(node: Node, box: Box) -> Opaque:
 
 
 def held(node: Node, own: Opaque, value: Array) -> Array:
-    """Codes are whole numbers."""
+    """Return the value as the step's type holds it: codes are rounded to whole numbers, and clamped."""
     return value if node.type in FLOATS or own.exact else np.rint(np.nan_to_num(value)).clip(*own.ends)
 
 
@@ -135,6 +138,6 @@ def through_opaque(
 
 
 def _with_unknown(x: Estimate) -> Array:
-    """The samples, with NaN for what may be anything."""
+    """Return the samples, with NaN for values that may be anything."""
     unknown = np.isnan(0 if x.bound is None else x.bound) | (False if x.overflowed is None else x.overflowed != x.value)
     return np.where(unknown, np.nan, x.copies) if np.any(unknown) else x.copies

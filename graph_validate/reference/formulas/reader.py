@@ -26,7 +26,7 @@ def _is_whole(values: Array) -> bool:
 
 
 def _move(node: Node, shape: Shape, indices: "Array | None", x: Array) -> Array:
-    """`shape` is that of the tile. x may have an axis more in front."""
+    """`shape` is that of the tile. x may have an extra axis in front."""
     front, attrs = x.ndim - node.inputs[0].rank, node.attrs
     if node.primitive == "reshape":
         return x.reshape(x.shape[:front] + shape)
@@ -72,7 +72,10 @@ def moved(node: Node, shape: Shape, inputs: Sequence[Estimate]) -> Estimate:
 
 
 def _floor(rule: Callable[..., Array], node: Node, inputs: Sequence[Estimate], accuracy: Accuracy) -> Array:
-    """Half leaves room for the step's own errors. A subnormal may be flushed, but a kernel must keep its epsilon."""
+    """Return the least that a kernel may hold: half the rule's floor, which leaves room for the step's own errors.
+
+    A subnormal may be flushed, but a kernel must keep its epsilon.
+    """
     least = rule(node, *inputs) / 2
     is_flushed = (least < accuracy.form.tiny) & (node.primitive not in ("add", "sqrt", "convert"))
     return np.where(least < 0, -np.inf, np.where(is_flushed, 0, least))
@@ -190,7 +193,7 @@ class Reader:
     def _follow_overflow(
         self, node: Node, inputs: Sequence[Estimate], accuracy: Accuracy, y: Estimate
     ) -> "Array | None":
-        """An infinity is often harmless, as in 1 / (2 + exp(x)). This gives the error that it then leaves."""
+        """Return the error that an overflow leaves where its infinity is harmless, as in 1 / (2 + exp(x))."""
         if any(x.overflowed is not None for x in inputs):
             after = RULES[node.primitive].value(
                 node, *(x.value if x.overflowed is None else x.overflowed for x in inputs)

@@ -33,7 +33,7 @@ def _with_ulps(layer: Layer, standard: Standard) -> Standard:
 @dataclass(frozen=True)
 class FormulaReference:
     graph: Callable[[Layer, Tensors, Standard], Node]
-    of_steps: Callable[[Layer, Standard], Standard] = _with_ulps  # what each step is held to, given what the layer is
+    of_steps: Callable[[Layer, Standard], Standard] = _with_ulps  # the standard of each step, given the layer's
     # Uncertain operands, such as a model's hidden tensors: by role, and then by the type of the sums before them.
     known: Known = field(default_factory=dict)
 
@@ -48,7 +48,7 @@ class FormulaReference:
             yield finished(layer, standard, tile) if layer.quantised and not layer.formula else tile
 
     def exact(self, layer: Layer, tensors: Tensors, standard: Standard, spoilt: Spoilt) -> Array:
-        """The output tensor, as real values or unrounded codes."""
+        """Return the output tensor, as real values or unrounded codes."""
         with np.errstate(all="ignore"):
             y = exact_output(
                 self.graph(layer, tensors, standard), layer.output, with_known(tensors, self.known, standard), spoilt
@@ -56,7 +56,7 @@ class FormulaReference:
         return y / layer.output.scale + layer.output.zero if layer.quantised and not layer.formula else y
 
     def where_lost(self, layer: Layer, tensors: Tensors, standard: Standard) -> Node | None:
-        """The step from which on the limits are wide, if they are. It looks at the first tile."""
+        """Return the step from which on the limits are wide, if they are. Only the first tile is looked at."""
         output, widths = self.graph(layer, tensors, standard), dict[Node, float]()
         reader = Reader(output, with_known(tensors, self.known, standard), self.of_steps(layer, standard), sampled=True)
 
@@ -80,7 +80,7 @@ class FormulaReference:
 def whole_estimates(
     output: Node, operands: Operands, standard: Standard, wanted: Collection[Node]
 ) -> list[tuple[Node, Estimate]]:
-    """Of some tensors on the way to the output, with samples. Each can be an operand of a later graph."""
+    """Return the estimates, with samples, of the `wanted` steps. Each can be an operand of a later graph."""
     reader, found = Reader(output, operands, standard, sampled=True), []
 
     def read(node: Node, box: Box, inputs: Sequence[Estimate]) -> Estimate:

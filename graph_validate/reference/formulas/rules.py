@@ -29,31 +29,31 @@ DRIFT_SHARE = 0.25  # of the worst case of a sum of one sign, whose roundings ma
 class Errors(NamedTuple):
     carried: "Array | None"  # from the bounds of the inputs
     own: "Array | None" = None  # before the result is rounded
-    likely: Callable[[], Array] | None = None  # their deviation, if they are not spread evenly up to `own`
+    likely: Callable[[], Array] | None = None  # the deviation of `own`, if those errors are not spread evenly
     rounds: bool = True
 
 
 class Rule(NamedTuple):
-    """The defaults are the safe ones."""
+    """How one primitive is worked out. The defaults are the safe ones."""
 
-    value: Callable[..., Array]  # of the node and the inputs' values, which may have an axis more in front
-    # Of the node, the accuracy, the result and the inputs. It may tell the result's terms.
+    value: Callable[..., Array]  # takes the node and the inputs' values, which may have an extra axis in front
+    # Takes the node, the accuracy, the result and the inputs. It may set the result's terms.
     errors: Callable[..., Errors]
     rounds: bool = True
     keeps_whole: bool = False  # whole numbers give a whole number
     jumps: bool = False  # a small error of an input can give a large one
-    floor: Callable[..., Array] | None = None  # of the node and the inputs: the least result, if that is not negative
+    floor: Callable[..., Array] | None = None  # from the node and inputs: the least result, if it is not negative
 
 
 def _axes(node: Node) -> tuple[int, ...]:
-    """Counted from the end."""
+    """Return the summed axes, counted from the end."""
     return tuple(axis - node.rank for axis in node.summed_axes)
 
 
 def _reach(
     function: Callable[..., Array], y: Array, inputs: Sequence[Estimate], bounds: Sequence["Array | None"]
 ) -> "Array | None":
-    """How far a function gets at the corners of its inputs' bounds."""
+    """Return how far a function gets from `y` at the corners of its inputs' bounds."""
     if all(bound is None for bound in bounds):
         return None
     sides = [
@@ -79,7 +79,7 @@ def _summed(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Errors:
 
 
 def _moved_by(shift: Array, node: Node, x: Estimate, y: Array) -> Array:
-    """How far a function's value gets, if its input is off by the shift."""
+    """Return how far a function's value moves if its input is off by the shift."""
     function = partial(_function_value, node)
     if node.primitive in ("exp", "sigmoid", "tanh") and (most := shift.max()) < SMALL_SHIFT:
         slope = y if node.primitive == "exp" else y * (1 - y) if node.primitive == "sigmoid" else 1 - y * y
@@ -96,19 +96,20 @@ def _moved_by(shift: Array, node: Node, x: Estimate, y: Array) -> Array:
 
 
 def _function(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Errors:
-    """A kernel may also be off by as much as a unit of the input does."""
+    """Besides its own error, a function may be off by as much as one unit of error in its input causes."""
     function = unary.FUNCTIONS[node.primitive]
     shift = plus(own_shift := max(accuracy.unit, ARGUMENT_ROUNDINGS * accuracy.rounding) * x.size, x.bound)
     moved = _moved_by(shift, node, x, y.value)
+    absolute = accuracy.unit if function.accuracy == "absolute" else 0
     # Libraries hold the input of exp to the range of f32, so a result that vanishes may be its smallest number.
-    own = accuracy.unit * y.size + (accuracy.unit * (function.accuracy == "absolute") + FLOATS["f32"].tiny)
+    own = accuracy.unit * y.size + (absolute + FLOATS["f32"].tiny)
     if x.bound is None:
         return Errors(None, own + moved)
     return Errors(moved, own, lambda: LIKELY_SHARE * (own + moved * np.nan_to_num(own_shift / shift)))
 
 
 def _power(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estimate) -> Errors:
-    """As exp(b log a), and with twice the unit, which is what OpenCL allows."""
+    """Bound a power as exp(b log a), and with twice the unit, which is what OpenCL allows."""
     exponents = np.abs(np.log(np.where(y.size > 0, y.size, 1)))
     return Errors(
         _reach(np.power, y.value, (a, b), (a.bound, b.bound)), accuracy.unit * y.size * (2 + b.size + exponents)
@@ -116,7 +117,7 @@ def _power(node: Node, accuracy: Accuracy, y: Estimate, a: Estimate, b: Estimate
 
 
 def _waived(x: Estimate) -> "Array | None":
-    """The roundings that a sum of whole numbers was spared. It has them after all if other numbers join in."""
+    """Return the roundings that a sum of whole numbers was spared. It has them after all if other numbers join in."""
     return x.terms.rounding * x.terms.number * x.terms.total if x.terms and x.whole else None
 
 
@@ -161,7 +162,7 @@ def _is_power_of_two(node: Node) -> bool:
 
 
 def _rescaled(y: Estimate, x: Estimate, factor: Array) -> Errors:
-    """By a power of two, which rounds nothing."""
+    """Return the errors of scaling by a power of two, which rounds nothing."""
     y.terms = x.terms._replace(total=x.span * factor) if x.terms and not x.whole else None
     return Errors(scaled(x.bound, factor), scaled(_waived(x), factor), rounds=False)
 
@@ -211,7 +212,7 @@ def _wandering(y: Estimate, worst: Array) -> Array:
 
 
 def _step(accuracy: Accuracy, total: Array, size: Array) -> Array:
-    """What one addition may lose. In any order, a running sum stays within the sum of the terms of one sign."""
+    """Return what one addition may lose. In any order, a running sum stays within the sum of the terms of one sign."""
     return np.asarray(accuracy.accumulator.unit_roundoff / 2 * (total + size) + accuracy.accumulator.tiny)
 
 
@@ -235,10 +236,8 @@ def _sum(node: Node, accuracy: Accuracy, y: Estimate, x: Estimate) -> Errors:
     if share == 1:
         return Errors(carried, plus(own, overflow), partial(_wandering, y, own))
     # A kernel may multiply each term by a rounded 1 / n, or keep a running mean.
-    own, running = (
-        own * share + 2 * u * y.terms.total + count * tiny * u,
-        running_mean_error(node.terms) * y.terms.total,
-    )
+    own = own * share + 2 * u * y.terms.total + count * tiny * u
+    running = running_mean_error(node.terms) * y.terms.total
     return Errors(
         scaled(carried, share), plus(own + running, overflow), lambda: _wandering(y, own) + running / DEVIATIONS
     )

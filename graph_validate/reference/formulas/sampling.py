@@ -33,7 +33,7 @@ def _normals(count: int) -> Array:
 
 
 def _normal(rng: np.random.Generator, shape: Shape) -> Array:
-    """A run of a table, from anywhere in it, since to draw each value would cost more than all the arithmetic."""
+    """Return normal values from a random place in a table, since drawing each would cost more than the arithmetic."""
     if (size := math.prod(shape)) > LONGEST_TABLE // 4:
         return rng.standard_normal(shape, np.float32)
     table = _normals(max(SHORTEST_TABLE, 4 << size.bit_length()))
@@ -41,24 +41,24 @@ def _normal(rng: np.random.Generator, shape: Shape) -> Array:
 
 
 def noise(rng: np.random.Generator, value: Array) -> Array:
-    """For each sample. A part is common to the tensor, as from a function or a constant that is a little off."""
+    """Draw noise for each sample. A part is common to the tensor, as from a function or a constant that is off."""
     common = np.multiply.outer(np.copysign(COMMON_SHARE, rng.random(SAMPLES) - 0.5), np.copysign(1, value))
     return np.asarray(_normal(rng, (SAMPLES, *value.shape)) + common)
 
 
 def noise_by_channel(rng: np.random.Generator, shape: Shape, axis: int | None) -> Array:
-    """For one sample. A part is common to each channel."""
+    """Draw noise for one sample. A part of it is common to each channel."""
     own, channels = _normal(rng, shape), [size if at == axis else 1 for at, size in enumerate(shape)]
     return np.asarray(own if axis is None else own + COMMON_SHARE * rng.standard_normal(channels, np.float32))
 
 
 def at_both_ends(value: Array, bound: Array) -> Array:
-    """For a step that jumps. So few samples would mostly miss a jump that a kernel may well make."""
+    """Return samples at both ends of the bound, for a step that jumps. So few random ones would mostly miss a jump."""
     return np.asarray(value + np.multiply.outer((-1) ** np.arange(SAMPLES), bound))
 
 
 def _among_its_peers(own: Array, sizes: Array) -> "Array | float":
-    """The usual deviation of the values that are not far larger. That of a mask's -1e9 would hide every fault."""
+    """Return the usual deviation of the values that are not far larger. That of a mask's -1e9 would hide any fault."""
     counted = (sizes > 0) & np.isfinite(sizes) & np.isfinite(own)
     if not counted.any():
         return np.inf
@@ -70,19 +70,18 @@ def _among_its_peers(own: Array, sizes: Array) -> "Array | float":
 
 
 def deviation(estimate: Estimate, data_type: str) -> Array:
-    """NaN where the data leaves a value to the kernel."""
+    """Return the deviation of each value's likely errors. It is NaN where the data leaves a value to the kernel."""
     own = estimate.spread
     if data_type not in FLOATS:
-        return np.asarray(
-            np.maximum(own, max(POOLED_SHARE * rms(own), LEAST_CODE_DEVIATION * (data_type in CODE_TYPES)))
-        )
+        of_codes = LEAST_CODE_DEVIATION if data_type in CODE_TYPES else 0.0
+        return np.asarray(np.maximum(own, max(POOLED_SHARE * rms(own), of_codes)))
     least = FLOATS[data_type].unit_roundoff * estimate.size + FLOATS[data_type].tiny
     usual = np.minimum(rms(own), _among_its_peers(own, estimate.size))
     return np.asarray(np.maximum(np.maximum(own, POOLED_SHARE * usual), least))
 
 
 def narrowed(estimate: Estimate, data_type: str, spread: "Array | None" = None) -> Estimate:
-    """With the narrower of the two limits. `spread` is its deviation, if that is known."""
+    """Give the estimate the narrower of its worst-case and sampled limits. `spread` is its deviation, if known."""
     if estimate.samples is None or estimate.bound is None:
         return estimate
     spread = deviation(estimate, data_type) if spread is None else spread

@@ -14,8 +14,8 @@ from graph_validate.formulas.graph import Node, ordered
 from graph_validate.reference.formulas.estimate import Estimate
 from graph_validate.reference.formulas.needs import Box, is_long_sum, needs, whole_box
 
-# Of a tensor that all rows of a tile need, such as weights. Its columns are cut only past this, since each cut has the
-# rows worked out again.
+# The size of a tensor that all rows of a tile need, such as weights. Its columns are cut only past this, since each
+# cut has the rows worked out again.
 SHARED_ELEMENTS = 2**22
 UNSHARED_ELEMENTS = 2**19  # where a cut repeats little, as when each value of the output is the loss of a long row
 LEAST_ROWS = 8  # of a product, which is slow with fewer, and of a convolution, whose bands overlap
@@ -31,7 +31,7 @@ class Part(NamedTuple):
         return math.prod(map(len, self.box))
 
 
-# For each part, in the order of the steps: those that it follows from, and what it needs of each.
+# For each part, in the order of the steps: the parts that it follows from, and what it needs of each.
 Schedule: TypeAlias = dict[Part, list[tuple[Part, Box]]]
 
 
@@ -46,7 +46,7 @@ def _holding(node: Node, box: Box) -> Part:
 
 @lru_cache(maxsize=64)
 def _schedule(output: Node, box: Box) -> Schedule:
-    """A long sum fetches its terms itself."""
+    """Return the parts that this box of the output needs. A long sum has none, since it fetches its terms itself."""
     wanted: dict[Node, dict[Part, None]] = {output: {_holding(output, box): None}}
     schedule: Schedule = {}
     for node in reversed(ordered([output])):
@@ -59,13 +59,13 @@ def _schedule(output: Node, box: Box) -> Schedule:
 
 
 def _split(output: Node, tile: Sequence[int], axis: int) -> tuple[set[Part], set[Part]]:
-    """Of a tile that is one value thick along this axis: the parts that have shrunk with it, and the others."""
+    """Thin the tile to one value along this axis, and return the parts that shrink with it, and the others."""
     usual, thin = (_schedule(output, whole_box(each)) for each in (tuple(tile), (*tile[:axis], 1, *tile[axis + 1 :])))
     return thin.keys() - usual.keys(), thin.keys() & usual.keys()
 
 
 def fitting(output: Node, tile: Sequence[int], axis: int, elements: int) -> int:
-    """How long the tile can be along this axis, if its tensors are to have about so many values."""
+    """Return how long the tile can be along this axis, if its tensors are to have about `elements` values."""
     shrunk = _split(output, tile, axis)[0]
     each = max([math.prod(tile) // tile[axis], *(part.size for part in shrunk)])
     kinds = {part.node.primitive for part in shrunk}
@@ -75,7 +75,7 @@ def fitting(output: Node, tile: Sequence[int], axis: int, elements: int) -> int:
 
 
 def _tile_shape(output: Node, columns: int, most: int) -> Shape:
-    """Whole rows where they fit, and then a run of them."""
+    """Return a tile of whole rows where they fit, and of as many rows as fit."""
     tile = list(output.shape)
     for axis in (axis for axis in range(output.rank) if axis != columns and tile[axis] > 1):
         # A convolution gives all its channels at once, so those stay whole, and a later axis is cut.
@@ -95,7 +95,7 @@ def _largest(output: Node, box: Box) -> Part:
 
 
 def _halved(output: Node, box: Box, most: int) -> Iterator[Box]:
-    """A tile that lies across a seam of a reshape needs all of both sides."""
+    """Halve a tile until it fits. One that lies across a seam of a reshape needs all of both sides."""
     cut = [axis for axis, part in enumerate(box) if 1 < len(part) < output.shape[axis]]
     if not cut or _largest(output, box).size <= most:
         yield box
@@ -122,7 +122,7 @@ def largest_part(output: Node, columns: int, most: int) -> Part:
 
 
 def _still_needed(schedule: Schedule, held: Iterable[Part]) -> Counter[Part]:
-    """How often each part is read, by those that have to be worked out."""
+    """Count how often each part is read by the parts that have yet to be worked out."""
     uses, have = Counter(list(schedule)[-1:]), set(held)
     for part in reversed(schedule):
         if part in uses and part not in have:
@@ -135,7 +135,7 @@ def _taken(estimate: Estimate, part: Part, box: Box) -> Estimate:
 
 
 def estimates(output: Node, tiles: Iterable[Box], read: Read) -> Iterator[tuple[Box, Estimate]]:
-    """Each part is held until its last use, and from one tile to the next if that needs it too."""
+    """Yield each tile's estimate. A part is held until its last use, and for the next tile if that needs it too."""
     held: dict[Part, Estimate] = {}
     for (box, schedule), (_, following) in pairwise(
         chain(((box, _schedule(output, box)) for box in tiles), [((), Schedule())])

@@ -19,7 +19,7 @@ def _gguf() -> Any:
 
 
 def block_values(name: str, rows: Array) -> Array:
-    """Of bytes with whole blocks along their last axis, in float32."""
+    """Decode bytes, with whole blocks along their last axis, to float32."""
     # As one row, since gguf takes 16 at a time however short they are.
     values: Array = _gguf().dequantize(np.ascontiguousarray(rows).reshape(1, -1), BLOCK_FORMATS[name].number)
     return values.reshape(*rows.shape[:-1], -1)
@@ -35,7 +35,7 @@ def _without_codes(name: str) -> "Array | None":
 
 
 def block_offsets(name: str, rows: Array) -> "Array | None":
-    """For each weight, what a code of zero would stand for in its place. None if the codes have no offset."""
+    """Return, for each weight, what a code of zero would stand for in its place. None if the codes have no offset."""
     if (mask := _without_codes(name)) is None:
         return None
     return block_values(name, rows & np.tile(mask, rows.shape[-1] // mask.size))

@@ -28,7 +28,7 @@ from graph_validate.reference.window import PADDING
 F32_UNIT = FLOATS["f32"].unit_roundoff
 FLOAT32_SUM_NOISE = 16 * F32_UNIT  # real f32 sums stay within 13 u S
 SHORT_MULTIPLIER = 2.0**-15  # LiteRT's 16-bit kernels keep 15 bits of the multiplier
-DEEPEST_FLOAT32_SUM = 2**12  # of sizes. Rounding it up then widens a bound by 0.05% at most
+DEEPEST_FLOAT32_SUM = 2**12  # terms of a sum of magnitudes. Rounding it up widens a bound by 0.05% at most
 SCAN_ELEMENTS = 2**20  # at a time, so that a scan of a tensor needs no copy of it
 
 
@@ -41,7 +41,7 @@ def expected(
     contract: Callable[[Array, Array], Array] = sums,
     taps: Callable[[Array], Array] | None = None,
 ) -> Iterator[Expected]:
-    """The options let the diagnosis go wrong on purpose. `taps` picks among those that meet a pixel."""
+    """The options let the diagnosis go wrong on purpose. `taps` picks among the taps that are not on the padding."""
     if layer.output.type in FP8_TYPES:
         real = layer.with_spec("output", type="f32", quant=None)
         unscaled = standard._replace(
@@ -60,7 +60,7 @@ def expected(
 
 
 def _in_fp8(layer: Layer, standard: Standard, tile: Expected) -> Expected:
-    """Past the type's range a kernel may saturate or give NaN."""
+    """Scale and round a tile for an fp8 output. Past the type's range a kernel may saturate or give NaN."""
     scale, largest = as_float32(layer.output.scale), FLOATS[layer.output.type].max
     value, bound = tile.value / scale, tile.bound / scale
     is_exact = standard.exact and np.frexp(scale)[0] == 1 / 2 and not bound.any()
@@ -90,8 +90,11 @@ class _QuantisedBounds:
         return Expected(tile.pixels, tile.outputs, quotient + self._offset, bound)
 
     def _float32_sum_noise(self, tile: Tile, products: Array) -> Array:
-        """For a kernel that dequantises and sums in float32, as Arm NN's reference does. It matters only where the
-        extremes pass, under the user's scales, builds sums of millions of steps and takes them back with the bias."""
+        """Return the error of a kernel that dequantises and sums in float32, as Arm NN's reference does.
+
+        It matters only where the extremes pass, under the user's scales, builds sums of millions of steps and takes
+        them back with the bias.
+        """
         cancelled = np.abs(products) + np.abs(tile.bias) - np.abs(products + tile.bias)
         total = sums(np.abs(tile.patches), np.abs(tile.weights))
         noise: Array = FLOAT32_SUM_NOISE * total + tile.weights[0].size * F32_UNIT / 2 * cancelled
@@ -102,7 +105,7 @@ class _Traits(NamedTuple):
     finite: bool
     zeros: bool
     subnormals: bool
-    largest: float = np.inf  # of the finite sizes, if it is known
+    largest: float = np.inf  # the largest finite magnitude, or inf if that is not known
 
 
 def _traits(array: Array, tiny: float) -> _Traits:
@@ -127,7 +130,7 @@ class _FloatBounds:
         if self.is_exact:
             return
         self._input, weights = _traits(data.input, FLOATS[layer.type].tiny), layer.inputs["weights"]
-        self._least_weight = 0 if layer.is_hybrid else FLOATS[weights.type].tiny  # their own slack has the rest
+        self._least_weight = 0 if layer.is_hybrid else FLOATS[weights.type].tiny  # hybrid weights have their own slack
         self._weights = (
             _traits(data.weights, self._least_weight) if weights.type in FLOATS else _Traits(True, True, False)
         )
@@ -139,9 +142,9 @@ class _FloatBounds:
         # The sum of the products' sizes only scales a bound, so float32 will do if it is rounded up and stays in range.
         depth = data.geometry.depth
         in_range = self._input.largest * self._weights.largest * depth < FLOATS["f32"].max / 2
-        is_single = in_range and depth <= DEEPEST_FLOAT32_SUM and not (self._slack or layer.is_hybrid)
-        self._size_dtype: type = np.float32 if is_single else np.float64
-        self._rounding_up = 1 + (depth + 1) * F32_UNIT if is_single else 1
+        in_float32 = in_range and depth <= DEEPEST_FLOAT32_SUM and not (self._slack or layer.is_hybrid)
+        self._size_dtype: type = np.float32 if in_float32 else np.float64
+        self._rounding_up = 1 + (depth + 1) * F32_UNIT if in_float32 else 1
         # A lone product that is rounded to an f16 sum is not rounded again to the output, so truncation shows.
         self._one_rounding = standard.pass_name == "precision" and not self._winograd
         self._one_rounding &= all(spec.type == "f16" for spec in layer.specs.values())
@@ -188,7 +191,7 @@ class _FloatBounds:
         return values.astype(np.float32, copy=False).astype(self._layer.output.dtype, copy=False).astype(np.float64)
 
     def _terms(self, tile: Tile) -> Array:
-        """The non-zero terms of each sum. Adding zero rounds nothing."""
+        """Count the non-zero terms of each sum. Adding zero rounds nothing."""
         if self._input.zeros:
             counts = sums((tile.patches != 0).astype(np.float32), self._live_weights).astype(np.float64)
         else:
@@ -205,9 +208,7 @@ class _FloatBounds:
 
     def _undefined(self, tile: Tile) -> "Array | None":
         undefined = None
-        if (
-            self._narrowing and self._narrowing.half_step == np.inf
-        ):  # one inf or NaN spoils the scale of the whole input
+        if self._narrowing and self._narrowing.half_step == np.inf:  # one inf or NaN spoils the whole input's scale
             return np.ones((len(tile.windows), len(tile.weights)), bool)
         if not self._weights.finite:
             # A kernel may skip the padding, or multiply its zeros by inf. Winograd mixes all taps.

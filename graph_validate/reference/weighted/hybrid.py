@@ -17,7 +17,7 @@ from graph_validate.reference.weighted.narrowing import F16, Narrowing
 ROUNDINGS = 2  # of a weight: its scale, and the product with its code
 BLOCK_ROUNDINGS = 3  # a sub-block's scale, the product with its code, and the sum with its minimum
 LARGEST_BLOCK_CODE = 128
-SUMMED_INPUTS = 32  # of which ggml keeps the sum in f16, to multiply it by an offset
+SUMMED_INPUTS = 32  # ggml keeps the sum of so many inputs in f16, to multiply it by an offset
 DYNAMIC_ROUNDINGS = 4  # the input's scale, its reciprocal, and the products with both
 SAMPLE_SIGMAS = 2  # the RMS of n even errors strays by 0.45 / sqrt(n); this is over four times that
 
@@ -38,20 +38,20 @@ class Weights(NamedTuple):
 
 
 def blocks_of(spec: TensorSpec) -> Array:
-    """[tap, channel]: the block of each weight in a filter."""
+    """Return the block of each weight in a filter, as [tap, channel]."""
     inputs, depth = spec.length("i"), spec.size // spec.length("o")
     blocks = np.arange(depth) // ((spec.quant and spec.quant.block) or depth)
     return blocks.reshape(inputs, -1).T if spec.axes.startswith("oi") else blocks.reshape(-1, inputs)
 
 
 def by_weight(spec: TensorSpec, values: object, outputs: Rows = slice(None)) -> Array:
-    """Scales or offsets, in a shape that broadcasts to these filters."""
+    """Return scales or offsets in a shape that broadcasts to these filters."""
     table = np.broadcast_to(spec.by_block(values), (spec.length("o"), spec.blocks))[outputs]
     return table[:, :, None] if spec.blocks == 1 else table.take(blocks_of(spec), axis=1)
 
 
 def _of_blocks(name: str, standard: Standard, rows: Array, roundings: int) -> Weights:
-    """A mistake may give real values in place of the bytes."""
+    """Dequantise rows of a block format. A mistake may give real values in place of the bytes."""
     form, are_bytes = FLOATS[standard.arithmetic], rows.dtype == np.uint8
     values, offsets = (block_values(name, rows), block_offsets(name, rows)) if are_bytes else (rows, None)
     sizes = np.abs(values) if offsets is None else np.abs(values - offsets) + np.abs(offsets)
@@ -64,12 +64,12 @@ def _of_blocks(name: str, standard: Standard, rows: Array, roundings: int) -> We
 
 def dequantised(layer: Layer, standard: Standard, filters: Array, outputs: Rows) -> Weights:
     spec, form = layer.inputs["weights"], FLOATS[standard.arithmetic]
-    of_input = DYNAMIC_ROUNDINGS * bool(layer.attrs.get("dynamic"))
+    of_input = DYNAMIC_ROUNDINGS if layer.attrs.get("dynamic") else 0
     if spec.type in BLOCK_FORMATS:
         return _of_blocks(spec.type, standard, filters[outputs], BLOCK_ROUNDINGS + of_input)
     scales, offsets = as_float32(by_weight(spec, spec.scale, outputs)), by_weight(spec, spec.zero, outputs)
     codes = filters[outputs].astype(np.float64)
-    shift = -CODE_RANGES["int4"][0] * (spec.type == "int4")  # most kernels store such codes from 0 to 15
+    shift = -CODE_RANGES["int4"][0] if spec.type == "int4" else 0  # most kernels store such codes from 0 to 15
     values, sizes = (codes - offsets) * scales, (np.abs(codes + shift) + np.abs(offsets + np.int16(shift))) * scales
     # A subnormal scale has fewer bits, and a subnormal weight may be flushed.
     slack = sizes * ((ROUNDINGS + of_input) * form.unit_roundoff * np.maximum(form.tiny / scales, 1))
@@ -79,7 +79,7 @@ def dequantised(layer: Layer, standard: Standard, filters: Array, outputs: Rows)
 
 
 def narrowing_terms(narrowing: Narrowing, sizes: Array, weights: Weights) -> Iterator[tuple[Array, Array]]:
-    """For inputs of these sizes: the errors that `dynamic` allows them, each with what it is multiplied by."""
+    """Yield the errors that `dynamic` allows inputs of these sizes, each with what it is multiplied by."""
     if narrowing.half_step:
         yield narrowing.by_codes(sizes), weights.reach
     yield narrowing.by_scales(sizes), weights.reach
@@ -89,7 +89,7 @@ def narrowing_terms(narrowing: Narrowing, sizes: Array, weights: Weights) -> Ite
 
 
 def typical_noise(standard: Standard, x: Array, weights: Weights, narrowing: Narrowing | None) -> Array:
-    """Of each output, beyond the rounding of its sum. `x` has the shape of the weights."""
+    """Return each output's typical error, beyond the rounding of its sum. `x` has the shape of the weights."""
     x, w, sizes, slack = (part.reshape(len(x), -1) for part in (x, *weights[:3]))
     terms = np.count_nonzero(x * sizes, axis=1)
     of_offsets = FLOATS[standard.accumulator].unit_roundoff * np.sqrt(terms) * (np.abs(x) * (sizes - np.abs(w))).sum(1)

@@ -17,7 +17,7 @@ class Narrowing(NamedTuple):
     half_step: float = 0  # inf if the input has inf or NaN, which spoils the scale of all
     of_value: float = 0  # an fp8 code is rounded by this share of its size
     of_scale: float = 0  # a scale in f16 is off by this share
-    of_tiny_scale: float = 0  # one that is subnormal moves an input by up to this much
+    of_tiny_scale: float = 0  # a subnormal scale moves an input by up to this much
 
     def by_codes(self, sizes: Array) -> Array:
         errors: Array = np.maximum(np.minimum(sizes, self.half_step), self.of_value * sizes)
@@ -30,7 +30,7 @@ class Narrowing(NamedTuple):
 
 
 def _ends(x: Array) -> tuple[float, float]:
-    """Of the values that are not zero. NaN if one is not finite."""
+    """Return the least and the largest of the values that are not zero, or NaN for both if any value is not finite."""
     flat, low, high = x.reshape(-1), math.inf, -math.inf
     for start in range(0, flat.size, PATCH_ELEMENTS):
         piece = flat[start : start + PATCH_ELEMENTS].astype(np.float32)
@@ -46,7 +46,7 @@ def narrowing(layer: Layer, x: Array) -> Narrowing | None:
     (low, high), weights = _ends(x), layer.inputs["weights"].type
     if math.isnan(low):
         return Narrowing(math.inf)
-    if low >= high:  # of only zero and one other value, every scheme has a code for both
+    if low >= high:  # the input has only zero and one other value, and every scheme has a code for both
         scales = (abs(low) if low == high else 1) / np.array(STEPS)
         return Narrowing(of_scale=float(np.abs(scales.clip(0, F16.max).astype(np.float16) / scales - 1).max()))
     of_value = FLOATS[weights].unit_roundoff if weights in FP8_TYPES else 0

@@ -80,7 +80,7 @@ def blocks(geometry: Geometry, share: int = 1) -> Iterator[Block]:
 
 
 def pixel_runs(window: Window, block: Block, sample: "Array | None") -> Iterator[tuple[Rows, Array]]:
-    """Runs of output pixels, all of them or those in `sample`, each with the input pixels under its taps."""
+    """Yield runs of output pixels, all of them or those in `sample`, each with the input pixels under its taps."""
     patch = window.taps * (block.inputs.stop - block.inputs.start)
     step = min(PATCH_ELEMENTS // patch, TILE_ELEMENTS // (block.outputs.stop - block.outputs.start))
     step = max(step, min(LEAST_PIXELS, WEIGHT_ELEMENTS // patch), 1)
@@ -90,10 +90,10 @@ def pixel_runs(window: Window, block: Block, sample: "Array | None") -> Iterator
 
 
 def gather(pixels: Array, windows: Array, inputs: slice, dtype: type, offset: int = 0, padding: int = 0) -> Array:
-    """[output pixel, tap, channel], less the offset. Padding is real zero, whatever its code would be."""
+    """Return the patches as [output pixel, tap, channel], less the offset. Padding is real zero, whatever its code."""
     outside, last = windows == PADDING, int(windows.max())
     first = int(windows.min(initial=last, where=~outside))
-    if first >= 0 and last - first < windows.size // 2:  # they overlap, so it is less work to convert before
+    if first >= 0 and last - first < windows.size // 2:  # the windows overlap, so converting first is less work
         table: Array = np.full((last - first + 2, inputs.stop - inputs.start), padding + offset, dtype)
         table[:-1] = pixels[first : last + 1, inputs]
         return (table - offset if offset else table).take(np.where(outside, -1, windows - first), axis=0)

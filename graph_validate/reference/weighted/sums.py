@@ -14,7 +14,7 @@ from graph_validate.reference.weighted.operands import LEAST_PIXELS, Operands, b
 
 # Dequantised filters bring more arrays of their size, so their blocks are so much smaller. Under few pixels, where
 # dequantising is most of the work, they fit the processor's cache.
-HYBRID_SHARES = 4, 64
+HYBRID_SHARE, FEW_PIXELS_SHARE = 4, 64
 
 
 class Tile(NamedTuple):
@@ -42,7 +42,7 @@ def _grouped_sums(patches: Array, weights: Array) -> Array:
 
 
 def _depthwise_sums(patches: Array, weights: Array) -> Array:
-    """The same for groups of one channel, where a matrix product for each group would be slow."""
+    """Return the sums for groups of one channel, where a matrix product for each group would be slow."""
     pixels, taps, channels = patches.shape
     filters = np.ascontiguousarray(weights.reshape(channels, -1, taps).transpose(1, 2, 0))
     products: Array = np.einsum("ptc,mtc->pmc", patches, filters)
@@ -56,7 +56,7 @@ def sums(patches: Array, weights: Array) -> Array:
 
 def _working_dtype(layer: Layer, depth: int, is_exact: bool) -> type:
     """float64 is many times faster than int64, and just as exact while no sum can pass 2^53."""
-    if not layer.quantised:  # data that a kernel must sum exactly needs no more than the kernel has
+    if not layer.quantised:  # data that a kernel must sum exactly is exact in float32 too
         return np.float32 if is_exact and not layer.is_hybrid else np.float64
     largest = depth
     for spec in (layer.input, layer.inputs["weights"]):
@@ -69,10 +69,11 @@ def tiles(
 ) -> Iterator[Tile]:
     dtype = _working_dtype(layer, data.geometry.depth, is_exact)
     few_pixels = (data.geometry.window.out_pixels if sample is None else len(sample)) < LEAST_PIXELS
-    for block in blocks(data.geometry, share=HYBRID_SHARES[few_pixels] if layer.is_hybrid else 1):
+    hybrid_share = FEW_PIXELS_SHARE if few_pixels else HYBRID_SHARE
+    for block in blocks(data.geometry, share=hybrid_share if layer.is_hybrid else 1):
         hybrid = dequantised(layer, standard, data.weights, block.outputs) if layer.is_hybrid else None
         weights: Array = hybrid.values if hybrid else data.weights[block.outputs].astype(dtype)
-        if offset := not hybrid and layer.inputs["weights"].zero:
+        if not hybrid and (offset := layer.inputs["weights"].zero):
             weights -= offset
         bias: Array | int = 0
         if data.bias is not None:
@@ -83,6 +84,6 @@ def tiles(
 
 
 def multipliers(layer: Layer) -> Array:
-    """For each output channel, the output steps in one unit of the sum."""
+    """Return, for each output channel, the output steps in one unit of the sum."""
     scale, weights_scale = (as_float32(spec.scale) for spec in list(layer.inputs.values())[:2])
     return np.full(layer.output.matrix_shape[1], scale * weights_scale / as_float32(layer.output.scale))

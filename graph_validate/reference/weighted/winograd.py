@@ -24,7 +24,7 @@ def _finite_magnitudes(array: Array) -> Array:
 
 
 def winograd_magnitudes(data: Operands) -> Array:
-    """M for each output channel: the sum of (each input channel's largest abs(x) * its sum of abs(w)), and the bias."""
+    """Return M for each output channel: abs(bias) plus, for each input channel, max abs(x) * sum of abs(w)."""
     step = max(PATCH_ELEMENTS // data.input.shape[1], 1)
     largest = np.zeros(data.input.shape[1])
     for start in range(0, len(data.input), step):
@@ -37,7 +37,7 @@ def winograd_magnitudes(data: Operands) -> Array:
 
 
 def near_non_finite(data: Operands) -> Array:
-    """The output pixels that can share a tile with an inf or a NaN in the input."""
+    """Return a mask of the output pixels that can share a tile with an inf or a NaN in the input."""
     window = data.geometry.window
     near = ~np.isfinite(data.input).all(axis=1).reshape(window.batch, window.y.size, window.x.size)
     for dimension, axis in ((1, window.y), (2, window.x)):
