@@ -22,24 +22,28 @@ class Turn(NamedTuple):
 
 
 class Backend:
-    """Methods raise UnsupportedError, TargetError or KernelError."""
+    """The base class of every target. Its methods raise UnsupportedError, TargetError or KernelError."""
 
-    poisons = False  # whether `run` fills the output first
-    first_run_seconds = 0.0  # beyond the timeout, for the first run of the layer that was prepared last
+    poisons = False  # whether `run` fills the output with poison before the kernel runs
+    first_run_seconds = 0.0  # extra time, beyond the timeout, for the first run of the layer that was prepared last
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
-        """`operands` has every tensor but the first input. Those that are not constant come again with each run.
+        """Set the layer up for `run`, and return a description of what will compute it.
 
-        `guard_front` is as in Poison, for a target that guards its buffers.
+        `operands` has every tensor but the first input. The operands that are not constant come again with each run.
+        `guard_front` has the same meaning as in Poison, for a target that guards its buffers.
         """
         raise NotImplementedError
 
     def run(self, feed: Tensors | None, poison: Poison) -> Run:
-        """`feed` has the tensors that are not constant. None repeats the last one."""
+        """Run the prepared layer. `feed` has the tensors that are not constant; None repeats the last feed."""
         raise NotImplementedError
 
     def run_each(self, turns: Sequence[Turn], poison: Poison) -> Iterator[list[Run]]:
-        """A few small turns, which a target may get in one message. The caller reads on to the end, or to an error."""
+        """Prepare and run a few small turns, and yield the runs of each. A target may get them all in one message.
+
+        The caller must read on to the end, or to an error.
+        """
         for params, operands, feeds in turns:
             self.prepare(params, operands, poison.guard_front)
             yield [self.run(feed, poison) for feed in feeds]
@@ -58,7 +62,7 @@ def refuse_if(condition: object, reason: str) -> None:
 
 
 def lowering(table: Mapping[str, T], params: ExampleParams, mixes: bool = False) -> T:
-    """The row of a target's table for this layer. `mixes` is for rows that look at the type of each tensor."""
+    """Return this layer's row of a target's table. Set `mixes` if the rows check each tensor's type themselves."""
     name, target = params.layer.operator, params.run.target
     if name not in table:
         advice = " `graph-validate layers` shows which have." if name in LAYERS else ""
@@ -70,13 +74,13 @@ def lowering(table: Mapping[str, T], params: ExampleParams, mixes: bool = False)
 
 
 def null_hint(layer: Layer) -> str:
-    """For a user's kernel that crashed."""
+    """Return a hint for a user's kernel that crashed: which tensors it got as null pointers, if any."""
     absent = [role for role in layer.roles if role not in layer.inputs]
     return f" The layer has no {' and no '.join(absent)}, for which the kernel got a null pointer." if absent else ""
 
 
 def as_tensors(run: Run, layer: Layer) -> Run:
-    """A device gives bytes, in which the outputs lie one after another."""
+    """Split a device's raw bytes, in which the outputs lie one after another, into the layer's output tensors."""
     stored, start, outputs = run.outputs["output"], 0, {}
     for name, spec in layer.outputs.items():
         outputs[name] = stored[start : (start := start + spec.nbytes)].view(spec.dtype).reshape(spec.shape)

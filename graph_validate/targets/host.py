@@ -1,4 +1,4 @@
-"""The process in which a target that is driven from Python runs, so that its crash or hang ends only this one."""
+"""The host process of a target that is driven from Python. A crash or hang of the target ends only this process."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ def main() -> None:
             result = getattr(backend, method)(*arguments)
             return (result, backend.first_run_seconds) if method == "prepare" else result
         except (InputError, KernelError, TargetError, UnsupportedError) as error:
-            vars(error)["spent"] = backend is not None and not backend.alive
+            vars(error)["backend_died"] = backend is not None and not backend.alive
             return error
         except Exception as error:  # a library's own errors have no common base
             return TargetError(f"The target raised {type(error).__name__}: {error}")

@@ -18,7 +18,7 @@ from graph_validate.targets.unstarted import why_unstarted
 
 
 def _with_last_words(error: Exception, target: str, said: str) -> Exception:
-    """Of a program."""
+    """Return the error of an `exec:` program with its last output, `said`, and any reason why it did not start."""
     if isinstance(error, UnsupportedError):
         return UnsupportedError(f"{error}{said}")
     message = error.message if isinstance(error, KernelError) else str(error)
@@ -33,8 +33,8 @@ class HostedBackend(Backend):
     ) -> None:
         """`module.open_backend(*arguments)` makes the backend. `advice` is the fix for a crash during set-up."""
         self._child, self._advice = start_host((module, *arguments), environment), advice
-        self._batch: list[tuple[str, tuple[object, ...]]] | None = None  # requests that go with the next one
-        self._asked = False  # the host has the next request already
+        self._batch: list[tuple[str, tuple[object, ...]]] | None = None  # the requests of `run_each`, sent at once
+        self._batch_sent = False  # if so, the host has the next request already
         try:
             self.poisons = self.set_up("open", module, *arguments)
         except BaseException:
@@ -43,10 +43,10 @@ class HostedBackend(Backend):
 
     def _call(self, method: str, arguments: tuple[object, ...], seconds: float) -> Any:
         try:
-            if self._asked:
+            if self._batch_sent:
                 reply = self._child.reply(seconds)
             else:
-                self._asked = self._batch is not None
+                self._batch_sent = self._batch is not None
                 reply = self._child.call(self._batch or [(method, arguments)], seconds)
         except ChildEndedError:
             ended = ChildEndedError(ending(self._child.status()), self._child.last_words())
@@ -56,7 +56,7 @@ class HostedBackend(Backend):
             self.close()
             raise
         if isinstance(reply, Exception):
-            if vars(reply).get("spent"):  # a driver does not recover within its process
+            if vars(reply).get("backend_died"):  # a driver does not recover within its process
                 self._child.echo()
                 self.close()
             raise reply
@@ -93,9 +93,11 @@ class HostedBackend(Backend):
     def _run(self, feed: Tensors | None, poison: Poison) -> Run:
         keys, size = self._params.run, sum(spec.nbytes for spec in self._params.layer.specs.values())
         is_remote = find_target(keys.target).kernels and board_address(keys.device)
-        # The runner behind an adapter keeps the time itself, and may be at the end of a slow line.
-        grace = 1 + (REMOTE_GRACE_FACTOR if "://" in (keys.device or "") else bool(keys.adapter))
-        seconds = keys.timeout * (1 + bool(self._compiling)) + grace * transfer_allowance(size) + self._compiling
+        # The runner behind an adapter enforces the timeout itself, and may be behind a slow connection.
+        local_grace = 2 if keys.adapter else 1
+        grace = 1 + REMOTE_GRACE_FACTOR if "://" in (keys.device or "") else local_grace
+        runs = 2 if self._compiling else 1  # a run that included a compile may be repeated to time it
+        seconds = keys.timeout * runs + grace * transfer_allowance(size) + self._compiling
         self._compiling = 0
         try:
             run: Run = self._call("run", (feed, poison), seconds)
@@ -108,10 +110,9 @@ class HostedBackend(Backend):
                 raise
             raise _with_last_words(error, keys.target, self._child.last_words()) from None
         except TimeoutError:
-            if is_remote:  # a board's runner would have told of its kernel's timeout long ago
-                raise TargetError(
-                    f"{keys.device} stopped answering{', or the adapter hangs' * bool(keys.adapter)}."
-                ) from None
+            if is_remote:  # a board's runner would have reported its kernel's timeout long ago
+                alternative = ", or the adapter hangs" if keys.adapter else ""
+                raise TargetError(f"{keys.device} stopped answering{alternative}.") from None
             raise KernelError(
                 "timeout", f"The kernel was still running at the timeout of {keys.timeout:g} s."
             ) from None
@@ -121,7 +122,7 @@ class HostedBackend(Backend):
         return run
 
     def run_each(self, turns: Sequence[Turn], poison: Poison) -> Iterator[list[Run]]:
-        """Each step still has a reply and a deadline of its own, so that a crash is laid to the right run."""
+        """Send all requests at once. Each keeps its own reply and deadline, so a crash is blamed on the right run."""
         self._batch = []
         for params, operands, feeds in turns:
             self._batch += [
@@ -134,7 +135,7 @@ class HostedBackend(Backend):
             self.close()
             raise
         finally:
-            self._batch, self._asked = None, False
+            self._batch, self._batch_sent = None, False
 
     @property
     def alive(self) -> bool:

@@ -17,7 +17,7 @@ class RunnerBackend(LaunchBackend):
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         ran, bits = super().prepare(params, operands, guard_front), VectorBits()
         for sources in {launch.sources for launch in self._launches}:
-            if sources.build_options or sources.libraries:  # else it is our own NEON code
+            if sources.build_options or sources.libraries:  # with neither, the sources are our own NEON code
                 bits |= runner_for(self.machine, sources).vector_bits
         return ran._replace(vector_bits=(bits,)) if bits else ran
 

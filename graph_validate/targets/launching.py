@@ -1,4 +1,4 @@
-"""What the targets that play a Launch share. A formula is one for each step, with its own guards and poison."""
+"""The base of the targets that play a Launch. A formula has one Launch a step, each with its own guards and poison."""
 
 from graph_validate.core.dtypes import FLOATS
 from graph_validate.core.params import ExampleParams
@@ -13,7 +13,7 @@ EXACT_BELOW = 2 ** FLOATS["f32"].precision
 
 
 def _refuse_inexact(layer: Layer, tensors: Tensors) -> None:
-    """Our kernels take most integers through f32. It was exact if all that went in and came out was small enough."""
+    """Refuse a step whose integers are too large for f32, through which our kernels take most integers."""
     moves = layer.operator in ("transpose", "slice", "concat", "gather")
     takes_int32 = layer.operator in ("add", "sub", "mul", "matmul") or layer.output.type in FLOATS
     for role, spec in layer.specs.items():
@@ -35,7 +35,7 @@ class LaunchBackend(Backend):
         raise NotImplementedError
 
     def play(self, feed: Tensors | None, poison: Poison, timeout: float) -> Run:
-        """The launch that was loaded last."""
+        """Run the launch that was loaded last."""
         raise NotImplementedError
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:

@@ -1,4 +1,4 @@
-"""gv_layer of layer.h, and the arguments that go with it. A test holds the two declarations together."""
+"""The gv_layer struct of layer.h, and the arguments that go with it. A test checks that the two declarations agree."""
 
 import ctypes
 import math
@@ -28,7 +28,7 @@ LAYERS = (
     *("sin", "cos", "swiglu", "geglu", "rope", "add-rms-norm", "group-norm"),
 )
 STORED_TYPES = *TYPES, "int32", "int64", "int4", "uint4", *FP8_TYPES, *BLOCK_FORMATS
-OUR_BLOCK_FORMATS = "q4_0", "q8_0", "q4_k", "q6_k", "mxfp4"  # those that our own kernels read
+OUR_BLOCK_FORMATS = "q4_0", "q8_0", "q4_k", "q6_k", "mxfp4"  # the formats that our own kernels read
 _STORED_AS = {"int4": "qasymm8_signed", "int8": "qasymm8_signed", "int16": "qsymm16"}
 _STORED_AS |= dict.fromkeys(("uint4", "uint8", "bool"), "qasymm8")
 ACTIVATIONS = ("none", "relu", "relu6")
@@ -91,12 +91,12 @@ ROLES = tuple(name for name, kind, *_ in LayerStruct._fields_ if kind is TensorS
 
 
 def stored_type(name: str) -> int:
-    """As in layer.h. An int4 code has a byte of its own, and a narrow integer is stored as a code is."""
+    """Return the type's number in layer.h. An int4 code has its own byte, and a narrow integer is stored as a code."""
     return STORED_TYPES.index(_STORED_AS.get(name, name))
 
 
 def output_limits(layer: Layer) -> tuple[float, float]:
-    """What the activation and the type leave of the output, as real values or as codes."""
+    """Return the lowest and highest output that the activation and the type allow, as real values or as codes."""
     output = layer.output
     low, high = CODE_RANGES.get(output.type, (-math.inf, math.inf))
     if layer.activation == "none":
@@ -118,18 +118,18 @@ def image_sizes(layer: Layer) -> dict[str, int]:
 
 
 def filters_of(layer: Layer) -> TensorSpec | None:
-    """The weights, unless they are a norm's."""
+    """Return the spec of the weights, or None if the layer has none or they are a norm's."""
     weights = layer.inputs.get("weights")
     return weights if weights and "o" in weights.axes else None
 
 
 def first_of(value: Any, otherwise: Any) -> Any:
-    """Of a tensor's scales, or of its offsets."""
+    """Return the first of a tensor's scales or offsets, or `otherwise` if it has none."""
     return value[0] if isinstance(value, tuple) else value or otherwise
 
 
 def first_fields(params: ExampleParams, method: str | None = None) -> dict[str, Any]:
-    """Those up to output_max."""
+    """Return the fields of gv_layer up to output_max."""
     layer, attrs = params.layer, params.layer.attrs
     x, y, weights = layer.input, layer.output, filters_of(layer)
     block = attrs["block-size"] if layer.operator == "space-to-depth" else 1
@@ -166,13 +166,13 @@ def layer_struct(params: ExampleParams, method: str | None = None) -> LayerStruc
 
 
 def weights_scales(layer: Layer) -> Array:
-    """One for each output channel, also when they are all the same."""
+    """Return one weight scale for each output channel, even if they are all the same."""
     weights = layer.inputs.get("weights")
     return np.full(image_sizes(layer)["out_channels"], (weights and weights.scale) or 1, np.float32)
 
 
 def tensor_buffers(layer: Layer, operands: Tensors) -> list[Buffer]:
-    """One for each role, and one in which the outputs lie one after another."""
+    """Return a buffer for each input, and one in which the outputs lie one after another."""
     inputs = [
         constant(role, operands[role]) if spec.constant else Buffer(role, "input", spec.nbytes)
         for role, spec in layer.inputs.items()
@@ -181,7 +181,7 @@ def tensor_buffers(layer: Layer, operands: Tensors) -> list[Buffer]:
 
 
 def layer_buffers(layer: Layer, struct: LayerStruct, operands: Tensors) -> tuple[Buffer, ...]:
-    """Those that ARGUMENTS names. A role that the layer lacks is a null pointer."""
+    """Return the buffers that ARGUMENTS names. A role that the layer lacks is a null pointer."""
     own = settings("layer", bytes(struct)), constant("weights-scale", weights_scales(layer))
     buffers = {buffer.name: buffer for buffer in (*own, *tensor_buffers(layer, operands))}
     return tuple(buffers.get(name) or constant(name, None) for name in ARGUMENTS)

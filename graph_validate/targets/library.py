@@ -43,7 +43,7 @@ def refuse_factors(layer: Layer, library: str) -> None:
 
 
 def slices_of(layer: Layer) -> list[range]:
-    """The indices that a slice takes of each axis."""
+    """Return the indices that a slice layer takes along each axis."""
     taken = [range(size) for size in layer.input.shape]
     for axis, *ends in zip(*(layer.attrs[name] for name in ("axes", "starts", "ends", "steps")), strict=True):
         taken[axis] = taken[axis][slice(*ends)]
@@ -51,7 +51,7 @@ def slices_of(layer: Layer) -> list[range]:
 
 
 def pad_value(layer: Layer) -> Array:
-    """In the input's dtype."""
+    """Return the value that a pad layer fills with, in the input's dtype."""
     spec, value = layer.input, float(np.float32(layer.attrs["pad-value"]))
     if spec.quant:
         value = np.clip(np.rint(value / float(np.float32(spec.scale))) + spec.zero, *CODE_RANGES[spec.type])
@@ -59,7 +59,7 @@ def pad_value(layer: Layer) -> Array:
 
 
 def two_to_a_byte(codes: Array) -> Array:
-    """Along the last axis, the first in the low bits."""
+    """Pack 4-bit codes in pairs along the last axis, with the first of each pair in the low bits."""
     even = np.pad(codes.view(np.uint8) & 15, [(0, 0)] * (codes.ndim - 1) + [(0, codes.shape[-1] % 2)])
     packed: Array = even[..., ::2] | even[..., 1::2] << 4
     return packed
@@ -70,11 +70,11 @@ def reordered(tensor: Array, source: str, wanted: str) -> Array:
 
 
 def in_layout(spec: TensorSpec, layout: str) -> TensorSpec:
-    """A tensor that is no image stays as it is."""
+    """Return an image's spec in this layout. Any other tensor's spec stays as it is."""
     return spec._replace(shape=tuple(map(spec.length, layout)), axes=layout) if spec.is_image else spec
 
 
 def with_options(device: str) -> tuple[str, dict[str, str]]:
-    """Of NAME?KEY=VALUE&KEY=VALUE."""
+    """Split a device of the form NAME?KEY=VALUE&KEY=VALUE into its name and its options."""
     name, _, options = device.partition("?")
     return name, {key: value for key, _, value in (each.partition("=") for each in options.split("&") if each)}

@@ -20,7 +20,7 @@ class Method(NamedTuple):
     name: str
     types: tuple[str, ...] = TYPES
     misfit: Callable[[LayerStruct, ExampleParams], str | None] = lambda sizes, params: None
-    suits: Callable[[LayerStruct], bool] = lambda sizes: True  # as the default, if it fits
+    suits: Callable[[LayerStruct], bool] = lambda sizes: True  # whether it should be the default, if it fits
     repeats_input: bool = False  # it stages one input channel for each output channel
 
 
@@ -40,12 +40,12 @@ def _3x3_misfit(sizes: LayerStruct, params: ExampleParams) -> str | None:
 
 
 def _few_deep_outputs(sizes: LayerStruct) -> bool:
-    """GEMM's vectors run along the outputs of a group, and direct's along the sum."""
+    """Return whether direct suits better than GEMM: its vectors run along the sum, GEMM's along a group's outputs."""
     depth = sizes.weights_height * sizes.weights_width * sizes.channels // sizes.groups
     return bool(sizes.out_channels // sizes.groups < 4 and depth >= 16)
 
 
-METHODS = {  # the default is the first that suits
+METHODS = {  # the default is the first method that suits and fits
     "conv": (
         Method("direct", suits=_few_deep_outputs),
         Method("gemm"),
@@ -57,7 +57,7 @@ METHODS = {  # the default is the first that suits
 
 
 def choose_method(params: ExampleParams) -> tuple[str, LayerStruct]:
-    """With the layer's struct, which names it."""
+    """Return the method's name, and the layer's struct with that method set."""
     layer, sizes = params.layer, layer_struct(params)
     methods, wanted = METHODS[layer.operator], layer.attrs.get("method")
     default = next(method for method in methods if method.suits(sizes) and not method.misfit(sizes, params))
@@ -80,7 +80,7 @@ def has_method_for(params: ExampleParams) -> bool:
 
 
 def _check_working_size(layer: Layer, sizes: LayerStruct, method: Method) -> None:
-    """The kernels work on a padded copy of the input, which a far reach can blow up."""
+    """Refuse a layer whose padded copy of the input, which the kernels work on, would be too large."""
     rows = (sizes.out_height - 1) * sizes.stride_y + (sizes.weights_height - 1) * sizes.dilation_y + 1
     columns = (sizes.out_width - 1) * sizes.stride_x + (sizes.weights_width - 1) * sizes.dilation_x + 1
     padded = sizes.batch * rows * columns * (sizes.out_channels if method.repeats_input else sizes.channels)
@@ -93,7 +93,7 @@ def _check_working_size(layer: Layer, sizes: LayerStruct, method: Method) -> Non
 
 
 def fits_32_bits(layer: Layer, operands: Tensors) -> bool:
-    """Whether the 8-bit kernels will do: their offsets are codes, and no data can overflow an int32 sum."""
+    """Return whether the 8-bit kernels apply: the offsets are valid codes, and no data can overflow an int32 sum."""
     weights, bias = layer.inputs["weights"], operands.get("bias")
     largest = weights.size // weights.length("o")
     for spec in (layer.input, weights):

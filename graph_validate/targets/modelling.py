@@ -18,7 +18,7 @@ from graph_validate.targets.steps import check_step, listed, naming, operands_of
 
 
 class Part(NamedTuple):
-    """A step of a model. Its sources have the very shapes that its operator takes; other roles are its constants."""
+    """A step of a model. Its sources have exactly the shapes that its operator takes; other roles are constants."""
 
     step: Step
     operands: Tensors
@@ -26,20 +26,20 @@ class Part(NamedTuple):
 
 
 class Model:
-    """Steps, with the reshapes and transposes that they need between them."""
+    """A library's model as it is built: the steps, and the reshapes and transposes that they need between them."""
 
     def __init__(self, layout: str, known: Tensors, lower: Callable[[Layer, Tensors], Any]) -> None:
         self._layout, self._known, self._lower = layout, known, lower
         self.parts: list[Part] = []
-        self.inputs: dict[str, tuple[str, TensorSpec]] = {}  # each is a known tensor, seen with this spec
+        self.inputs: dict[str, tuple[str, TensorSpec]] = {}  # by name: the known tensor that feeds it, and its spec
         self.constants: dict[str, Array] = {}
-        self.specs: dict[str, TensorSpec] = {}  # of what the steps make
+        self.specs: dict[str, TensorSpec] = {}  # of each step's output
 
     def add(self, step: Step, fed: Iterable[str], constants: Tensors) -> None:
-        """`fed` has the roles whose values the operator does not hold."""
+        """Add a step. `fed` has the roles that are inputs of the library's operator, and not constants held in it."""
         operands = operands_of(step, self._known)
         node = self._lower(step.layer, operands)
-        sources = {role: self._seen_as(step.sources[role], step.layer.inputs[role], constants) for role in fed}
+        sources = {role: self._source_as(step.sources[role], step.layer.inputs[role], constants) for role in fed}
         self.parts.append(Part(step._replace(sources=sources), operands, node))
         self.specs[step.name] = step.layer.output
 
@@ -47,7 +47,8 @@ class Model:
         theirs = in_layout(spec, self._layout)
         return reordered(tensor.reshape(spec.shape), spec.axes, theirs.axes).reshape(theirs.shape)
 
-    def _seen_as(self, name: str, spec: TensorSpec, constants: Tensors) -> str:
+    def _source_as(self, name: str, spec: TensorSpec, constants: Tensors) -> str:
+        """Return the model's name for the tensor `name` in the form of `spec`, adding what the model lacks for it."""
         if name in constants:
             self.constants[own := f"{name}/{len(self.constants)}"] = self.in_its_layout(constants[name], spec)
             return own
@@ -60,21 +61,21 @@ class Model:
         if (made.shape, made.axes, made.quant) == (spec.shape, spec.axes, spec.quant):
             return name
         if before.axes != made.axes:
-            name = self._moved("transpose", name, before, made, perm=permutation(before.axes, made.axes))
+            name = self._add_move("transpose", name, before, made, perm=permutation(before.axes, made.axes))
         if (made.shape, made.quant) != (spec.shape, spec.quant):
-            name = self._moved("reshape", name, made, spec)
+            name = self._add_move("reshape", name, made, spec)
         if after.axes != spec.axes:
-            name = self._moved("transpose", name, spec, after, perm=permutation(spec.axes, after.axes))
+            name = self._add_move("transpose", name, spec, after, perm=permutation(spec.axes, after.axes))
         return name
 
-    def _moved(self, operator: str, source: str, before: TensorSpec, after: TensorSpec, **attrs: Any) -> str:
+    def _add_move(self, operator: str, source: str, before: TensorSpec, after: TensorSpec, **attrs: Any) -> str:
         x, y = (plain_spec(spec.shape, spec.type, spec.quant) for spec in (before, after))
         step = Step(Layer(operator, attrs, {"input": x}, {"output": y}), {"input": source}, f"move/{len(self.parts)}")
         self.parts.append(Part(step, {}, self._lower(step.layer, {})))
         return step.name
 
 
-def _leading_to(steps: Sequence[Step], results: Iterable[str], known: Tensors) -> list[Step]:
+def _steps_needed_for(steps: Sequence[Step], results: Iterable[str], known: Tensors) -> list[Step]:
     wanted, found = set(results), []
     for step in reversed(steps):
         if step.name in wanted:
@@ -84,13 +85,13 @@ def _leading_to(steps: Sequence[Step], results: Iterable[str], known: Tensors) -
 
 
 class StandAlone(NamedTuple):
-    """All that runs a case without this package."""
+    """Everything that is needed to run a case without this package."""
 
     file_name: str
     model: bytes
     feeds: Tensors
-    code: str  # it defines run(path, feeds), which gives the results in order
-    results: Mapping[str, tuple[int, TensorSpec]]  # by output: its place among them, and its spec in our layout
+    code: str  # defines run(path, feeds), which returns the results in order
+    results: Mapping[str, tuple[int, TensorSpec]]  # by output: its index in the results, and its spec in our layout
     layout: str
 
 
@@ -101,15 +102,15 @@ class LibraryBackend(Backend):
     description: str
 
     def lower(self, params: ExampleParams, operands: Tensors) -> Any:
-        """The library's operator for the layer, or for one step."""
+        """Return the library's operator for the layer, or for one step."""
         raise NotImplementedError
 
     def held_roles(self, layer: Layer) -> list[str]:
-        """Those whose values the operator must have as constants."""
+        """Return the roles whose values the operator must hold as constants."""
         return [role for role, spec in layer.inputs.items() if spec.constant]
 
     def load(self, model: Model, results: Sequence[str]) -> str:
-        """Gives what the report should add to the names of the operators."""
+        """Load the model into the library, and return a note that the report adds to the names of the operators."""
         raise NotImplementedError
 
     def set_feed(self, feed: Tensors) -> None:
@@ -119,11 +120,11 @@ class LibraryBackend(Backend):
         raise NotImplementedError
 
     def outputs(self) -> Sequence[Array]:
-        """In the order of the results."""
+        """Return the outputs of the last run, in the order of the results."""
         raise NotImplementedError
 
     def written(self, model: Model, results: Sequence[str]) -> tuple[str, bytes, str]:
-        """The first, second and fourth part of a StandAlone."""
+        """Return the `file_name`, `model` and `code` of a StandAlone."""
         raise NotImplementedError
 
     def _begin(self, params: ExampleParams, operands: Tensors) -> None:
@@ -144,7 +145,7 @@ class LibraryBackend(Backend):
         return Ran(params.run.target, self.description, listed(part.node.operator for part in self._model.parts) + note)
 
     def stand_alone(self, params: ExampleParams, tensors: Tensors) -> StandAlone:
-        """The library does not load the model, which may be what crashes it."""
+        """Return the case as a StandAlone. The model is not loaded, since loading may be what crashes the library."""
         self._begin(params, tensors)
         self._build_all()
         name, content, code = self.written(self._model, self._results)
@@ -154,7 +155,7 @@ class LibraryBackend(Backend):
         return StandAlone(name, content, self._feeds(), code, results, self.layout)
 
     def _build_all(self) -> None:
-        """A constant that other steps compute, such as scaled weights, comes from a model of its own first."""
+        """Build the model. A constant that other steps compute, such as scaled weights, first gets its own model."""
         self._tensors = dict(self._known)
         for name in self._held:
             if name not in self._tensors:
@@ -174,7 +175,7 @@ class LibraryBackend(Backend):
         self._model = Model(
             self.layout, self._tensors, lambda layer, operands: self.lower(self._params._replace(layer=layer), operands)
         )
-        for step in _leading_to(self._program.steps, results, self._tensors):
+        for step in _steps_needed_for(self._program.steps, results, self._tensors):
             with naming(step):
                 check_step(step.layer)
                 held = self.held_roles(step.layer)

@@ -26,14 +26,14 @@ Locate = Callable[[str], str]
 
 
 def locator(folder: "str | Path", unless_in: "str | Path | None" = None) -> Locate:
-    """A path that exists in neither stays as it is, and so does one that `unless_in` has."""
+    """Return a function that makes a path absolute if it exists in `folder`, and does not exist in `unless_in`."""
 
     def located(path: str) -> str:
         whole = os.path.join(os.getcwd(), folder, path)
         elsewhere = unless_in is not None and os.path.exists(os.path.join(unless_in, path))
-        return (
-            os.path.join(os.getcwd(), Path(folder, path)) if path and os.path.exists(whole) and not elsewhere else path
-        )
+        if path and os.path.exists(whole) and not elsewhere:
+            return os.path.join(os.getcwd(), Path(folder, path))
+        return path
 
     return located
 
@@ -51,13 +51,13 @@ def _options(words: Sequence[str], located: Locate) -> Iterator[str]:
 
 
 def located_options(text: str, located: Locate) -> str:
-    """A compiler's. Raises ValueError if the text cannot be split into words."""
+    """Make the paths in a compiler's options absolute. Raises ValueError if the text cannot be split into words."""
     words = shlex.split(text)
     return text if (changed := list(_options(words, located))) == words else shlex.join(changed)
 
 
 def located_command(text: str, located: Locate) -> str:
-    """A program that is named without a folder is looked for in PATH, as a shell would."""
+    """Make the paths in a command absolute. A program that is named without a folder is left for PATH to find."""
     program, *words = shlex.split(text) or [""]
     parts = (word.rpartition("=") if word.startswith("-") else ("", "", word) for word in words)
     arguments = (flag + sign + (path if path in (".", "") else located(path)) for flag, sign, path in parts)

@@ -23,7 +23,7 @@ from graph_validate.targets.python_files import LoadedFiles
 from graph_validate.targets.table import IMPORTING_VARIABLE
 
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-LONGEST_MESSAGE = 2000  # of an exception, which may quote a whole tensor
+LONGEST_MESSAGE = 2000  # characters of an exception's message, which may quote a whole tensor
 
 
 def _described(error: BaseException) -> str:
@@ -50,7 +50,7 @@ def _load(source: str) -> ModuleType:
 
 
 def target_case(params: ExampleParams) -> dict[str, Any]:
-    """The keys of one run. The orders and types are those of the tensors that it gets, whatever their files had."""
+    """Return the keys for a user's function. Layouts and types are those of the tensors it gets, not of their files."""
     case, layer = params.case_keys(with_scales=True), params.layer
     if layer.formula:
         return case | {"accumulator": params.accumulator(ours=False), "layer": layer.formula, **layer.settings}
@@ -63,7 +63,7 @@ def target_case(params: ExampleParams) -> dict[str, Any]:
 
 
 class UsersFunction:
-    """One of a user's, in a process of its own. `key` is the one that names it."""
+    """A user's Python function, in a process of its own. `key` is the key that names it: target or adapter."""
 
     def __init__(self, key: str, source: str) -> None:
         self._key, self.outdated = key, LoadedFiles().outdated
@@ -83,14 +83,16 @@ class UsersFunction:
         except AttributeError:
             raise InputError(f"{self._key} {source} has no {name}.{did_you_mean(name, dir(self._module))}") from None
         if not callable(self._function):
-            takes = "case, tensors" + (", device" if self._key == "adapter" else "")
+            takes = "case, tensors, device" if self._key == "adapter" else "case, tensors"
             raise InputError(f"{self._key} {spec} is {type(self._function).__name__}, not a function of ({takes}).")
 
     def layers(self, spec: str) -> list[str] | None:
-        """Those that it says that the built-in suites may give to it."""
+        """Return the layers that the function declares for the built-in suites, or None if it declares none."""
         self.find(spec)
         declared = getattr(self._function, "layers", None)
-        return None if declared is None else [declared] if isinstance(declared, str) else list(map(str, declared))
+        if declared is None:
+            return None
+        return [declared] if isinstance(declared, str) else list(map(str, declared))
 
     def __call__(self, *arguments: object) -> object:
         who = "adapter" if self._key == "adapter" else "kernel"
@@ -105,12 +107,9 @@ class UsersFunction:
 
 
 def _checked(output: object, name: str, spec: TensorSpec, who: str) -> Array:
-    shape, dtype, returned = (
-        spec.shape,
-        spec.dtype,
-        f"The {who} returned" + (f", as {name}," if name != "output" else ""),
-    )
-    if shape == (1,) and isinstance(output, np.ndarray | np.generic) and not output.ndim:  # no axis is left
+    shape, dtype = spec.shape, spec.dtype
+    returned = f"The {who} returned" if name == "output" else f"The {who} returned, as {name},"
+    if shape == (1,) and isinstance(output, np.ndarray | np.generic) and not output.ndim:  # a scalar will do
         output = np.reshape(output, shape)
     if not isinstance(output, np.ndarray):
         raise KernelError("wrong-type", f"{returned} {type(output).__name__}, not a numpy array.")
@@ -122,7 +121,7 @@ def _checked(output: object, name: str, spec: TensorSpec, who: str) -> Array:
 
 
 def checked_outputs(returned: object, layer: Layer, who: str) -> Tensors:
-    """A user's function returns an array, or a tuple with one for each output."""
+    """Check what a user's function returned, an array or a tuple with one for each output, and name the outputs."""
     arrays, names = returned if isinstance(returned, tuple) else (returned,), list(layer.outputs)
     if len(arrays) != len(names):
         found = f"{len(arrays)} values" if isinstance(returned, tuple) else type(returned).__name__
@@ -145,7 +144,7 @@ class PythonBackend(Backend):
         if feed is not None:
             self._tensors = {**self._tensors, **feed}
         params = self._params
-        # Copies, so that a function which works in place gets the same data each time.
+        # The function gets copies, so that it sees the same data each time even if it works in place.
         case, tensors = target_case(params), {role: self._tensors[role].copy() for role in params.layer.inputs}
         start = time.perf_counter()
         output = self._function(case, tensors)

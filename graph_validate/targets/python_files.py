@@ -10,7 +10,7 @@ from graph_validate.devices.warm import any_edited, edition
 
 
 class LoadedFiles:
-    """Made once in a process, before the target is imported."""
+    """Records the files that this process reads. Make it once in a process, before the target is imported."""
 
     def __init__(self) -> None:
         self._code: dict[str, Hashable] = {}
@@ -28,13 +28,14 @@ class LoadedFiles:
         sys.addaudithook(self._on_event)
 
     def _on_event(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("import", "ctypes.dlopen"):  # of an extension module or a library
-            if isinstance(name := arguments[event == "import"], str | bytes | os.PathLike):
+        if event in ("import", "ctypes.dlopen"):  # an extension module or a library is loaded
+            name = arguments[1] if event == "import" else arguments[0]
+            if isinstance(name, str | bytes | os.PathLike):
                 path = os.path.abspath(os.fsdecode(name))
                 self._code.setdefault(path, edition(path))
         elif event == "open" and isinstance(arguments[0], str | os.PathLike):
             path = os.path.abspath(arguments[0])
-            if arguments[2] & os.O_ACCMODE != os.O_RDONLY:  # its own output, which it is bound to change
+            if arguments[2] & os.O_ACCMODE != os.O_RDONLY:  # the target's own output, which is bound to change
                 self._data.pop(path, None)
             elif os.path.isfile(path) and not path.startswith(("/proc/", "/sys/")):
                 self._data[path] = edition(path)

@@ -27,7 +27,7 @@ class _PythonHost(HostedBackend):
 
 
 def _python_backend(run: RunKeys) -> HostedBackend:
-    """Of a Python target, or of an adapter."""
+    """Return the host process of a Python target or of an adapter."""
     source, target = (run.adapter or run.target).rpartition(":")[0], find_target(run.target)
     if source in os.environ.get(IMPORTING_VARIABLE, "").split("\n"):
         raise InputError(
@@ -67,13 +67,16 @@ def backend_for(run: RunKeys) -> Backend:
 
 
 def _may_lack_debug_information(run: RunKeys) -> bool:
-    """Our own builds of C and C++ have it. A function may also come from a library in the build options."""
+    """Return whether the kernel may come from a binary, or from a library in the build options.
+
+    What we build from C and C++ always has debug information.
+    """
     built = all(re.search(r"(?i)\.(c|cc|cpp|cxx|cl|wgsl|comp|glsl|spv)$", path) for path in run.kernels)
     return not built or bool(re.search(r"(^|\s)-l|\.(a|o|so)\b", run.build_options or ""))
 
 
 def check_code(params: ExampleParams) -> None:
-    """Find before anything runs what is bad input in the user's code.
+    """Raise InputError for bad input in the user's code, before anything runs.
 
     That is a function that cannot be imported, a missing program, or a kernel whose result may or may not be a status.
     """
@@ -102,7 +105,7 @@ def check_code(params: ExampleParams) -> None:
 
 
 def declared_layers(run: RunKeys) -> list[str] | None:
-    """The `layers` attribute of a Python target or an adapter. With None, it may have any."""
+    """Return the `layers` attribute of a Python target or an adapter. None means that it may have any layer."""
     function = _function_of(run)
     listed: list[str] | None = _python_backend(run).set_up("layers", function) if function else None
     return listed

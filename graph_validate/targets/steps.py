@@ -17,7 +17,7 @@ def program_for(layer: Layer) -> Program:
 
 @contextmanager
 def naming(step: Step) -> Iterator[None]:
-    """A refusal or a crash says which step of a formula it is about."""
+    """Add to a refusal or a crash which step of a formula it is about."""
     try:
         yield
     except UnsupportedError as error:
@@ -34,7 +34,7 @@ def check_step(layer: Layer) -> None:
 
 
 def operands_of(step: Step, known: Tensors) -> Tensors:
-    """By role. Zeros stand for a tensor that is not known yet, which will do to prepare the step."""
+    """Return the step's operands by role. Zeros stand for a tensor not yet known, and suffice to prepare the step."""
     return {
         role: known[name].reshape(spec.shape)
         if (name := step.sources[role]) in known
@@ -44,6 +44,6 @@ def operands_of(step: Step, known: Tensors) -> Tensors:
 
 
 def listed(kernels: Iterable[str]) -> str:
-    """For the report."""
+    """Return the kernels' names as the report shows them."""
     names = list(kernels)
     return names[0] if len(names) == 1 else f"{len(names)} steps: {', '.join(dict.fromkeys(names))}"

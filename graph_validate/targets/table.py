@@ -23,34 +23,35 @@ from graph_validate.targets.paths import located_command, locator
 class KernelForm(NamedTuple):
     """What a user's kernel is like on a target."""
 
-    files: str  # a pattern for the ends of their names
+    files: str  # a regular expression for the suffixes of its files
     files_in_words: str
-    is_launched: bool = False  # over a grid of work-items, so that it returns nothing. Else it is called once
+    is_launched: bool = False  # it runs over a grid of work-items and returns nothing. Else it is called once
     own_items: tuple[str, ...] = ()  # the prefixes in kernel-args that only this form takes
     takes_layer: bool = True  # its usual signature starts with the gv_layer
     builds_in_its_folder: bool = False
-    needs_files: bool = True  # else an adapter may launch a library's kernels, and need none
-    in_place_of_sanitize: str = ""  # advice, if there are no sanitizers for it
+    needs_files: bool = True  # if not, an adapter may launch a library's kernels without --kernel
+    in_place_of_sanitize: str = ""  # the advice to give if this form has no sanitizers
 
 
 class Target(NamedTuple):
     module: str  # has `open_backend(device)`, and is imported on first use
     hosted: bool = True  # it loads foreign code, so it gets a process of its own. The C runner is one already
-    devices: tuple[str, ...] = ()  # with none, the backend alone can tell which names are devices
-    is_device: Callable[[str], bool] | None = None  # where `devices` only shows their forms
-    probes: tuple[str | None, ...] | None = (None,)  # for `graph-validate devices`; with None, the backend lists them
+    devices: tuple[str, ...] = ()  # if empty, only the backend can tell which names are devices
+    is_device: Callable[[str], bool] | None = None  # checks a name, where `devices` only shows the forms of names
+    # The devices that `graph-validate devices` tries. With None, the backend lists them.
+    probes: tuple[str | None, ...] | None = (None,)
     habits: Habits = Habits()
-    knows_its_devices: bool = False  # its backend raises InputError for a name that is none, so it is asked beforehand
+    knows_its_devices: bool = False  # its backend raises InputError for an unknown device, so it is opened early
     compiles: bool = False
     writes_models: bool = False  # its backend has `stand_alone`
-    kernels: KernelForm | None = None  # if it takes a user's; its backend then has `users_device`
-    has_layers: bool = True  # of its own, in its module `lowerings`
-    # The case that each of them is tried with.
+    kernels: KernelForm | None = None  # set if it takes users' kernels; its backend then has `users_device`
+    has_layers: bool = True  # it has kernels of its own, which its module `lowerings` lists
+    # The case with which `graph-validate devices` tries each device.
     trial: Keys = MappingProxyType({"layer": "conv", "height": 5, "width": 5, "channels": 4, "ofm": 32})
-    more_probes: tuple[str, ...] = ()  # of this machine, after those that the backend lists
-    writes_at_launch: bool = False  # its driver may write a kernel's code to a file then, and die if it is cut short
-    environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # of its process
-    advice: str = ""  # for a crash before any kernel ran
+    more_probes: tuple[str, ...] = ()  # local devices to try after those that the backend lists
+    writes_at_launch: bool = False  # its driver may write a file at a kernel's launch, and die if the disk is full
+    environment: Callable[[RunKeys], Mapping[str, str]] = lambda run: {}  # extra variables for its process
+    advice: str = ""  # shown if it crashes before any kernel has run
 
 
 def _opencl_environment(run: RunKeys) -> dict[str, str]:
@@ -62,7 +63,7 @@ GGML_FOLDER, GGML_VULKAN = "GRAPH_VALIDATE_GGML", "GGML_VK_VISIBLE_DEVICES"
 
 
 def _ggml_environment(run: RunKeys) -> dict[str, str]:
-    """At an abort ggml would start a debugger, whose output hides the reason."""
+    """Pass ggml's variables on, and turn off its backtrace: at an abort, a debugger's output would hide the reason."""
     return {"GGML_NO_BACKTRACE": "1"} | {
         name: os.environ[name] for name in (GGML_FOLDER, GGML_VULKAN) if name in os.environ
     }
@@ -156,7 +157,7 @@ IMPORTING_VARIABLE = "GRAPH_VALIDATE_IMPORTING"  # the Python targets whose impo
 
 
 def layers_of(name: str) -> Collection[str]:
-    """Those that a built-in target has, found without loading its library."""
+    """Return the layers that a built-in target has, without loading its library."""
     if not TARGETS[name].has_layers:
         return ()
     lowerings: Collection[str] = import_module(f"graph_validate.targets.{name}.lowerings").LOWERINGS
@@ -168,7 +169,7 @@ def find_target(name: str) -> Target:
 
 
 def kernel_form(run: RunKeys) -> KernelForm:
-    """For a case whose kernel keys have been checked."""
+    """Return the target's KernelForm. The case's kernel keys must have been checked."""
     form = find_target(run.target).kernels
     assert form is not None
     return form
@@ -180,7 +181,7 @@ def habits_of(name: str, runs_its_own_kernels: bool) -> Habits:
 
 
 def function_name(value: object, folder: Path | None, otherwise: str = "") -> str:
-    """module:NAME, or FILE.py:NAME with an absolute path. Raises ValueError."""
+    """Return a function as module:NAME, or as FILE.py:NAME with an absolute path. Raises ValueError."""
     if callable(value):
         return _spec_of(value)
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -197,7 +198,7 @@ def function_name(value: object, folder: Path | None, otherwise: str = "") -> st
 
 
 def target_name(value: object, folder: Path | None) -> str:
-    """A built-in name in lower case, a command with absolute paths, or a function. Raises ValueError."""
+    """Return a built-in name in lower case, or a command or function with absolute paths. Raises ValueError."""
     if isinstance(value, str) and value.lower() in TARGETS:
         return value.lower()
     if not isinstance(value, str) or not value.startswith(EXEC) or "\0" in value:
@@ -209,11 +210,10 @@ def target_name(value: object, folder: Path | None) -> str:
 
 
 def check_runnable(target: str) -> None:
-    """For a program."""
+    """Raise InputError if the program of an `exec:` target cannot be run."""
     if not shutil.which(program := shlex.split(target.removeprefix(EXEC))[0]):
-        advice = (f" For the file in this folder, write {EXEC}./{program}" if os.path.isfile(program) else "") * (
-            "/" not in program
-        )
+        is_here = "/" not in program and os.path.isfile(program)
+        advice = f" For the file in this folder, write {EXEC}./{program}" if is_here else ""
         raise InputError(f"target {target}: {excerpt(program, 200)} is no program that can be run.{advice}")
 
 

@@ -11,7 +11,7 @@ from graph_validate.targets.table import EXEC
 HEAD_BYTES = 2**16
 _SHELL = re.compile(r"(ba|da|a|k|z)?sh")
 _NOT_FOUND = re.compile(r"(?i)no such file|not found|(cannot|can't|could not|unable to) (open|find|access)")
-_OF_THE_RUN = re.compile(r"\{\}|\.bin$|layer\.json$")
+_RUN_FILE = re.compile(r"\{\}|\.bin$|layer\.json$")
 # How the loader, qemu, Python and Node.js say that some of the program is missing, whoever started them.
 _INCOMPLETE = re.compile(
     r"(?m)version .\S+' not found \(required by|^qemu-\w+: Could not open '|: can't open file '|: No module named "
@@ -20,7 +20,7 @@ _INCOMPLETE = re.compile(
 
 
 def _has_crlf(path: str, before: str, refused: bool) -> bool:
-    """Where that matters: in a shell's script, or in a first line by which the system has failed to start one."""
+    """Return whether the file has harmful CRLF line ends: in a shell script, or in a `#!` line that failed to start."""
     with suppress(OSError), open(path, "rb") as file:
         head = file.read(HEAD_BYTES)
         first = os.fsdecode(head.partition(b"\n")[0])
@@ -32,14 +32,17 @@ def _has_crlf(path: str, before: str, refused: bool) -> bool:
 
 
 def why_unstarted(target: str, said: str, refused: bool) -> str | None:
-    """For a program that has failed, and `said` this. With `refused`, it is known not to have started."""
+    """Return why a failed program never started, or None if no reason is found.
+
+    `said` is its last output. `refused` means that it is known not to have started.
+    """
     words = shlex.split(target.removeprefix(EXEC))
     for before, word in zip(("", *words), words, strict=False):
         if os.path.isfile(path := word if before else shutil.which(word) or word) and _has_crlf(path, before, refused):
             return f"{word} has Windows line ends (CRLF), with which it cannot run. Convert it, as dos2unix does."
     complaints = "\n".join(filter(_NOT_FOUND.search, said.splitlines()))
     # A word may be a shell's whole command. The files of the run's folder are data, and no part of the program.
-    for word in (part for each in words[1:] for part in each.split() if not _OF_THE_RUN.search(part)):
+    for word in (part for each in words[1:] for part in each.split() if not _RUN_FILE.search(part)):
         is_named = re.search(rf"[\s/'\"]{re.escape(os.path.normpath(word))}(['\":]|$)", complaints, re.MULTILINE)
         if is_named and not os.path.exists(word):
             return f"The command names {word}, which does not exist."

@@ -16,16 +16,16 @@ from graph_validate.targets.base import Turn
 
 # Every 8-bit code is valid, so one fill cannot tell "never written" from "written with this value". Two can.
 CODE_FILLS = (0xA5, 0x5A)
-ORDINARY_FILL = 0x3F  # about 1 in each float type. Adding to a NaN or to a large number leaves it as it is
-_MOVED = " Unused memory held other bytes. Is scratch read before it is written, or a buffer beyond its ends?"
+ORDINARY_FILL = 0x3F  # about 1 in each float type. Unlike a NaN or a huge number, it changes when added to
+_STRAY_ADVICE = " Unused memory held other bytes. Is scratch read before it is written, or a buffer beyond its ends?"
 
 
 class Outputs(NamedTuple):
     tensors: Tensors
     earlier: Tensors = NO_TENSORS  # the other operands that the run before it got, on the same prepared layer
-    unmoved: bool = False  # that run gave the very same outputs
-    gaps: Finding | None = None  # as in a Run
-    has_passed: bool = False  # in a stack
+    unmoved: bool = False  # that earlier run gave exactly the same outputs
+    gaps: Finding | None = None  # the cause, if the outputs are wrong only with the gaps of this run
+    has_passed: bool = False  # they were judged already, stacked with the outputs of other runs
 
 
 def _holds_fill(output: Array, fill: int) -> Array:
@@ -57,7 +57,7 @@ class Watch:
 
     @staticmethod
     def run_ahead(watches: Sequence["Watch"]) -> None:
-        """Make the runs that each of these starts with in one batch, which saves a round trip for each."""
+        """Make the first runs of all these watches in one batch, which saves a round trip for each."""
         first, waiting = watches[0], iter(watches)
         backend, poison = session.backend_for(first._params.run), Poison(first._fills[0], first._guard_front)
         try:
@@ -67,11 +67,11 @@ class Watch:
         except (KernelError, TargetError) as error:
             next(waiting)._done_ahead = [error]
         except UnsupportedError:
-            pass  # the watches that are left make their own runs, and one of them meets it again
+            pass  # the watches that are left make their own runs, and one of them meets the error again
 
     @property
     def outputs_ahead(self) -> Tensors | None:
-        """The first run's, if it has been made."""
+        """The first run's outputs, if `run_ahead` has made that run."""
         last = self._done_ahead[-1] if self._done_ahead else None
         return last.outputs if isinstance(last, Run) else None
 
@@ -83,7 +83,7 @@ class Watch:
         return Turn(self._params, self._operands({**self._tensors, **self._earlier}), feeds)
 
     def outputs(self, iterations: int, afresh: bool) -> Iterator[Outputs]:
-        """The first run's outputs, then those of each later run that differs from it.
+        """Yield the first run's outputs, then those of each later run that differs from it.
 
         With `afresh`, the layer is then prepared again and runs once, with its guards at the other end.
         """
@@ -106,12 +106,15 @@ class Watch:
         if afresh:
             self._guard_front = not self._guard_front
             self._prepare(self._tensors)
-            users = bool(self._params.run.kernel or self._params.run.adapter)
+            advice = _STRAY_ADVICE if self._params.run.kernel or self._params.run.adapter else ""
             later = self._run(self._feed, self._fills[1])
-            yield from self._if_it_differs(first.outputs, later.outputs, _MOVED * users)
+            yield from self._if_it_differs(first.outputs, later.outputs, advice)
 
     def _with_gaps(self, dense: Run, each_alone: bool) -> Iterator[Outputs]:
-        """A kernel may take another path where it finds gaps, so other bits are no fault by themselves."""
+        """Run with gaps in the tensors, and yield the outputs that differ from those of the dense run.
+
+        A kernel may take another path where it finds gaps, so different bits are no fault by themselves.
+        """
 
         def differing(turn: int) -> list[Outputs]:
             run = self._run(self._feed, self._fills[turn % 2], turn)
@@ -119,7 +122,7 @@ class Watch:
             return [] if same else [Outputs(run.outputs, gaps=run.gaps)]
 
         with_all = differing(EVERY_GAP) if dense.gap_turns else []
-        # One gap alone names the cause, and shows a kernel that asks only one tensor whether all are dense.
+        # A run with one gap alone names the cause, and catches a kernel that checks only one tensor for gaps.
         for turn in range(EVERY_GAP + 1, dense.gap_turns + 1) if each_alone or with_all else ():
             yield from differing(turn)
         yield from with_all
@@ -157,7 +160,7 @@ class Watch:
             yield Outputs(later)
 
     def _following_the_fill(self, name: str) -> Array:
-        """The outputs that depend on what their buffer held. Each fill runs twice, to tell that from a race."""
+        """Return which outputs depend on what their buffer held. Each fill runs twice, to tell that from a race."""
         one, other = self._fills
         outputs = [self._run(None, fill).outputs[name] for fill in (one, other, other, one, ORDINARY_FILL)]
         holding = [_holds_fill(outputs[at], fill) for at, fill in ((0, one), (1, other), (4, ORDINARY_FILL))]

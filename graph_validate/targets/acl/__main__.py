@@ -1,6 +1,6 @@
 """Unpack Debian's arm64 package of Arm Compute Library into our cache. The system's packages stay as they are.
 
-python -m graph_validate.targets.acl [RELEASE FOLDER] takes that of another Debian release, such as trixie.
+python -m graph_validate.targets.acl [RELEASE FOLDER] fetches the package of another Debian release, such as trixie.
 """
 
 import shutil
@@ -16,8 +16,8 @@ PACKAGE = "libarm-compute-dev"
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
-def _of_release(release: str, folder: Path) -> list[str]:
-    """apt's options for it, from the mirror that this system uses."""
+def _release_options(release: str, folder: Path) -> list[str]:
+    """Return apt's options for this Debian release, from the mirror that this system uses."""
     question = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"]
     mirrors = subprocess.run(question, check=True, capture_output=True, text=True).stdout.split()
     if not mirrors:
@@ -36,7 +36,7 @@ def fetch(root: Path, release: str | None) -> None:
             (folder / name).mkdir(parents=True)
         apt = ["apt-get", "-qq", "-oAPT::Architecture=arm64", "-oAPT::Architectures=arm64", "-oAPT::Sandbox::User=root"]
         apt += [f"-oDir::State::Lists={folder}/lists", f"-oDir::Cache={folder}/cache", "-oDir::State::Status=/dev/null"]
-        apt += _of_release(release, folder) if release else []
+        apt += _release_options(release, folder) if release else []
         subprocess.run([*apt, "update"], check=True)
         subprocess.run([*apt, "download", PACKAGE], check=True, cwd=folder)
         subprocess.run(["dpkg", "-x", next(folder.glob("*.deb")), folder / "root"], check=True)

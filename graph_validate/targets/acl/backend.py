@@ -27,7 +27,7 @@ def fetched_root() -> Path:
 
 
 def _installation() -> tuple[list[str], list[str]]:
-    """The include folders and the static libraries, in Debian's layout or in that of ACL's own build."""
+    """Return the include folders and the static libraries, in Debian's layout or in that of ACL's own build."""
     chosen = os.environ.get(ROOT_VARIABLE)
     for root in [Path(chosen)] if chosen else [Path("/"), fetched_root()]:
         debian = [root / "usr/include/aarch64-linux-gnu"], root / "usr/lib/aarch64-linux-gnu"
@@ -73,11 +73,8 @@ class AclBackend(RunnerBackend):
             shifted = any(spec.type == "qsymm16" and spec.zero for spec in layer.specs.values())
             refuse_if(shifted, "In Arm Compute Library, qsymm16 has no offset.")
             function, (*inputs, output) = FUNCTIONS[layer.operator](layer, operands), tensor_buffers(layer, operands)
-            name, struct = (
-                function.name,
-                settings("operator", bytes(operator_struct(layer, function, params.run.threads))),
-            )
-            buffers = struct, output, *inputs
+            struct = settings("operator", bytes(operator_struct(layer, function, params.run.threads)))
+            name, buffers = function.name, (struct, output, *inputs)
         arguments = tuple(buffer.name for buffer in buffers)
         # The library keeps tensors of its own. Copying to and from them is no part of its time.
         upload, download = (Call(kernel, arguments, timed=False) for kernel in ("acl_upload", "acl_download"))

@@ -42,7 +42,7 @@ def _fully_connected(layer: Layer) -> tuple[str, str | None]:
     return "NEFullyConnectedLayer", None
 
 
-# Each gives the library's function, and the method for backend.cpp.
+# The layers that backend.cpp runs from a gv_layer. Each row returns the library's function and the method.
 WITH_GV_LAYER: dict[str, Callable[[Layer], tuple[str, str | None]]] = {
     "conv": _conv,
     "depthwise": _depthwise,

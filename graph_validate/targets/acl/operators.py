@@ -1,4 +1,4 @@
-"""The layers beyond convolution as Arm Compute Library's NEON functions. operators.cpp reads what these give."""
+"""The layers beyond convolution as Arm Compute Library's NEON functions. operators.cpp reads the OperatorStruct."""
 
 import ctypes
 import math
@@ -15,7 +15,7 @@ from graph_validate.targets.library import pad_value, refuse_activation, refuse_
 ACL = "Arm Compute Library"
 MOST_INPUTS, MOST_NUMBERS = 5, 4 * MAX_RANK
 ACL_TYPES = *TYPES, "int32", "int64"
-# ActivationFunction's members, in its order.
+# The members of the library's ActivationFunction, in its order.
 ACTIVATIONS = "sigmoid", "tanh", "relu", "relu6", "clip", "leaky-relu", "", "", "abs", "", "sqrt", "", "", "hard-swish"
 
 
@@ -24,7 +24,7 @@ class AclFunction(NamedTuple):
     numbers: Sequence[float] = ()  # its settings. Axes are counted from the last, as the library does
     shapes: Mapping[str, Shape] = {}  # by role, where it takes a tensor in another shape than ours
     nhwc: bool = False
-    adds_offsets: bool = False  # so that it must be told their negatives
+    adds_offsets: bool = False  # it adds the offsets where we subtract them, so it gets them negated
 
 
 class TensorStruct(ctypes.Structure):
@@ -66,9 +66,9 @@ def _plain(name: str, layer: Layer, operands: Tensors) -> AclFunction:
 
 
 def _convert(layer: Layer, operands: Tensors) -> AclFunction:
-    return AclFunction(
-        "NEQuantizationLayer" if layer.quantised else "NEDequantizationLayer" if layer.input.quant else "NECast"
-    )
+    if layer.quantised:
+        return AclFunction("NEQuantizationLayer")
+    return AclFunction("NEDequantizationLayer" if layer.input.quant else "NECast")
 
 
 def _window(layer: Layer) -> list[int]:

@@ -72,7 +72,8 @@ class OpenClBackend(LaunchBackend):
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         if self._player and self._player.launch.any_operands and params is self._params and not params.layer.program:
-            self._player.reload(operands, Poison(STRAY_FILLS[guard_front], guard_front))  # as in a batch
+            # Only the operands differ from the loaded layer's, as between the turns of a batch.
+            self._player.reload(operands, Poison(STRAY_FILLS[guard_front], guard_front))
             return Ran("cl", self.description, self._player.launch.name)
         self._working_driver()
         self._player = None

@@ -1,4 +1,4 @@
-"""Start a target's host. OpenCL's takes longer than our own imports, so it starts before them."""
+"""Start a target's host process. OpenCL's host takes longer than our own imports, so it starts before them."""
 
 import atexit
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ _waiting: list[Child] = []
 
 
 def anticipate(arguments: Sequence[str]) -> None:
-    """A guess from the raw arguments. If it is wrong, a process is started in vain, and nothing else changes."""
+    """Start OpenCL's host if the raw arguments suggest that it is needed. A wrong guess only wastes a process."""
     oclgrind.empty_the_users_log()
     line = " ".join(arguments).lower()
     is_plain = not any(word in line for word in ("://", "--adapter", oclgrind.NAME))
@@ -25,7 +25,10 @@ def anticipate(arguments: Sequence[str]) -> None:
 
 
 def start_host(opening: Sequence[object], environment: Mapping[str, str] | None) -> Child:
-    """`opening` is the backend's module and its arguments. Behind OpenCL's come the device, and perhaps an adapter."""
+    """Return a host process. `opening` is the backend's module and its arguments.
+
+    In `opening`, OpenCL's module is followed by the device, and perhaps by an adapter.
+    """
     device, *adapter = opening[opening.index(_OPENCL) + 1 :] if _OPENCL in opening else (None,)
     launcher = oclgrind.launcher(str(device))
     command = [*launcher, *python_command(_HOST)]

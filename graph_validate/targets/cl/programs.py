@@ -14,11 +14,11 @@ SOURCES = Path(__file__).with_name("src")
 def our_sources(
     files: tuple[str, ...], defines: tuple[str, ...], build_options: str | None, needs: tuple[str, ...] = ()
 ) -> Sources:
-    """`files` are names in src/, or whole paths."""
+    """Return the Sources of one of our programs. `files` are names in src/, or whole paths."""
     paths = LAYER_HEADER, *(SOURCES / name for name in files)
     return Sources(tuple(Unit(str(path)) for path in paths), (*defines, *shlex.split(build_options or "")), needs=needs)
 
 
 def over(items: int, kernel: str, *buffers: str) -> Call:
-    """A call of one of our kernels, whose last argument is the number of work-items that have work."""
+    """Return a call of one of our kernels, whose last argument is the number of work-items that have work."""
     return Call(kernel, (*buffers, items), items)

@@ -18,14 +18,14 @@ from graph_validate.targets.plans.parts import LANES, covering
 
 TILE_ROWS, WIDE_TILE_ROWS, TILE_WIDTH = 6, 2, 4  # what fits in a processor's vector registers
 CODES_IN_A_WORD = 4
-STAGED_PIXELS = 16  # of a work-item
+STAGED_PIXELS = 16  # the pixels that one work-item stages
 _DEPTHWISE_METHODS = ("gemv", "optimized3x3")
 # How many outputs, down and across, a kernel computes whether or not they exist.
 _WHOLE_TILES = {"winograd": (2, 2), "optimized3x3": (1, TILE_WIDTH)}
 
 
 class Staging(NamedTuple):
-    """gv_plan of common.cl."""
+    """The gv_plan struct of common.cl."""
 
     staged_height: int
     staged_width: int
@@ -65,7 +65,7 @@ def _plan(sizes: LayerStruct, method: str, tile_rows: int, codes_in_an_operand: 
 
 
 def _rescalings(sizes: LayerStruct, scales: Array, wide: bool) -> Array:
-    """Each output channel's multiplier as mantissa * 2^(exponent - 31), with the mantissa from 2^30 to below 2^31."""
+    """Return each output channel's multiplier as mantissa * 2^(exponent - 31), with 2^30 <= mantissa < 2^31."""
     fraction, exponent = np.frexp(scales.astype(np.float64) * sizes.scale / sizes.output_scale)
     mantissa = np.rint(fraction * 2**31).astype(np.int64)
     carry = mantissa >> 31
@@ -75,8 +75,8 @@ def _rescalings(sizes: LayerStruct, scales: Array, wide: bool) -> Array:
     return table
 
 
-def _input_will_do(sizes: LayerStruct, plan: Staging, method: str) -> bool:
-    """Whether the input already is what staging would make of it."""
+def _needs_no_staging(sizes: LayerStruct, plan: Staging, method: str) -> bool:
+    """Return whether the input already is what staging would make of it."""
     same_size = (plan.staged_height, plan.staged_width) == (sizes.height, sizes.width)
     stays_inside = method not in _DEPTHWISE_METHODS or (plan.repeats == 1 and sizes.channels % LANES == 0)
     moved = sizes.nchw or sizes.padding_top or sizes.padding_left
@@ -95,7 +95,7 @@ def _work_items(sizes: LayerStruct, plan: Staging, method: str, tile_panels: int
 
 
 def _packing(sizes: LayerStruct, plan: Staging, method: str, operand_size: int) -> tuple[list[Buffer], list[Call]]:
-    """What turns the weights and the bias into packed-weights and packed-bias."""
+    """Return the buffers and calls that turn the weights and the bias into packed-weights and packed-bias."""
     panels = sizes.out_channels // plan.pack_columns * covering(plan.pack_columns, plan.pack_lanes)
     vectors = panels * sizes.weights_height * sizes.weights_width * plan.group_inputs
     if vectors * plan.pack_lanes > MOST_WORKING_ELEMENTS:
@@ -114,7 +114,7 @@ def _packing(sizes: LayerStruct, plan: Staging, method: str, operand_size: int) 
 
 
 def _dot_options(device: Traits) -> tuple[str, ...]:
-    """For dots.cl, if the device has dot-product instructions."""
+    """Return the build options for dots.cl, or none if the device has no dot-product instructions."""
     if "cl_khr_integer_dot_product" in str(device.extensions):
         return "-DDOTS", "-cl-std=CL3.0"
     return ("-DDOTS", "-DVNNI") if VNNI in str(device.extensions) else ()
@@ -124,7 +124,15 @@ def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
     method, sizes = choose_method(params)
     halves = params.limits.accumulator == "f16"
     wide = params.layer.quantised and not fits_32_bits(params.layer, operands)
-    operand_size, sum_size = (2, 2) if halves else (4, 4) if not params.layer.quantised else (4, 8) if wide else (2, 4)
+    needs: tuple[str, ...]
+    if halves:
+        operand_size, sum_size, needs = 2, 2, ("fp16", "halves")
+    elif not params.layer.quantised:
+        operand_size, sum_size, needs = 4, 4, ("floats",)
+    elif wide:
+        operand_size, sum_size, needs = 4, 8, ("int64",)
+    else:
+        operand_size, sum_size, needs = 2, 4, ()
     dots = _dot_options(device) if params.layer.quantised and method == "gemm" and not wide else ()
     operand_size = CODES_IN_A_WORD if dots else operand_size
     rows = WIDE_TILE_ROWS if wide else TILE_ROWS
@@ -141,7 +149,7 @@ def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
         ),
     ]
     run, staged = packing if sizes.weights_as_inputs else [], "input"
-    if not _input_will_do(sizes, plan, method):
+    if not _needs_no_staging(sizes, plan, method):
         staged, staged_rows = "staged-input", sizes.batch * plan.staged_height
         # A vector of channels may start at the very last operand.
         buffers.append(Buffer(staged, "scratch", (staged_rows * plan.row_step + LANES - 1) * operand_size))
@@ -150,24 +158,19 @@ def lower(params: ExampleParams, operands: Tensors, device: Traits) -> Launch:
         )
     arguments = staged, "packed-weights", "packed-bias", "rescaling", "output"
     run.append(over(_work_items(sizes, plan, method, panels), method, "layer", "plan", *arguments))
-    defines = (
-        f"-DTYPE={sizes.type}",
-        f"-DMETHOD_{method}",
-        *(["-DWIDE"] if wide else []),
-        *(["-DHALVES"] if halves else []),
-    )
-    defines += (f"-DTILE_ROWS={rows}", f"-DTILE_PANELS={panels}", f"-DTILE_WIDTH={TILE_WIDTH}")
-    defines += (f"-DSTAGED_PIXELS={STAGED_PIXELS}", *dots)
-    files = (
-        "common.cl",
-        *(["dots.cl"] if dots else []),
-        "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl",
-    )
-    needs = ("fp16", "halves") if halves else (("int64",) if wide else ()) if params.layer.quantised else ("floats",)
+    defines = [f"-DTYPE={sizes.type}", f"-DMETHOD_{method}"]
+    if wide:
+        defines.append("-DWIDE")
+    if halves:
+        defines.append("-DHALVES")
+    defines += [f"-DTILE_ROWS={rows}", f"-DTILE_PANELS={panels}", f"-DTILE_WIDTH={TILE_WIDTH}"]
+    defines += [f"-DSTAGED_PIXELS={STAGED_PIXELS}", *dots]
+    kernel_file = "depthwise.cl" if method in _DEPTHWISE_METHODS else f"{method}.cl"
+    files = ("common.cl", "dots.cl", kernel_file) if dots else ("common.cl", kernel_file)
     suffix = "_acc16" if halves else "_dot" if dots else "_wide" if wide and params.layer.type != "qsymm16" else ""
     return Launch(
         f"{method}_{params.layer.type}{suffix}",
-        our_sources(files, defines, params.run.compiler_options, needs),
+        our_sources(files, tuple(defines), params.run.compiler_options, needs),
         tuple(buffers),
         prepare=() if sizes.weights_as_inputs else tuple(packing),
         run=tuple(run),

@@ -65,12 +65,12 @@ class GgmlBackend(Backend):
         return graph
 
     def _operators(self) -> list[str]:
-        """Raises UnsupportedError for one that ggml's scheduler would give to another back end."""
+        """Return the graph's operators, without views. Refuse any that ggml would give to another back end."""
         graph, names = self._graph.handle, []
         for at in range(self._call("graph_n_nodes", graph, returns=ctypes.c_int)):
             names.append(self._library.text("op_desc", node := self._call("graph_node", graph, at)))
-            is_its_own = self._call("backend_dev_supports_op", self._device, node, returns=ctypes.c_bool)
-            refuse_if(not is_its_own, f"{self._name} leaves this {names[-1]} to another back end.")
+            is_supported = self._call("backend_dev_supports_op", self._device, node, returns=ctypes.c_bool)
+            refuse_if(not is_supported, f"{self._name} leaves this {names[-1]} to another back end.")
         return [name for name in names if name not in VIEWS]
 
     def _set_threads(self, threads: int) -> None:
@@ -111,7 +111,7 @@ class GgmlBackend(Backend):
         for name, values in {**(feed or {}), **outputs}.items():
             self._write((self._inputs | self._outputs)[name], values)
         seconds = self._compute()
-        if self.first_run_seconds and seconds > self._params.run.timeout:  # that may have been a compiler's time
+        if self.first_run_seconds and seconds > self._params.run.timeout:  # the time may have included a compile
             seconds = self._compute()
         for name, content in outputs.items():
             self._call("backend_tensor_get", self._outputs[name], content.ctypes, 0, content.size)

@@ -48,7 +48,7 @@ class Graph:
         return tensor
 
     def new(self, spec: TensorSpec) -> Tensor:
-        """Of one axis, or in blocks of two."""
+        """Return a new tensor: flat, or a matrix if its type is a block format."""
         shape = (spec.length("o"), spec.length("i")) if spec.type in BLOCK_FORMATS else (spec.size,)
         return self("new_tensor_4d", type_number(spec.type), *four_axes(shape)[::-1])
 
@@ -65,13 +65,13 @@ class Graph:
         return tensor if four_axes(shape) == four_axes(whole) else self("repeat_4d", tensor, *four_axes(whole)[::-1])
 
     def transposed(self, tensor: Tensor, perm: Sequence[int], copied: bool = True) -> Tensor:
-        """`perm` is as for numpy, of the last axes."""
+        """Permute the tensor's last axes. `perm` has the same meaning as in numpy."""
         whole = [*range(RANK - len(perm)), *(axis % len(perm) + RANK - len(perm) for axis in perm)]
         view = self("permute", tensor, *(RANK - 1 - whole.index(axis) for axis in reversed(range(RANK))))
         return self("cont", view) if copied else view
 
     def summing_in_f32(self, operator: str, *arguments: Any) -> Tensor:
-        """A back end for a GPU sums in f16 unless it is told otherwise."""
+        """Add an operator that sums in f32. A back end for a GPU sums in f16 unless it is told otherwise."""
         precision_f32 = 10
         self._library.call(f"{operator}_set_prec", tensor := self(operator, *arguments), precision_f32)
         return tensor

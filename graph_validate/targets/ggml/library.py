@@ -38,7 +38,7 @@ class Library:
             self.call("backend_load_all_from_path", os.fsencode(os.path.dirname(path)) or None)
 
     def call(self, name: str, *arguments: Any, returns: Any = Handle) -> Any:
-        """ggml_NAME. A whole number goes as 64 bits, which also serve for an int or a bool."""
+        """Call ggml_NAME. An integer is passed as 64 bits, which also serves for a C int or a bool."""
         if not (function := getattr(self._library, f"ggml_{name}", None)):
             raise TargetError(f"This libggml has no ggml_{name}. Install a later one.")
         function.restype = returns
@@ -50,23 +50,21 @@ class Library:
         return str(self.call(name, *arguments, returns=ctypes.c_char_p).decode(errors="replace"))
 
     def devices(self) -> dict[str, Handle]:
-        """By name, in its own order."""
+        """Return the devices by name, in ggml's order."""
         handles = (
             self.call("backend_dev_get", at) for at in range(self.call("backend_dev_count", returns=ctypes.c_size_t))
         )
         return {self.text("backend_dev_name", handle): handle for handle in handles}
 
     def device_name(self, wanted: str | None) -> str:
-        """`wanted` is an index, or the start of a name."""
+        """Return the full name of the device. `wanted` is an index, or the start of a name."""
         names, start = list(self.devices()), (wanted or "cpu").lower()
         for at, name in enumerate(names):
             if start == str(at) or name.lower().startswith(start):
                 return name
-        advice = (
-            f" It takes a Vulkan driver for the processor only with {GGML_VULKAN}=0."
-            if start.startswith("vulkan")
-            else ""
-        )
+        advice = ""
+        if start.startswith("vulkan"):
+            advice = f" It takes a Vulkan driver for the processor only with {GGML_VULKAN}=0."
         raise TargetError(
             f"libggml has the devices {', '.join(names) or 'none'}, and no {excerpt(wanted or 'CPU')}.{advice}"
         )

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.tensors import Layer
 from graph_validate.targets.base import refuse_if
 from graph_validate.targets.ggml.graph import RANK, Graph, Tensor, four_axes, type_number
@@ -14,19 +15,19 @@ from graph_validate.targets.layer_struct import output_limits
 from graph_validate.targets.library import slices_of
 
 Operands: TypeAlias = Mapping[str, Tensor]
-# It gives the outputs in order, with no gaps, in any shape.
+# A lowering returns the outputs in order. Each is contiguous, and may have any shape.
 Lowering: TypeAlias = Callable[[Graph, Layer, Operands], "Tensor | tuple[Tensor, ...]"]
 ROPE_MODES = {"neighbours": 0, "halves": 2}
 
 
-def _only(layer: Layer, *types: str) -> None:
-    """Its processor back end claims every type, and aborts on one that it lacks."""
+def _check_types(layer: Layer, *types: str) -> None:
+    """Refuse any other type. ggml's CPU back end claims every type, and aborts on one that it lacks."""
     for name in {spec.type for spec in layer.specs.values()}.difference(types):
-        refuse_if(True, f"ggml's {layer.operator} takes no {name}.")
+        raise UnsupportedError(f"ggml's {layer.operator} takes no {name}.")
 
 
 def _clamped(g: Graph, x: Tensor, low: float, high: float) -> Tensor:
-    return g("clamp", g("dup", x), float(low), float(high))  # it works in place
+    return g("clamp", g("dup", x), float(low), float(high))  # clamp works in place
 
 
 def _activated(g: Graph, layer: Layer, y: Tensor) -> Tensor:
@@ -36,8 +37,8 @@ def _activated(g: Graph, layer: Layer, y: Tensor) -> Tensor:
     return g("relu", y) if layer.activation == "relu" else _clamped(g, y, *output_limits(layer))
 
 
-def _of_one_value(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor:
-    _only(layer, "f32", "f16")
+def _unary(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor:
+    _check_types(layer, "f32", "f16")
     refuse_if(operator == "silu" and layer.attrs["alpha"] != 1, "ggml's swish has no alpha.")
     is_other = operator == "hardsigmoid" and (
         np.float32(layer.attrs["alpha"]) != np.float32(1 / 6) or layer.attrs["beta"] != 0.5
@@ -47,7 +48,7 @@ def _of_one_value(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor:
 
 
 def _clip(g: Graph, layer: Layer, x: Operands) -> Tensor:
-    _only(layer, "f32", "f16")
+    _check_types(layer, "f32", "f16")
     return _clamped(g, x["input"], layer.attrs.get("min", 0), layer.attrs.get("max", 6))
 
 
@@ -59,9 +60,9 @@ def _convert(g: Graph, layer: Layer, x: Operands) -> Tensor:
     return g("cast", x["input"], type_number(layer.output.type))
 
 
-def _of_two_values(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor:
-    """ggml repeats only the second operand by itself."""
-    _only(layer, "f32", "f16", "bf16")
+def _binary(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor:
+    """ggml broadcasts only the second operand by itself, so the first is repeated here."""
+    _check_types(layer, "f32", "f16", "bf16")
     first = g.repeated(x["input"], layer.input.shape, layer.output.shape)
     return _activated(g, layer, g(operator, first, g.shaped(x["other"], layer.inputs["other"].shape)))
 
@@ -85,13 +86,13 @@ def _fully_connected(g: Graph, layer: Layer, x: Operands) -> Tensor:
 
 
 def _matmul(g: Graph, layer: Layer, x: Operands) -> Tensor:
-    """Both of its operands have the terms of a sum along their rows."""
+    """Both operands of ggml's mul_mat have the terms of a sum along their rows."""
     other, leading = layer.inputs["other"], layer.output.shape[:-2]
     _check_product(layer, other.type)
     left = g.repeated(x["input"], layer.input.shape, (*leading, *layer.input.shape[-2:]))
     left, right = (
-        g.transposed(each, (1, 0)) if is_across else each
-        for each, is_across in (
+        g.transposed(each, (1, 0)) if needs_transpose else each
+        for each, needs_transpose in (
             (left, layer.attrs["transpose-input"]),
             (g.shaped(x["other"], other.shape), not layer.attrs["transpose-other"]),
         )
@@ -100,7 +101,7 @@ def _matmul(g: Graph, layer: Layer, x: Operands) -> Tensor:
 
 
 def _along_rows(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor:
-    _only(layer, "f32")
+    _check_types(layer, "f32")
     shape, attrs = layer.input.shape, layer.attrs
     axes = sorted(axis % len(shape) for axis in attrs.get("axes") or [attrs["axis"]])
     refuse_if(
@@ -118,7 +119,7 @@ def _scaled(g: Graph, y: Tensor, x: Operands, shape: tuple[int, ...]) -> Tensor:
 
 
 def _norm(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor | tuple[Tensor, ...]:
-    _only(layer, "f32")
+    _check_types(layer, "f32")
     length = math.prod(layer.input.shape[layer.attrs["axis"] :])
     rows, *other = (g.shaped(x[role], (layer.input.size // length, length)) for role in ("input", "other") if role in x)
     total = g("add", rows, *other) if other else rows
@@ -127,22 +128,22 @@ def _norm(operator: str, g: Graph, layer: Layer, x: Operands) -> Tensor | tuple[
 
 
 def _group_norm(g: Graph, layer: Layer, x: Operands) -> Tensor:
-    _only(layer, "f32")
+    _check_types(layer, "f32")
     refuse_if(layer.input.axes != "nchw", "ggml's group-norm takes layout nchw.")
     y = g("group_norm", g.shaped(x["input"], layer.input.shape), layer.attrs["groups"], float(layer.attrs["epsilon"]))
     return _scaled(g, y, x, (layer.input.length("c"), 1, 1))
 
 
 def _gated(g: Graph, layer: Layer, x: Operands) -> Tensor:
-    _only(layer, "f32", "f16")
+    _check_types(layer, "f32", "f16")
     name = layer.operator + ("_erf" if layer.attrs.get("exact-gelu") else "")
     name += "_split" if layer.attrs["split"] else "_swapped" if layer.attrs["swapped"] else ""
     return g(name, *(g.shaped(x[role], spec.matrix_shape) for role, spec in layer.inputs.items()))
 
 
 def _rope(g: Graph, layer: Layer, x: Operands) -> Tensor:
-    """It takes [batch, token, head, channel], so heads that come first are a view with strides."""
-    _only(layer, "f32", "f16", "int32")
+    """ggml's rope takes [batch, token, head, channel], so an input with the heads first is passed as a strided view."""
+    _check_types(layer, "f32", "f16", "int32")
     attrs, shape = layer.attrs, layer.input.shape
     axis = attrs["axis"] % len(shape)
     is_heads_first = axis == len(shape) - 2 and axis > 0
@@ -180,7 +181,7 @@ def _mask(g: Graph, layer: Layer, x: Operands) -> Tensor | None:
 
 
 def _attention(g: Graph, layer: Layer, x: Operands) -> Tensor:
-    """With keys and values of 16 bits it is flash attention, and else two products."""
+    """Use flash attention for 16-bit keys and values, and two products for f32 ones."""
     (cached, *others), attrs = {layer.inputs[role].type for role in ("key", "value")}, layer.attrs
     refuse_if(layer.type != "f32" or others, "ggml's attention takes queries in f32, and keys and values of one type.")
     refuse_if(cached != "f32" and not attrs.get("dynamic"), f"ggml narrows the queries for {cached}. Add --dynamic.")
@@ -202,13 +203,14 @@ def _transpose(g: Graph, layer: Layer, x: Operands) -> Tensor:
 
 
 def _slice(g: Graph, layer: Layer, x: Operands) -> Tensor:
-    """A view has neighbours along its last axis, so a slice with a step there needs one more."""
+    """A view is contiguous along its last axis, so a slice with a step there needs one more axis."""
     parts, spec = slices_of(layer), layer.input
     refuse_if(any(part.step < 0 for part in parts), "ggml's views have no negative step.")
     strides = [math.prod(spec.shape[axis + 1 :]) * spec.dtype.itemsize for axis in range(len(parts))]
     start = sum(part.start * stride for part, stride in zip(parts, strides, strict=True))
     axes = [(len(part), part.step * stride) for part, stride in zip(parts, strides, strict=True) if len(part) > 1]
-    axes += [(1, 0)] if not axes or axes[-1][1] > spec.dtype.itemsize else []
+    if not axes or axes[-1][1] > spec.dtype.itemsize:
+        axes.append((1, 0))
     sizes, steps = four_axes([size for size, _ in axes]), [*[0] * RANK, *(step for _, step in axes)]
     return g("cont", g("view_4d", x["input"], *sizes[::-1], *steps[-2 : -RANK - 1 : -1], start))
 
@@ -221,16 +223,16 @@ def _concat(g: Graph, layer: Layer, x: Operands) -> Tensor:
     return y
 
 
-_OF_ONE_VALUE = {name: name for name in ("relu", "sigmoid", "tanh", "exp", "log", "sqrt", "abs", "neg", "sin", "cos")}
-_OF_ONE_VALUE |= {"leaky-relu": "leaky_relu", "hard-sigmoid": "hardsigmoid", "hard-swish": "hardswish", "swish": "silu"}
-_OF_ONE_VALUE |= {"gelu": "gelu_erf", "gelu-tanh": "gelu"}
+_UNARY = {name: name for name in ("relu", "sigmoid", "tanh", "exp", "log", "sqrt", "abs", "neg", "sin", "cos")}
+_UNARY |= {"leaky-relu": "leaky_relu", "hard-sigmoid": "hardsigmoid", "hard-swish": "hardswish", "swish": "silu"}
+_UNARY |= {"gelu": "gelu_erf", "gelu-tanh": "gelu"}
 LOWERINGS: dict[str, Lowering] = {
     "fully-connected": _fully_connected,
     "matmul": _matmul,
-    **{name: partial(_of_one_value, operator) for name, operator in _OF_ONE_VALUE.items()},
+    **{name: partial(_unary, operator) for name, operator in _UNARY.items()},
     **dict.fromkeys(("relu6", "clip"), _clip),
     "convert": _convert,
-    **{name: partial(_of_two_values, name) for name in ("add", "sub", "mul", "div")},
+    **{name: partial(_binary, name) for name in ("add", "sub", "mul", "div")},
     **dict.fromkeys(("swiglu", "geglu"), _gated),
     "softmax": partial(_along_rows, "soft_max_ext"),
     "attention": _attention,
@@ -244,10 +246,10 @@ LOWERINGS: dict[str, Lowering] = {
     "slice": _slice,
     "concat": _concat,
 }
-# A formula also has these.
+# A formula's steps may also be these operators.
 STEPS: dict[str, Lowering] = {
     **LOWERINGS,
-    "square": partial(_of_one_value, "sqr"),
-    "floor": partial(_of_one_value, "floor"),
+    "square": partial(_unary, "sqr"),
+    "floor": partial(_unary, "floor"),
     "cumsum": partial(_along_rows, "cumsum"),
 }

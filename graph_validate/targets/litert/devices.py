@@ -26,13 +26,9 @@ class Kernels:
         own = (device or "xnnpack").lower()
         self.resolver = RESOLVERS.get(own, RESOLVERS["builtin"])
         self._delegates = [] if own in RESOLVERS else [_delegate(device)]
-        self.delegate = (
-            "XNNPACK"
-            if own == "xnnpack"
-            else None
-            if own in RESOLVERS
-            else os.path.basename(with_options(str(device))[0])
-        )
+        self.delegate = "XNNPACK" if own == "xnnpack" else None
+        if own not in RESOLVERS:
+            self.delegate = os.path.basename(with_options(str(device))[0])
         self.description = f"{own if own in RESOLVERS else self.delegate} (LiteRT {version('ai-edge-litert')})"
 
     def interpreter(self, model: bytes, threads: int) -> Any:
@@ -45,7 +41,7 @@ class Kernels:
 
 
 def not_delegated(runtime: Any) -> set[int]:
-    """The operators that LiteRT has left to its own kernels. It lists them all, and then the delegates' parts."""
+    """Return the indices of the operators that no delegate took. LiteRT lists them all, then the delegates' parts."""
     operators = runtime._get_ops_details()
     makers = {key: each for each in operators if each["op_name"] != "DELEGATE" for key in each["outputs"]}
     left = {each["index"] for each in makers.values()}

@@ -61,7 +61,7 @@ def _convert(layer: Layer, operands: Tensors) -> Node:
 
 
 def _binary(operator: str, options: str | None, layer: Layer, operands: Tensors) -> Node:
-    """With `options` it has a fused activation."""
+    """An operator that has `options` also has a fused activation."""
     wanted = "qasymm8_signed" if (operator, layer.type) == ("PRELU", "qsymm16") else layer.type
     refuse_if(
         layer.inputs["other"].type != wanted, f"LiteRT's {layer.type} {layer.operator} takes other-type {wanted}."
@@ -74,7 +74,7 @@ def _binary(operator: str, options: str | None, layer: Layer, operands: Tensors)
         return Node(
             operator, (Operand("input", layer.input), Operand("other", layer.inputs["other"], operands["other"]))
         )
-    # With potScaleInt16, which is the default, it would take only scales that are powers of two.
+    # With potScaleInt16, which is the default, LiteRT would take only scales that are powers of two.
     return Node(operator, fed(layer), options, activation(layer) | {"potScaleInt16": False})
 
 
@@ -148,9 +148,8 @@ def _slice(layer: Layer, operands: Tensors) -> Node:
     if all(part.step == 1 for part in parts):
         return Node("SLICE", (*fed(layer), starts, whole_numbers("sizes", list(map(len, parts)))))
     ends = whole_numbers("ends", [part[-1] + (1 if part.step > 0 else -1) for part in parts])
-    to_the_front = sum(
-        1 << axis for axis, part in enumerate(parts) if part.step < 0 == part[-1]
-    )  # -1 would be the back
+    # A backward slice that reaches index 0 needs its end masked, since an end of -1 would mean the last index.
+    to_the_front = sum(1 << axis for axis, part in enumerate(parts) if part.step < 0 and part[-1] == 0)
     inputs = *fed(layer), starts, ends, whole_numbers("steps", [part.step for part in parts])
     return Node("STRIDED_SLICE", inputs, "StridedSliceOptions", {"endMask": to_the_front})
 
@@ -176,7 +175,7 @@ def _cumsum(layer: Layer, operands: Tensors) -> Node:
 
 
 def _atan(layer: Layer, operands: Tensors) -> Node:
-    """As its converter writes it."""
+    """Write atan(x) as atan2(x, 1), as LiteRT's converter does."""
     return Node("ATAN2", (*fed(layer), Operand("ones", layer.input, np.ones_like(operands["input"]))))
 
 
@@ -217,7 +216,7 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "space-to-depth": partial(_blocks, "SPACE_TO_DEPTH", "SpaceToDepthOptions"),
     "depth-to-space": partial(_blocks, "DEPTH_TO_SPACE", "DepthToSpaceOptions"),
 }
-# A formula also has these.
+# A formula's steps may also be these operators.
 STEPS: dict[str, Callable[[Layer, Tensors], Node]] = {
     **LOWERINGS,
     **{name: _as(name.upper()) for name in ("square", "floor", "less", "equal")},

@@ -20,7 +20,7 @@ SCHEMA_VERSION, ABSENT = 3, -1
 
 
 def _in_blocks(spec: TensorSpec, quantisation: Any, tensors: list[Any], buffers: list[Any]) -> None:
-    """The scales are a tensor of their own."""
+    """Set up blockwise quantisation, whose scales are a tensor of their own."""
     assert spec.quant is not None
     scales = spec.by_block(spec.scale).astype(np.float16, order="C")
     quantisation.detailsType = schema.QuantizationDetails.BlockwiseQuantization

@@ -22,7 +22,7 @@ class Named(NamedTuple):
 class Operand(NamedTuple):
     role: str
     spec: TensorSpec
-    content: "Array | None" = None  # of a constant
+    content: "Array | None" = None  # the values, if it is a constant
 
 
 class Node(NamedTuple):

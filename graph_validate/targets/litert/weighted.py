@@ -75,7 +75,7 @@ def depthwise(layer: Layer, operands: Tensors) -> Node:
 
 
 def fully_connected(layer: Layer, operands: Tensors) -> Node:
-    settings = activation(layer) | {"asymmetricQuantizeInputs": layer.is_hybrid}  # as its converter sets it
+    settings = activation(layer) | {"asymmetricQuantizeInputs": layer.is_hybrid}  # as LiteRT's converter does
     return Node("FULLY_CONNECTED", _inputs(layer, operands, "oi", False), "FullyConnectedOptions", settings)
 
 
@@ -85,7 +85,7 @@ def transposed_conv(layer: Layer, operands: Tensors) -> Node:
     refuse_if(not plain, "LiteRT's transposed convolution has no groups and no dilation.")
     settings = padding_and_strides(layer, attrs["weights-height"], attrs["weights-width"], output)
     for side, stride in ("height", attrs["stride-y"]), ("width", attrs["stride-x"]):
-        # It is the gradient of a convolution, which must lead from the output back to the input.
+        # LiteRT's operator is the gradient of a convolution, which must lead from the output back to the input.
         reach = 1 if settings["padding"].member == "SAME" else attrs[f"weights-{side}"]
         refuse_if((output.length(side[0]) - reach) // stride + 1 != attrs[side], "LiteRT has no such output padding.")
     x, weights, bias = _inputs(layer, operands, "ohwi", False)

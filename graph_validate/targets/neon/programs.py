@@ -12,7 +12,7 @@ HEADER_FOLDERS = (str(LAYER_HEADER.parent), str(LAYER_HEADER.with_name("include"
 
 
 def our_sources(units: Iterable[Unit], build_options: str | None) -> Sources:
-    """Each unit's path is a name in src/."""
+    """Return the Sources of one of our programs. Each unit's path is a name in src/."""
     options = tuple(shlex.split(build_options or ""))
     placed = (unit._replace(path=str(SOURCES / unit.path), options=(*options, *unit.options)) for unit in units)
     return Sources(tuple(placed), options, HEADER_FOLDERS)

@@ -16,8 +16,8 @@ from graph_validate.targets.neon.programs import our_sources
 
 class Arithmetic(NamedTuple):
     suffix: str = ""  # of its kernels' names in the report
-    extension: str | None = None  # of Armv8.2, which it needs
-    only_on: str | None = None  # the architecture
+    extension: str | None = None  # the extension of Armv8.2 that it needs
+    only_on: str | None = None  # the only architecture that has it
 
 
 ARITHMETICS = {

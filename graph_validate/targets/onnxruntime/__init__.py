@@ -1,1 +1,1 @@
-"""The `onnxruntime` target: ONNX Runtime's CPU kernels, through a model of the layer or the formula."""
+"""The `onnxruntime` target: ONNX Runtime's execution providers, through a model of the layer or the formula."""

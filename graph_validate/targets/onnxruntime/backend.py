@@ -43,7 +43,7 @@ class OnnxRuntimeBackend(LibraryBackend):
             self._session = self._provider.session(content, self._provider.options(self._params.run.threads))
         except TargetError:
             raise
-        except Exception as error:  # its errors have no common base
+        except Exception as error:  # ONNX Runtime's errors have no common base
             left = " or ".join(dict.fromkeys(part.node.operator for part in model.parts))
             refuse_if("fallback to CPU" in str(error), f"{self._provider.name} leaves {left} to the CPU provider.")
             raise UnsupportedError(f"ONNX Runtime refuses this layer: {error}") from None

@@ -32,7 +32,7 @@ def _longs(**lists: Any) -> dict[str, Array]:
 
 
 def _node(operator: str, layer: Layer, opset: int = 17, constants: Tensors | None = None, **attributes: Any) -> Node:
-    """It takes the layer's tensors in their order, and then the `constants`."""
+    """Return a node whose inputs are the layer's tensors in their order, and then the `constants`."""
     refuse_if(len({spec.type for spec in layer.inputs.values()}) > 1, "ONNX Runtime takes operands of one type.")
     refuse_16_bit_codes(layer)
     if layer.quantised and operator in QUANTISED:
@@ -45,7 +45,7 @@ def _node(operator: str, layer: Layer, opset: int = 17, constants: Tensors | Non
 
 
 def _as(operator: str, *names: str, **settings: Any) -> Callable[[Layer, Tensors], Node]:
-    """`names` are keys that it has as attributes of the same name."""
+    """Return a lowering to `operator`. `names` are keys of the layer that it takes as attributes of the same name."""
     return lambda layer, operands: _node(operator, layer, **settings, **{name: layer.attrs[name] for name in names})
 
 
@@ -128,7 +128,7 @@ def _matmul(layer: Layer, operands: Tensors) -> Node:
     names, before = [], {}
     for role, spec in layer.inputs.items():
         names.append(f"transposed-{role}" if layer.attrs[f"transpose-{role}"] else role)
-        if names[-1] != role:  # as exporters write it. ONNX Runtime folds it into a float product
+        if names[-1] != role:  # exporters write a Transpose too. ONNX Runtime folds it into a float product
             *leading, rows, columns = range(len(spec.shape))
             before[names[-1]] = Node("Transpose", (role,), {"perm": [*leading, columns, rows]})
     if layer.output.type == "int32":
@@ -194,7 +194,7 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     "leaky-relu": _as("LeakyRelu", "alpha"),
     "hard-sigmoid": _as("HardSigmoid", "alpha", "beta"),
     "hard-swish": _as("HardSwish"),
-    "swish": _as("QuickGelu", "alpha", domain=MICROSOFT),  # which it makes of x * sigmoid(x)
+    "swish": _as("QuickGelu", "alpha", domain=MICROSOFT),  # ONNX Runtime fuses x * sigmoid(x) into this
     "gelu": _as("Gelu", opset=20),
     "gelu-tanh": _as("Gelu", opset=20, approximate="tanh"),
     "convert": _convert,
@@ -225,7 +225,8 @@ LOWERINGS: dict[str, Callable[[Layer, Tensors], Node]] = {
     ),
     "debug": _moving("Identity", lambda layer: {}),
 }
-# A formula also has these. ONNX lacks expm1 and log1p, and what exporters write for them is inaccurate near zero.
+# A formula's steps may also be these operators.
+# ONNX lacks expm1 and log1p, and what exporters write for them is inaccurate near zero.
 STEPS: dict[str, Callable[[Layer, Tensors], Node]] = {
     **LOWERINGS,
     **{name: _as(name.title()) for name in ("atan", "floor", "less", "equal")},

@@ -16,7 +16,7 @@ IR_VERSION, LAYOUT = 8, "nchw"
 
 
 def _constants(layer: Layer, operands: Tensors) -> dict[str, Array]:
-    """All that a node may name."""
+    """Return every constant of the layer that a node may name as an input."""
     constants = {role: operands[role] for role, spec in layer.inputs.items() if spec.constant}
     if layer.activation != "none":
         low, high = (np.array(limit, layer.output.dtype) for limit in output_limits(layer))
@@ -29,7 +29,7 @@ def _constants(layer: Layer, operands: Tensors) -> dict[str, Array]:
 
 
 def _nodes(layer: Layer, node: Node) -> dict[str, Node]:
-    """By the name of what each makes."""
+    """Return the layer's nodes, with the one for its activation, by the names of their outputs."""
     if layer.activation == "none":
         return {**node.before, "output": node}
     is_relu = layer.activation == "relu" and not layer.quantised
@@ -38,15 +38,15 @@ def _nodes(layer: Layer, node: Node) -> dict[str, Node]:
 
 
 def model_of(model: Model, results: Sequence[str], shaped: bool = False) -> bytes:
-    """Unless `shaped`, the shapes of the results are the library's to work out."""
-    import onnx  # by now the backend has asked for it, together with its own library
+    """Return the serialised model. Unless `shaped` is set, the library works out the shapes of the results."""
+    import onnx  # by now the backend has checked that it is installed
 
     helper, nodes, constants = onnx.helper, [], dict(model.constants)
     for step, operands, node in model.parts:
         own, made = _constants(step.layer, operands) | dict(node.constants), _nodes(step.layer, node)
         names = {name: f"{step.name}/{name}" for name in (*own, *made)} | {**step.sources, "output": step.name, "": ""}
         for name, each in made.items():
-            inputs = [names[own] for own in each.inputs]
+            inputs = [names[source] for source in each.inputs]
             while inputs and not inputs[-1]:  # OpenCV would look for a tensor with no name
                 inputs.pop()
             nodes.append(helper.make_node(each.operator, inputs, [names[name]], **each.attributes))

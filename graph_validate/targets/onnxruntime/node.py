@@ -14,13 +14,13 @@ class Node(NamedTuple):
     operator: str
     inputs: tuple[str, ...]  # roles, and for a quantised one ROLE-scale and ROLE-offset; "" leaves one out
     attributes: Mapping[str, Any] = {}
-    constants: Mapping[str, Array] = {}  # more, or in place of the layer's own by the same names
+    constants: Mapping[str, Array] = {}  # extra constants; one replaces the layer's own of the same name
     before: Mapping[str, "Node"] = {}  # the nodes that compute some of its inputs
     opset: int = 17
 
 
 def with_quant(*roles: str) -> tuple[str, ...]:
-    """The output's tensor is no input, but its scale and offset are."""
+    """Return each role with its scale and offset. The output's tensor is no input, but its scale and offset are."""
     return tuple(name for role in roles for name in (role, f"{role}-scale", f"{role}-offset") if name != "output")
 
 

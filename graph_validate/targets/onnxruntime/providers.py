@@ -17,7 +17,7 @@ PACKAGES = {
     "openvino": "onnxruntime-openvino",
     "cann": "onnxruntime-cann",
 }
-# Unless told not to, it rounds the operands of f32 products to TF32's 11 bits.
+# Unless told not to, the CUDA provider rounds the operands of f32 products to TF32's 11 bits.
 DEFAULT_OPTIONS = {"cuda": {"use_tf32": "0"}}
 
 
@@ -26,7 +26,7 @@ def _short(name: str) -> str:
 
 
 def parse_device(device: str | None) -> tuple[str, dict[str, str]]:
-    """The provider as the user wrote it, and the options that it gets."""
+    """Return the provider as the user wrote it, and the options that it gets."""
     wanted, options = with_options(device or CPU)
     return wanted, DEFAULT_OPTIONS.get(_short(wanted), {}) | options
 
@@ -54,7 +54,10 @@ class Provider:
         self.description = f"{self.name.removesuffix(SUFFIX)} provider (ONNX Runtime {runtime.__version__})"
 
     def options(self, threads: int, shared: bool = False) -> Any:
-        """With `shared`, the CPU provider takes the nodes that this one leaves, and the session records which."""
+        """Return a session's options.
+
+        With `shared`, the CPU provider takes the nodes that this provider leaves, and the session records which.
+        """
         options = runtime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads or os.cpu_count(), FATAL_ONLY
         if self.name != CPU:
@@ -63,7 +66,10 @@ class Provider:
         return options
 
     def session(self, model: bytes, options: Any) -> Any:
-        """Raises TargetError, or whatever the library does. Unless told, it starts over on the CPU after an error."""
+        """Start a session. Raises TargetError, or whatever the library raises.
+
+        Fallback is off, since the library would otherwise start over on the CPU after an error.
+        """
         session = runtime.InferenceSession(model, options, [self.name], [self._options], enable_fallback=False)
         if session.get_providers()[0] != self.name:
             raise TargetError(f"The provider {self.name} did not start.")

@@ -19,8 +19,8 @@ from graph_validate.targets.onnxruntime.node import (
 )
 
 BLOCKS = 16, 32, 64, 128, 256
-USUAL_BLOCK = 32  # into which a whole filter is cut, with its one scale for each
-INT8_INPUT = 4  # as an accuracy_level
+USUAL_BLOCK = 32  # for weights without blocks. Each block of a filter then repeats the filter's scale
+INT8_INPUT = 4  # the accuracy_level at which MatMulNBits quantises its input to int8
 
 
 def _channel_scales(layer: Layer) -> dict[str, Array]:
@@ -57,7 +57,7 @@ def _n_bits(layer: Layer, operands: Tensors) -> Node:
     }
     sizes = {"K": depth, "N": outputs, "bits": (high - low).bit_length(), "block_size": block}
     attributes = sizes | {"accuracy_level": INT8_INPUT if layer.attrs.get("dynamic") else 0, "domain": MICROSOFT}
-    # Signed weights are shifted to the offset that it assumes where there is none.
+    # Signed weights are shifted to the offset that MatMulNBits assumes when it is given none.
     offsets = "weights-offset" if (spec.by_block(spec.zero) - low != (high - low + 1) // 2).any() else ""
     inputs = "input", "weights", "weights-scale", offsets, "", "bias" if "bias" in operands else ""
     return Node("MatMulNBits", inputs, attributes, constants)

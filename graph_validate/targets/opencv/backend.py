@@ -24,14 +24,14 @@ os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
 _, cv2 = (require(module, "opencv") for module in ("onnx", "cv2"))
 
 IS_OLD = cv2.__version__.startswith("4.")
-COMPILE_SECONDS = 120  # it builds its OpenCL kernels in a layer's first run
-# These run around a layer's own kernel, so they do not show that it has one.
-_AROUND = {
+COMPILE_SECONDS = 120  # OpenCV builds its OpenCL kernels in a layer's first run
+# These kernels also run before or after other layers. Each counts as a layer's own only for the layers listed with it.
+_HELPER_KERNELS = {
     r"ReLU6?Forward|clip\w*": UNARY,
     r"permute|transpose\w*": ("transpose", "space-to-depth", "depth-to-space"),
     r"set\w*|convertTo|copy\w*|dummy\w*": (),
 }
-# Without the first, it takes only Intel's GPUs.
+# Without the first variable, OpenCV takes only Intel's GPUs.
 OPENCL_VARIABLES = {"OPENCV_DNN_OPENCL_ALLOW_ALL_DEVICES": "1", "OPENCV_OPENCL_DEVICE": ":GPU|CPU:"}
 SCRIPT = """import cv2
 
@@ -51,12 +51,14 @@ def _refusal(error: Exception) -> UnsupportedError:
     return UnsupportedError(f"OpenCV refuses this layer: {' '.join(str(error).split())[-300:]}")
 
 
-def _is_its_own(kernel: str, layer: Layer) -> bool:
-    return all(layer.operator in layers or not re.fullmatch(pattern, kernel) for pattern, layers in _AROUND.items())
+def _is_layers_kernel(kernel: str, layer: Layer) -> bool:
+    return all(
+        layer.operator in layers or not re.fullmatch(pattern, kernel) for pattern, layers in _HELPER_KERNELS.items()
+    )
 
 
 def _with_equal_ranks(step: Step) -> Step:
-    """OpenCV 4 does not broadcast a vector as ONNX does."""
+    """Give both operands of a binary step the output's rank: OpenCV 4 does not broadcast a vector as ONNX does."""
     layer = step.layer
     for role, spec in layer.inputs.items() if layer.operator in BINARY else ():
         shape = (1,) * (len(layer.output.shape) - len(spec.shape)) + spec.shape
@@ -113,7 +115,7 @@ class OpenCvBackend(LibraryBackend):
         engine = [cv2.dnn.ENGINE_CLASSIC] if self._launches and hasattr(cv2.dnn, "ENGINE_CLASSIC") else []
         try:
             self._net = cv2.dnn.readNetFromONNX(np.frombuffer(model_of(model, results, shaped=True), np.uint8), *engine)
-            # Unasked, it would be held to limits that are not Winograd's.
+            # If OpenCV picked Winograd unasked, it would be held to limits that are not Winograd's.
             self._net.enableWinograd(self._params.layer.attrs.get("method") == "winograd")
             if self._launches:
                 self._net.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
@@ -142,7 +144,7 @@ class OpenCvBackend(LibraryBackend):
             self._is_cold = False
             self._launches.taken()
             run = run._replace(seconds=super().run(None, poison).seconds)
-            ran = any(_is_its_own(name, self._params.layer) for name in self._launches.taken())
+            ran = any(_is_layers_kernel(name, self._params.layer) for name in self._launches.taken())
             refuse_if(not ran, f"OpenCV leaves this {self._params.layer.operator} to the processor.")
         return run
 

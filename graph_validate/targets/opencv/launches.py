@@ -1,4 +1,4 @@
-"""See which OpenCL kernels OpenCV launches. It computes a layer on the processor in silence when it has none for it."""
+"""See which OpenCL kernels OpenCV launches. Where it has none for a layer, it silently computes on the processor."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ LOG_BYTES = 4096
 
 class Launches:
     def __init__(self) -> None:
-        """Before OpenCV first uses OpenCL."""
+        """Build and load the library that logs launches. This must happen before OpenCV first uses OpenCL."""
         path, compiler = os.path.join(scratch_folder(), "launches.so"), host_compiler()
         source = str(Path(__file__).with_suffix(".c"))
         done = run_tool([*compiler, "-shared", "-fPIC", source, "-l:libOpenCL.so.1", "-ldl", "-o", path])
@@ -24,6 +24,6 @@ class Launches:
         self._log = (ctypes.c_char * LOG_BYTES).in_dll(ctypes.CDLL(path), "gv_launched")
 
     def taken(self) -> list[str]:
-        """Their names since the last call."""
+        """Return the names of the kernels that were launched since the last call."""
         names, self._log.value = self._log.value.decode(errors="replace").split(), b""
         return list(dict.fromkeys(names))

@@ -1,1 +1,1 @@
-"""How `neon` and `cl` both compute the layers beyond convolution: one kernel for a family, told by a struct."""
+"""How `neon` and `cl` both compute the layers beyond convolution: one kernel a family, configured by a struct."""

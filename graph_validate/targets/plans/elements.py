@@ -57,7 +57,7 @@ def cumsum(layer: Layer, operands: Tensors) -> Plan:
     return Plan("cumsum", struct, outer * covering(inner) if inner > 1 else covering(outer))
 
 
-def _alike(layer: Layer) -> tuple[object, object]:
+def _input_and_output(layer: Layer) -> tuple[object, object]:
     return values(layer, "input"), values(layer, "output")
 
 
@@ -66,7 +66,7 @@ def gated(layer: Layer, operands: Tensors) -> Plan:
     function = "swish" if layer.operator == "swiglu" else "gelu" if attrs["exact-gelu"] else "gelu-tanh"
     starts = (0, 0) if attrs["split"] else (length, 0) if attrs["swapped"] else (0, length)
     struct = structs.Gated(
-        *_alike(layer), 0, FUNCTIONS[function], rows, length, layer.input.shape[-1], *starts, attrs["split"]
+        *_input_and_output(layer), 0, FUNCTIONS[function], rows, length, layer.input.shape[-1], *starts, attrs["split"]
     )
     return Plan("gated", struct, rows * covering(length), ("input", "other"))
 
@@ -76,7 +76,15 @@ def rope(layer: Layer, operands: Tensors) -> Plan:
     _, tokens, inner = _around(layer.with_spec("input", along=attrs["axis"] % len(layer.input.shape)))
     pairing = (1, pairs) if attrs["pairing"] == "halves" else (2, 1)
     struct = structs.Rope(
-        *_alike(layer), 0, rows, size, tokens, inner // size, pairs, *pairing, -math.log(attrs["theta"]) / pairs
+        *_input_and_output(layer),
+        0,
+        rows,
+        size,
+        tokens,
+        inner // size,
+        pairs,
+        *pairing,
+        -math.log(attrs["theta"]) / pairs,
     )
     return Plan("rope", struct, rows, ("input", "positions"))
 
@@ -112,14 +120,14 @@ def _rows_of_a_norm(layer: Layer) -> dict[str, Any]:
 def norm(layer: Layer, operands: Tensors) -> Plan:
     has = {"adds": "other" in layer.inputs, "has_weights": "weights" in operands, "has_bias": "bias" in operands}
     settings = {"centred": "rms" not in layer.operator, "epsilon": layer.attrs["epsilon"]}
-    struct = structs.Norm(*_alike(layer), **_rows_of_a_norm(layer), **has, **settings)
+    struct = structs.Norm(*_input_and_output(layer), **_rows_of_a_norm(layer), **has, **settings)
     return Plan("norm", struct, struct.rows, ("input", "other", "weights", "bias"))
 
 
 def batch_norm(layer: Layer, operands: Tensors) -> Plan:
     outer, channels, inner = _around(layer)
     has = "weights" in operands, "bias" in operands
-    struct = structs.BatchNorm(*_alike(layer), 0, outer, channels, inner, *has, layer.attrs["epsilon"])
+    struct = structs.BatchNorm(*_input_and_output(layer), 0, outer, channels, inner, *has, layer.attrs["epsilon"])
     items = outer * (covering(channels) if inner == 1 else channels * covering(inner))
     return Plan("batch_norm", struct, items, ("input", "weights", "bias", "mean", "variance"))
 

@@ -19,13 +19,17 @@ def pool(layer: Layer, operands: Tensors) -> Plan:
 
 
 def _fraction(layer: Layer, side: str) -> Any:
-    """In whole numbers, so that no coordinate is rounded. The denominator is even, to have a half."""
+    """Return the map from output to input coordinates along one side, in integers, so that no coordinate is rounded.
+
+    The denominator is even, so that a half is exact.
+    """
     size, outputs, rule = layer.input.length(side), layer.output.length(side), layer.attrs["coordinates"]
     if (factor := layer.attrs.get("factor-y" if side == "h" else "factor-x")) and rule != "align-corners":
         outputs, size = float(np.float32(factor)).as_integer_ratio()
     times, over = (2 * (size - 1), 2 * max(outputs - 1, 1)) if rule == "align-corners" else (2 * size, 2 * outputs)
     rounding = {"ceil": over - 1, "round-prefer-ceil": over // 2, "round-prefer-floor": over // 2 - 1}
-    plus = (size - outputs) * (rule == "half-pixel") + rounding.get(layer.attrs.get("nearest-mode", ""), 0)
+    plus = size - outputs if rule == "half-pixel" else 0
+    plus += rounding.get(layer.attrs.get("nearest-mode", ""), 0)
     return structs.Fraction(times, plus, over)
 
 

@@ -14,13 +14,13 @@ SOURCES = "input", "other", "third", "fourth"
 
 
 class Axis(NamedTuple):
-    """Of the output, in the order of the struct's arrays."""
+    """An axis of the output. The fields are in the order of the struct's arrays."""
 
     size: int
     start: int
     stride: int
-    length: int  # of the source's axis, and `step` is from one of its indices to the next
-    step: int
+    length: int  # of the source's axis
+    step: int  # the elements from one index of the source's axis to the next
 
 
 def _whole(shape: Sequence[int]) -> list[Axis]:
@@ -28,7 +28,7 @@ def _whole(shape: Sequence[int]) -> list[Axis]:
 
 
 def _plan(layer: Layer, axes: Sequence[Axis], chosen: int | None = None, **settings: Any) -> Plan:
-    """`chosen` is counted from the end."""
+    """`chosen` is the axis along which gather indexes or concat joins, counted from the end."""
     moved = [role for role in SOURCES if role in layer.inputs]
     struct = structs.Rearrange(
         tuple(values(layer, role, scale_of(layer.inputs[role]) / scale_of(layer.output)) for role in moved),
@@ -62,7 +62,7 @@ def pad(layer: Layer, operands: Tensors) -> Plan:
 
 
 def _around(layer: Layer, size: int) -> list[Axis]:
-    """The input as three axes, of which the output has `size` along the middle one."""
+    """Return the input as three axes: outer, middle and inner. The output has `size` along the middle one."""
     shape = layer.input.shape
     axis = layer.attrs["axis"] % len(shape)
     outer, middle, inner = _whole([math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])])
@@ -84,9 +84,10 @@ def copy(layer: Layer, operands: Tensors) -> Plan:
 
 
 def _regrouped(layer: Layer, coarse: TensorSpec, fine: TensorSpec, channels: str) -> tuple[str, str, dict[str, int]]:
-    """The axes of the image with few pixels and of the one with many, and their sizes.
+    """Return the axes of the image with few pixels and of the one with many, and their sizes.
 
-    Either is a transpose of the other, once y and x within a block are axes. `channels` orders them in the first.
+    Either is a transpose of the other, once y and x within a block are axes.
+    `channels` is the order of y, x and c within the channels of the image with few pixels.
     """
     block = layer.attrs["block-size"]
     sizes = {**{axis: coarse.length(axis) for axis in "nhw"}, "y": block, "x": block, "c": fine.length("c")}

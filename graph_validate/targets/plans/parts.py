@@ -13,7 +13,7 @@ from graph_validate.targets.layer_struct import first_of, output_limits, stored_
 from graph_validate.targets.plans.structs import Image, Side, Values, Walk
 
 LANES = 16  # of a vector in OpenCL
-LARGEST_FACTOR = 2.0**60  # the product of two such, or of one and any code, is still a finite float32
+LARGEST_FACTOR = 2.0**60  # the product of two such factors, or of one and any code, is still a finite float32
 
 
 class Plan(NamedTuple):
@@ -24,7 +24,7 @@ class Plan(NamedTuple):
     items: int  # OpenCL's work-items
     arguments: tuple[str, ...] = ("input",)  # roles and `constants`; for any other name it gets a null pointer
     constants: Tensors = NO_TENSORS
-    # A kernel of the same file and arguments that runs before it, with one work-item for each float of "scratch".
+    # A kernel of the same file and arguments that runs first, with one work-item for each float of "scratch".
     first: tuple[str, int] | None = None
     name: str | None = None  # for the report, if not the layer's
 
@@ -39,7 +39,7 @@ def checked(factor: float) -> float:
 
 
 def values(layer: Layer, role: str, factor: float | None = None) -> Any:
-    """By default the kernel works on real values."""
+    """Return a tensor's gv_values. Without a `factor`, the kernel works on real values."""
     spec = layer.spec(role)
     zero = first_of(spec.offset, 0)
     low, high = (limit - zero for limit in output_limits(layer))
@@ -49,19 +49,19 @@ def values(layer: Layer, role: str, factor: float | None = None) -> Any:
 
 
 def in_steps(layer: Layer, divisor: int = 1) -> dict[str, Any]:
-    """For a kernel that works on the input's own steps, and rescales once at the end."""
+    """Return both gv_values of a kernel that computes in the input's quantisation steps, and rescales at the end."""
     factor = scale_of(layer.input) / scale_of(layer.output) / divisor
     return {"input": values(layer, "input", 1), "output": values(layer, "output", factor)}
 
 
 def steps_of(shape: Shape, whole: Shape | None = None) -> list[int]:
-    """From one index to the next along each axis of `whole`, to which a tensor of this shape is broadcast."""
-    steps = [math.prod(shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(shape)]
+    """Return the stride, in elements, along each axis of `whole`, to which a tensor of this shape is broadcast."""
+    steps = [math.prod(shape[axis + 1 :]) if size > 1 else 0 for axis, size in enumerate(shape)]
     return [0] * (len(whole or shape) - len(shape)) + steps
 
 
 def walk(sizes: Sequence[int], *tensors: Sequence[int]) -> Any:
-    """Each of `tensors` is its steps. Neighbouring axes that can be one longer axis are."""
+    """Return a gv_walk over `sizes`. Each of `tensors` is one tensor's steps. Axes are merged where possible."""
     axes: list[tuple[int, ...]] = []
     for size, *steps in zip(sizes, *tensors, strict=True):
         if axes and list(axes[-1][1:]) == [step * size for step in steps]:
@@ -72,7 +72,7 @@ def walk(sizes: Sequence[int], *tensors: Sequence[int]) -> Any:
 
 
 def image(spec: TensorSpec, axes: str = "nhwc") -> Any:
-    """`axes` are the tensor's own names for n, h, w and c."""
+    """Return a tensor's gv_image. `axes` are the tensor's own names for n, h, w and c."""
     steps = dict(zip(spec.axes, steps_of(spec.shape), strict=True))
     return Image(*map(spec.length, axes[1:]), *(steps.get(axis, 0) for axis in axes[:3]), steps[axes[3]] or 1)
 
@@ -90,12 +90,12 @@ def sides(attrs: Mapping[str, Any], height: int, width: int) -> dict[str, Any]:
 
 
 def covering(count: int, size: int = LANES) -> int:
-    """How many pieces of this size it takes."""
+    """Return how many pieces of this size it takes to cover `count`."""
     return -(-count // size)
 
 
 def pixel_vectors(spec: TensorSpec) -> int:
-    """One work-item for each vector of channels of a pixel."""
+    """Return the number of work-items, one for each vector of channels of each pixel."""
     return spec.size // spec.length("c") * covering(spec.length("c"))
 
 

@@ -11,6 +11,7 @@ from graph_validate.targets.base import refuse_if
 from graph_validate.targets.layer_struct import OUR_BLOCK_FORMATS, stored_type, weights_scales
 from graph_validate.targets.plans import structs
 from graph_validate.targets.plans.parts import (
+    LARGEST_FACTOR,
     Plan,
     covering,
     floats,
@@ -53,18 +54,20 @@ def transposed_conv(layer: Layer, operands: Tensors) -> Plan:
     multipliers = weights_scales(layer).astype(np.float64) * scale_of(layer.input) / scale_of(layer.output)
     items = layer.output.size // weights.length("o") * groups * covering(weights.length("o") // groups)
     arguments = "input", "weights", "bias", "multipliers"
-    return Plan("transposed_conv", struct, items, arguments, {"multipliers": floats(multipliers.clip(0, 2.0**60))})
+    return Plan(
+        "transposed_conv", struct, items, arguments, {"multipliers": floats(multipliers.clip(0, LARGEST_FACTOR))}
+    )
 
 
 def _in_panels(table: Array, groups: int) -> Array:
-    """[output, n] as [panel, n, lane]. Each group's last panel is filled up with zeros."""
+    """Rearrange [output, n] as [panel, n, lane]. Each group's last panel is filled up with zeros."""
     by_group = table.reshape(groups, -1, table.shape[1])
     filled = np.pad(by_group, ((0, 0), (0, -by_group.shape[1] % PANEL), (0, 0)))
     return np.ascontiguousarray(filled.reshape(-1, PANEL, table.shape[1]).swapaxes(1, 2))
 
 
 def _in_words(codes: Array, width: int) -> Array:
-    """Each row of unsigned codes, or of the bits of floats, as 32-bit words."""
+    """Pack each row of unsigned codes, or of the bits of floats, into 32-bit words."""
     filled = np.pad(codes, ((0, 0), (0, -codes.shape[1] % (32 // width))))
     return np.ascontiguousarray(filled if width > 4 else filled[:, ::2] | filled[:, 1::2] << 4).view("<u4")
 
@@ -111,10 +114,8 @@ def hybrid(layer: Layer, operands: Tensors) -> Plan:
         dynamic=_quantises_input(layer),
         has_bias="bias" in operands,
     )
-    arguments, items = (
-        ("input", *constants, "bias", "scratch"),
-        covering(layer.output.size // outputs, PIXELS) * len(codes),
-    )
+    arguments = "input", *constants, "bias", "scratch"
+    items = covering(layer.output.size // outputs, PIXELS) * len(codes)
     first = ("input_steps", layer.input.length("n")) if struct.dynamic else None
     return Plan("hybrid", struct, items, arguments, constants, first, f"{'dynamic' if first else 'hybrid'}_{spec.type}")
 
@@ -137,7 +138,7 @@ def blocks(layer: Layer, operands: Tensors) -> Plan:
 
 
 def weighted(layer: Layer, operands: Tensors) -> Plan:
-    """For weights or an output of another type than the float input."""
+    """Return the plan of a weighted layer whose weights or output have another type than its float input."""
     return (blocks if layer.inputs["weights"].type in BLOCK_FORMATS else hybrid)(layer, operands)
 
 

@@ -1,4 +1,4 @@
-"""The structs of include/plans.h. A test holds the two declarations together."""
+"""The structs of include/plans.h. A test checks that the two declarations agree."""
 
 import ctypes
 from typing import Any
@@ -14,7 +14,7 @@ FUNCTIONS = {name: at for at, name in (*enumerate(LAYERS), *enumerate((*UNARY_ST
 
 
 def _struct(name: str, *parts: tuple[str, Any], ints: str = "", floats: str = "") -> Any:
-    """Each of `parts` is some names and their type."""
+    """Declare the struct gv_NAME. Each of `parts` is some field names and their type."""
     nested = [(field, kind) for names, kind in parts for field in names.split()]
     return STRUCTS.setdefault(
         f"gv_{name}", type(name, (ctypes.Structure,), {"_fields_": nested + fields(ints, floats)})

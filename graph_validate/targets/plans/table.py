@@ -40,14 +40,15 @@ PLANS: dict[str, Callable[[Layer, Tensors], Plan]] = {
 
 
 def planned(params: ExampleParams, operands: Tensors) -> tuple[Plan, str, tuple[Buffer, ...]]:
-    """The plan, its name for the report, and its buffers in the order of the kernel's arguments."""
+    """Return the plan, its name for the report, and its buffers in the order of the kernel's arguments."""
     layer = params.layer
     plan = PLANS.get(layer.operator, products.weighted)(layer, operands)
     computes = plan.kernel != "rearrange"
     refuse_if(computes and params.limits.accumulator == "f16", f"Our kernels compute this {layer.operator} in f32.")
     plan.struct.threads = params.run.threads
     own = [constant(name, array) for name, array in plan.constants.items()]
-    own += [Buffer("scratch", "scratch", FLOAT_BYTES * plan.first[1])] if plan.first else []
+    if plan.first:
+        own.append(Buffer("scratch", "scratch", FLOAT_BYTES * plan.first[1]))
     known = {buffer.name: buffer for buffer in (*tensor_buffers(layer, operands), *own)}
     buffers = (known.get(name) or constant(name, None) for name in (*plan.arguments, "output"))
     name = f"{plan.name or layer.operator.replace('-', '_')}_{layer.type}"

@@ -27,7 +27,10 @@ def _is_memory(value: Any) -> bool:
 
 
 def _in_the_order_of(values: Sequence[Any], bindings: Sequence[Binding]) -> Sequence[Binding]:
-    """Tensors take the storage buffers, and numbers the others. If those counts differ, each takes the next binding."""
+    """Return the binding of each value. Tensors take the storage buffers, and numbers take the other bindings.
+
+    If the counts do not allow that, each value takes the next binding.
+    """
     kinds = list(map(_is_memory, values))
     if sorted(kinds) != sorted(each.space == "storage" for each in bindings):
         return bindings
@@ -57,7 +60,7 @@ class ShaderDevice(Device):
         return buffer.read, lambda: buffer
 
     def _find(self, function: str) -> tuple[str, Shader]:
-        """By the name of an entry point, or by that of a file which has only one."""
+        """Find a shader by the name of its entry point, or by the name of a file that has only one."""
         found = [(entry, shader) for stem, entry, shader in self._entries if function in (entry, stem)]
         if len(found) != 1:
             listing = ", ".join(f"{entry} in {stem}" for stem, entry, _ in self._entries) or "none"
@@ -74,7 +77,7 @@ class ShaderDevice(Device):
             raise TypeError("A shader takes a global_size, and may take a local_size and constants.")
         (entry, shader), local = self._find(function), settings.get("local_size")
         constants = tuple((str(name), value + 0) for name, value in settings.get("constants", {}).items())
-        return shader.interface(Settings(entry, constants, local and _three(local), self._stray_fill))
+        return shader.interface(Settings(entry, constants, local and _as_3d(local), self._stray_fill))
 
     def _bindings(
         self, function: str, interface: Interface, values: Sequence[Any], labels: Sequence[str]
@@ -127,19 +130,13 @@ class ShaderDevice(Device):
             each: one if isinstance(one, bytes) else one.bound_to(each, interface) for each, one in contents.items()
         }
         groups = tuple(
-            -(-total // size) for total, size in zip(_three(settings["global_size"]), interface.workgroup, strict=True)
+            -(-total // size) for total, size in zip(_as_3d(settings["global_size"]), interface.workgroup, strict=True)
         )
         self.compiled_late |= not self._gpu.has_launched(interface)
         self.seconds = (self.seconds or 0) + self._gpu.launch(interface, ranges, groups)
-        self.faults = list(
-            dict.fromkeys(
-                (
-                    *self.faults,
-                    *(fault for each in contents.values() if not isinstance(each, bytes) for fault in each.faults()),
-                )
-            )
-        )
+        found = (fault for each in contents.values() if not isinstance(each, bytes) for fault in each.faults())
+        self.faults = list(dict.fromkeys((*self.faults, *found)))
 
 
-def _three(sizes: Any) -> tuple[int, ...]:
+def _as_3d(sizes: Any) -> tuple[int, ...]:
     return (*map(int, np.atleast_1d(sizes)), 1, 1)[:3]

@@ -28,7 +28,7 @@ class UsersBackend(Backend):
     _device: Device
 
     def __init__(self, module: str, device: str | None) -> None:
-        """`module` is that of the target whose device runs the kernel."""
+        """`module` is the backend module of the target whose device runs the kernel."""
         self._module, self._device_name = module, device
         self._target: Any = None
 
@@ -38,7 +38,8 @@ class UsersBackend(Backend):
             self._target = import_module(self._module).open_backend(self._device_name)
         self._device = self._target.users_device(params, names, only)
         self.first_run_seconds, self._is_first = self._device.first_run_seconds, True
-        return "+".join(map(os.path.basename, params.run.kernels[:1])) + ("+..." if len(params.run.kernels) > 1 else "")
+        first_file = os.path.basename(params.run.kernels[0]) if params.run.kernels else ""
+        return f"{first_file}+..." if len(params.run.kernels) > 1 else first_file
 
     def _ran(self, kernel: str) -> Ran:
         return Ran(self._params.run.target, self._device.description, kernel, vector_bits=self._device.vector_bits)
@@ -66,7 +67,7 @@ class UsersBackend(Backend):
             outputs = self._compute(self._tensors, poison)
             device.finish()
         except (UnsupportedError, TargetError):
-            if device.faults:  # declining, or giving up, does not undo them
+            if device.faults:  # declining, or giving up, does not undo the faults
                 raise KernelError(*device.faults[0]) from None
             raise
         return Run(outputs, device.seconds or 0, tuple(device.faults), device.gaps.turns, device.gaps.finding)
@@ -75,7 +76,7 @@ class UsersBackend(Backend):
 class FlatBackend(UsersBackend):
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._settings: dict[str, Any] = {}
-        try:  # this pass's scales may be what an expression fails on
+        try:  # an expression that was checked earlier may still fail on this pass's scales
             self._items = Items(params)
             if kernel_form(params.run).is_launched:
                 self._settings["global_size"], self._settings["local_size"] = launch_sizes(params)
@@ -98,7 +99,7 @@ class FlatBackend(UsersBackend):
         for role in (role for role in self._tensors if role not in self._items.roles):
             advice = "Add it, or give --no-bias." if "no-bias" in self._params.keys and role == "bias" else "Add it."
             raise UnsupportedError(f"The layer has a {role} tensor, which kernel-args does not pass. {advice}")
-        # A kernel that is told the layer may cast its pointers by the type.
+        # A kernel that gets the gv_layer may cast its pointers by the type, so its pointer types are not checked.
         for parameter, value in zip(parameters, values, strict=True) if "layer" not in labels else ():
             target, spec = parameter.target, self._params.layer.specs.get(getattr(value, "name", ""))
             if (
@@ -129,7 +130,7 @@ class AdapterBackend(UsersBackend):
         self.find, self.layers = self._function.find, self._function.layers
 
     def outdated(self) -> bool:
-        recheck()  # this is asked once for each case
+        recheck()  # `outdated` is called once for each case
         return self._function.outdated()
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:

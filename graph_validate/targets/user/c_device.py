@@ -37,7 +37,7 @@ INT = Parameter("", "whole", 4)
 
 class CDevice(Device):
     def __init__(self, params: ExampleParams, machine: Machine, names: Collection[str], only: bool) -> None:
-        """`names` and `only` are as for a UsersProgram."""
+        """`names` and `only` choose the functions that can be called, as in UsersProgram."""
         super().__init__(params)
         self._caller, self.description = caller_for(machine, c_sources(params), names, only), machine.description
         self.vector_bits = (bits,) if (bits := self._caller.vector_bits) else ()
@@ -53,7 +53,7 @@ class CDevice(Device):
         return partial(self._caller.read, number, size), lambda: Address(self._caller.address(number))
 
     def _passed(self, value: Any, name: str) -> np.generic:
-        """A number as it is, and anything else by its address."""
+        """Return what is passed for a value: a number as it is, and anything else by its address."""
         kind, word = kind_of(value), self._caller.abi.word
         if kind in ("whole", "real"):
             return own_number(value, word)
@@ -72,7 +72,7 @@ class CDevice(Device):
         if parameter.kind == "unknown" and type(value) is int and value >= 2**31:  # such as a pointer that was returned
             return np.uint64(value)
         if (target := parameter.target) and isinstance(value, tuple | list):
-            if target.kind in ("whole", "real"):  # an array of them
+            if target.kind in ("whole", "real"):  # an array of numbers
                 members = tuple((at * target.size, target) for at in range(len(value)))
                 target = Parameter("", "struct", len(value) * target.size, "the array", members=members)
             if target.members:
@@ -92,7 +92,7 @@ class CDevice(Device):
         self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any
     ) -> Sequence[Parameter]:
         parameters, returns = self._signature(function)
-        if returns and returns.kind == "struct":  # it may take a hidden argument, and may be a status
+        if returns and returns.kind == "struct":  # a struct may need a hidden argument, and may hold a status
             raise TargetError(
                 f"{function} returns {returns.spelled}, a struct. Wrap it in a function that returns an int."
             )

@@ -31,11 +31,12 @@ from graph_validate.targets.user.values import Image, as_number, check_signature
 from graph_validate.targets.user.views import view_of
 
 SIZE_BYTES = 8  # a kernel cannot take a size_t, so it is a ulong
-# Beyond the timeout, for a first launch. A user's kernel cannot be told to idle, so one that hangs takes this long too.
+# The time that a first launch gets beyond the timeout. A user's kernel cannot be launched idle just to compile it,
+# so a kernel that hangs takes this long too.
 COMPILE_SECONDS, LATE_COMPILE_SECONDS = 5, 120
 _REFUSALS_OF_NULL = -38, -50  # CL_INVALID_MEM_OBJECT and CL_INVALID_ARG_VALUE
 _launched: set[tuple[Driver, Handle]] = set()
-_queue_lent: set[Driver] = set()  # an adapter may keep it from one run to the next
+_queue_lent: set[Driver] = set()  # an adapter may keep a driver's queue from one run to the next
 
 
 class ClDevice(Device):
@@ -55,7 +56,7 @@ class ClDevice(Device):
         super().begin(tensors, poison)
         self._blocks: list[Block | Pages] = []
         self._queue_taken: float | None = None
-        with self._asking("to start a run"):
+        with self._driver_call("to start a run"):
             self._driver.begin()
 
     @property
@@ -69,7 +70,7 @@ class ClDevice(Device):
         return vars(self._driver)["queue"]
 
     def _watch_guards(self) -> None:
-        """An adapter that launches kernels itself may have compiled them since we last did."""
+        """Install our handler for guard pages again, since an adapter may have compiled kernels of its own."""
         if self._driver in _queue_lent and self._driver.works_in_place:
             self._driver.call("gv_watch_guards")
 
@@ -78,7 +79,7 @@ class ClDevice(Device):
         return block.views[name]
 
     @contextmanager
-    def _asking(self, doing: str | None) -> Iterator[None]:
+    def _driver_call(self, doing: str | None) -> Iterator[None]:
         with self._stopping(), self._driver.translating(doing):
             yield
 
@@ -88,7 +89,7 @@ class ClDevice(Device):
 
     def finish(self) -> None:
         if self._driver in _queue_lent:  # a library may have launched kernels of its own
-            with self._asking(None):
+            with self._driver_call(None):
                 self._driver.finish()
                 self._check_guards()
         if self._queue_taken:
@@ -100,7 +101,7 @@ class ClDevice(Device):
     ) -> tuple[Callable[[], Array], Any]:
         if not size:  # OpenCL has no empty buffer
             return partial(np.zeros, 0, np.uint8), lambda: None
-        with self._asking(f"to make the {name} buffer"):
+        with self._driver_call(f"to make the {name} buffer"):
             (block,) = allocate(
                 self._driver, [Buffer(name, "scratch", size, content)], self._poison._replace(fill=fill)
             )
@@ -110,12 +111,12 @@ class ClDevice(Device):
         return partial(self._read, partial(block.read, name, fresh=True)), partial(self._handle, block, name)
 
     def _read(self, fetch: Callable[[], Array]) -> Array:
-        with self._asking(None):
+        with self._driver_call(None):
             return fetch()
 
     def image(self, content: Array, name: str = "image") -> Image:
         content = np.ascontiguousarray(content)
-        with self._asking("to make an image"):
+        with self._driver_call("to make an image"):
             image = make_image(self._driver, content)
         fetch = partial(self._read, partial(read_image, self._driver, image, content))
         return Image(name, view_of(content.shape, content.itemsize, {}), content.dtype, fetch, lambda: image)
@@ -127,9 +128,9 @@ class ClDevice(Device):
 
     def _argument(self, value: Any, parameter: Parameter) -> Any:
         kind = kind_of(value)
-        if parameter.lanes > 1:  # one of three lanes takes the room of four
+        if parameter.lanes > 1:  # a vector of three lanes takes the room of four
             lanes = b"".join(as_number(each, parameter).tobytes() for each in value)
-            return lanes.ljust((parameter.lanes + (parameter.lanes == 3)) * parameter.size, b"\0")
+            return lanes.ljust((4 if parameter.lanes == 3 else parameter.lanes) * parameter.size, b"\0")
         if parameter.kind in ("whole", "real"):
             return as_number(value, parameter)
         if kind == "local":
@@ -149,17 +150,17 @@ class ClDevice(Device):
 
     def _kernel(self, name: str) -> Handle:
         if name not in self._kernels:
+            advice = "" if self._params.run.adapter else " Set --kernel-name."
             raise TargetError(
                 f"{', '.join(self._params.run.kernels) or 'The case'} has no kernel {name}; it has "
-                f"{', '.join(self._kernels) or 'none'}.{' Set --kernel-name.' * (not self._params.run.adapter)}"
-                + did_you_mean(name, self._kernels)
+                f"{', '.join(self._kernels) or 'none'}.{advice}{did_you_mean(name, self._kernels)}"
             )
         return self._kernels[name]
 
     def check(
         self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any
     ) -> Sequence[Parameter]:
-        with self._asking(f"to describe {function}"):
+        with self._driver_call(f"to describe {function}"):
             parameters = parameters_of(self._driver, self._sources, self._kernel(function))
         check_signature(function, parameters, values, labels, by_value=True)
         return parameters
@@ -185,15 +186,15 @@ class ClDevice(Device):
         arguments = [
             each.tobytes() if isinstance(each, np.generic) else each for each in map(self._argument, values, parameters)
         ]
-        with self._asking(f"the arguments of {function}: {', '.join(labels)}"):
+        with self._driver_call(f"the arguments of {function}: {', '.join(labels)}"):
             check_launch(driver, kernel, local, arguments)
             self._set_arguments(kernel, arguments, parameters)
         is_first = (driver, kernel) not in _launched
         _launched.add((driver, kernel))
         self.compiled_late |= is_first and driver.traits.may_compile_late
-        timeout = self._params.run.timeout + self.first_run_seconds * is_first
-        with self._asking(f"to launch {function} with global size {total} and local size {local}"):
+        timeout = self._params.run.timeout + (self.first_run_seconds if is_first else 0)
+        with self._driver_call(f"to launch {function} with global size {total} and local size {local}"):
             event = driver.launch(kernel, total, local, timeout)
-        with self._asking(None):
+        with self._driver_call(None):
             self.seconds = (self.seconds or 0) + driver.wait(event, timeout)
             self._check_guards()

@@ -43,11 +43,11 @@ def _by_axis(layer: Layer) -> dict[str, Any]:
     }
 
 
-_last: list[Any] = [None, None, None]  # the runs of a pass mostly have one layer
+_last: list[Any] = [None, None, None]  # a cache of one entry, since the runs of a pass mostly share a layer
 
 
 def described(params: ExampleParams) -> tuple[dict[str, Any], bytes]:
-    """The fields, and the struct that they make."""
+    """Return the fields of the case's gv_layer, and the struct's bytes."""
     key, (known, fields, content) = (params.layer, params.run.threads), _last
     if key != known:
         content = bytes(as_struct(fields := layer_fields(params)))
@@ -56,34 +56,33 @@ def described(params: ExampleParams) -> tuple[dict[str, Any], bytes]:
 
 
 def layer_fields(params: ExampleParams) -> dict[str, Any]:
-    """In the struct's order. A float field has a float, but for the limits of a quantised output, which are codes."""
+    """Return gv_layer's fields in order. A float field holds a float, but a quantised output's limits are codes."""
     layer, first = params.layer, declared.first_fields(params)
     keys = {name.replace("-", "_"): value for name, value in layer.attrs.items()}
-    floats = {
-        name: first[name]
-        for name in ("scale", "output_scale", *(("output_min", "output_max") if not layer.quantised else ()))
-    }
+    floats = ["scale", "output_scale"]
+    if not layer.quantised:
+        floats += ["output_min", "output_max"]
     weights, filling = filters_of(layer), pad_value(layer).item() if "pad_value" in keys else 0
     found = {
         **first,
         **{role: _tensor(layer.specs.get(role)) for role in declared.ROLES},
         **_by_axis(layer),
         **{name: words.index(keys.get(name, words[0])) for name, words in declared.CHOICES.items()},
-        **{name: float(np.float32(value)) for name, value in floats.items()},
+        **{name: float(np.float32(first[name])) for name in floats},
         "weights_block": keys.get(
             "weights_block", math.prod(map(weights.length, "hwi")) // weights.blocks if weights else 0
         ),
         "weights_blocks": weights.blocks if weights else 0,
         "pad_value": filling if layer.input.quant else float(filling),
     }
-    # Each other field is the key of its name.
+    # Every other field takes its value from the key of the same name.
     return {
         name: found[name] if name in found else kind(keys.get(name, 0)).value for name, kind, *_ in LayerStruct._fields_
     }
 
 
 def formula_fields(params: ExampleParams) -> dict[str, Any]:
-    """A formula has no gv_layer. Its tensors, sizes and keywords are reached by their names."""
+    """Return a formula's tensors, sizes and keywords by name. They take the place of a gv_layer, which it lacks."""
     layer = params.layer
     tensors = {
         role: {"rank": len(spec.shape), "size": spec.size, "shape": spec.shape} for role, spec in layer.specs.items()
@@ -99,23 +98,28 @@ def as_struct(fields: Mapping[str, Any]) -> LayerStruct:
 
 
 def q31(real: "float | Array") -> tuple[Array, Array]:
-    """As LiteRT's QuantizeMultiplier: real = multiplier * 2 ** (shift - 31). One under 2 ** -32 becomes 0."""
+    """Return multiplier and shift as LiteRT's QuantizeMultiplier does: real = multiplier * 2 ** (shift - 31).
+
+    A value under 2 ** -32 becomes 0.
+    """
     fraction, shift = np.frexp(np.asarray(real, np.float64))
     multiplier = np.floor(fraction * 2**31 + 0.5)
     carried = multiplier == 2**31
-    multiplier, shift = multiplier / (1 + carried), shift + carried
+    multiplier, shift = np.where(carried, multiplier / 2, multiplier), shift + carried
     kept = shift >= -31
-    return np.asarray(multiplier * kept, np.int32)[()], np.asarray(shift * kept, np.int32)[()]  # numbers for a number
+    # Indexing with () gives scalars where `real` is a scalar.
+    return np.where(kept, multiplier, 0).astype(np.int32)[()], np.where(kept, shift, 0).astype(np.int32)[()]
 
 
 def array_of(layer: Layer, name: str) -> Array:
-    """One of ARRAYS."""
+    """Return the layer's array of this name, which is one of ARRAYS."""
     weights = filters_of(layer)
     if name in ("multiplier", "shift"):
         second = layer.inputs["other"].scale if layer.operator in ("mul", "matmul") else None
         factors = array_of(layer, "weights_scale") if weights else np.full(1, second or 1, np.float32)
         scale, output_scale = (float(np.float32(spec.scale or 1)) for spec in (layer.input, layer.output))
-        return q31(scale * factors.astype(np.float64) / output_scale)[name == "shift"]
+        multiplier, shift = q31(scale * factors.astype(np.float64) / output_scale)
+        return shift if name == "shift" else multiplier
     field, usual, dtype = ("scale", 1, np.float32) if name == "weights_scale" else ("offset", 0, np.int32)
     shape = declared.image_sizes(layer)["out_channels"], weights.blocks if weights else 1
     values = np.array((weights and getattr(weights, field)) or usual, dtype)

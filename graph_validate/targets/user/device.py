@@ -22,7 +22,7 @@ from graph_validate.targets.user.orders import Order
 from graph_validate.targets.user.values import Address, Memory
 from graph_validate.targets.user.views import START, Gaps, View
 
-SCRATCH_ALIGNMENT, LARGEST_ALIGNMENT = 16, 4096  # as from malloc; a page
+SCRATCH_ALIGNMENT, LARGEST_ALIGNMENT = 16, 4096  # malloc's alignment, and a page
 # The axes whose strides a kernel takes, perhaps each with the count of elements that its gaps are multiples of.
 Strided: TypeAlias = int | Sequence[int] | Mapping[int, int]
 
@@ -35,9 +35,9 @@ def _from_ctypes(value: Any) -> Any:
 
 class Device:
     description: str
-    usual_function = "layer"  # without a kernel-name
+    usual_function = "layer"  # the function to call if there is no kernel-name
     first_run_seconds = 0.0  # beyond the timeout
-    vector_bits: tuple[VectorBits, ...] = ()  # as in a Ran
+    vector_bits: tuple[VectorBits, ...] = ()  # for the Ran of the report
     q31 = staticmethod(described.q31)
 
     def __init__(self, params: ExampleParams) -> None:
@@ -55,20 +55,20 @@ class Device:
         return described.array_of(self._params.layer, name)
 
     def begin(self, tensors: Tensors, poison: Poison) -> None:
-        """Of a run. The memory of the last one is gone."""
+        """Start a run. The memory of the last run is gone."""
         self.tensors, self._poison, self._stray_fill = tensors, poison, STRAY_FILLS[poison.guard_front]
         self._roles = {id(tensor): role for role, tensor in tensors.items()}
         self.gaps = Gaps(poison.gaps)
-        # Of writable buffers in which some bytes hold a fill, and may only be read.
+        # The writable buffers that have gaps or extra bytes, which hold a fill and must not be written.
         self._watched: list[tuple[str, View, int, Callable[[], Array]]] = []
-        self._kept: list[Array] = []  # so that no id is used again
-        self.seconds: float | None = None  # of the calls, if there were any
-        self.compiled_late = False  # so that `seconds` may hold a compiler's time
+        self._kept: list[Array] = []  # kept alive, so that no id in `_roles` is used again
+        self.seconds: float | None = None  # the calls' total time, or None before the first call
+        self.compiled_late = False  # if so, `seconds` may include a compiler's time
         self.faults: list[Finding] = []
-        self.stopped: Exception | None = None  # which an adapter cannot undo by catching it
+        self.stopped: Exception | None = None  # the error that ended the run, even if the adapter caught it
 
     def finish(self) -> None:
-        """After the last call of a run."""
+        """End a run after its last call, and record a fault for each buffer whose gaps or extra bytes were written."""
         for name, view, fill, fetch in self._watched:
             view.within(unused := fetch().copy())[...] = fill
             if not (changed := unused != fill).any():
@@ -95,11 +95,11 @@ class Device:
     def _allocate(
         self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, align: int
     ) -> tuple[Callable[[], Array], Any]:
-        """What reads its bytes, and what gives its handle."""
+        """Allocate a buffer. Return a function that reads its bytes, and one that returns its handle."""
         raise NotImplementedError
 
     def _allocated(self, *request: Any) -> tuple[Callable[[], Array], Any]:
-        """As `_allocate`. A line that is lost while an adapter reads a buffer is not the adapter's exception."""
+        """Call `_allocate`, so that a connection lost while an adapter reads a buffer is not blamed on the adapter."""
         with self._stopping():
             fetch, locate = self._allocate(*request)
         return self._stopping()(fetch), self._stopping()(locate)
@@ -120,7 +120,8 @@ class Device:
             raise ValueError(f"{name} cannot have the size {shape} and the alignment {align}.")
         view = self._view(name, shape, np.dtype(dtype).itemsize, *gaps)
         fetch, locate = self._allocated(name, view.end, None, fill, False, align)
-        self._watched += [(name, view, fill, fetch)] if view.has_gaps else []
+        if view.has_gaps:
+            self._watched.append((name, view, fill, fetch))
         return Memory(name, view, dtype, fetch, locate)
 
     def buffer(
@@ -135,17 +136,15 @@ class Device:
     ) -> Memory:
         array = np.frombuffer(bytes(content), np.uint8) if isinstance(content, bytes | ctypes.Structure) else content
         name, array = name or self._roles.get(id(content), "adapter's"), np.asarray(array)
-        fill, view, data = (
-            self._stray_fill,
-            self._view(name, array.shape, array.itemsize, strided, start),
-            as_bytes(array),
-        )
+        view = self._view(name, array.shape, array.itemsize, strided, start)
+        fill, data = self._stray_fill, as_bytes(array)
         if is_larger := bool(extra or view.has_gaps):
             values, data = data, np.full(view.end + extra, fill, np.uint8)
             view.within(data)[...] = values.reshape(*array.shape, array.itemsize)
         align = max(align, ctypes.alignment(content) if isinstance(content, ctypes.Structure) else array.itemsize)
         fetch, locate = self._allocated(name, data.size, data, fill, not writable, min(align, LARGEST_ALIGNMENT))
-        self._watched += [(name, view, fill, fetch)] if writable and is_larger else []
+        if writable and is_larger:
+            self._watched.append((name, view, fill, fetch))
         return Memory(name, view, array.dtype, fetch, locate)
 
     def scratch(
@@ -154,7 +153,7 @@ class Device:
         return self._memory(name, shape, dtype, self._stray_fill, align)
 
     def _output_spec(self, name: str) -> TensorSpec:
-        """With one output, a buffer for it may have any name."""
+        """Return the spec of the output with this name. If the layer has only one output, any name will do."""
         outputs = self._params.layer.outputs
         if len(outputs) > 1 and name not in outputs:
             raise ValueError(f"The outputs are {', '.join(outputs)}. Give one of them as the name.")
@@ -190,17 +189,17 @@ class Device:
         return named or (str(value) if isinstance(value, int | float | np.generic | None) else type(value).__name__)
 
     def _as_memory(self, value: Any, name: str) -> Memory:
-        """An array's buffer is named for its tensor, or else for the parameter."""
+        """Return the value as device memory. A new buffer is named for its tensor, or else for the parameter."""
         return value if isinstance(value, Memory) else self.buffer(value, self._roles.get(id(value), name))
 
     def check(
         self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any
     ) -> Sequence[Parameter]:
-        """Its parameters. Raises TargetError if the values, which `labels` name, do not fit them."""
+        """Return the function's parameters. Raises TargetError if the values, which `labels` name, do not fit them."""
         raise NotImplementedError
 
     def result_of(self, function: str) -> Parameter | None:
-        """None if its file does not say."""
+        """Return the function's result type, or None if its file does not say."""
         return Parameter("", "void")
 
     def invoke(self, function: str, values: Sequence[Any], labels: Sequence[str], **settings: Any) -> int | None:

@@ -23,7 +23,7 @@ from graph_validate.targets.user.view_numbers import Place, ViewNumbers
 from graph_validate.targets.user.views import START
 
 PREFIXES = "scratch", "size", "float"
-# For a struct's member or an argument whose type no file tells.
+# The prefixes that give a type to a struct's member, or to an argument whose type no file declares.
 TYPED = {
     "int": "i4",
     "half": "f2",
@@ -37,11 +37,11 @@ _SPACE_BETWEEN_ITEMS = re.compile(r"(?<=[\w)\]}])\s+(?=[\w({]|-[\w(])")
 
 class Item(NamedTuple):
     text: str
-    make: Callable[[Any], Any]  # its value, on a Device
+    make: Callable[[Any], Any]  # makes the item's value, given a Device
 
 
 def usual_items(layer: Layer, form: KernelForm) -> tuple[str, ...]:
-    """The signature of a kernel without kernel-args."""
+    """Return the items of a kernel that has no kernel-args."""
     if not form.takes_layer:
         return tuple(layer.specs)
     if layer.formula:
@@ -51,14 +51,14 @@ def usual_items(layer: Layer, form: KernelForm) -> tuple[str, ...]:
 
 
 class Items:
-    """Raises InputError."""
+    """The parsed items of kernel-args. The constructor raises InputError if they are wrong."""
 
     def __init__(self, params: ExampleParams) -> None:
         self._layer, self._numbers, self._form = params.layer, ViewNumbers(params), kernel_form(params.run)
         self._params = params
-        self._orders: dict[str, dict[str, Order]] = {}  # of each tensor that is passed, by their text
-        self._homes: dict[str, str] = {}  # of an output that is computed in place, the operand whose buffer it has
-        self._buffers: dict[tuple[str, str], Memory] = {}  # of this run
+        self._orders: dict[str, dict[str, Order]] = {}  # the orders in which each tensor is passed, by their text
+        self._homes: dict[str, str] = {}  # for each output that is computed in place, the operand whose buffer it uses
+        self._buffers: dict[tuple[str, str], Memory] = {}  # this run's buffers, by role and order
         text = params.run.kernel_args or ""
         try:
             words = list(split_items(text if "," in text else _SPACE_BETWEEN_ITEMS.sub(",", text))) if text else []
@@ -85,11 +85,11 @@ class Items:
 
     @property
     def roles(self) -> set[str]:
-        """Of the tensors that are passed."""
+        """The roles of the tensors that are passed."""
         return set(self._orders)
 
     def _order(self, role: str) -> tuple[str, Order]:
-        """Of a tensor that must be one buffer."""
+        """Return the text and the Order of a tensor that must be passed in exactly one order."""
         if len(orders := self._orders.get(role, {})) != 1:
             raise ValueError(f"{role} is passed in several orders." if orders else f"it does not pass {role}.")
         return next(iter(orders.items()))
@@ -107,22 +107,22 @@ class Items:
             raise ValueError(f"{name} and {home} differ in shape or type, so they cannot share their strides.")
 
     def _gaps_allowed(self) -> dict[str, dict[int, int]]:
-        """By role and by axis of its buffer, the count of elements that a gap is a multiple of."""
+        """Return, by role and by axis of its buffer, the count of elements that a gap must be a multiple of."""
         allowed: dict[str, dict[int, int]] = {}
         for (role, own, in_bytes), multiple in self._numbers.named.items():
             order, spec = self._order(role)[1], self._layer.spec(role)
             axis, size = START if own is None else order.axis_of(own), spec.dtype.itemsize
             if axis == len(order.shape) - 1 and spec.block_bytes > 1:
                 raise ValueError(f"the blocks in a row of {role} lie one after another. Pass {spec.block_bytes}.")
-            if in_bytes:  # such a kernel casts its pointers to vectors, which it may where the dense rows are aligned
-                line = math.prod(order.shape[-1:] if own is None else order.shape[axis + 1 :]) // (1 + order.packed)
+            if in_bytes:  # such a kernel may cast its pointers to vectors, so keep the alignment of the dense rows
+                line = math.prod(order.shape[-1:] if own is None else order.shape[axis + 1 :]) // order.packing
                 multiple = math.lcm(multiple, math.gcd(line * size, WIDEST_VECTOR), size) // size
             multiples = allowed.setdefault(self._homes.get(role, role), {})
             multiples[axis] = math.lcm(multiples.get(axis, 1), multiple)
         return allowed
 
     def values(self, device: Any) -> list[Any]:
-        """For one run."""
+        """Return the items' values for one run."""
         self._buffers, self._numbers.look_up = {}, partial(self._look_up, device)
         return [item.make(device) for item in self.items]
 
@@ -130,7 +130,7 @@ class Items:
         text, order = self._order(place.role)
         memory = self._buffer(device, place.role, text)
         size = memory.start_bytes if place.axis is None else memory.stride_bytes[order.axis_of(place.axis)]
-        return size if place.in_bytes else size * (1 + order.packed) // memory.dtype.itemsize
+        return size if place.in_bytes else size * order.packing // memory.dtype.itemsize
 
     def _buffer(self, device: Any, role: str, text: str) -> Memory:
         if role in self._homes:
@@ -236,6 +236,6 @@ class Items:
         outputs = {}
         for name, spec in self._layer.outputs.items():
             text, order = self._order(name)
-            stored = as_bytes(self._buffer(device, name, text).read())  # an operand's may be longer
+            stored = as_bytes(self._buffer(device, name, text).read())  # in place, the buffer may be longer
             outputs[name] = order.restored(stored[: math.prod(order.shape) * spec.dtype.itemsize].view(spec.dtype))
         return outputs

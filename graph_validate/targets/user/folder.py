@@ -19,17 +19,18 @@ VALUES_IN_A_LINE = 12
 
 
 def arrays_of(layer: Layer) -> dict[str, Array]:
-    """Those that mean something for this layer."""
+    """Return the arrays of multipliers, shifts, scales and offsets that apply to this layer."""
     if layer.formula:
         return {}
     weights = filters_of(layer)
     names = ["multiplier", "shift"] if layer.input.quant and layer.quantised else []
-    names += ["weights_scale", "weights_offsets"] if weights and weights.quant else []
+    if weights and weights.quant:
+        names += ["weights_scale", "weights_offsets"]
     return {name: array_of(layer, name) for name in names}
 
 
 def _plain(value: Any) -> Any:
-    """Strict JSON has no infinity."""
+    """Replace infinities and NaN with text, since strict JSON has neither."""
     if isinstance(value, Mapping):
         return {name: _plain(each) for name, each in value.items()}
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
@@ -60,14 +61,14 @@ def _literal(value: Any) -> str:
     if isinstance(value, float):
         special = "NAN" if math.isnan(value) else "INFINITY" if math.isinf(value) else ""
         return ("-" if math.copysign(1, value) < 0 else "") + (special or f"{abs(value):.8e}f")
-    return f"({value + 1} - 1)" if value == -(2**63) else str(value)  # the lowest has no literal
+    return f"({value + 1} - 1)" if value == -(2**63) else str(value)  # C has no literal for the lowest int64
 
 
 def _element_type(dtype: "np.dtype[Any]") -> str:
-    """Narrow floats are their bits, since not every compiler has a type for them."""
-    return (
-        "float" if dtype == np.float32 else c_type(dtype.name if dtype.kind in "biu" else f"uint{8 * dtype.itemsize}")
-    )
+    """Return the C type of an element. Narrow floats are given as their bits, since some compilers lack their types."""
+    if dtype == np.float32:
+        return "float"
+    return c_type(dtype.name if dtype.kind in "biu" else f"uint{8 * dtype.itemsize}")
 
 
 def _header_lines(params: ExampleParams, tensors: Tensors) -> Iterator[str]:

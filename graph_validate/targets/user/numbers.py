@@ -11,14 +11,17 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.targets.user.described import ARRAYS, array_of, described, formula_fields
 
 MOST_WORK_ITEMS = 2**32
-DEEPEST = 8
+DEEPEST = 8  # levels of nested brackets
 
 
 def split_items(text: str) -> Iterator[str]:
-    """At the commas outside brackets. Raises ValueError."""
+    """Split the text at the commas outside brackets. Raises ValueError."""
     depth = start = 0
     for at, character in enumerate(f"{text},"):
-        depth += (character in "{(") - (character in ")}")
+        if character in "{(":
+            depth += 1
+        elif character in ")}":
+            depth -= 1
         if character == "," and not depth:
             yield text[start:at].strip()
             start = at + 1
@@ -45,13 +48,9 @@ class Numbers(Expressions):
 
     @property
     def choices(self) -> str:
-        plain, role = (
-            (name for name, value in self.names.items() if isinstance(value, int | float)),
-            self._layer.first_role,
-        )
-        return f"{', '.join(plain)}; and such as {role}.size, {role}.shape[-1]" + (
-            " and multiplier[0]" if self._arrays else ""
-        )
+        plain = (name for name, value in self.names.items() if isinstance(value, int | float))
+        role, arrays = self._layer.first_role, " and multiplier[0]" if self._arrays else ""
+        return f"{', '.join(plain)}; and such as {role}.size, {role}.shape[-1]{arrays}"
 
 
 def _sizes(key: str, text: str, numbers: Numbers) -> Shape:
@@ -69,7 +68,7 @@ def _sizes(key: str, text: str, numbers: Numbers) -> Shape:
 
 
 def launch_sizes(params: ExampleParams) -> tuple[Shape, Shape | None]:
-    """The global size, rounded up to whole work-groups, and the local size."""
+    """Return the global size, rounded up to whole work-groups, and the local size."""
     run, numbers = params.run, Numbers(params)
     total = _sizes("global-size", run.global_size or "outputs", numbers)
     if run.local_size is None:

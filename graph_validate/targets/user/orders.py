@@ -20,15 +20,16 @@ class Order:
         """`text` is what follows ROLE@. Raises ValueError."""
         words = text.lower().split("@") if text else []
         self._spec, self.packed = spec, PACKED in words[-1:]
+        self.packing = 2 if self.packed else 1  # the values in one stored element
         if self.packed and spec.type not in FOUR_BIT_TYPES:
             raise ValueError(f"only 4-bit codes are packed, and these are {spec.type}.")
-        if spec.axes == "ijkl" and "n" in text[:1]:  # it has no layout of its own
+        if spec.axes == "ijkl" and "n" in text[:1]:  # the tensor has no layout of its own
             self._spec = spec = spec._replace(axes="nhwc")
-        self._own, self._is_as_it_is = spec.axes.replace("1", ""), not text
-        if self._is_as_it_is:
+        self._own, self._is_unchanged = spec.axes.replace("1", ""), not text
+        if self._is_unchanged:
             self.shape = spec.shape
             return
-        word = "@".join(words[: len(words) - self.packed]) or spec.axes
+        word = "@".join(words[:-1] if self.packed else words) or spec.axes
         if spec.axes[0] == "1":  # depthwise weights, as weights-layout spells their orders
             word = re.sub(r"1(?![\d]|[a-z]$)", "", word.replace("im", "o"))
         word = re.sub(r"^nc(\d+)hw\1$", r"nchw\1c", word)
@@ -50,7 +51,7 @@ class Order:
                 f"and then any blocks, as in {blocked}."
             )
         self._lengths = [spec.length(axis) for axis in self._letters]
-        # Each axis as its blocks and the places in one. The places come last.
+        # Each axis is split in two: its blocks, and the places within a block. The places move to the end.
         self._split = [part for axis in self._letters for part in self._parts(axis)]
         outer = [2 * at for at in range(len(self._letters))]
         unblocked = [2 * at + 1 for at, axis in enumerate(self._letters) if axis not in self._blocks]
@@ -62,8 +63,8 @@ class Order:
         return -(-self._spec.length(axis) // block), block
 
     def axis_of(self, axis: int) -> int:
-        """Where one of the tensor's own axes lies. Of one that is cut into blocks, it is the axis of the blocks."""
-        if self._is_as_it_is:
+        """Return where one of the tensor's own axes lies in this order: for a blocked axis, the axis of its blocks."""
+        if self._is_unchanged:
             return axis
         if self._spec.axes[axis] not in self._letters:
             raise ValueError(f"its order has no axis {self._spec.axes[axis]}.")
@@ -73,13 +74,13 @@ class Order:
 
     @property
     def _every_axis(self) -> tuple[str, str]:
-        """In the tensor's own order, and in this one."""
+        """The letters of all axes, in the tensor's own order and in this order."""
         own = self._own + "".join(axis for axis in self._letters if axis not in self._own)
         return own, self._letters + "".join(axis for axis in own if axis not in self._letters)
 
     def arranged(self, tensor: Array) -> Array:
-        """A partial block is filled with real zeros."""
-        if self._is_as_it_is:
+        """Return the tensor in this order. A partial block is filled with real zeros."""
+        if self._is_unchanged:
             return tensor
         spec, (own, wanted) = self._spec, self._every_axis
         moved = tensor.reshape([spec.length(axis) for axis in own]).transpose(permutation(own, wanted))
@@ -94,8 +95,8 @@ class Order:
         return two_to_a_byte(moved.reshape(-1)).reshape(*(() if self.shape[-1] % 2 else self.shape[:-1]), -1)
 
     def restored(self, stored: Array) -> Array:
-        """What a partial block holds beyond the tensor is dropped."""
-        if self._is_as_it_is:
+        """Return stored values in the tensor's own order. What a partial block holds beyond the tensor is dropped."""
+        if self._is_unchanged:
             return stored.reshape(self.shape)
         own, wanted = self._every_axis
         whole = stored.reshape([self._split[at] for at in self._moved]).transpose(np.argsort(self._moved))

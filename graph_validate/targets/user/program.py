@@ -43,7 +43,7 @@ class ProgramBackend(Backend):
             try:
                 seconds = self._execute(folder)
                 return Run({name: _output(folder / f"{name}.bin", spec) for name, spec in outputs.items()}, seconds)
-            except KernelError:  # it is not to blame if there is no room for its output, in which case this raises
+            except KernelError:  # the program is not to blame if the disk is full, in which case this write raises
                 (folder / ".room").write_bytes(bytes(sum(spec.nbytes for spec in outputs.values())))
                 raise
 

@@ -59,9 +59,9 @@ def _header(text: str) -> str:
 
 
 def _deferring_macros(text: str) -> tuple[tuple[str, ...], list[str]]:
-    """The build options, and the header, if any, that takes the place of some.
+    """Return the build options, and a header, if any is needed, that replaces some of their macros.
 
-    -Dalpha=1 would rename a field of gv_layer, so such a macro is defined only behind layer.h.
+    -Dalpha=1 would rename a field of gv_layer, so such a macro is defined only after layer.h.
     """
     options, lines = list[str](), list[str]()
     for word in (words := iter(shlex.split(text))):
@@ -76,14 +76,14 @@ def _deferring_macros(text: str) -> tuple[tuple[str, ...], list[str]]:
 
 
 def _unit(number: int, path: str, preamble: Sequence[str], options: Sequence[str]) -> Unit:
-    """Its debug information must be whole, since that is how we know its functions."""
+    """Return the Unit of a user's file. It needs full debug information, which is how we know its functions."""
     is_cpp = Unit(path).language == "c++"
     own = (
         each
         for each in options
         if each != "-gsplit-dwarf" and not (each.startswith("-std=") and ("++" in each) != is_cpp)
     )
-    # Its own would come too late, behind the preamble.
+    # The file's own #define _GNU_SOURCE would come too late, after the preamble.
     extensions = re.search(rb"(?m)^\s*#\s*define\s+_GNU_SOURCE[ \t]*(\w*)", Path(path).read_bytes())
     gnu = ["-U_GNU_SOURCE", f"-D_GNU_SOURCE={extensions[1].decode()}"] if extensions else []
     return Unit(path, (*preamble, *gnu, f"-Dmain={RENAMED_MAIN}{number}", *own, "-g2"), ours=False)
@@ -104,10 +104,8 @@ def _c_sources(paths: tuple[str, ...], text: str, types: tuple[str, ...], editio
 
 
 def c_sources(params: ExampleParams) -> Sources:
-    types, paths = (
-        (f"-D{macro}={c_type(name)}" for macro, name in _element_types(params.layer).items()),
-        params.run.kernels,
-    )
+    types = (f"-D{macro}={c_type(name)}" for macro, name in _element_types(params.layer).items())
+    paths = params.run.kernels
     return _c_sources(paths, params.run.compiler_options or "", tuple(types), tuple(map(edition, paths)))
 
 

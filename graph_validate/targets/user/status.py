@@ -19,7 +19,7 @@ class Status(NamedTuple):
 
     @classmethod
     def of(cls, items: Sequence[str]) -> "Status":
-        """Raises InputError."""
+        """Parse the returns: and unsupported: items of kernel-args. Raises InputError."""
         stated, unsupported = set[str](), set[int]()
         for item in items:
             prefix, _, value = item.partition(":")
@@ -38,7 +38,10 @@ class Status(NamedTuple):
         return cls(next(iter(stated), None), frozenset(unsupported))
 
     def completed(self, function: str, result: Parameter | None, is_usual: bool) -> "Status":
-        """`result` is what the debug information says that the function returns. Raises InputError."""
+        """Return this status with `returns` filled in. Raises InputError.
+
+        `result` is the return type that the debug information gives.
+        """
         if result:
             found = "bool" if result.spelled == "bool" else "int" if result.kind == "whole" else "void"
         elif self.returns or self.unsupported or is_usual:
@@ -56,12 +59,13 @@ class Status(NamedTuple):
         return self._replace(returns=returns)
 
     def check(self, returned: int | None) -> None:
-        """Raises UnsupportedError or TargetError."""
+        """Raise UnsupportedError if the returned value declines the case, or TargetError if it is an error."""
         if returned is None or self.returns == "void":
             return
         if self.returns == "bool":
             returned &= 0xFF  # the rest of the register may hold anything
-        if bool(returned) == (self.returns == "bool"):
+        succeeded = returned != 0 if self.returns == "bool" else returned == 0
+        if succeeded:
             return
         shown = "false" if self.returns == "bool" else returned
         declines = returned == DECLINES or returned % _INT_VALUES in self.unsupported

@@ -36,7 +36,7 @@ class Memory:
 
     @property
     def handle(self) -> Any:
-        """Its address in C, and pyopencl's object in OpenCL. It is asked for late, so that buffers go in one trip."""
+        """The address in C, or pyopencl's object in OpenCL. It is fetched late, so that buffers go in one trip."""
         return self._locate()
 
     def read(self) -> Array:
@@ -49,7 +49,7 @@ class Image(Memory):
 
 
 class Address(int):
-    """Of a buffer in C. It stays one when bytes are added to it."""
+    """The address of a buffer in C. It stays an Address when bytes are added to it."""
 
     def __add__(self, other: int) -> "Address":
         return Address(int(self) + int(other))
@@ -84,7 +84,7 @@ def typed(value: Any, dtype: str) -> np.generic:
 
 
 def own_number(value: Any, word: int) -> np.generic:
-    """In the type that it has where no parameter says another. `word` is the bytes of a size_t."""
+    """Return a number in the type that it has when no parameter declares one. `word` is the bytes of a size_t."""
     if isinstance(value, np.generic):
         return value
     if isinstance(value, float):
@@ -99,7 +99,8 @@ def as_number(value: Any, parameter: Parameter) -> np.generic:
     span, value = 256**parameter.size, int(value)
     # Kernels pass negative strides as size_t, and flags as int. A narrower type has no such use.
     either = parameter.size >= 4 or parameter.signed is None
-    low, high = -span // 2 * bool(either or parameter.signed), span if either or not parameter.signed else span // 2
+    low = -span // 2 if either or parameter.signed else 0
+    high = span if either or not parameter.signed else span // 2
     if not low <= value < high:
         raise UnsupportedError(
             f"The kernel takes {parameter.spelled} {parameter.name}".strip() + f", which cannot hold {value}."
@@ -108,7 +109,7 @@ def as_number(value: Any, parameter: Parameter) -> np.generic:
 
 
 def packed(members: Sequence[Any], as_member: Callable[[Any], np.generic]) -> tuple[bytes, int]:
-    """As C lays out a struct, and its alignment. A sequence among the members is a struct within it."""
+    """Return a struct's bytes as C lays them out, and its alignment. A member that is a sequence is a nested struct."""
     content, widest = b"", 1
     for member in members:
         if isinstance(member, tuple | list):
@@ -125,7 +126,7 @@ def _leaves(struct: Parameter, start: int = 0) -> Iterator[tuple[int, Parameter]
 
 
 def packed_as(struct: Parameter, values: Sequence[Any], as_member: Callable[[Any, Parameter], np.generic]) -> bytes:
-    """As the function declares it. The braces of the structs within it may all be left out."""
+    """Return a struct's bytes as the function declares it. The braces of its nested structs may all be left out."""
     members = struct.members if len(values) == len(struct.members) else tuple(_leaves(struct))
     declared = f"{struct.spelled} {{{', '.join(f'{each.spelled} {each.name}'.strip() for _, each in members)}}}"
     if len(values) != len(members):
@@ -174,7 +175,10 @@ def _advice(parameter: Parameter, by_value: bool) -> str:
 def check_signature(
     function: str, parameters: Sequence[Parameter], values: Sequence[Any], labels: Sequence[str], by_value: bool
 ) -> None:
-    """`labels` say what each value is. `by_value` is whether a struct can be passed so."""
+    """Raise SignatureError unless the values fit the parameters.
+
+    `labels` say what each value is. `by_value` is whether a struct can be passed by value.
+    """
     if len(parameters) == len(values) and all(map(partial(_fits, by_value=by_value), parameters, values)):
         return
     declared = f"{function}({', '.join(f'{each.spelled} {each.name}'.strip() for each in parameters)})"

@@ -14,14 +14,14 @@ PARTS = "stride", "stride_bytes", "start", "start_bytes"
 
 class Place(NamedTuple):
     role: str
-    axis: int | None  # as in the role's shape, or None for its start
+    axis: int | None  # an axis of the role's shape, for its stride; or None, for its start
     in_bytes: bool
 
 
 class ViewNumbers(Numbers):
     def __init__(self, params: ExampleParams) -> None:
         super().__init__(params)
-        self.named: dict[Place, int] = defaultdict(lambda: 1)  # each with what the items divide it by
+        self.named: dict[Place, int] = defaultdict(lambda: 1)  # each named place, with the lcm of its divisors
         self.mentions = 0
         self.look_up: Callable[[Place], int] = lambda place: 1  # until there are buffers
 

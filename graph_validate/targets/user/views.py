@@ -15,7 +15,7 @@ LONGEST_INNER_GAP = 3  # between neighbouring elements, where a gap multiplies t
 
 
 class View(NamedTuple):
-    """In bytes."""
+    """Where a tensor's elements lie in a buffer. `itemsize`, `strides` and `start` are in bytes."""
 
     shape: Shape
     itemsize: int
@@ -24,7 +24,7 @@ class View(NamedTuple):
 
     @property
     def end(self) -> int:
-        """Of its last element. The buffer ends there too, so that its guard sees an access beyond."""
+        """The end of the last element. The buffer ends there too, so that its guard catches an access beyond."""
         last = sum((length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True))
         return self.start + last + self.itemsize if all(self.shape) else 0
 
@@ -33,12 +33,12 @@ class View(NamedTuple):
         return self.end > math.prod(self.shape) * self.itemsize
 
     def within(self, buffer: Array) -> Array:
-        """The bytes of its elements, which can be written to."""
+        """Return a writable array of the elements' bytes within the buffer."""
         return np.ndarray((*self.shape, self.itemsize), np.uint8, buffer, self.start, (*self.strides, 1))
 
 
 def view_of(shape: Shape, itemsize: int, gaps: Mapping[int, int]) -> View:
-    """`gaps` are in elements, by axis."""
+    """Return the view of a tensor with these gaps, which are in elements, by axis."""
     strides, inner = list[int](), 1
     for axis in reversed(range(len(shape))):
         strides.insert(0, inner + gaps.get(axis, 0))
@@ -47,18 +47,18 @@ def view_of(shape: Shape, itemsize: int, gaps: Mapping[int, int]) -> View:
 
 
 class Gaps:
-    """Those that the buffers of one run may have. `turn` says which of them they get, as in a Poison."""
+    """The gaps that the buffers of one run may have. `turn` says which of them open, as `Poison.gaps` does."""
 
     def __init__(self, turn: int) -> None:
         self._turn, self._count = turn, 0
         self._opened: list[tuple[int, str]] = []
 
     def view(self, name: str, shape: Shape, itemsize: int, multiples: Mapping[int, int]) -> View:
-        """A gap may open on each axis in `multiples`, and is a multiple of so many elements."""
+        """Return a buffer's view. A gap may open on each axis in `multiples`, and is a multiple of so many elements."""
         gaps = {}
         for axis, multiple in sorted(multiples.items()):
             if self._turn in (EVERY_GAP, EVERY_GAP + 1 + self._count):
-                # Odd counts keep no alignment, and unlike ones show a stride that is taken for another.
+                # Odd gaps break any alignment, and gaps of different sizes show a stride that is taken for another.
                 is_inner = axis == len(shape) - 1
                 gaps[axis] = multiple * (1 + self._count % LONGEST_INNER_GAP if is_inner else 1 + 2 * self._count)
             self._count += 1
@@ -73,12 +73,12 @@ class Gaps:
 
     @property
     def turns(self) -> int:
-        """Beyond the dense one."""
-        return self._count + (self._count > 1)
+        """The number of runs beyond the dense one: one with every gap, and, if there are several, one for each."""
+        return self._count + 1 if self._count > 1 else self._count
 
     @property
     def finding(self) -> Finding | None:
-        """For an output that is wrong with these gaps alone."""
+        """The finding to report if the output is wrong only with these gaps."""
         if not self._opened:
             return None
         code = "view-offset" if all(axis == START for axis, _ in self._opened) else "row-pitch"
