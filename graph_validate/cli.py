@@ -12,7 +12,7 @@ import click
 from graph_validate import __version__
 from graph_validate.case.acl_spellings import translate_flags
 from graph_validate.case.parse import parse_common_keys, parse_keys, refuse_run_keys, unknown_key
-from graph_validate.core.errors import InputError
+from graph_validate.core.errors import InputError, did_you_mean
 from graph_validate.core.limits import MAX_CASES
 from graph_validate.core.text import printable
 from graph_validate.core.values import TENSOR
@@ -39,7 +39,7 @@ from graph_validate.suite.in_model import MODEL_KEYS
 from graph_validate.suite.process import complaint, handle_signals, outlive_readers
 from graph_validate.suite.run import Options, Run
 
-LAYERS_IN_HELP = LAYERS[:3]  # so that it stays one screen
+LAYERS_IN_HELP = LAYERS[:3]  # so that the help stays on one screen
 
 
 class Selection(NamedTuple):
@@ -48,7 +48,7 @@ class Selection(NamedTuple):
     model: Subject | None = None
 
 
-def _go(command: str, prepare: Callable[[], Selection], options: Options, listing: bool = False) -> int:
+def _execute(command: str, prepare: Callable[[], Selection], options: Options, listing: bool = False) -> int:
     with preparing.shown(options.quiet):
         entries, reads, model = prepare()
         lines = _listed(entries, options) if listing else []
@@ -81,11 +81,11 @@ class _LayerCommand(click.Command):
         (keys, options), name = split_flags(flags), self._operator.name
         if "actual" in keys:
             refuse_run_keys(keys, "--actual is judged")
-        return _go("layer", lambda: Selection([Entry(self._operator.label, name, keys)]), options)
+        return _execute("layer", lambda: Selection([Entry(self._operator.label, name, keys)]), options)
 
 
 class _SweepCommand(click.Command):
-    """It takes the flags of every layer. They are gathered on first use, so that other commands load one layer."""
+    """The sweep command takes every layer's flags. It gathers them on first use, so other commands load one layer."""
 
     _formulas: Sequence[Operator] = ()
 
@@ -118,8 +118,6 @@ class _Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if self.get_command(ctx, args[0]) is None:
-            from graph_validate.core.errors import did_you_mean
-
             raise InputError(f"{args[0]!r} is not a command.{did_you_mean(args[0], [*LAYERS, *self.commands])}")
         return super().resolve_command(ctx, args)
 
@@ -201,7 +199,7 @@ def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **fl
             refuse_run_keys(keys, "Each case has an output file, which is judged")
         return Selection(entries, list(set(reads)))
 
-    return _go("built-in" if all(built_in) else "suite", prepare, options, listing)
+    return _execute("built-in" if all(built_in) else "suite", prepare, options, listing)
 
 
 @commands.command(
@@ -229,7 +227,7 @@ def sweep(layer_word: str, count: str, listing: bool, **flags: Any) -> int:
     fixed = parse_keys(operator, keys | click.get_current_context().meta["off"])
     draw = partial(drawn_graph if of_graphs else partial(drawn_case, operator), fixed, fixed.get("seed", 0))
     entries = Sweep(operator.label, draw, range(whole_flag("count", count, 1, MAX_CASES)))
-    return _go("sweep", lambda: Selection(entries), options, listing)
+    return _execute("sweep", lambda: Selection(entries), options, listing)
 
 
 @commands.command(params=[*model_options(), *_selection_options(), *run_options(many=True)])
@@ -247,7 +245,7 @@ def model(patterns: tuple[str, ...], listing: bool, **flags: Any) -> int:
         entries, subject, reads = plan(request)
         return Selection(_selected(entries, patterns), reads, subject)
 
-    return _go("model", prepare, options, listing)
+    return _execute("model", prepare, options, listing)
 
 
 @commands.command(params=[*dump_options()])
@@ -260,8 +258,8 @@ def dump(output: str, **flags: Any) -> int:
     from graph_validate.model.plan import save_run
 
     with preparing.shown(quiet=False):
-        story = save_run(request_of({**flags, "dumps": (), "whole": False})[0], output)
-    click.echo(printable(story))
+        summary = save_run(request_of({**flags, "dumps": (), "whole": False})[0], output)
+    click.echo(printable(summary))
     return 0
 
 

@@ -47,11 +47,11 @@ class Graph:
         self.tally = Tally(self.operator, case)
 
     def run(self) -> "Graph":
-        """Every run of every pass."""
+        """Run every pass, with all its repeats."""
         return self._at_each_vector_length(Graph._run_passes)
 
     def run_once(self, taps_before: Sequence[Keys] = (), taps_after: Sequence[Keys] = ()) -> "Graph":
-        """The first run of the first pass. A tap is the keys of a Debug layer on the input or on the output."""
+        """Run the first pass once. A tap is the keys of a Debug layer on the input or on the output."""
         return self._at_each_vector_length(lambda graph: graph._run_first(taps_before, taps_after))
 
     def _at_each_vector_length(self, run: Callable[["Graph"], None]) -> "Graph":
@@ -93,7 +93,7 @@ class Graph:
         return result
 
     def on_generated_data(self, result: Result, cases: Iterable[Case] | None = None) -> Result:
-        """For an inconclusive `result` on a target: the verdict on the same shape, with data that proves more."""
+        """Return the verdict on the same shape with generated data, for a `result` whose data proved too little."""
         assert self.tally.doubt is not None
         note = Finding("generated-data", f"Its shape was tried with generated data, since {self.tally.doubt.reason}.")
         for case in cases or with_generated_data(self.case, {}):
@@ -119,13 +119,13 @@ class Graph:
             self.tally.stop("error", "This machine ran out of memory. Use smaller sizes, or fewer --jobs.")
 
     def _watch(self, data: PassData, order: int) -> Watch:
-        """`order` is the place of the pass among the case's."""
+        """`order` is the index of the pass among the case's passes."""
         runs = "actual" not in self.case.files
         earlier = earlier_operands(data.params.layer, data.tensors, with_input=order == 0) if runs else {}
         return Watch(data.params, data.tensors, earlier, guard_front=order % 2 == 1)
 
     def _run_batch(self, chosen: Pass, order: int, batch: range) -> bool:
-        """False means that the kernel gave no output."""
+        """Run and judge a batch of a pass's repeats. Return False if the kernel gave no output."""
         draws, stack = batch_data(self.case, chosen, batch)
         watches = [self._watch(data, order) for data in draws]
         if len(batch) > 1 and "actual" not in self.case.files:
@@ -137,7 +137,7 @@ class Graph:
     def _judge_together(
         self, chosen: Pass, stack: PassData, draws: Sequence[PassData], watches: Sequence[Watch]
     ) -> None:
-        """Unless the whole stack passes beyond doubt, its runs are then judged one by one."""
+        """Judge a batch's runs as one stack. Unless it passes beyond doubt, they are later judged one by one."""
         if any(watch.outputs_ahead is None for watch in watches):
             return
         spec, outputs = self.case.params.layer.output, [cast(Tensors, each.outputs_ahead)["output"] for each in watches]
@@ -172,7 +172,10 @@ class Graph:
         return True
 
     def _run(self, data: PassData, watch: Watch, opening: bool) -> Tensors:
-        """The outputs, unless the kernel gave none. `opening` is for the first run of the case."""
+        """Run and judge once.
+
+        Return the outputs, or none if the kernel gave none. `opening` marks the case's first run.
+        """
         params, files, tally = data.params, self.case.files, self.tally
         try:
             if "actual" in files:
@@ -195,7 +198,7 @@ class Graph:
         return outputs
 
     def _verify(self, data: PassData, subject: str, runs: Iterable[Outputs]) -> Tensors:
-        """Judge each, and the user's reference too. Returns the first."""
+        """Judge each run's outputs, and the user's reference too. Return the outputs of the first run."""
         first = NO_TENSORS
         for outputs in runs:
             first = first or outputs.tensors

@@ -23,11 +23,11 @@ from graph_validate.targets import session
 from graph_validate.targets.table import TARGETS
 
 
-class _Unless(str):
-    """An argument's default. It gives way to the same key on another node, where a value that was typed would clash."""
+class _Default(str):
+    """An argument's default, which gives way to the same key on another node. A value that was typed would clash."""
 
 
-_NEON, _F32, _NHWC = _Unless("neon"), _Unless("f32"), _Unless("nhwc")
+_NEON, _F32, _NHWC = _Default("neon"), _Default("f32"), _Default("nhwc")
 # With several layers these keys hold for all, on whichever node they stand.
 _OF_THE_WHOLE = *names((*LABEL_KEYS, *RUN_KEYS, *KERNEL_KEYS, *LIMIT_KEYS)), *OUTPUT_FILES, "ulps"
 
@@ -72,7 +72,7 @@ class InputLayer:
         return [described, _accessor_keys(operator.roles[0].file_key, self.accessor)]
 
     def _sizes(self, operator: Operator, keys: Keys) -> Keys:
-        """The keys that the shape stands for. Of several readings, the first that agrees with the other keys."""
+        """Return the keys that the shape stands for. Of several readings, take the first that agrees with `keys`."""
         if self.info.shape is None:
             return {}
         role, shape = operator.roles[0], tuple(self.info.shape)
@@ -154,7 +154,7 @@ class DebugLayer(_NamedLayer):
         super().__init__(layer_name=layer_name, **keys)
 
     def _tap_keys(self, params: ExampleParams) -> Keys:
-        """As a tap beside a layer with these parameters."""
+        """Return this node's keys as a tap beside a layer with these parameters."""
         own = parse_keys(find_operator(self.layer), self.keys)
         if taken := own.keys() & {"input", "actual"}:
             raise InputError(
@@ -188,10 +188,10 @@ def _merge(merged: dict[str, Any], keys: Keys) -> None:
 
 
 def _merged(operator: Operator, key_sets: Iterable[Keys]) -> dict[str, Any]:
-    """A key may stand on any node. If it stands on two, they must agree."""
+    """Merge the nodes' keys. A key may stand on any node, but if it stands on two, they must agree."""
     merged: dict[str, Any] = {}
     for keys in key_sets:
-        given = {name: value for name, value in keys.items() if not isinstance(value, _Unless)}
+        given = {name: value for name, value in keys.items() if not isinstance(value, _Default)}
         _merge(merged, parse_keys(operator, given))
     return merged
 
@@ -236,7 +236,10 @@ class Stream:
         return result
 
     def _up_to(self, source: InputLayer, layers: Sequence[OperatorLayer], tap: OperatorLayer) -> "Stream":
-        """A target may fuse the layers, so the tensor between two is the output of a shorter stream."""
+        """Return the stream that ends at the tap.
+
+        A target may fuse the layers, so only that gives the tensor between two.
+        """
         if str(self._keys["target"]).lower() not in TARGETS or self._keys.keys() & {"kernel", "adapter"}:
             raise InputError(
                 "Your own code computes the whole stream, so a DebugLayer cannot stand between its layers."
@@ -286,7 +289,7 @@ class Stream:
 
 
 def _computing(nodes: Sequence[OperatorLayer]) -> list[OperatorLayer]:
-    """A DebugLayer is under test only where it is alone."""
+    """Return the layers under test. A DebugLayer is one only where it is alone."""
     return [node for node in nodes if not isinstance(node, DebugLayer)] or [nodes[0]]
 
 

@@ -41,7 +41,7 @@ def _means_unset(name: str, value: object) -> bool:
 
 
 def our_name(name: str, operator: Operator | None = None) -> str:
-    """The first output's file has the plain key, such as `actual`."""
+    """Return our spelling of a key. The file of a formula's first output has the plain key, such as `actual`."""
     if name.startswith(SET):
         return name
     subject, _, output = dashed(name).partition("-")
@@ -50,8 +50,8 @@ def our_name(name: str, operator: Operator | None = None) -> str:
     return _RENAMED.get(dashed(name), dashed(name))
 
 
-def one_by_one(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """With a key for each name in `set`, which is a table, or one NAME=VALUE or more."""
+def flatten_set(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Replace `set`, which is a table or NAME=VALUE pairs, by one key for each name in it."""
     given = keys.get("set") or {}
     own: dict[str, Any] = dict(given) if isinstance(given, Mapping) else {}
     for text in () if isinstance(given, Mapping) else given if isinstance(given, list | tuple) else [given]:
@@ -63,16 +63,20 @@ def one_by_one(keys: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def not_overridden(defaults: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
-    """Before translation, so that an overridden default takes what it implies with it, and -1 unsets one."""
+    """Return the defaults that `keys` do not override.
+
+    Call this before translation, so that an overridden default takes the keys that it implies with it, and -1 unsets a
+    default.
+    """
     given = set(map(our_name, keys))
     return {spelling: value for spelling, value in defaults.items() if our_name(spelling) not in given}
 
 
 def translate_keys(keys: Mapping[str, Any], operator: Operator | None = None) -> dict[str, Any]:
-    """Keys in our spelling. Python's keyword arguments come through here too."""
+    """Return the keys in our spelling. Python's keyword arguments come through here too."""
     ours: dict[str, Any] = {}
     implied: dict[str, str] = {}
-    for spelling, value in one_by_one(keys).items():
+    for spelling, value in flatten_set(keys).items():
         name = our_name(spelling, operator).rstrip("-")
         if name in ours:
             raise InputError(f"{name} is given twice, once as {spelling}.")
@@ -83,7 +87,7 @@ def translate_keys(keys: Mapping[str, Any], operator: Operator | None = None) ->
 
 
 def translate_flags(arguments: Sequence[str], operator: Operator, switches: frozenset[str]) -> list[str]:
-    """A layer command's arguments in our spelling. `switches` are the flags that take no value."""
+    """Return a layer command's arguments in our spelling. `switches` are the flags that take no value."""
     ours: list[str] = []
     implied: dict[str, str] = {}
     words = iter(arguments)

@@ -46,7 +46,10 @@ def _operand(spec: TensorSpec) -> Operand:
 
 
 def chained_case(layers: Sequence[tuple[Operator, Keys]], keys: Keys) -> Case:
-    """`keys` are those of the run and of its limits. The operands are `input`, and such as `weights_2` for layer 2."""
+    """Return the case for a chain. Its operands are `input`, and names such as `weights_2` for layer 2.
+
+    `keys` are the keys of the run and of its limits.
+    """
     drawn = _drawn(layers, {name: keys[name] for name in ("target", "seed") if name in keys})
     names = [[f"{role}_{number}" for role in data.tensors][1:] for number, data in enumerate(drawn, 1)]
     operands, tensors = {"input": _operand(drawn[0].params.layer.input)}, {"input": drawn[0].tensors["input"]}

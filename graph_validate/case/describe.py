@@ -48,7 +48,8 @@ def command(params: ExampleParams) -> str:
     for name, value in keys.items():
         key = operator.all_keys[name]
         always = name == "type" or (name == "target" and "actual" not in keys)
-        unused = "actual" in keys and name in ("target", *TARGET_KEYS)[keys["tolerance"] == "acl" :]
+        # With an actual file no target runs, but the target still picks the table of `tolerance acl`.
+        unused = "actual" in keys and (name in TARGET_KEYS or (name == "target" and keys["tolerance"] != "acl"))
         if unused or name in labels or not (always or value != key.default) or key.implied(keys):
             continue
         words += as_flag(name, value)

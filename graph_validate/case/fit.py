@@ -22,7 +22,7 @@ MOST_FIXES_SHOWN = 3
 
 
 def spec_of(layer: Layer, name: str) -> TensorSpec:
-    """Of the tensor that has this name among a case's files."""
+    """Return the spec of the tensor that has this name among a case's files."""
     outputs = {
         layer.output_key(subject, each): spec for subject in OUTPUT_FILES for each, spec in layer.outputs.items()
     }
@@ -30,7 +30,7 @@ def spec_of(layer: Layer, name: str) -> TensorSpec:
 
 
 def stored_as(operator: Operator, params: ExampleParams, name: str) -> Stored:
-    """How the file with this key must hold its tensor."""
+    """Return how the file of this name must hold its tensor."""
     for role in operator.roles:
         if role.name == name:
             return role.stored(params.layer.inputs[name], params.keys)
@@ -53,11 +53,14 @@ def _transpose_advice(found: Shape, wanted: Shape) -> str:
 class Fit(NamedTuple):
     operator: Operator
     given: Keys
-    defaults: Keys  # a suite's
+    defaults: Keys  # from a suite's [defaults]
     sources: Mapping[str, Source]
 
     def keys(self) -> Keys:
-        """Those that were given, and the sizes. The error says what else would make the files fit."""
+        """Return the given keys with the files' sizes.
+
+        If the files do not fit, the error says which flags would help.
+        """
         try:
             return self._first_fit()
         except InputError as error:
@@ -92,7 +95,7 @@ class Fit(NamedTuple):
     def _candidates(
         self, roles: Sequence[Role], known: dict[str, Any], origins: dict[str, Source]
     ) -> Iterator[Keys | InputError]:
-        """Each reading of these roles' files, in turn. `origins` has the file that gave each of the `known` keys."""
+        """Yield the keys for each reading of these roles' files. `origins` has the file that gave each `known` key."""
         if not roles:
             yield known
             return
@@ -152,7 +155,7 @@ class Fit(NamedTuple):
                 )
 
     def _corrections(self) -> Iterator[Keys]:
-        """Small changes to the keys that often make a user's files fit."""
+        """Yield small changes to the keys that often make a user's files fit."""
         (first, *others), keys = self.operator.roles, self.operator.all_keys
         if first.order_key:
             layout = {**self.defaults, **self.given}.get("layout", keys["layout"].default)
@@ -183,7 +186,7 @@ class _Shaped(Source):
 
 
 def fitted_to(operator: Operator, keys: Keys, shapes: Mapping[str, Shape]) -> tuple[Keys, ExampleParams]:
-    """For operands of these shapes, by role, that are in no file. The keys come back with the sizes."""
+    """Fit the keys to operands that have these shapes and no file. Return the keys with the sizes, and the params."""
     sources = {role: _Shaped(role, shape) for role, shape in shapes.items()}
     fitted = Fit(operator, parse_keys(operator, keys) | dict.fromkeys(shapes, ""), {}, sources).keys()
     return fitted, resolve(operator, fitted)

@@ -10,7 +10,7 @@ from graph_validate.layers.table import find_operator
 
 
 def with_generated_data(case: Case, run_keys: Keys) -> Iterator[Case]:
-    """First with scales of our choice, which keeps its command short, and then with its own."""
+    """Yield the case with generated data: first with our scales, for a short command, and then with its own."""
     operator, layer = find_operator(case.params.layer.operator), case.params.layer
     own = case.params.keys.items()
     keys = {name: value for name, value in own if name not in operator.file_keys and "-range-" not in name}

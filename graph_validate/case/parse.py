@@ -35,7 +35,7 @@ def unknown_key(name: str, operator: Operator) -> InputError:
 
 
 def _listed(key: Key, spec: str) -> Listed:
-    """A scale for each block of a real layer is more than a command line can hold."""
+    """Read scales or offsets from a file: one for each block of a real layer is more than a command line holds."""
     # Imported here so that a run on generated data does not pay for the readers.
     from graph_validate.files.convert import read_values
     from graph_validate.files.formats import open_tensor, reading
@@ -49,7 +49,10 @@ def _listed(key: Key, spec: str) -> Listed:
 
 
 def _matching(pattern: str, folder: Path | None) -> list[str]:
-    """A file's own name comes first. A pattern that matches nothing is left for the message on a missing file."""
+    """Return the files that a glob matches, or the file of exactly that name.
+
+    A pattern that matches nothing is returned as it is, for the message on a missing file.
+    """
     from glob import glob
 
     found = [] if os.path.exists(absolute_spec(pattern, folder)) else glob(pattern, root_dir=folder, recursive=True)
@@ -57,7 +60,7 @@ def _matching(pattern: str, folder: Path | None) -> list[str]:
 
 
 def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
-    """Paths become absolute, from `folder` or else the working directory."""
+    """Parse one key's value. Paths become absolute, from `folder` or else the working directory."""
     try:
         if key.kind in (SCALES, OFFSETS) and isinstance(value, str | Path) and re.search(_NAMES_A_FILE, str(value)):
             return _listed(key, absolute_spec(str(value), folder))
@@ -77,7 +80,7 @@ def parse_value(key: Key, value: object, folder: Path | None = None) -> Any:
 
 
 def _by_output(operator: Operator, keys: dict[str, Any]) -> dict[str, Any]:
-    """A file with named arrays, or a tuple of arrays, stands for all the outputs."""
+    """Give each output its own key, where a file with named arrays or a tuple of arrays stands for them all."""
     for subject in OUTPUT_FILES if len(operator.outputs) > 1 else ():
         given, own = keys.get(subject), [output_key(subject, name, operator.outputs) for name in operator.outputs]
         if isinstance(given, tuple | list) and len(given) == len(own):
@@ -97,12 +100,12 @@ def parse_keys(operator: Operator, keys: Mapping[str, Any], folder: Path | None 
 
 
 def parse_common_keys(keys: Keys) -> dict[str, Any]:
-    """Those of a run and its limits, which mean the same for every layer."""
+    """Parse the keys of a run and its limits, which mean the same for every layer."""
     return {name: parse_value(COMMON_KEYS[name], value) for name, value in translate_keys(keys).items()}
 
 
 def options_by_layer(name: str) -> set[str]:
-    """All the values of a choice such as `method`, of which each layer takes its own. Empty for any other key."""
+    """Return all options of a choice such as `method`, of which each layer has its own; for other keys, none."""
     choices = {operator.all_keys[name].kind.options for operator in all_operators() if name in operator.all_keys}
     return {option for options in choices for option in options} if len(choices) > 1 else set()
 
@@ -115,7 +118,7 @@ def _is_for_another_layer(operator: Operator, name: str, value: object) -> bool:
 
 
 def fitting_defaults(operator: Operator, defaults: Keys, given: Keys, folder: Path | None) -> dict[str, Any]:
-    """Those of a suite's defaults that apply to a case with the keys `given`."""
+    """Return those of a suite's defaults that apply to a case with the keys `given`."""
     parsed = {
         name: parse_value(operator.all_keys[name], value, folder)
         for name, value in translate_keys(defaults, operator).items()
@@ -128,9 +131,10 @@ def fitting_defaults(operator: Operator, defaults: Keys, given: Keys, folder: Pa
 
 
 def refuse_run_keys(keys: Keys, what_is_judged: str) -> None:
-    """For when no target runs. A target still picks the table of `tolerance acl`."""
+    """Refuse a target's keys in a case that runs no target. `target` may stay, to pick the table of `tolerance acl`."""
     picks_table = str(keys.get("tolerance")).lower() == "acl"
-    if unused := [name for name in ("target", *TARGET_KEYS)[picks_table:] if name in keys]:
+    refused = TARGET_KEYS if picks_table else ("target", *TARGET_KEYS)
+    if unused := [name for name in refused if name in keys]:
         raise InputError(
             f"{what_is_judged} in place of a target, so {' and '.join(unused)} would be ignored. "
             "Drop that, or to check both a target and a file, give the file as the reference."

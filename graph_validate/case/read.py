@@ -20,7 +20,7 @@ from graph_validate.layers.operator import Operator
 
 
 def case_from_files(operator: Operator, given: Keys, defaults: Keys, is_stored: bool) -> Case:
-    """`is_stored` is for a case in a suite file, whose format has 1 for a scale that is left out."""
+    """Read the files into a Case. `is_stored` is for a case in a suite file, where a missing scale means 1."""
     merged = {**defaults, **given}
     specs = {name: merged[key] for key, name in operator.file_keys.items() if key in merged}
     sources = {

@@ -17,7 +17,7 @@ from graph_validate.targets.table import TARGETS, check_target_keys, find_target
 
 
 def _completed(operator: Operator, given: Keys) -> Keys:
-    """With the defaults, and what follows from them. A key that has no value is left out."""
+    """Return the keys with their defaults and what follows from them. A key that has no value is left out."""
     keys = {name: value for name, value in (operator.defaults | dict(given)).items() if value is not None}
     if keys["type"] not in operator.types:
         raise InputError(f"{operator.label} takes the types {', '.join(operator.types)}; not {keys['type']}.")
@@ -38,7 +38,7 @@ def _completed(operator: Operator, given: Keys) -> Keys:
 
 
 def _located_options(keys: Keys) -> str:
-    """An OpenCL build runs in the folder of the last kernel file, so its paths may start there."""
+    """Make the paths in build-options absolute. In OpenCL they may start from the last kernel file's folder."""
     kernel = keys.get("kernel", "")
     last, form = kernel if isinstance(kernel, str) else kernel[-1], find_target(keys["target"]).kernels
     own_folder = os.path.dirname(last) if form and form.builds_in_its_folder and last else None

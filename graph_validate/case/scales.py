@@ -31,11 +31,13 @@ def _lacking(layer: Layer, roles: Collection[str]) -> dict[str, float]:
 
 
 def unit_scales(operator: Operator, keys: Keys, layer: Layer, files: Collection[str]) -> dict[str, float]:
-    """Scale 1 and offset 0, for what the keys leave out. `files` are the roles that have one."""
+    """Return scale 1 and offset 0 for each that the keys leave out. `files` are the roles that have a file."""
     units = dict[str, float]()
     coded = [role for role, spec in layer.inputs.items() if spec.quant]
     output_follows = layer.output.quant is not None and set(coded if layer.quantised else layer.inputs) <= set(files)
-    roles = [role for role in coded if role in files] + (["output"] if output_follows else [])
+    roles = [role for role in coded if role in files]
+    if output_follows:
+        roles.append("output")
     for role in roles:  # one at a time, since a tensor may take its scale from an earlier one
         if more := _lacking(layer, [role]):
             layer = resolve(operator, {**keys, **(units := units | more)}).layer
@@ -48,7 +50,7 @@ def _refusal(names: Collection[str], why: str) -> InputError:
 
 
 def require_scales(layer: Layer, units: Mapping[str, float]) -> None:
-    """A layer needs none if its output shares the input's, or if it is the bare sums."""
+    """Refuse missing scales, unless the output shares the input's scale or is the bare int32 sums."""
     scales = [name for name in units if name.endswith("scale")]
     is_shared = scales == ["scale"] and layer.quantised and layer.output.scale == layer.input.scale
     if scales and not is_shared and layer.output.type != "int32":
@@ -56,7 +58,7 @@ def require_scales(layer: Layer, units: Mapping[str, float]) -> None:
 
 
 def _in_doubt(layer: Layer, units: Mapping[str, float]) -> list[str]:
-    """An offset of 0 is no guess for signed weights and for 16 bits, which are symmetric by convention."""
+    """Return the `units` that are guesses. Offset 0 is none for signed weights and qsymm16, which are symmetric."""
     symmetric = {
         role_key(role, "offset")
         for role, spec in layer.specs.items()
@@ -66,7 +68,7 @@ def _in_doubt(layer: Layer, units: Mapping[str, float]) -> list[str]:
 
 
 def confirm_units(operator: Operator, keys: Keys, case: Case, units: Mapping[str, float]) -> Finding:
-    """The note on them. Raises InputError if an output file does not fit them, and might fit others."""
+    """Return the note on the assumed scales. Raises InputError if an output file fails them, and might fit others."""
     layer, outputs = case.params.layer, [name for name in OUTPUT_FILES if name in case.files]
     if outputs and (doubted := _in_doubt(layer, units)) and case.params.labels.expect != "fail":
         data = PassData("user", case.params, {role: case.files[role] for role in layer.inputs})

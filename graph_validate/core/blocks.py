@@ -9,7 +9,7 @@ class Field(NamedTuple):
     name: str
     start: int
     size: int  # in bytes
-    # Of codes that are stored with an offset: the bits that are no part of a code, as bytes that repeat.
+    # For codes that are stored with an offset: a mask of the bits that are no part of a code, as bytes that repeat.
     other_bits: bytes | None = None
 
     @property
@@ -20,7 +20,7 @@ class Field(NamedTuple):
 class BlockFormat(NamedTuple):
     number: int  # in the enumeration of ggml's types
     values: int  # in one block
-    size: int  # its bytes
+    size: int  # the bytes of one block
     fields: tuple[Field, ...]
 
     @property

@@ -39,7 +39,7 @@ CODE_RANGES = {
 FP8_TYPES = "f8e4m3", "f8e5m2"  # a tensor of these has a scale, as codes do
 FLOAT_TYPES, CODE_TYPES = ("f32", "f16", "bf16"), ("qasymm8", "qasymm8_signed", "qsymm16")
 TYPES = (*FLOAT_TYPES, *CODE_TYPES)  # those that a layer's input can have
-FOUR_BIT_TYPES = "int4", "uint4"  # of weights. In an array, each code has a byte of its own
+FOUR_BIT_TYPES = "int4", "uint4"  # only weights have these. In an array, each code has a byte of its own
 
 _NUMPY_NAMES = {"f32": "float32", "f16": "float16", "qasymm8": "uint8", "qasymm8_signed": "int8", "qsymm16": "int16"}
 _NUMPY_NAMES |= {"int4": "int8", "uint4": "uint8"} | dict.fromkeys(BLOCK_FORMATS, "uint8")
@@ -48,7 +48,7 @@ _ML_DTYPES = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e
 
 @cache
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    """The dtype of a float or code type, or of a bias type (int32, int64)."""
+    """Return the dtype of a float or code type, or of a bias type (int32, int64)."""
     if name in _ML_DTYPES:
         import ml_dtypes
 
@@ -58,12 +58,12 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 def bias_type(data_type: str) -> str:
-    """The type in which a layer's sums are kept, as far as its bias shows."""
+    """Return the type of the bias, and so of the sums, in a layer of this type."""
     return data_type if data_type in FLOATS else "int64" if data_type == "qsymm16" else "int32"
 
 
 def bits(array: Array) -> Array:
-    """The same memory as unsigned integers, in which NaN equals itself and -0 differs from 0."""
+    """View the array as unsigned integers, in which NaN equals itself and -0 differs from 0."""
     return array.view(f"u{array.itemsize}")
 
 

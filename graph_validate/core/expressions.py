@@ -57,9 +57,9 @@ class Expressions:
                 return -self._number(operand, real)
             case ast.BinOp(left, ast.Div(), right):
                 a, b = self._number(left, real), self._number(right, real)
-                return (
-                    a / b if real or isinstance(a + b, float) else -(-a // b)
-                )  # upward, so that a tile covers the tail
+                if real or isinstance(a + b, float):
+                    return a / b
+                return -(-a // b)  # rounded up, so that a tile covers the tail
             case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
                 return _OPERATORS[type(sign)](self._number(left, real), self._number(right, real))
         raise ValueError("only names, numbers, min, max and + - * / // % << >> are allowed.")
@@ -71,7 +71,7 @@ class Expressions:
         return value
 
     def value(self, text: str, real: bool = False, listed: bool = False) -> Any:
-        """With `listed`, it may be a tuple such as input.shape. Raises ValueError."""
+        """Evaluate the text to a number, or with `listed` also to a tuple such as input.shape. Raises ValueError."""
         if len(text) > LONGEST_TEXT:
             raise ValueError(f"it is longer than {LONGEST_TEXT} characters.")
         try:

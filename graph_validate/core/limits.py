@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graph_validate.core.errors import InputError, TooLargeError
 
 MAX_ELEMENTS = 2**28  # a kernel's 32-bit index then reaches every byte of a tensor
-MAX_BYTE_WEIGHTS = 4 * MAX_ELEMENTS  # as many bytes. The output layer of a language model has over 2^28 weights
+MAX_BYTE_WEIGHTS = 4 * MAX_ELEMENTS  # the same bytes as in f32. A language model's last layer has over 2^28 weights
 MAX_DEPTH = 2**22  # 16-bit products that are summed this deep still fit in 64 bits
 MAX_STEP = 65535  # of a kernel size, stride, dilation, pad or offset; the product of two fits in 32 bits
 MAX_MULTIPLY_ADDS = 2**40  # minutes of the reference's time

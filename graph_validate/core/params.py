@@ -68,7 +68,7 @@ class Habits(NamedTuple):
     ours: bool = False  # it is one of the kernels that ship with this package
     symmetric: bool = False  # it defines int8 weights as -127 to 127, with no offset
     no_16_bit_offsets: bool = False
-    acl_column: str = "neon"  # of Arm Compute Library's table of tolerances
+    acl_column: str = "neon"  # its column in Arm Compute Library's table of tolerances
     narrows_input: bool = False  # its products are `dynamic` wherever they can be
 
 
@@ -81,19 +81,19 @@ class ExampleParams(NamedTuple):
     keys: Keys  # every key that applies and has a value
 
     def case_keys(self, with_scales: bool = False) -> dict[str, Any]:
-        """As a [[case]] holds them. `with_scales` adds those that were chosen for one run."""
+        """Return the keys as a [[case]] holds them. `with_scales` adds the scales that were chosen for one run."""
         keys = {"layer": self.layer.operator, **self.keys, **(self.layer.scale_keys() if with_scales else {})}
         keys = {name: list(value) if isinstance(value, tuple) else value for name, value in keys.items()}
         own = {"set": settings} if (settings := self.layer.settings) else {}
         return {name: value for name, value in keys.items() if not name.startswith(SET)} | own
 
     def arithmetic(self, ours: bool) -> str:
-        """The narrowest float type that a value between two steps may be rounded to. Our kernels keep f32."""
+        """Return the narrowest float type that a value between two steps may be rounded to. Our kernels keep f32."""
         own = self.layer.output.type if self.layer.input.quant else self.layer.working_type
         return own if own in ("f16", "bf16") and (not ours or self.limits.accumulator == "f16") else "f32"
 
     def accumulator(self, ours: bool) -> str:
-        """The narrowest float type that its sums may be in. No kernel sums in bf16, which has too few bits."""
+        """Return the narrowest float type that the layer may sum in. No kernel sums in bf16, which has too few bits."""
         has_other_result = self.layer.output.type not in ("f16", self.layer.type) and self.layer.is_mixed
         return self.limits.accumulator or ("f16" if self.arithmetic(ours) == "f16" and not has_other_result else "f32")
 
@@ -107,6 +107,6 @@ class Case(NamedTuple):
     notes: tuple[Finding, ...] = ()
 
     def outputs(self, subject: str) -> Tensors:
-        """Those that the user gave as `actual` or as `reference`, by name."""
+        """Return the outputs that the user gave as `actual` or as `reference`, by name."""
         layer = self.params.layer
         return {name: self.files[layer.output_key(subject, name)] for name in layer.outputs}

@@ -35,7 +35,7 @@ class Element(NamedTuple):
     actual: float
     expected: float
     limit: float
-    input: float | None = None  # of a function of one value
+    input: float | None = None  # the argument, if the layer is a function of one value
 
 
 class ErrorMaps(NamedTuple):
@@ -57,7 +57,7 @@ class PassReport:
 
     name: str
     subject: str  # target, actual or reference
-    output: str = "output"  # its name
+    output: str = "output"  # the output's name
     runs: int = 1
     compared: int = 0
     mismatches: int = 0
@@ -69,7 +69,7 @@ class PassReport:
     max_error_to_limit: float = 0.0
     rms_error_to_limit: float | None = None  # for the tensor-wide and Winograd limits
     snr_db: float | None = None  # the signal-to-noise ratio of a user's file that is not exact
-    grade: str | None = None  # of 16-bit arithmetic: mixed, or half if a run was held to that
+    grade: str | None = None  # in 16 bits: "mixed", or "half" if a run needed the limits for f16 arithmetic
     scales: dict[str, Any] = field(default_factory=dict)
     worst: list[Element] = field(default_factory=list)
 
@@ -124,5 +124,5 @@ class CaseResult:
 
     @property
     def warnings(self) -> list[Finding]:
-        """What a reader of a pass must not miss. Any other verdict shows all its findings anyway."""
+        """The findings that a reader of a pass must not miss. Any other verdict shows all its findings anyway."""
         return [finding for finding in self.findings if finding.code in WARNINGS] if self.verdict == "pass" else []

@@ -19,32 +19,32 @@ SET = "set."  # before the name of a formula's size or keyword, in its key
 
 
 def permutation(source: str, wanted: str) -> tuple[int, ...]:
-    """The argument of `transpose` that turns axes in the order `source` into the order `wanted`."""
+    """Return the argument of `transpose` that turns axes in the order `source` into the order `wanted`."""
     return tuple(source.index(axis) for axis in wanted)
 
 
 def role_key(role: str, name: str) -> str:
-    """The key that holds a role's scale, shape and so on. Those of the first input have no prefix."""
+    """Return the key for a role's scale, shape and so on. The keys of the first input have no prefix."""
     return name if role == "input" else f"{role}-{name}"
 
 
 def dashed(name: str) -> str:
-    """As a key or a flag spells it."""
+    """Spell a name as a key or a flag does."""
     return name.lower().replace("_", "-")
 
 
 def settings_in(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """A formula's sizes and keywords, by their own names."""
+    """Return the sizes and keywords of a formula that are among the keys, by their own names."""
     return {name.removeprefix(SET): value for name, value in keys.items() if name.startswith(SET)}
 
 
 def output_key(subject: str, name: str, outputs: tuple[str, ...]) -> str:
-    """That of the first output has no suffix."""
+    """Return the key of an output's `actual` or `reference` file. The first output's key has no suffix."""
     return subject if name in ("", outputs[0]) else f"{subject}-{dashed(name)}"
 
 
 class Table(tuple[Any, ...]):
-    """Scales or offsets. There may be millions, so equal ones are one object, and numpy gets its array."""
+    """A tuple of scales or offsets. There may be millions, so equal ones share an object, and numpy gets `array`."""
 
     array: Array
 
@@ -92,7 +92,7 @@ class TensorSpec(NamedTuple):
 
     @property
     def block_bytes(self) -> int:
-        """1, unless it is in a block format."""
+        """The bytes in one block of a block format, and 1 for any other type."""
         return BLOCK_FORMATS[self.type].size if self.type in BLOCK_FORMATS else 1
 
     @property
@@ -105,7 +105,7 @@ class TensorSpec(NamedTuple):
 
     @property
     def zero(self) -> int:
-        """What stands for real zero, in a tensor with one offset."""
+        """The value that stands for real zero, in a tensor with one offset."""
         return self.offset or 0
 
     @property
@@ -118,14 +118,14 @@ class TensorSpec(NamedTuple):
         return -(-self.size // self.shape[self.quant.axis or 0] // self.quant.block)
 
     def by_block(self, values: Any) -> Array:
-        """Its scales or its offsets, as [index of the quantised axis, block]."""
+        """Return the tensor's scales or offsets as [index of the quantised axis, block]."""
         assert self.quant is not None
         count = 1 if self.quant.axis is None else self.shape[self.quant.axis]
         table = np.asarray(values)
         return np.broadcast_to(table.reshape(count, -1) if table.ndim else table, (count, self.blocks))
 
     def zeros(self) -> Array:
-        """A tensor of real zeros, in float32, which also holds an offset that is no code."""
+        """Return a tensor of real zeros. It is float32, which also holds an offset outside the range of the codes."""
         if not isinstance(self.offset, tuple):
             return np.full(self.shape, self.zero, np.uint8 if self.type in BLOCK_FORMATS else np.float32)
         assert self.quant is not None
@@ -143,7 +143,7 @@ class TensorSpec(NamedTuple):
         return self.axes in ("nhwc", "nchw")
 
     def length(self, axis: str) -> int:
-        """1 for an axis that the tensor lacks. Blocks count as their values, though the shape has their bytes."""
+        """Return an axis's length, or 1 if there is no such axis. Blocks count as values, though `shape` has bytes."""
         if self.type in BLOCK_FORMATS and axis == self.axes[-1]:
             return self.blocks * BLOCK_FORMATS[self.type].values
         return self.shape[self.axes.index(axis)] if axis in self.axes else 1
@@ -168,7 +168,7 @@ class TensorSpec(NamedTuple):
         return self.shape[: self.column_axis] + self.shape[self.column_axis + 1 :]
 
     def as_matrix(self, tensor: Array) -> Array:
-        """The tensor as [row, column], which is how it is cut into tiles. An image is [pixel, channel]."""
+        """Return the tensor as [row, column], which is how it is cut into tiles. An image is [pixel, channel]."""
         if self.column_axis < len(self.shape) - 1:
             tensor = np.moveaxis(tensor, self.column_axis, -1)
         return np.ascontiguousarray(tensor).reshape(self.matrix_shape)
@@ -193,7 +193,7 @@ class Layer(NamedTuple):
     outputs: Mapping[str, TensorSpec]  # by name. Most have one, which is "output"
     roles: tuple[str, ...] = ()  # every operand that such a layer can have, in order
     formula: str = ""  # the name of the user's function, if it is none of our layers
-    program: "Program | None" = None  # of a formula, for a target that computes it from steps that it has
+    program: "Program | None" = None  # a formula's steps, for a target that computes it from its own layers
     part: str = ""  # the name of its output, if that is one of several which are judged in turn
 
     @property
@@ -206,7 +206,7 @@ class Layer(NamedTuple):
 
     @property
     def output(self) -> TensorSpec:
-        """The first."""
+        """The first output."""
         return next(iter(self.outputs.values()))
 
     @property
@@ -215,12 +215,12 @@ class Layer(NamedTuple):
 
     @property
     def type(self) -> str:
-        """A formula may start with an operand of another type, such as indices."""
+        """The layer's type. For a formula it is a key, since the first operand may have another type, as indices do."""
         return str(self.attrs["type"]) if self.formula else self.input.type
 
     @property
     def working_type(self) -> str:
-        """`dynamic` lets a layer with keys and values work in the narrowest of its float types."""
+        """The layer's type; for attention with `dynamic`, the narrowest of its operands' float types."""
         if not (self.attrs.get("dynamic") and "key" in self.inputs):
             return self.type
         return min(
@@ -233,30 +233,30 @@ class Layer(NamedTuple):
         return settings_in(self.attrs)
 
     def only(self, name: str) -> "Layer":
-        """With this as its one "output", which is how a reference and a verdict see a layer."""
+        """Return the layer with this output as its one "output", which is how a reference and a verdict see it."""
         if name == "output" and len(self.outputs) == 1:
             return self
-        return self._replace(outputs={"output": self.outputs[name]}, part=name * (len(self.outputs) > 1))
+        return self._replace(outputs={"output": self.outputs[name]}, part=name if len(self.outputs) > 1 else "")
 
     def output_key(self, subject: str, name: str) -> str:
-        """The key of an output's `actual` or `reference` file."""
+        """Return the key of an output's `actual` or `reference` file."""
         return output_key(subject, name, tuple(self.outputs))
 
     @property
     def quantised(self) -> bool:
-        """Whether its output is codes."""
+        """Whether the output holds integer codes."""
         return self.output.quant is not None and self.output.type not in FLOATS
 
     @property
     def is_hybrid(self) -> bool:
-        """Whether its filters need scales or lie in blocks, under float input."""
+        """Whether the weights have scales or lie in blocks, under float input."""
         weights = self.inputs.get("weights")
         is_coded = weights is not None and (weights.quant is not None or weights.type in BLOCK_FORMATS)
         return is_coded and self.input.quant is None and not self.formula
 
     @property
     def is_mixed(self) -> bool:
-        """Whether it computes on blocks, or on floats of several types."""
+        """Whether the layer computes on blocks, or on floats of several types."""
         types = {spec.type for spec in self.specs.values() if spec.type in FLOATS or spec.type in BLOCK_FORMATS}
         return (
             len(types) > 1
@@ -273,7 +273,7 @@ class Layer(NamedTuple):
         return self.inputs[role] if role in self.inputs else self.outputs[role]
 
     def with_attrs(self, changes: Mapping[str, Any]) -> "Layer":
-        """Nothing is checked, and the shapes stay as they are."""
+        """Return the layer with these attributes changed. Nothing is checked, and the shapes stay as they are."""
         return self._replace(attrs={**self.attrs, **changes})
 
     def with_spec(self, role: str, **changes: Any) -> "Layer":
@@ -286,7 +286,7 @@ class Layer(NamedTuple):
         return self.with_spec(role, quant=(self.spec(role).quant or Quant())._replace(**changes))
 
     def scale_keys(self) -> dict[str, Any]:
-        """The scales and offsets that are known, as keys."""
+        """Return the scales and offsets that are known, as keys."""
         return {
             role_key(role, name): value
             for role, spec in self.specs.items()
@@ -300,12 +300,12 @@ class Step(NamedTuple):
 
     layer: Layer  # it has no tensors if no layer stands for the step
     sources: Mapping[str, str]  # by role, the tensor that it reads. That has as many values, perhaps in another shape
-    name: str  # of the tensor that it makes
-    origin: str = ""  # its name and its line in the formula
+    name: str  # the name of the tensor that the step makes
+    origin: str = ""  # the step's name and its line in the formula
 
     @property
     def mention(self) -> str:
-        """To end a message with."""
+        """A sentence that names the step, for the end of a message."""
         return f" The step is {self.origin}" if self.origin else ""
 
 

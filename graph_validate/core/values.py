@@ -16,7 +16,7 @@ from graph_validate.core.tensors import Table
 class Kind(NamedTuple):
     metavar: str
     parse: Callable[[Any], Any]
-    options: tuple[str, ...] = ()  # of a choice
+    options: tuple[str, ...] = ()  # the values of a choice
 
 
 def _refuse(wanted: str, value: object, advice: str = "") -> ValueError:
@@ -88,7 +88,7 @@ def _text(value: object) -> str:
 
 
 def _argument(value: object) -> str:
-    """Text that ends up in a path or on a command line."""
+    """Parse text that ends up in a path or on a command line."""
     text = _text(value)
     if not text or "\0" in text:
         raise _refuse("text that is not empty and holds no NUL", value)
@@ -100,13 +100,13 @@ def _tensor(value: object) -> object:
 
 
 class Listed(tuple[Any, ...]):
-    """Values from a file, which a command names in their place."""
+    """Values that were read from a file. A command names the file, `spec`, in their place."""
 
     spec: str
 
 
 def _one_or_many(item: Kind, noun: str, value: object) -> Any:
-    """Lists in a list are taken row by row."""
+    """Parse one value or a list. Nested lists are flattened row by row."""
     if isinstance(value, Listed):
         return value
     if isinstance(value, Table):
@@ -127,7 +127,7 @@ def _one_or_many(item: Kind, noun: str, value: object) -> Any:
 
 
 def whole_list(item: Kind, most: int) -> Kind:
-    """Whole numbers with commas as a flag, and an array in a suite."""
+    """Return the kind for a list of whole numbers, which has commas as a flag and is an array in a suite."""
 
     def parse(value: object) -> tuple[int, ...]:
         items: Any = value.tolist() if isinstance(value, np.ndarray) else value
@@ -149,7 +149,7 @@ def _with_commas(value: object) -> str:
 
 
 def _paths(value: object) -> str | tuple[str, ...]:
-    """One stays text, as reports have always had it."""
+    """Parse one path or several. A single path stays text, since the reports' format has it so."""
     paths = tuple(dict.fromkeys(map(_argument, value if isinstance(value, list | tuple) else [value])))
     if not paths:
         raise _refuse("one file or more", value)

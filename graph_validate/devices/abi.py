@@ -8,23 +8,23 @@ import numpy as np
 from graph_validate.core.errors import TargetError
 from graph_validate.devices.machines import Machine
 
-FLOAT_BYTES, WORDS = 64, 64  # that calls.c takes
+FLOAT_BYTES, WORDS = 64, 64  # the sizes of the two argument areas in calls.c
 
 
 class Abi(NamedTuple):
-    word: int  # its bytes
+    word: int  # in bytes
     word_registers: int
     saved: Sequence[str] = ()  # in the order of trampoline.S
     float_registers: bool = True  # else floats travel as words do
-    is_riscv: bool = False  # which has its own rules for narrow numbers, and for floats that find no register
+    is_riscv: bool = False  # RISC-V has its own rules for narrow numbers, and for floats that find no register
 
 
-_LATER_FLOATS = tuple(f"d{n}" for n in range(8, 16))
+_SAVED_FLOATS = tuple(f"d{n}" for n in range(8, 16))
 _SME_STATE = "SME's state (ZA or streaming mode is still on)"
 _ABIS = {
     "x86_64": Abi(8, 6, ("rbx", "rbp", "r12", "r13", "r14", "r15")),
-    "aarch64": Abi(8, 8, (*(f"x{n}" for n in range(19, 29)), *_LATER_FLOATS, "x29", "sp", _SME_STATE)),
-    "arm": Abi(4, 4, (*(f"r{n}" for n in range(4, 12)), *_LATER_FLOATS, "sp")),
+    "aarch64": Abi(8, 8, (*(f"x{n}" for n in range(19, 29)), *_SAVED_FLOATS, "x29", "sp", _SME_STATE)),
+    "arm": Abi(4, 4, (*(f"r{n}" for n in range(4, 12)), *_SAVED_FLOATS, "sp")),
     "riscv64": Abi(8, 8, (*(f"{kind}{n}" for kind in ("s", "fs") for n in range(12)), "sp", "gp", "tp"), is_riscv=True),
 }
 
@@ -39,17 +39,18 @@ def abi_of(machine: Machine) -> Abi:
 
 
 def _bytes_of(abi: Abi, number: np.generic) -> bytes:
-    """One word, or two for 64 bits on a machine of 32."""
+    """Return the number as one word, or as two if it has 64 bits on a 32-bit machine."""
     size = max(abi.word, number.itemsize)
     if isinstance(number, np.floating):
-        return number.tobytes().ljust(size, b"\xff" if abi.is_riscv else b"\0")  # else it would be read as NaN
-    if abi.is_riscv and number.itemsize == 4:  # an unsigned one gets the sign of its top bit too
+        # RISC-V reads a narrow float as NaN unless the bits above it are ones.
+        return number.tobytes().ljust(size, b"\xff" if abi.is_riscv else b"\0")
+    if abi.is_riscv and number.itemsize == 4:  # RISC-V sign-extends even an unsigned 32-bit integer
         number = number.view(np.int32)
     return int(int(number.item()) % 256**size).to_bytes(size, "little")
 
 
 def placed(abi: Abi, arguments: Sequence[np.generic]) -> bytes:
-    """The float registers, and then the words: those of the registers, and those of the stack."""
+    """Lay the arguments out for calls.c: the float registers, then the integer registers, then the stack."""
     floats, words, stack, room = bytearray(FLOAT_BYTES), b"", b"", abi.word_registers * abi.word
     free = set(range(0, FLOAT_BYTES, abi.word))  # on 32-bit Arm, a float fills the gap that a double left before it
     for each in arguments:

@@ -10,7 +10,7 @@ _BOARD = re.compile(rf"(?P<board>{_SSH}|{_ADB})(?:/(?P<device>.+)?)?")
 
 
 def board_address(name: str | None) -> re.Match[str] | None:
-    """It may end in the name of an OpenCL device."""
+    """Parse a board's address, which may end in the name of an OpenCL device. Return None for other names."""
     address = _BOARD.fullmatch(name or "")
     return address if address and 0 < int(address["port"] or 22) < 2**16 else None
 

@@ -18,15 +18,15 @@ from graph_validate.devices.machines import ARCHITECTURE_NAMES, Machine, how_neo
 from graph_validate.devices.toolchain import architecture_name
 
 COMMAND_SECONDS = 300
-MOST_RUNNERS = 64  # of our own that stay on a board: more than all layers and types need
+MOST_RUNNERS = 64  # this many of ours stay on a board: more than all layers and types need
 # A transport's own status proves nothing: adb 29 exits with 0 when it loses the device. So scripts end with a mark.
 _FINISHED, _ENDED = "gv-finished", re.compile(r"gv-status=(\d+)\r?\n")
-_LINE_CLOSED = 74  # the exit status that wire.c gives it
+_LINE_CLOSED = 74  # the runner's exit status in wire.c when its connection closes
 _SIGNALS_OF_A_LOST_LINE = signal.SIGHUP, signal.SIGPIPE, signal.SIGTERM
 # A prompt would hang a CI job, and a silent line must end as an error.
 _SSH_OPTIONS = "-T", "-oBatchMode=yes", "-oConnectTimeout=20", "-oServerAliveInterval=10", "-oServerAliveCountMax=3"
 _HOME, _TEMPORARY = '"${XDG_CACHE_HOME:-$HOME/.cache}/graph-validate"', '"${TMPDIR:-/tmp}/graph-validate-$(id -u)"'
-# Android's is no use on a Linux board that has adb, and must not be made there.
+# Android's folder is no use on a Linux board that has adb, and must not be made there.
 _ANDROID_FOLDER = "$([ -d /data/local/tmp ] && echo /data/local/tmp/graph-validate)"
 # Each answer has a mark, to find it among whatever a login script prints. The fifth byte of a program gives its width.
 _QUESTIONS = """echo "gv-machine=$(uname -m)"; echo "gv-width=$(od -An -tu1 -j4 -N1 /proc/$$/exe 2>/dev/null)"
@@ -37,8 +37,8 @@ for d in FOLDERS; do
     chmod 700 "$d/try.$$"; "$d/try.$$" 2>/dev/null; s=$?; rm -f "$d/try.$$"
     [ $s = 0 ] && echo "gv-folder=$d" && cd "$d" && { TIDYING; break; }
 done; true"""
-# The folder of a session whose shell is gone. Boards may share a home, so its name has the board's. And what releases
-# before such folders left: runners that may hold a user's code, with libraries and sources.
+# This removes the folders of sessions whose shell is gone. Boards may share a home, so a folder's name has the board's.
+# It also removes what older releases left: runners that may hold a user's code, with libraries and sources.
 _TIDYING = """chmod 700 .; rm -rf runner-???????????????? libraries-???????????????? sources-????????????????
 for r in "session-$(uname -n)"@*.*; do p=${r##*@}; kill -0 "${p%.*}" 2>/dev/null || rm -rf "$r"; done
 for r in part.[0-9]*; do p=${r#part.}; kill -0 "${p%.c}" 2>/dev/null || rm -f "$r"; done"""
@@ -53,22 +53,22 @@ for turn in 1 2 3 4 5; do
 done; rm -rf "$d"; echo "gv-status=$s" >&2"""
 
 
-def _using(runner: str) -> str:
-    """A script that marks one of ours as used, and removes those that have been unused for longest."""
+def _mark_used_script(runner: str) -> str:
+    """Return a script that marks one of our runners as used, and removes the least recently used ones."""
     return f"""touch -c {runner} 2>/dev/null; n=0; for r in $(ls -t runner-*.ours 2>/dev/null); do
     [ "$r" = {runner} ] || [ $((n += 1)) -lt {MOST_RUNNERS} ] || rm -f "$r"; done"""
 
 
 def architecture_of(machine: str, is_32_bit: bool) -> str:
-    """`machine` is that of the kernel, which may have 64 bits under a system of 32."""
+    """Return the system's architecture. `machine` is Linux's own, which may have 64 bits under a 32-bit system."""
     name = architecture_name(machine)
     return {"aarch64": "arm", "x86_64": "i686", "riscv64": "riscv32"}.get(name, name) if is_32_bit else name
 
 
 class Session(Child):
-    """The shell of _SESSION, and then its runner."""
+    """The shell on a board that runs _SESSION, and later the runner that this shell starts."""
 
-    def hear_folder(self) -> None:
+    def read_folder_name(self) -> None:
         heard, deadline = b"", time.monotonic() + COMMAND_SECONDS
         while not (named := re.search(rb"gv-session=(.*)\n", heard)):
             heard += self.receive(1, deadline)
@@ -78,7 +78,7 @@ class Session(Child):
         self.send([os.fsencode(f"{runner}\n")], time.monotonic() + COMMAND_SECONDS)
 
     def close(self) -> None:
-        """The shell ends with its input. Cutting the line first would leave it to clean up after we have gone."""
+        """Close the shell's input and wait for it. If the line were cut first, it would clean up after we exit."""
         if self.alive:
             self._requests.close()
             self.status()
@@ -90,7 +90,10 @@ class Board(Machine):
     remote = True
 
     def __init__(self, name: str, shell: Sequence[str], folders: Sequence[str], advice: str) -> None:
-        """`shell` is the command that runs one more word there. We take the first of `folders` that runs programs."""
+        """`shell` is a command that runs its next argument on the board.
+
+        We work in the first of `folders` from which programs can be run.
+        """
         self.name, self._shell, self._advice, self.folder = name, shell, advice, "/"
         said = self._ask(_QUESTIONS.replace("FOLDERS", " ".join(folders)).replace("TIDYING", _TIDYING))
         answers = {key: value.strip() for key, value in re.findall(r"gv-(\w+)=(.*)", said)}
@@ -137,7 +140,7 @@ class Board(Machine):
     def _session(self) -> Iterator[Session]:
         session = Session(self._command(_SESSION.replace("TOKEN", os.urandom(8).hex())), graceful=True)
         try:
-            session.hear_folder()
+            session.read_folder_name()
             yield session
         except BaseException as error:
             said = session.last_words()
@@ -148,26 +151,26 @@ class Board(Machine):
 
     @contextmanager
     def started(self, binary: bytes, libraries: Mapping[str, str], ours: bool) -> Iterator[Child]:
-        """Only our own runners stay on the board."""
+        """Upload the runner and start it. Only our own runners stay on the board afterwards."""
         checksum = hashlib.sha256(binary).hexdigest()
         with self._session() as session:
             name = f"runner-{checksum[:16]}.ours" if ours else f"{session.folder}/runner"
             for file, path in libraries.items():
                 self._upload(session.folder, f"{session.folder}/{os.path.basename(file)}", Path(path).read_bytes())
-            if not ours or checksum not in self._ask(f"{_using(name)}; sha256sum {name} 2>/dev/null; true"):
+            if not ours or checksum not in self._ask(f"{_mark_used_script(name)}; sha256sum {name} 2>/dev/null; true"):
                 self._upload(session.folder, name, binary)
             session.start(name)
         yield session
 
     @contextmanager
     def started_from_source(self, source: str) -> Iterator[Child]:
-        """Built by the board's own compiler, unless it is there and greets."""
+        """Build the runner with the board's compiler, unless a working build is there, and start it."""
         name = f"runner-{digest(source, self.architecture)[:16]}.ours"
         with self._session() as session:
             part = shlex.quote(f"{session.folder}/part")
             build = f"cc -O2 -funwind-tables {part}.c -o {part} -pthread -ldl && mv {part} {name}"
             greets = f"./{name} </dev/null 2>/dev/null | grep -q runner"
-            self._ask(f"cat > {part}.c; {_using(name)}; {greets} || {{ {build}; }}", source.encode())
+            self._ask(f"cat > {part}.c; {_mark_used_script(name)}; {greets} || {{ {build}; }}", source.encode())
             session.start(name)
         yield session
 

@@ -29,7 +29,10 @@ def kernels_macro(names: Iterable[str]) -> str:
 
 
 def _page_options(toolchain: Toolchain) -> list[str]:
-    """A program loads only where pages are no larger than it was linked for. Phones have 16 KiB, boards up to 64."""
+    """Return the linker's options for the page size: phones have 16 KiB, and boards up to 64.
+
+    A program loads only where pages are no larger than it was linked for.
+    """
     if toolchain.android:
         return ["-Wl,-z,max-page-size=16384", "-Wl,-z,common-page-size=16384"]
     return [] if toolchain.for_this_machine else ["-Wl,-z,max-page-size=65536"]
@@ -47,7 +50,7 @@ class Program:
         self._units = sources.units
         self.kernels = [kernel for unit in self._units for kernel in unit.kernels]
         self._header_folders = [RUNNER_SOURCES, *map(Path, sources.header_folders)]
-        self.editions: dict[str, Hashable] = {}  # of the files that the binary was made from
+        self.editions: dict[str, Hashable] = {}  # by path, for each file that the binary was made from
         self.shared: Mapping[str, str] = {}  # the paths of the libraries that it loads, by the names it asks for
 
     def _target_options(self, unit: Unit) -> list[str]:
@@ -104,7 +107,7 @@ class Program:
 
     @cached_property
     def extensions(self) -> set[str]:
-        """The scalable vector extensions that it uses."""
+        """The scalable vector extensions that the program uses."""
         from graph_validate.devices.scalable import extensions_in
 
         linked = (path for path in self.editions if is_shared(path) and not _SYSTEM_LIBRARY.search(path))
@@ -121,7 +124,7 @@ class Program:
         return any(unit.language == "c++" for unit in self._units)
 
     def _compiled(self, units: Sequence[Unit], folder: str) -> list[str]:
-        """The object of each kernel has its make rule beside it."""
+        """Compile the units, and return the objects' paths. Each kernel's object has its make rule beside it."""
         from concurrent.futures import ThreadPoolExecutor
 
         first = len(os.listdir(folder))
@@ -145,16 +148,15 @@ class Program:
             Path(to).write_bytes(content)
 
     def _linked(self, inputs: Sequence[str], folder: str, is_cpp: bool) -> tuple[Path, str]:
-        """With the linker's list of the files that it read."""
+        """Link the runner. Return its path, and the linker's list of the files that it read."""
         runner, options = Path(folder, "runner"), [*self.sources.build_options, *(["-lstdc++"] if is_cpp else [])]
         if self.sources.asks_for_asan:
-            # Older ones collide with a program that Linux places at random, and a board has no ASan of its own.
-            options += [
-                "-no-pie",
-                *([] if is_clang(self.toolchain.compiler) else ["-static-libasan", "-static-libubsan"]),
-            ]
+            options.append("-no-pie")  # older ASans collide with a program that Linux places at random
+            if not is_clang(self.toolchain.compiler):  # a board has no ASan of its own
+                options += ["-static-libasan", "-static-libubsan"]
         elif self.toolchain.android:
-            options += ["-static-libstdc++"] if is_cpp else []
+            if is_cpp:
+                options.append("-static-libstdc++")
         elif not (self.toolchain.for_this_machine or self.dynamic or self.sources.loads_libraries):
             options.append("-static")
         options = [*_page_options(self.toolchain), *options]

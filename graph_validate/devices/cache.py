@@ -24,7 +24,7 @@ def cache_folder() -> Path:
 
 
 def make_cache_folder() -> None:
-    """One that the user named, and that exists, keeps its permissions: it may be meant for sharing."""
+    """Make the folder, for this user only. One that the user named keeps its permissions, as it may be shared."""
     cache_folder().mkdir(0o700, parents=True, exist_ok=True)
     if not os.environ.get(CACHE_VARIABLE):
         with suppress(PermissionError):
@@ -50,7 +50,7 @@ def load(name: str) -> bytes | None:
 
 
 def store(name: str, content: bytes) -> None:
-    """A cache that cannot be written costs time, and nothing else."""
+    """Store an entry, and ignore errors: a cache that cannot be written costs only time."""
     assert _ENTRY.fullmatch(name)
     with suppress(InputError, OSError):
         make_cache_folder()
@@ -60,7 +60,10 @@ def store(name: str, content: bytes) -> None:
 
 
 def _evict() -> None:
-    """The least recently used go first. Only a file with an entry's name and a seal is ours to delete."""
+    """Delete the least recently used entries over MOST_BYTES.
+
+    A file without our name and seal is not ours to delete.
+    """
     entries, total = [], 0
     for entry in os.scandir(cache_folder()):
         with suppress(OSError):  # another process may be evicting too

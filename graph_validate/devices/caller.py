@@ -21,15 +21,15 @@ _REQUEST = struct.Struct("<6i2Qd")
 _OUTCOME = struct.Struct("<2Q")
 _BEGIN, _ALLOCATE, _CALL, _READ = range(4)
 _POISONED, _SEALED, _WRITABLE = range(3)
-_HELD_BYTES, _MOST_HELD = 2**16, 64  # few enough for their answers to fit in the pipe
-_ROUNDING_MODE = 63  # its bit among those of the changed registers
+_HELD_BYTES, _MOST_HELD = 2**16, 64  # requests are held back only while their answers fit in the pipe
+_ROUNDING_MODE = 63  # a bit in the mask of changed registers
 
 
 class Outcome(NamedTuple):
     returned: int  # the bits of the register
     seconds: float
     faults: list[Finding]
-    status: int  # of connection.py, as gv_fail or gv_decline set it
+    status: int  # DONE, or as gv_fail or gv_decline set it; see connection.py
     reason: str
 
 
@@ -42,13 +42,13 @@ class Caller(Connection):
         self._names: list[str] = []
         self._addresses: list[int] = []
         self._unsent: list[bytes | Array] = []
-        self._size = 0  # of all buffers, which the guards read after each call
+        self._size = 0  # the bytes in all buffers, which the guards read after each call
 
     def _buffer_name(self, name: str) -> str:
         return self._names[int(name)] if name.isdigit() else f"{name} scratch"
 
     def _ask(self, request: bytes, more: "bytes | Array", deadline: float) -> None:
-        """With the requests that were held back, whose answers come first."""
+        """Send the request after those that were held back, and read the answers to those."""
         self._child.send([*self._unsent, request, more], deadline)
         self._unsent = []
         while len(self._addresses) < len(self._names):
@@ -56,15 +56,16 @@ class Caller(Connection):
             self._addresses.append(int.from_bytes(self._child.receive(8, deadline), "little"))
 
     def begin(self, scratch_fill: int, guard_front: bool) -> None:
-        """The buffers of the last run are gone."""
+        """Start a new run, which frees the buffers of the last one."""
         self._names, self._addresses, self._size = [], [], 0
         self._unsent = [_REQUEST.pack(_BEGIN, scratch_fill, guard_front, 0, 0, 0, 0, 0, 0)]
 
     def allocate(self, name: str, size: int, content: "Array | None", fill: int, sealed: bool, alignment: int) -> int:
-        """Its number. The request waits for the next one that needs an answer, unless the buffer is large."""
+        """Return the new buffer's number. A small buffer's request is held back until another needs an answer."""
         kind, number = _POISONED if content is None else _SEALED if sealed else _WRITABLE, len(self._names)
         self._unsent.append(_REQUEST.pack(_ALLOCATE, fill, 0, alignment, kind, number, 0, size, 0))
-        self._unsent += [] if content is None else [content if size > _HELD_BYTES else content.tobytes()]
+        if content is not None:
+            self._unsent.append(content if size > _HELD_BYTES else content.tobytes())
         self._names.append(name)
         self._size += size
         if size > _HELD_BYTES or len(self._unsent) > _MOST_HELD:
@@ -78,10 +79,8 @@ class Caller(Connection):
         return self._addresses[number]
 
     def read(self, number: int, size: int) -> Array:
-        request, deadline = (
-            _REQUEST.pack(_READ, 0, 0, 0, 0, 0, self.address(number), size, 0),
-            self._deadline(0, self._size),
-        )
+        request = _REQUEST.pack(_READ, 0, 0, 0, 0, 0, self.address(number), size, 0)
+        deadline = self._deadline(0, self._size)
         with self._exchange(None):
             self._ask(request, b"", deadline)
             self._answer(deadline)
@@ -104,7 +103,10 @@ class Caller(Connection):
 
 
 def caller_for(machine: Machine, sources: Sources, names: Collection[str], only: bool) -> Caller:
-    """`names` and `only` are as for a UsersProgram. A failed build is tried again: a header may be mended."""
+    """Return a running Caller. `names` and `only` go to UsersProgram.
+
+    A failed build is tried again at once, since the user may have mended a header.
+    """
 
     identity = *build_identity(machine, sources), names
 

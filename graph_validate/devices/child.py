@@ -19,7 +19,7 @@ from graph_validate.devices.scratch import SCRATCH_VARIABLE, scratch_folder
 SETUP_SECONDS = 600  # imports and builds, which are no part of a kernel's time
 TRANSFER_SECONDS = 1.0
 TRANSFER_BYTES_PER_SECOND = 5e6  # far below any pipe, so that a busy machine is not taken for a hung kernel
-# The runner ends itself at the timeout. These are for one that cannot, and for a slow line to a board.
+# The runner ends itself at the timeout. These factors are for a runner that cannot, and for a slow line to a board.
 LOCAL_GRACE_FACTOR, REMOTE_GRACE_FACTOR = 5, 60
 PIPE_BYTES = 2**20  # the most that Linux grants without privileges
 JOINED_BYTES = 2**13  # for parts of this mean size, one write of a copy is faster than a write for each part
@@ -34,19 +34,22 @@ class ChildEndedError(Exception):
 
 
 def transfer_allowance(size: int) -> float:
-    """The seconds that a run may take beyond its timeout, to move this many bytes."""
+    """Return the seconds that a run may take beyond its timeout, to move this many bytes."""
     return TRANSFER_SECONDS + size / TRANSFER_BYTES_PER_SECOND
 
 
 def reuse_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and is slow to get them again, until it has freed a larger one."""
+    """Free one large block, so that glibc keeps smaller ones for reuse: it is slow to get them from the system."""
     bytes(REUSED_BYTES)
 
 
 def reaped(command: Sequence[str]) -> list[str]:
-    """For one that runs a user's code, which may start processes outside its group. Its Child must be `graceful`."""
+    """Wrap a command that runs a user's code, which may start processes outside its group, in reaper.py.
+
+    The command's Child must be `graceful`.
+    """
     reaper = [sys.executable, "-I", "-S", os.path.join(os.path.dirname(__file__), "reaper.py")]
-    return [*reaper * (sys.platform == "linux"), *command]
+    return [*reaper, *command] if sys.platform == "linux" else list(command)
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -72,9 +75,9 @@ class Child:
     def __init__(
         self, command: Sequence[str], environment: Mapping[str, str] | None = None, graceful: bool = False
     ) -> None:
-        """A `graceful` one gets SIGTERM, and time to clean up. Raises OSError if the command cannot be started."""
+        """A `graceful` child is ended by SIGTERM, with time to clean up. Raises OSError if it cannot be started."""
         self.scratch, self._signal = scratch_folder(), signal.SIGTERM if graceful else signal.SIGKILL
-        # A pipe of which only the end is kept, since a kernel that hangs may print for as long as it is let.
+        # Only the last of the output is kept, since a kernel that hangs may print without end.
         self._log, log_end = os.pipe()
         self._printed, self._log_open = b"", True
         lifeline, self._lifeline = os.pipe()
@@ -112,7 +115,7 @@ class Child:
 
     @property
     def pipe_bytes(self) -> int:
-        """What a request can hold without waiting for the child. A user who has many pipes gets small ones."""
+        """The bytes that can be sent without waiting for the child. Linux gives small pipes to a user with many."""
         return fcntl.fcntl(self._requests, fcntl.F_GETPIPE_SZ) if sys.platform == "linux" else select.PIPE_BUF
 
     @property
@@ -166,7 +169,7 @@ class Child:
         return whole
 
     def call(self, message: object, seconds: float) -> Any:
-        """One exchange with a Python child that runs `serving.serve`."""
+        """Send a request to a Python child that runs `serving.serve`, and return its reply."""
         deadline = time.monotonic() + seconds
         request = pickle.dumps(message, 5)
         self.send([len(request).to_bytes(8), request], deadline)
@@ -174,12 +177,12 @@ class Child:
         return self.reply(deadline - time.monotonic())
 
     def reply(self, seconds: float) -> Any:
-        """The next one, where a request has several."""
+        """Return the child's next reply. A request may have several."""
         deadline = time.monotonic() + seconds
         return pickle.loads(self.receive(int.from_bytes(self.receive(8, deadline)), deadline))
 
     def new_output(self, most: int = LAST_WORDS_BYTES) -> str:
-        """The end of what the child printed since the last call."""
+        """Return the end of what the child printed since the last call."""
         self._drain()
         printed, self._printed = self._printed[-most:], b""
         return printed.decode(errors="replace")
@@ -193,14 +196,14 @@ class Child:
         return last_words(self.new_output())
 
     def status(self) -> int:
-        """The exit status of a child that has closed its pipe."""
+        """Return the exit status of a child that has closed its pipe."""
         try:
             return self._process.wait(ENDING_SECONDS)
         except subprocess.TimeoutExpired:
             return -signal.SIGKILL
 
     def kill(self) -> None:
-        """Safe from another thread than the one that talks to the child."""
+        """Signal the child's group. This is safe in another thread than the one that talks to the child."""
         if not self._closed:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, self._signal)

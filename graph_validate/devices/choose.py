@@ -22,10 +22,10 @@ def find_machine(name: str | None) -> Machine:
 
 
 def find_device(kind: str, wanted: str | None, descriptions: Sequence[str], are_gpus: Sequence[bool]) -> int:
-    """`wanted` is an index or a part of a name. By default it is the first GPU, if there is one."""
+    """Return the device's index. `wanted` is an index or a part of a name; None picks the first GPU, if any."""
     if wanted is None:
         return are_gpus.index(True) if True in are_gpus else 0
-    is_index = wanted.isdigit() and len(wanted) < 3  # a longer number is a model's
+    is_index = wanted.isdigit() and len(wanted) < 3  # a longer number is part of a name, as in Adreno 640
     for index, description in enumerate(descriptions):
         if wanted == str(index) if is_index else wanted.lower() in description.lower():
             return index

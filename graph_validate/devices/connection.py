@@ -30,7 +30,7 @@ from graph_validate.devices.scratch import lack_of_room
 DONE, UNSUPPORTED, FAILED, CRASHED = range(4)
 _GREETING = b"graph-validate runner\n"
 _REPLY = struct.Struct("<2id")
-_OUT_OF_MEMORY = 71  # the exit status that guarded.c gives it
+_OUT_OF_MEMORY = 71  # the runner's exit status in guarded.c
 _OLD_GLIBC = (
     "Set CC to a compiler for that system, such as that of its SDK. For OpenCL it is enough to install cc there."
 )
@@ -46,7 +46,7 @@ class Connection:
     def __init__(
         self, machine: Machine, program: Program | None, starting: AbstractContextManager[Child] | None = None
     ) -> None:
-        """A runner that was not built here has no `program`, and comes as `starting`."""
+        """A runner that the board builds has no `program`, and `starting` starts it."""
         self.machine, self._program, self._binary = machine, program, program.binary if program else b""
         with ExitStack() as files:
             if starting is None:
@@ -59,19 +59,22 @@ class Connection:
                 while heard != _GREETING:  # a board's login script may print first
                     heard = (heard + self._child.receive(1, deadline))[-len(_GREETING) :]
                 self.features = self._answer(deadline).text.split()
-            if program and program.sources.asks_for_asan:  # it reads the program's file for its report
+            if program and program.sources.asks_for_asan:  # ASan reads the program's file for its report
                 self._files = files.pop_all()
 
     @cached_property
     def vector_bits(self) -> VectorBits:
-        """Of the scalable extensions that both the processor has and the program uses."""
+        """The vector length of each scalable extension that the processor has and the program uses."""
         lengths = (word.split("=") for word in self.features if "=" in word)
         there = {name: int(bits) for name, bits in lengths if int(bits)}
         return {name: bits for name, bits in there.items() if self._program and name in self._program.extensions}
 
     @contextmanager
     def _exchange(self, timeout: float | None) -> Iterator[None]:
-        """`timeout` is None until the kernel itself has the turn."""
+        """Close the connection on any error, and explain why a runner stopped.
+
+        `timeout` is None unless a kernel runs.
+        """
         try:
             yield
         except BaseException as error:
@@ -95,7 +98,8 @@ class Connection:
         if status == _OUT_OF_MEMORY:
             return TargetError(f"The runner on {place} ran out of memory, or of guarded buffers. Use smaller sizes.")
         if status == -signal.SIGXFSZ:
-            return TargetError(f"The runner on {place} {ending(status)}.{lack_of_room() * (not self.machine.remote)}")
+            advice = "" if self.machine.remote else lack_of_room()
+            return TargetError(f"The runner on {place} {ending(status)}.{advice}")
         if timeout is None and (versions := re.findall(r"version .GLIBC_([\d.]+)' not found", printed)):
             return TargetError(
                 f"The runner was built for glibc {max(versions)}, and {place} has an older one. {_OLD_GLIBC}"
@@ -109,7 +113,7 @@ class Connection:
         return sanitizer_report(printed) or crash
 
     def _deadline(self, timeout: float, size: int) -> float:
-        """For a kernel's run, with this many bytes to move."""
+        """Return the deadline for a kernel's run that moves `size` bytes."""
         factor = REMOTE_GRACE_FACTOR if self.machine.remote else LOCAL_GRACE_FACTOR
         return time.monotonic() + timeout + factor * transfer_allowance(size)
 
@@ -131,7 +135,10 @@ class Connection:
         return Answer(status, text, seconds)
 
     def _lacks_sme2(self) -> bool:
-        """Debian's qemu has only SME, and most SME kernels are for its successor."""
+        """Whether the program needs SME2 and the processor lacks it, as Debian's qemu does.
+
+        Most SME kernels need it.
+        """
         is_aarch64 = self.machine.architecture == "aarch64" and "sme2" not in self.features
         return is_aarch64 and self._program is not None and "sme2" in self._program.extensions
 

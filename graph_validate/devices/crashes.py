@@ -1,4 +1,4 @@
-"""Put into words how a kernel ended its process. src/crash.c writes the story that this reads."""
+"""Put into words how a kernel ended its process, from the report that src/crash.c writes."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class CrashError(KernelError):
 
 
 def _frames(program: Program | None, binary: bytes, lines: Sequence[str]) -> Iterator[tuple[str, bool]]:
-    """Each in words, and whether it has a line of source."""
+    """Yield each stack frame in words, and whether its source line is known."""
     shared = program.shared if program else {}
     theirs = {**shared, **{os.path.basename(path): path for path in shared.values()}}
     with suppress(TargetError), temporary_folder() as folder:  # on a full disk it is still a crash
@@ -38,16 +38,20 @@ def _frames(program: Program | None, binary: bytes, lines: Sequence[str]) -> Ite
                 yield (f"{function} ({place})" if place else function or name or f"0x{offset}"), bool(place)
 
 
-def crash(program: Program | None, binary: bytes, story: str, faults: Sequence[str], printed: str) -> CrashError:
-    """`faults` is what the guards saw before it."""
-    first, *lines = story.splitlines()
+def crash(program: Program | None, binary: bytes, report: str, faults: Sequence[str], printed: str) -> CrashError:
+    """Return the error for a crash. `faults` are what the guards saw before the crash."""
+    first, *lines = report.splitlines()
     number, address = first.split()
     frames = list(dict(_frames(program, binary, [line for line in lines if line.startswith("at ")])).items())
     # Of the frames inside a library, such as those under abort, only the one that the kernel called says anything.
     start = max(next((at for at, (_, has_line) in enumerate(frames) if has_line), 0) - 1, 0)
     where = ", called from ".join(words for words, _ in frames[start:][:MOST_SHOWN])
     message = f"The kernel crashed: its process {ending(-int(number))}"
-    message += (f" on address 0x{address}" if address != "-" else "") + (f", in {where}" if where else "") + "."
+    if address != "-":
+        message += f" on address 0x{address}"
+    if where:
+        message += f", in {where}"
+    message += "."
     if int(number) == signal.SIGILL:
         message += " Does this processor lack an instruction that the kernel was built with?"
     error = CrashError("crash", " ".join([message, *faults]) + printed)

@@ -10,9 +10,9 @@ from elftools.elf.elffile import ELFFile
 
 from graph_validate.devices.signature import Parameter, Signature
 
-_BOOLEAN, _FLOAT, _UNSIGNED = 2, 4, (2, 7, 8)  # of DW_ATE
+_BOOLEAN, _FLOAT, _UNSIGNED = 2, 4, (2, 7, 8)  # DW_ATE encodings
 _CLASSES = "DW_TAG_structure_type", "DW_TAG_class_type"
-_DEEPEST, _LONGEST = 2, 256
+_POINTER_DEPTH, _LONGEST_ARRAY = 2, 256
 _ALIASES = "DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type", "DW_TAG_restrict_type"
 _POINTERS = "DW_TAG_pointer_type", "DW_TAG_reference_type", "DW_TAG_rvalue_reference_type"
 _ASSEMBLY = 0x8001  # DW_LANG_Mips_Assembler, which every assembler writes
@@ -35,22 +35,26 @@ def _type_of(entry: Any) -> Any:
 
 
 def _members(kind: Any, depth: int) -> tuple[tuple[int, Parameter], ...]:
-    """Empty for what is not plain: a union, a bit field, a base class."""
+    """Return a struct's or an array's members with their offsets; none if it has a union, bit field or base class."""
     children = list(kind.iter_children())
     if kind.tag == "DW_TAG_array_type":
         count = math.prod(_value(each, "count") or (_value(each, "upper_bound") or 0) + 1 for each in children)
         element = _described(kind, depth)
-        return tuple((at * element.size, element) for at in range(count if element.size and count <= _LONGEST else 0))
+        if not element.size or count > _LONGEST_ARRAY:
+            return ()
+        return tuple((at * element.size, element) for at in range(count))
     fields = [each for each in children if each.tag == "DW_TAG_member" and not _value(each, "declaration")]
     plain = kind.tag in _CLASSES and not any(
         each.tag == "DW_TAG_inheritance" or _value(each, "bit_size") for each in children
     )
-    members = tuple((_value(each, "data_member_location") or 0, _described(each, depth)) for each in fields * plain)
+    if not plain:
+        return ()
+    members = tuple((_value(each, "data_member_location") or 0, _described(each, depth)) for each in fields)
     return () if any(each.kind == "struct" and not each.members for _, each in members) else members
 
 
-def _described(entry: Any, depth: int = _DEEPEST) -> Parameter:
-    """`depth` counts the pointers that are still followed, since a struct may point to its own kind."""
+def _described(entry: Any, depth: int = _POINTER_DEPTH) -> Parameter:
+    """Describe an entry's type. `depth` limits how many pointers are followed, since a struct may point to itself."""
     name, kind, spelled = _value(entry, "name") or ("this" if _value(entry, "artificial") else ""), _type_of(entry), ""
     while kind and kind.tag in _ALIASES:
         spelled, kind = spelled or _value(kind, "name") or "", _type_of(kind)
@@ -90,7 +94,10 @@ def _signature(function: Any) -> Signature:
 
 
 def signatures_in(path: str, wanted: Container[str]) -> dict[str, Signature]:
-    """By the linker's name. A file that was built with -g1 names its functions, and tells nothing of their types."""
+    """Return the signatures by linker name.
+
+    A file built with -g1 names its functions but has no types, and is skipped.
+    """
     found = {}
     with open(path, "rb") as file, suppress(ELFError, DWARFError):
         elf = ELFFile(file)

@@ -13,7 +13,7 @@ from graph_validate.core.results import Finding
 # hides in a maximum, and as an integer it is a harmless -1. So the second makes a large number in every signed type.
 STRAY_FILLS = 0xFF, 0x7B
 EVERY_GAP = 1
-RENAMED_MAIN = "gv_main_"  # and its file's number, since a user's file may have a test of its own
+RENAMED_MAIN = "gv_main_"  # a user's main gets this name and its file's number, since the runner has its own
 LANGUAGES = {"c": "c", "cc": "c++", "cpp": "c++", "cxx": "c++", "s": "assembler-with-cpp"}  # by a file's suffix
 
 
@@ -39,7 +39,7 @@ class Sources(NamedTuple):
     build_options: tuple[str, ...] = ()  # for the whole program: in C, the runner's own files and the linker
     header_folders: tuple[str, ...] = ()  # for our own C files
     libraries: tuple[str, ...] = ()  # for C: objects, archives and shared libraries
-    needs: tuple[str, ...] = ()  # of an OpenCL device, by their names in opencl/needs.py
+    needs: tuple[str, ...] = ()  # the features that an OpenCL device must have, as opencl/needs.py names them
 
     @property
     def ours(self) -> bool:
@@ -78,17 +78,17 @@ def settings(name: str, content: bytes) -> Buffer:
 class Call(NamedTuple):
     kernel: str
     arguments: tuple[str | int, ...]  # names of buffers, and 32-bit integers
-    items: int = 0  # OpenCL's work-items. The kernel skips those past them, so the device may round up to its groups
+    items: int = 0  # OpenCL's work-items. The kernel skips any beyond, so a device may round up to whole groups
     timed: bool = True
 
 
 class Launch(NamedTuple):
-    name: str  # of the kernel, for the report
+    name: str  # the kernel's name in the report
     sources: Sources
     buffers: tuple[Buffer, ...]  # one of them is the output
     prepare: tuple[Call, ...]
     run: tuple[Call, ...]
-    any_operands: bool = False  # their values went into nothing but the constants that are named for their roles
+    any_operands: bool = False  # the operands' values went only into the constants named for their roles
 
     def with_operands(self, operands: Mapping[str, Array]) -> "Launch":
         buffers = (
@@ -117,7 +117,10 @@ class Run(NamedTuple):
 
 
 def out_of_bounds(verb: str, buffer: str, side: str, distance: int) -> Finding:
-    """`verb` is read or wrote. `side` is before, after, or inside for a buffer that is not the kernel's to write."""
+    """Return the finding for a stray access. `verb` is "read" or "wrote".
+
+    `side` is "before" or "after", or "inside" for a write to a buffer that the kernel may only read.
+    """
     if side == "inside":
         return Finding("input-modified", f"The kernel wrote into its {buffer}, which it may only read.")
     place = f"{distance} bytes before the start" if side == "before" else f"{distance} bytes past the end"
@@ -126,6 +129,6 @@ def out_of_bounds(verb: str, buffer: str, side: str, distance: int) -> Finding:
 
 
 def faults_in(report: str, name_of: Callable[[str], str]) -> list[Finding]:
-    """`report` is from src/guarded.c."""
+    """Return the findings in a report from src/guarded.c."""
     lines = (line.split() for line in report.splitlines() if line.startswith(("wrote ", "read ")))
     return [out_of_bounds(verb, name_of(name), side, int(far)) for verb, name, side, far in lines]

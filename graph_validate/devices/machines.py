@@ -29,7 +29,7 @@ class Machine:
     alive = True
 
     def toolchain(self, sources: Sources, dynamic: bool = False) -> Toolchain:
-        """`dynamic` is for a program that loads libraries."""
+        """Find the compiler for these sources. `dynamic` is for a program that loads libraries."""
         language = "c++" if any(unit.language == "c++" for unit in sources.units) else "c"
         if self.android and (
             found := android_toolchain(language, self.architecture, dynamic or sources.loads_libraries)
@@ -42,9 +42,9 @@ class Machine:
 
     @contextmanager
     def started(self, binary: bytes, libraries: Mapping[str, str], ours: bool) -> Iterator[Child]:
-        """The runner's file lasts as long as the context, which must wait until the runner answers.
+        """Start the runner. Its file is deleted when the context ends, so wait in it until the runner answers.
 
-        Each of `libraries` is put beside it, under its key. Unless it is `ours`, it has a user's code in it.
+        Each of `libraries` is linked beside the runner, under its key. A runner that is not `ours` holds a user's code.
         """
         folder = scratch_folder()
         try:
@@ -72,5 +72,5 @@ class Machine:
         pass
 
     def runner_status(self, status: int, printed: str) -> tuple[int | None, str]:
-        """How the runner ended, as Popen's returncode, or None if the way to it failed; and what it printed itself."""
+        """Return the runner's status as Popen's returncode, or None if the connection failed; and its own output."""
         return status, printed

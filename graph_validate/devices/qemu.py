@@ -17,14 +17,14 @@ _CORES_WITHOUT_NEON = re.compile(r"cortex-[mr]|arm\d|pxa|sa11|ti925")
 # The first run has qemu's usual lengths, which lie between the ends. Then come the shortest and the longest, and after
 # a failure the others. SME's length differs from SVE's, as it does on phones, so that one is not taken for the other.
 USUAL_RVV_BITS = 256
-_ENDS = {"sve": (128, 2048), "sme": (2048, 128), "rvv": (128, 1024)}
-_OTHERS = {"sve": (256, 1024), "sme": (512, 1024), "rvv": (512,)}
-_WITH_SME, _WITH_RISCV_MAX = (7, 1), (8, 2)  # the first versions of qemu that have them
+_EXTREME_BITS = {"sve": (128, 2048), "sme": (2048, 128), "rvv": (128, 1024)}
+_OTHER_BITS = {"sve": (256, 1024), "sme": (512, 1024), "rvv": (512,)}
+_WITH_SME, _WITH_RISCV_MAX = (7, 1), (8, 2)  # the first versions of qemu with SME, and with RISC-V's max cpu
 _NAMES_A_LENGTH = {"sve": r",sve(\d|-)", "sme": r",sme(\d|-)", "rvv": r",vlen="}
 
 
 def refusal(device: str) -> str | None:
-    """Why the device, if it is one of qemu's, cannot run the runner."""
+    """Return why this qemu device cannot run the runner, or None if it can or is not qemu's."""
     kind, _, cpu = device.lower().partition(":")
     if not (kind in ("qemu", "qemu-arm") and _CORES_WITHOUT_NEON.match(cpu)):
         return None
@@ -40,11 +40,11 @@ def _parts(device: str) -> tuple[str, str]:
 
 
 def other_lengths(device: str, first: VectorBits, after_failure: bool) -> list[str]:
-    """As devices. A real core, such as a64fx, keeps its own length, as does a device that names one."""
+    """Return the devices for the other vector lengths. A real core such as a64fx, or a named length, has none."""
     kind, cpu = _parts(device)
     if not kind.startswith("qemu") or cpu.partition(",")[0] not in _GENERIC:
         return []
-    table = _OTHERS if after_failure else _ENDS
+    table = _OTHER_BITS if after_failure else _EXTREME_BITS
     options = (
         [f",vlen={bits}" if name == "rvv" else f",{name}-default-vector-length={bits // 8}" for bits in table[name]]
         for name in first

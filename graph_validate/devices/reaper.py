@@ -18,7 +18,7 @@ _AWAITED = {signal.SIGCHLD, signal.SIGTERM}
 
 
 def _is_users_server(pid: int) -> bool:
-    """ssh and adb start these on first use, and the user's other sessions then depend on them."""
+    """Whether the process is a server that ssh, adb or gpg starts on first use, and other sessions may need."""
     with open(f"/proc/{pid}/cmdline", "rb") as file:
         program, *words = file.read().replace(b"\0", b" ").split() or [b""]
     servers = {b"ssh:": b"[mux]", b"adb": b"fork-server", b"gpg-agent": b"--daemon"}
@@ -26,7 +26,7 @@ def _is_users_server(pid: int) -> bool:
 
 
 def _signal_children(number: int, done: set[int]) -> set[int]:
-    """Those that are to end. The ones in `done` have had the signal."""
+    """Signal our children, except those already `done`. Return all the children that must end."""
     children = set()
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         try:
@@ -50,7 +50,7 @@ def _has_children() -> bool:
 
 
 def _end_orphans() -> None:
-    """Each that ends hands its own children to us."""
+    """End all our children. This takes rounds, since each one that ends hands its own children to us."""
     deadline, asked = time.monotonic() + GRACE_SECONDS, set[int]()
     while _has_children():
         is_late = time.monotonic() > deadline

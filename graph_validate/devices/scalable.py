@@ -17,13 +17,13 @@ _SYMBOL = np.dtype(
 _RUNTIME = re.compile(
     rb"__(mem\w+_(sve|a64fx|vector)|arm_\w+|lib(gcc|c)_arm_\w+)$|(uw|_Unwind|execute)_|gv_(tramp|run)"
 )
-# Each as a mask and a value. After SME's own part of the encoding space come SMSTART and RDSVL.
+# Each pattern is a mask and a value. After SME's own part of the encoding space come SMSTART and RDSVL.
 _AARCH64 = {
     "sve": [(0x1E000000, 0x04000000)],
     "sme": [(0x9E000000, 0x80000000), (0xFFFFF9FF, 0xD503417F), (0xFFFFF800, 0x04BF5800)],
     "sme2": [(0xFF000000, 0xC1000000), (0xFF3FFFF8, 0x25207810)],  # work on several vectors, and their predicate
 }
-_VSETVL = 0x707F, 0x7057  # with its immediate forms. Every RISC-V vector kernel starts with one
+_VSETVL = 0x707F, 0x7057  # the mask covers its immediate forms too. Every RISC-V vector kernel starts with one
 
 
 def _aarch64(code: bytes) -> Iterator[tuple[str, Array]]:
@@ -33,7 +33,7 @@ def _aarch64(code: bytes) -> Iterator[tuple[str, Array]]:
 
 
 def _riscv(code: bytes) -> Iterator[tuple[str, Array]]:
-    """An instruction has two halves if the lowest bits of its first are 11, and else one."""
+    """Find each vsetvl. An instruction has two 16-bit halves if its lowest two bits are 11, and else one."""
     halves = np.frombuffer(code, "<u2", len(code) // 2)
     places = np.arange(halves.size)
     # A new instruction starts behind each half that does not end in 11. From there, starts and second halves alternate.
@@ -42,7 +42,7 @@ def _riscv(code: bytes) -> Iterator[tuple[str, Array]]:
 
 
 def _functions_at(elf: ELFFile, addresses: Array) -> set[bytes]:
-    """The name is empty for an address that no symbol covers."""
+    """Return the names of the functions at these addresses, with an empty name where no symbol covers one."""
     if (table := elf.get_section_by_name(".symtab")) is None:
         return {b""}
     symbols, names = np.frombuffer(table.data(), _SYMBOL), elf.get_section(table["sh_link"]).data()
@@ -53,7 +53,10 @@ def _functions_at(elf: ELFFile, addresses: Array) -> set[bytes]:
 
 
 def extensions_in(binary: bytes) -> set[str]:
-    """Data among the code may look like such an instruction. That costs time, and changes no verdict."""
+    """Return the extensions that an ELF file uses.
+
+    Data among the code may look like a vector instruction. That costs time, and changes no verdict.
+    """
     if not binary.startswith(b"\x7fELF"):  # a linker's script may have the name of a library
         return set()
     elf, found = ELFFile(io.BytesIO(binary)), set()
@@ -62,4 +65,4 @@ def extensions_in(binary: bytes) -> set[str]:
         for extension, offsets in search(section.data()):
             if offsets.size and not all(map(_RUNTIME.match, _functions_at(elf, section["sh_addr"] + offsets))):
                 found.add(extension)
-    return found | {"sve"} if "sme" in found else found  # SME's kernels also have the length outside streaming mode
+    return found | {"sve"} if "sme" in found else found  # outside streaming mode, SME's kernels see SVE's length

@@ -28,14 +28,18 @@ def tells_of_no_room(said: str) -> bool:
 
 
 def lack_of_room(said: str = "") -> str:
-    """A cause and its fix, or nothing. `said` came from what failed, but many compilers do not say why they did."""
+    """Return the cause and the fix if a full disk or a file size limit may be to blame, else "".
+
+    `said` is the output of what failed. The disk is checked too, since many compilers do not say why they failed.
+    """
     limit, folder, is_full = resource.getrlimit(resource.RLIMIT_FSIZE)[0], "", bool(_FULL.search(said))
     with suppress(OSError):
         # A child's own choice would pass over a folder that has filled up since its parent chose it.
         folder = os.environ.get(SCRATCH_VARIABLE, "").partition(f"/{_PREFIX}")[0] or tempfile.gettempdir()
         is_full |= shutil.disk_usage(folder).free < BUILD_BYTES
     if not is_full and (0 <= limit < BUILD_BYTES or _TOO_LARGE.search(said)):
-        return f" The file size limit (ulimit -f) is too low{f': {limit:,} bytes' * (limit >= 0)}. Raise it."
+        size = f": {limit:,} bytes" if limit >= 0 else ""
+        return f" The file size limit (ulimit -f) is too low{size}. Raise it."
     return f" The disk of the temporary folder {folder} is full. Free some space, or set TMPDIR." if is_full else ""
 
 
@@ -49,7 +53,7 @@ def writing_temporary_files() -> Iterator[None]:
 
 
 def scratch_folder() -> str:
-    """Inside the folder of the process that started us, if one did, so that it can clean up if we are killed."""
+    """Make a temporary folder, inside our parent process's if it has one, so that it can clean up if we are killed."""
     with writing_temporary_files():
         return tempfile.mkdtemp(prefix=_PREFIX, dir=os.environ.get(SCRATCH_VARIABLE))
 

@@ -12,7 +12,7 @@ from graph_validate.devices.child import reuse_freed_memory
 
 
 def serve(answer: Callable[[Any], Iterable[object]]) -> None:
-    """`answer` gives the replies to a request."""
+    """Answer requests until standard input closes. `answer` gives the replies to one request."""
     # Whatever a kernel prints or reads must not touch the pipes.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

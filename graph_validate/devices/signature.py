@@ -7,7 +7,7 @@ class Parameter(NamedTuple):
     name: str
     kind: str  # pointer, whole, real or struct; in OpenCL also local, image and sampler; or unknown
     size: int = 0  # in bytes, of a number or a struct
-    spelled: str = ""  # its type
+    spelled: str = ""  # its type, as the source spells it
     lanes: int = 1  # of an OpenCL vector
     signed: bool | None = True  # None if that is not known
     target: "Parameter | None" = None  # what a pointer points to
@@ -16,4 +16,4 @@ class Parameter(NamedTuple):
 
 class Signature(NamedTuple):
     parameters: tuple[Parameter, ...] | None = None  # None if they are not known
-    returns: Parameter | None = None  # the same; its kind may also be void
+    returns: Parameter | None = None  # None if it is not known; its kind may also be void

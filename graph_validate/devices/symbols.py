@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from graph_validate.core.errors import TargetError
 from graph_validate.devices.launch import is_shared
-from graph_validate.devices.toolchain import Toolchain, companion, run_tool
+from graph_validate.devices.toolchain import Toolchain, find_binutil, run_tool
 
 _ENTRY = re.compile(r"(?m)^[\da-f ]{8,16} (\w) (.+)$")
 
@@ -24,20 +24,20 @@ class Symbol(NamedTuple):
 
     @property
     def whole_name(self) -> str:
-        """Without the parameters, and without the result's type, which a template has."""
+        """The qualified name, without the parameters, and without the return type that a template's name has."""
         plain, *arguments = re.sub(r"\[abi:\w+\]", "", self.shown).partition("(")[0].partition("<")
         return plain.rpartition(" ")[2] + "".join(arguments).replace(" ", "")
 
     @property
     def spellings(self) -> set[str]:
-        """In C++, also without the namespace, and without a template's arguments."""
+        """The names that a user may call it by: in C++, also without the namespace or the template arguments."""
         plain, *arguments = self.whole_name.partition("<")
         names = plain, plain.rpartition("::")[2]
         return {self.name, *names, *(name + "".join(arguments) for name in names)}
 
 
 def symbols_in(toolchain: Toolchain, path: str) -> list[Symbol]:
-    command = [companion(toolchain, "nm"), "-p", *(["-D"] if is_shared(path) else []), path]
+    command = [find_binutil(toolchain, "nm"), "-p", *(["-D"] if is_shared(path) else []), path]
     if (done := run_tool(command)).returncode:
         raise TargetError(f"{path} is no object file or library: {done.stderr.strip()[:1000]}")
     entries = _ENTRY.findall(done.stdout)
@@ -49,9 +49,9 @@ def symbols_in(toolchain: Toolchain, path: str) -> list[Symbol]:
 
 
 def frames_at(toolchain: Toolchain, path: str, offset: str) -> Sequence[tuple[str, str]]:
-    """The function and its FILE:LINE, and then each that it was inlined into. What is not known is empty."""
+    """Return the function and FILE:LINE at an offset, then those that it was inlined into. Unknown parts are ""."""
     try:
-        lines = run_tool([companion(toolchain, "addr2line"), "-fiCe", path, offset]).stdout.splitlines()
+        lines = run_tool([find_binutil(toolchain, "addr2line"), "-fiCe", path, offset]).stdout.splitlines()
     except TargetError:
         return []
     places = (re.match(r".*:[1-9]\d*", line) for line in lines[1::2])

@@ -26,7 +26,7 @@ def architecture_name(machine: str) -> str:
 
 
 def triple(architecture: str) -> str:
-    return f"{architecture}-linux-gnu{'eabihf' * (architecture == 'arm')}"
+    return "arm-linux-gnueabihf" if architecture == "arm" else f"{architecture}-linux-gnu"
 
 
 HOST_ARCHITECTURE = architecture_name(platform.machine())
@@ -34,7 +34,7 @@ HOST_ARCHITECTURE = architecture_name(platform.machine())
 
 @cache
 def processor() -> str:
-    """Its name and its features: what -march=native stands for."""
+    """Return this processor's name and features, which decide what -march=native means."""
     try:
         with open("/proc/cpuinfo") as file:
             return " ".join(re.findall(r"(?m)^(?:flags|model name).*", file.read(8192))[:2])
@@ -64,8 +64,8 @@ def is_clang(command: tuple[str, ...]) -> bool:
 
 
 @cache
-def _aimed(command: tuple[str, ...], architecture: str) -> tuple[str, ...]:
-    """The user's compiler, set to build for this architecture. Empty if it can only build for another."""
+def _retargeted(command: tuple[str, ...], architecture: str) -> tuple[str, ...]:
+    """Return the compiler's command, set to build for this architecture, or () if it cannot."""
     builds_for = shutil.which(command[0]) and run_tool([*command, "-dumpmachine"]).stdout.partition("-")[0].strip()
     if not builds_for or architecture_name(builds_for) == architecture:
         return command
@@ -74,7 +74,7 @@ def _aimed(command: tuple[str, ...], architecture: str) -> tuple[str, ...]:
 
 @cache
 def _with_vector_intrinsics(cross: str, architecture: str) -> tuple[str, ...]:
-    """GCC has those of RISC-V only from version 14 on. Clang can stand in, with an older GCC's libraries."""
+    """Return a compiler with RISC-V's vector intrinsics, or (): GCC from 14 on, or Clang with GCC's libraries."""
     if architecture != "riscv64" or not shutil.which(cross):
         return ()
     name = "clang++" if cross.endswith("++") else "clang"
@@ -93,7 +93,9 @@ def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> 
         command, package = chosen or (plain,), f"{gnu} libc6-dev"
     else:
         cross = f"{triple(architecture)}-{gnu}"
-        command = (chosen and _aimed(chosen, architecture)) or _with_vector_intrinsics(cross, architecture) or (cross,)
+        command = (
+            (chosen and _retargeted(chosen, architecture)) or _with_vector_intrinsics(cross, architecture) or (cross,)
+        )
         package = f"{gnu}-{triple(architecture).replace('_', '-')}"
     path = shutil.which(command[0])
     if path is None:
@@ -105,9 +107,9 @@ def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> 
 
 
 def host_compiler() -> tuple[str, ...]:
-    """For a library that this process loads. CC may be meant for a board."""
+    """Return a C compiler for this machine, as for a library that this process loads. CC may be meant for a board."""
     chosen = tuple(shlex.split(os.environ.get("CC", "")))
-    for command in (chosen and _aimed(chosen, HOST_ARCHITECTURE), ("cc",), ("clang",)):
+    for command in (chosen and _retargeted(chosen, HOST_ARCHITECTURE), ("cc",), ("clang",)):
         if command and shutil.which(command[0]):
             return command
     raise TargetError(
@@ -117,7 +119,7 @@ def host_compiler() -> tuple[str, ...]:
 
 
 def android_toolchain(language: str, architecture: str, needed: bool) -> Toolchain | None:
-    """The NDK's. A static program does not need it: that of any Linux compiler runs on Android."""
+    """Find the NDK's toolchain. A static program does not need it, since any Linux compiler's runs on Android."""
     variable, name = ("CC", "clang") if language == "c" else ("CXX", "clang++")
     chosen = shlex.split(os.environ.get(variable, ""))
     if chosen and shutil.which(chosen[0]) and "android" in run_tool([*chosen, "-dumpmachine"]).stdout:
@@ -135,13 +137,13 @@ def android_toolchain(language: str, architecture: str, needed: bool) -> Toolcha
 
 
 @cache
-def companion(toolchain: Toolchain, name: str) -> str:
-    """One of binutils. Those of any architecture read the symbols of every other."""
+def find_binutil(toolchain: Toolchain, name: str) -> str:
+    """Find a tool of binutils, such as nm. One for any architecture reads the symbols of every other."""
     own = run_tool([*toolchain.compiler, f"-print-prog-name={name}"]).stdout.strip()
     return next(filter(shutil.which, (own, name, f"llvm-{name}")), name)
 
 
 def prerequisites(rule: Path) -> list[str]:
-    """The files in a make rule, as -MD writes one."""
+    """Return the files in a make rule that -MD wrote."""
     words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(rule.read_bytes()))
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words if not word.endswith(":")]

@@ -24,7 +24,10 @@ class UsersProgram(Program):
     is_ours = False
 
     def __init__(self, toolchain: Toolchain, sources: Sources, names: Collection[str], only: bool) -> None:
-        """With `only`, `names` is the one function to call. Else it has the words that may name those of an archive."""
+        """With `only`, `names` holds the one function to call.
+
+        Else it holds words that may name an archive's functions.
+        """
         super().__init__(toolchain, sources)
         self._names, self._only = {name.replace(" ", "") for name in names}, only
         self._symbols: list[Symbol] = []
@@ -33,7 +36,7 @@ class UsersProgram(Program):
         self.shared = {soname(path) or os.path.basename(path): path for path in sources.libraries if is_shared(path)}
 
     def function(self, name: str) -> str:
-        """The linker's name for it. Raises TargetError."""
+        """Return the linker's name for a function. Raises TargetError if there is none, or several."""
         found = self._spelled.get(name := name.replace(" ", ""), {})
         if len(found) > 1 and name not in found:
             choices = "; ".join(f"{each.name} for {each.shown}" for each in list(found.values())[:MOST_NAMED])
@@ -52,12 +55,13 @@ class UsersProgram(Program):
         names = sorted(
             (each for each in functions if not each.startswith(RENAMED_MAIN)), key=lambda each: ("::" in each, each)
         )
-        listed = ", ".join(names[:MOST_NAMED]) + (
-            f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
-        )
+        listed = ", ".join(names[:MOST_NAMED])
+        if len(names) > MOST_NAMED:
+            listed += f" and {len(names) - MOST_NAMED} more"
+        advice = " Set --kernel-name." if self._only else ""
         return TargetError(
             f"The kernel's files have no function {name} that is not static; they have {listed or 'none'}."
-            f"{' Set --kernel-name.' * self._only}{did_you_mean(name, names)}"
+            f"{advice}{did_you_mean(name, names)}"
         )
 
     def _is_named(self, symbol: Symbol) -> bool:
@@ -69,29 +73,33 @@ class UsersProgram(Program):
         for each in functions:
             for spelling in each.spellings:
                 self._spelled[spelling].setdefault(each.name, each)
-        if self._only:  # one that is in none of the files may come from a library in the build options
+        if self._only:  # a function that is in none of the files may come from a library in the build options
             self.kernels = list(map(self.function, self._names))
             return
-        # All of an archive would need whatever any of its members does.
+        # Only the named functions of an archive are taken: to link all of it would need all that any member needs.
         taken = (each for each in functions if not each.path.endswith(".a") or self._is_named(each))
         self.kernels = list(dict.fromkeys(each.name for each in taken if each.name not in ("_init", "_fini")))
 
     def _libraries(self) -> list[str]:
-        """A shared one is looked for where it is, and else beside the runner, before any other of its name."""
+        """Return the linker's arguments for the libraries.
+
+        At run time a shared library is looked for in its own folder and then beside the runner, before any other of its
+        name.
+        """
 
         def is_safe(folder: str) -> bool:
             others = ((os.path.join(folder, name), path) for name, path in self.shared.items())
             return all(os.path.samefile(*pair) for pair in others if os.path.exists(pair[0]))
 
         words = [path for path in self.sources.libraries if not is_shared(path)]
-        for path in self.shared.values():  # without a name of its own, it would be asked for by its path here
+        for path in self.shared.values():  # a library without a soname would be loaded by its path on this machine
             words += [path] if soname(path) else [f"-L{os.path.dirname(path)}", f"-l:{os.path.basename(path)}"]
         folders = [*filter(is_safe, dict.fromkeys(map(os.path.dirname, self.shared.values()))), "$ORIGIN"]
         places = [word for folder in folders for word in ("-Xlinker", "-rpath", "-Xlinker", folder)]
-        places += (
-            ["-Wl,--disable-new-dtags"] if not self.toolchain.android else []
-        )  # so that LD_LIBRARY_PATH comes later
-        return ["-Wl,--start-group", *words, "-Wl,--end-group", *places * bool(self.shared)]
+        if not self.toolchain.android:
+            places.append("-Wl,--disable-new-dtags")  # so that LD_LIBRARY_PATH comes later
+        group = ["-Wl,--start-group", *words, "-Wl,--end-group"]
+        return [*group, *places] if self.shared else group
 
     @cached_property
     def binary(self) -> bytes:
@@ -102,7 +110,7 @@ class UsersProgram(Program):
             theirs = objects[: len(self._units)]
             self._watch(path for each in theirs for path in prerequisites(Path(each).with_suffix(".d")))
             self._choose_kernels([*theirs, *self.sources.libraries])
-            listing = os.path.join(folder, "kernels.h")  # a library's may be too many for a command line
+            listing = os.path.join(folder, "kernels.h")  # a library's functions may be too many for a command line
             Path(listing).write_text(f"#define KERNELS {kernels_macro(self.kernels)}\n")
             objects += self._compiled(
                 runner_units("functions.c", options=("-fno-builtin", "-include", listing)), folder

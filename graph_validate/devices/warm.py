@@ -29,7 +29,7 @@ _checked = threading.local()
 
 
 def edition(path: str) -> Hashable:
-    """Changes when the user edits the file. Tools can set a file's time back, but not that of its status."""
+    """Return a value that changes when the file is edited. It includes ctime, since tools can set mtime back."""
     try:
         status = os.stat(path)
     except OSError:
@@ -42,12 +42,12 @@ def any_edited(editions: Mapping[str, Hashable]) -> bool:
 
 
 def recheck() -> None:
-    """Call before each case. Looking for edits before each of its runs would cost too much."""
+    """Make `warm` look for edits again. Call this before each case: looking before each run would cost too much."""
     _checked.keys = set()
 
 
 def warm(identity: Hashable, start: Callable[[], R], remember_failure: bool = True) -> R:
-    """What an earlier call started under this identity, if it is still alive and up to date; else a new one."""
+    """Return the resource of this identity if it is still alive and up to date, or else start a new one."""
     key, checked = (os.getpid(), threading.get_ident(), identity), vars(_checked).setdefault("keys", set())
     resource = _open.pop(key, None)
     if resource is None or not resource.alive or (key not in checked and resource.outdated()):

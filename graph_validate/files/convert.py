@@ -17,9 +17,9 @@ from graph_validate.core.dtypes import (
     Shape,
     numpy_dtype,
 )
+from graph_validate.core.keys import OUTPUT_FILES
 from graph_validate.files.source import Source
 
-OUTPUT_ROLES = ("reference", "actual")
 _TYPE_OF_DTYPE = {numpy_dtype(name).str[1:]: name for name in ("f16", *CODE_TYPES)}
 
 
@@ -40,7 +40,7 @@ def _as_numbers(source: Source, chunk: Array, data_type: str, role: str) -> Arra
                 f"holds {chunk.dtype.name}, which may be {data_type} bit patterns or values. Save it as float32."
             )
         # An output in another narrow type would be blamed for the rounding of that type.
-        if role in OUTPUT_ROLES and stored not in ("", data_type):
+        if role in OUTPUT_FILES and stored not in ("", data_type):
             raise source.error(f"holds {chunk.dtype} values, but type is {data_type}. Add --type {stored}.")
     return chunk
 
@@ -73,7 +73,7 @@ def _to_codes(source: Source, chunk: Array, data_type: str, role: str) -> Array:
 
 
 def _to_floats(source: Source, chunk: Array, data_type: str) -> tuple[Array, float]:
-    """The narrowed values, and the largest relative change that narrowing made."""
+    """Return the narrowed values, and the largest relative change that narrowing made."""
     dtype = numpy_dtype(data_type)
     if chunk.dtype.newbyteorder("=") == dtype:
         return chunk.astype(dtype), 0.0
@@ -90,7 +90,7 @@ def _to_floats(source: Source, chunk: Array, data_type: str) -> tuple[Array, flo
 
 
 def _as_bytes(source: Source, chunk: Array, data_type: str) -> Array:
-    """Of blocks, or of fp8 values. numpy saves ml_dtypes' fp8 arrays as plain bytes."""
+    """Convert a chunk to the bytes of blocks, or to fp8 values. numpy saves ml_dtypes' fp8 arrays as plain bytes."""
     dtype = numpy_dtype(data_type)
     if chunk.dtype.name.startswith("float8") and chunk.dtype != dtype:
         raise source.error(f"holds {chunk.dtype} values; {data_type} is needed.")
@@ -123,7 +123,7 @@ def _rounding(printed: Rounding, change: float, data_type: str) -> Rounding:
 
 
 def read_values(source: Source, shape: Shape, data_type: str, role: str) -> tuple[Array, Rounding]:
-    """The tensor in `shape`, which may differ from the file's own by axes of length 1 or by flattening."""
+    """Read the tensor in `shape`, which may differ from the file's own by axes of length 1 or by flattening."""
     if source.block_format not in (None, data_type):
         raise source.error(f"holds blocks of {source.block_format}, but the {role} must be {data_type} here.")
     flat: Array | None = None

@@ -30,7 +30,7 @@ def _unescaped(name: str) -> str:
 
 
 class Record(NamedTuple):
-    """One that is damaged still counts, so that no other is taken for it."""
+    """Where a record lies in a log. A damaged record still counts, so that no other is taken for it."""
 
     name: str
     slot: int
@@ -39,7 +39,7 @@ class Record(NamedTuple):
 
 
 def _line(file: IO[str]) -> list[str]:
-    """Cut at its records. Empty at the end of the file."""
+    """Read a line, and split it at its records. Return [] at the end of the file."""
     line = file.readline(MAX_TEXT_BYTES)
     if len(line) == MAX_TEXT_BYTES:
         raise InputError(f"{file.name} has a line of over {MAX_TEXT_BYTES:,} characters. Save the tensor as .npy.")
@@ -69,7 +69,7 @@ def _by_name(path: str, version: object) -> dict[str, list[Record]]:
 
 
 def records(path: str) -> list[Record]:
-    """In the order of the file. A name comes again for each inference and each output slot."""
+    """Return the records in the order of the file. A name comes again for each inference and each output slot."""
     return _index(path, version_of(path))
 
 

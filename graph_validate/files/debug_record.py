@@ -29,7 +29,7 @@ def _nested(values: Array) -> Iterator[str]:
 
 
 def record_path(folder: str, name: str) -> str:
-    """The name is one file name, whatever it holds, so it cannot lead out of the folder."""
+    """Return a record's path. `name` becomes one file name, whatever it holds, so it cannot lead out of the folder."""
     safe = re.sub(r"[/\\\x00-\x1f\x7f]", "_", name).encode(errors="replace")[:240].decode(errors="ignore")
     return os.path.join(folder, f"{safe}.numpy")
 

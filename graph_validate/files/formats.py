@@ -61,7 +61,10 @@ def read_head(path: str) -> bytes:
 
 
 def is_debug_log(path: str, head: bytes) -> bool:
-    """Whether it holds a Debug record. A log may hold any bytes around its records, and be too large to decode."""
+    """Whether the file holds a Debug record.
+
+    A log may have any bytes around its records, and be too large to decode.
+    """
     if head.startswith((b"\x93NUMPY", *_ZIP)):
         return False
     # Without the zeros at its end, the marker matches in either byte order.
@@ -71,7 +74,7 @@ def is_debug_log(path: str, head: bytes) -> bool:
 
 
 def archive_names(path: str) -> Collection[str] | None:
-    """Those of an .npz or safetensors file. None for a file of any other format."""
+    """Return the names of the arrays in an .npz or safetensors file, or None for any other format."""
     head = read_head(path)
     with reading(path):
         if head.startswith(_ZIP):

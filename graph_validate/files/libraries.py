@@ -23,7 +23,7 @@ _SAFETENSORS_FP8 = {"F8_E4M3": "f8e4m3", "F8_E5M2": "f8e5m2"}
 
 
 def is_safetensors(head: bytes) -> bool:
-    """The length of a JSON header, then the header."""
+    """Whether the file starts with the length of a JSON header, and then the header."""
     return head[4:8] == bytes(4) and re.match(rb'\{\s*"', head[8:]) is not None
 
 
@@ -54,7 +54,7 @@ class SafetensorsSource(Source):
         self.claim_shape(tuple(entry.get_shape()))
 
     def _fp8_values(self, data_type: str) -> Array:
-        """The library gives these only to PyTorch, so they are read from where the header says."""
+        """Read fp8 values from where the header says they are, since the library gives them only to PyTorch."""
         with open(self._path, "rb") as file:
             start, end = json.loads(file.read(int.from_bytes(file.read(8), "little")))[self._name]["data_offsets"]
             return np.fromfile(file, np.uint8, end - start, offset=start).view(numpy_dtype(data_type))

@@ -89,7 +89,7 @@ class PrintedNumbers:
 
     @property
     def few_digits(self) -> bool:
-        """Fractions with too few digits for the limits. Those with one or two may well be exact."""
+        """Whether the fractions have too few digits for the limits. Numbers of one or two digits may well be exact."""
         return 3 <= self._digits < LEAST_DIGITS and max(self._decimals, default=0) >= 2
 
     @property
@@ -106,7 +106,7 @@ class PrintedNumbers:
 
 
 def bracket_shape(text: str) -> Shape | None:
-    """The shape of a nested list of numbers, or None if the text is not one, or is ragged."""
+    """Return the shape of a nested list of numbers, or None if the text is not one, or is ragged."""
     start = re.match(r"[\s\[]*", text)
     rank = start[0].count("[") if start else 0
     if not 2 <= rank <= 8:

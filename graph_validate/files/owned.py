@@ -22,7 +22,7 @@ def _checksum(path: Path) -> str:
 
 
 def _files_at(path: Path) -> Iterator[Path]:
-    """Hidden ones are a file manager's or an editor's, and are no part of a case."""
+    """Yield the files at or under a path, except hidden ones: those are a file manager's or an editor's."""
     if path.is_symlink() or path.is_file():
         yield path
     elif path.is_dir():
@@ -48,7 +48,7 @@ class OwnedFolder:
         return {}
 
     def check(self, wanted: Iterable[str]) -> list[Path]:
-        """The files of an earlier run, which `commit` removes. Raises InputError if anything else is in the way.
+        """Return the files of an earlier run, which `commit` removes. Raises InputError if anything else is in the way.
 
         `wanted` are the names in the folder that this run may need. An output of the user's counts wherever it lies
         among the earlier cases, since it means nothing without its input and its suite.

@@ -11,7 +11,7 @@ from graph_validate.files.source import CHUNK_ELEMENTS, Source
 
 
 def raw_dtype(size: int, shape: Shape, data_type: str) -> "np.dtype[np.generic] | None":
-    """The dtype in which `size` bytes are the whole tensor."""
+    """Return the dtype in which `size` bytes are the whole tensor, or None."""
     for name in (data_type, "int32") if data_type == "int64" else (data_type,):
         if size == math.prod(shape) * numpy_dtype(name).itemsize:
             return numpy_dtype(name)

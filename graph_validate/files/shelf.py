@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 
 class Shelf:
-    """Its file has no name, so nobody else can open it, and it is gone even if this process is killed."""
+    """Objects in a file with no name, which nobody else can open, and which is gone even if this process is killed."""
 
     def __init__(self) -> None:
         self._descriptor: int | None = None
         self._ends = array("q", [0])
 
     def put(self, value: object) -> "Shelved":
-        """Raises OSError, and then holds what it held before."""
+        """Store the value. Raises OSError, after which the shelf holds what it held before."""
         if self._descriptor is None:
             with tempfile.TemporaryFile() as file:
                 self._descriptor = os.dup(file.fileno())

@@ -11,7 +11,7 @@ from graph_validate.core.limits import MAX_BYTE_WEIGHTS
 
 CHUNK_ELEMENTS = 2**20
 MOST_LISTED = 12
-# These stay open and indexed, since a model's dump has thousands of members and each is opened on its own.
+# This many archives stay open and indexed, since a model's dump has thousands of members and each is opened on its own.
 OPEN_ARCHIVES = 8
 
 
@@ -31,7 +31,7 @@ class Source:
     few_digits = False  # it was rounded more than `printed` admits
 
     def chunks(self, shape: Shape, data_type: str) -> Iterator[Array]:
-        """Exactly the values of a tensor of `shape`, flat, in stored order and in any numeric dtype."""
+        """Yield exactly the values of a tensor of `shape`: flat, in stored order and in any numeric dtype."""
         raise NotImplementedError
 
     def error(self, problem: str) -> InputError:
@@ -62,7 +62,7 @@ class ArraySource(Source):
 
 
 def picked(path: str, names: Collection[str], wanted: str | None) -> str:
-    """The array that FILE:NAME means, in a file that has these."""
+    """Return the name of the array that FILE:NAME means, among the file's `names`."""
     if wanted is None and len(names) == 1:
         return next(iter(names))
     if wanted is not None and wanted in names:
@@ -73,7 +73,7 @@ def picked(path: str, names: Collection[str], wanted: str | None) -> str:
 
 
 def version_of(path: str) -> tuple[int, ...]:
-    """It changes when the file does, so that an index of the file can be kept under it."""
+    """Return a value that changes when the file does, as the key for a cached index of the file."""
     status = os.stat(path)
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

@@ -13,7 +13,7 @@ from graph_validate.core.errors import InputError
 
 
 def _is_stream(path: str) -> bool:
-    """A pipe or a device such as /dev/null, which must be written to and not replaced."""
+    """Whether the path is a pipe or a device such as /dev/null, which must be written to and not replaced."""
     if path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):  # even if a regular file is behind it
         return True
     try:
@@ -55,7 +55,7 @@ def atomic_file(path: str, mode: int = 0o666) -> Iterator[IO[bytes]]:
 
 
 def check_writable(path: str) -> None:
-    """Try it for real: permission bits say little about a read-only mount."""
+    """Write a trial file beside the path: permission bits say little about a read-only mount."""
     if _is_stream(path):
         return
     try:
@@ -71,7 +71,7 @@ def check_writable(path: str) -> None:
 
 
 def identity(path: str) -> object:
-    """Equal for two paths to one file, through any links."""
+    """Return a value that is equal for two paths to one file, through any links."""
     try:
         status = os.stat(path)
     except OSError:
@@ -80,5 +80,5 @@ def identity(path: str) -> object:
 
 
 def portable(array: Array) -> Array:
-    """bf16 and fp8 as float32 values, which any numpy can load."""
+    """Return bf16 and fp8 values as float32, which any numpy can load, and other arrays as they are."""
     return array.astype(np.float32) if array.dtype.type.__module__ == "ml_dtypes" else array

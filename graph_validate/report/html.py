@@ -19,7 +19,7 @@ MOST_CARDS = 200  # each has a thousand shapes, and a browser takes seconds for 
 
 
 def _shade(ratio: float) -> str:
-    """Blues within the limit and reds beyond it, so that the two cannot be mistaken for each other."""
+    """Return a blue within the limit and a red beyond it, so that the two cannot be mistaken for each other."""
     if ratio <= 1:
         return f"hsl(210 60% {95 - 30 * ratio:.0f}%)"
     return f"hsl(8 85% {66 - 10 * min(math.log10(ratio), 3):.0f}%)"
@@ -30,7 +30,7 @@ def _as_text(value: object) -> object:
 
 
 def _with_cards(results: Spool, is_told: Callable[[Result], bool]) -> set[int]:
-    """The rows that get a card: the first ones, and after them the first of each new kind of failure."""
+    """Return the rows that get a card: the first ones, and after them the first of each new kind of failure."""
     rows, kinds = set[int](), set[str]()
     for row, result in enumerate(results):
         if is_told(result) and len(rows) < (MOST_CARDS // 2 if group_of(result) in kinds else MOST_CARDS):
@@ -43,8 +43,8 @@ def render(results: Spool) -> Iterator[str]:
     model = results.model
 
     def is_told(result: Result) -> bool:
-        """Whether the page says why it did not pass. A model lists what is unsupported apart, and a group once."""
-        if model and result.place and (result.verdict == "unsupported" or result.name in model.echoes):
+        """Whether the page explains the result. For a model, unsupported cases are listed apart, and a group once."""
+        if model and result.place and (result.verdict == "unsupported" or result.name in model.repeats):
             return False
         return bool(result.warnings) or not result.verdict == result.outcome == "pass"
 

@@ -13,7 +13,7 @@ from graph_validate.report.text import headline, warning_lines
 
 
 def _tags(results: Spool) -> dict[str, str]:
-    """A CI server must show red wherever the exit code does."""
+    """Return the JUnit tag of each outcome. A CI server must show red wherever the exit code does."""
     unsupported = "error" if results.unsupported_counts else "skipped"
     return {
         "fail": "failure",
@@ -36,7 +36,7 @@ def _testcase(result: CaseResult, tag: str | None) -> Element:
 
 
 def _run_itself(results: Spool) -> Element | None:
-    """What no case would show, as a case of its own."""
+    """Return a test case for the whole run, if it ended early or failed with no cases: no other would show that."""
     if not results.stop and (results.outcomes or not results.exit_code):
         return None
     case = Element("testcase", name="the whole run", classname="graph-validate", time="0")

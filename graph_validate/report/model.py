@@ -12,7 +12,7 @@ from graph_validate.core.keys import Keys
 from graph_validate.report.result import Result
 from graph_validate.report.text import tensor_names
 
-MANY = 4  # of wrong operators in a dump. From so many on, the order of the graph says little, so they are ranked
+RANKED_FROM = 4  # with this many wrong operators in a dump, the order of the graph says little, so they are ranked
 MOST_NAMED = 8
 
 
@@ -31,7 +31,7 @@ class Parting(NamedTuple):
 
 
 class Subject(NamedTuple):
-    """What is known before any case runs."""
+    """What is known of the model before any case runs."""
 
     path: str
     target: str
@@ -39,10 +39,10 @@ class Subject(NamedTuple):
     computing: Mapping[int, str]  # the kind of each operator that coverage counts
     notes: list[str]
     partings: list[Parting]
-    run_keys: Keys  # of the library that made the outputs, on which a layer can be tried alone
-    seconds: float = 0  # that it took to make the cases
-    cases: int = 0  # before a filter or a shard picks some
-    every_result: Callable[[], Iterable[Result]] = tuple  # runs them all
+    run_keys: Keys  # these name the library that made the outputs, on which a layer can be tried alone
+    seconds: float = 0  # the time that it took to make the cases
+    cases: int = 0  # the count, before a filter or a shard picks some
+    every_result: Callable[[], Iterable[Result]] = tuple  # runs all the cases, picked or not
 
 
 class Point(NamedTuple):
@@ -79,9 +79,9 @@ class Overview:
         self._gaps: set[int] = set()
         self._dead: set[int] = set()
         self._shown: set[object] = set()
-        self.echoes: set[str] = set()  # the cases that repeat the verdict of an earlier one of their group
-        self.reasons = Counter[tuple[str, str]]()  # for what is unsupported, with the kind
-        self._wordings: dict[str, str] = {}  # of reasons that differ only in names and numbers, the first
+        self.repeats: set[str] = set()  # the cases that repeat the verdict of an earlier one of their group
+        self.reasons = Counter[tuple[str, str]]()  # unsupported cases, by operator kind and reason
+        self._wordings: dict[str, str] = {}  # the first of the reasons that differ only in names and numbers
 
     def add(self, result: Result) -> None:
         if (place := result.place) is None:
@@ -98,15 +98,13 @@ class Overview:
         if result.verdict == "unsupported":
             reason = result.findings[-1].message.partition("\n")[0]
             self.reasons[place.kind, self._wordings.setdefault(re.sub(r"'.*?'|\d+", "", reason), reason)] += 1
-        if (
-            place.group
-            and (group := (place.group, place.dump, result.verdict, result.case.get("actual"))) in self._shown
-        ):
-            self.echoes.add(result.name)
-        elif place.group:
+        if place.group:
+            group = place.group, place.dump, result.verdict, result.case.get("actual")
+            if group in self._shown:
+                self.repeats.add(result.name)
             self._shown.add(group)
         ratios = [each.snr_db for each in result.passes if each.failed and each.snr_db is not None]
-        if result.verdict == "fail" and ratios and result.name not in self.echoes:
+        if result.verdict == "fail" and ratios and result.name not in self.repeats:
             if not self._noisy or min(ratios) < self._noisy[0].snr_db:
                 self._noisiest = result
             insort(self._noisy, Ranked(min(ratios), result.name), key=lambda each: each.snr_db)
@@ -117,8 +115,8 @@ class Overview:
 
     @property
     def ranking(self) -> list[Ranked]:
-        """The noisiest first."""
-        return self._noisy if len(self._noisy) >= MANY else []
+        """The failing cases, the noisiest first, if there are at least RANKED_FROM."""
+        return self._noisy if len(self._noisy) >= RANKED_FROM else []
 
     @property
     def guilty(self) -> Result | None:
@@ -135,7 +133,7 @@ class Overview:
 
     @property
     def dead(self) -> int:
-        """The operators that are right, but on data that would hide most faults."""
+        """The number of operators that are right, but on data that would hide most faults."""
         return len((self._dead - self._judged - self._gaps).intersection(self.subject.computing))
 
     @property
@@ -177,7 +175,7 @@ class Overview:
 
     @property
     def lines(self) -> Iterable[tuple[str, str]]:
-        """Each with its label."""
+        """The lines that lead the report, each with its label."""
         yield from (
             ("model", self.model),
             ("target", self.target),
@@ -195,7 +193,7 @@ class Overview:
         yield from (("note", note) for note in self.subject.notes)
 
     def to_dict(self) -> dict[str, Any]:
-        """The keys that it adds to the JSON report."""
+        """Return the keys that a model adds to the JSON report."""
         total, subject = len(self.subject.computing), self.subject
         model = {"path": subject.path, "target": self.target, "inputs": dict(subject.inputs), "notes": subject.notes}
         return {

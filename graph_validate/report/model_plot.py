@@ -38,7 +38,9 @@ def plot(points: Sequence[Point]) -> Plot:
     centres = [round(LEFT + (place + 0.5) * step, 1) for place in range(len(points))]
 
     def bar(point: Point, centre: float) -> Bar:
-        width = max(min(0.8 * step, WIDEST_BAR), NARROWEST_FAILURE * (point.verdict == "fail"))
+        width = min(0.8 * step, WIDEST_BAR)
+        if point.verdict == "fail":
+            width = max(width, NARROWEST_FAILURE)
         top = _y(math.log10(point.ratio) if point.ratio > 0 else LOWEST)
         return Bar(point, round(centre - width / 2, 2), top, round(width, 2), round(floor - top, 1))
 

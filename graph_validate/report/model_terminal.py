@@ -13,12 +13,12 @@ from graph_validate.report.terminal import labelled, print_case, title
 from graph_validate.report.text import headline
 
 COLUMNS = 96
-ROWS = (("100", 100), ("10", 10), ("limit", 1), ("0.1", 0.1), ("0.01", 0.01), ("0", -1))  # each has what lies above it
+ROWS = (("100", 100), ("10", 10), ("limit", 1), ("0.1", 0.1), ("0.01", 0.01), ("0", -1))  # each label and its floor
 MOST_LISTED = 12
 
 
 def plot(points: Sequence[Point]) -> Iterator[Text]:
-    """A column shows the worst of its operators."""
+    """Yield the lines of the plot of error over limit. A column shows the worst of its operators."""
     width = math.ceil(len(points) / COLUMNS)
     cells = [points[start : start + width] for start in range(0, len(points), width)]
     worst = [
@@ -39,10 +39,10 @@ def plot(points: Sequence[Point]) -> Iterator[Text]:
         line.rstrip()
         yield line
     first, last = str(points[0].operator), str(points[-1].operator)
-    yield Text(
-        f"  {'operator':>9} {first}" + (f" {last:>{max(len(cells) - len(first) - 1, 1)}}" if first != last else ""),
-        "dim",
-    )
+    axis = f"  {'operator':>9} {first}"
+    if first != last:
+        axis += " " + last.rjust(len(cells) - len(first) - 1)
+    yield Text(axis, "dim")
 
 
 def print_model(console: Console, results: Spool, overview: Overview) -> None:
@@ -54,7 +54,7 @@ def print_model(console: Console, results: Spool, overview: Overview) -> None:
         print_case(console, overview.guilty)
     if len(points := overview.points) > 1:
         console.print(Text("\n").join(plot(points)))
-    told = overview.echoes | {overview.guilty.name if overview.guilty is not None else ""}
+    told = overview.repeats | {overview.guilty.name if overview.guilty is not None else ""}
     lines: dict[str, list[Text]] = {"fail": [], "error": [], "inconclusive": [], "pass": []}
     for result in results:
         if result.name not in told and result.verdict in lines and (result.verdict != "pass" or result.warnings):

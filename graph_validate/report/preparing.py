@@ -25,7 +25,7 @@ def counting(step: str, items: Sequence[T]) -> Iterator[T]:
 
 @contextmanager
 def shown(quiet: bool) -> Iterator[None]:
-    """The lines go to standard error, and come from a thread, since one step may be a long call into a library."""
+    """Print the current step to standard error now and then. A thread does it, since a step may be one long call."""
     done, start = threading.Event(), time.monotonic()
 
     def tell() -> None:

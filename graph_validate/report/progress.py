@@ -24,7 +24,10 @@ _NO_CAUSE = ("default-scales", "diagnosis-skipped", "not-shrunk", "nondeterminis
 
 
 def group_of(result: CaseResult) -> str:
-    """Failures with the same findings probably have the same cause. Where says less than why."""
+    """Name a failure's group by its layer and its last finding, as such failures probably have the same cause.
+
+    The last finding is taken because it says why, where the earlier ones say where.
+    """
     codes = [finding.code for finding in result.findings if finding.code not in _NO_CAUSE]
     layer = "graph" if is_a_graph(result.case["layer"]) else result.case["layer"]
     return f"{layer}: {codes[-1] if codes else result.verdict}"
@@ -32,7 +35,7 @@ def group_of(result: CaseResult) -> str:
 
 class Progress:
     def __init__(self, console: Console, total: int, quiet: bool, every_case: bool, silent: bool = False) -> None:
-        """With `every_case`, those that pass get a line too. If `silent`, none does: a model's report comes last."""
+        """With `every_case`, passing cases get a line too. If `silent`, no case does: a model's report comes last."""
         self._silent = silent
         self._console, self._total, self._quiet, self._every_case = console, total, quiet, every_case
         self._done = self._problems = 0

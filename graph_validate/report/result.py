@@ -15,7 +15,7 @@ class Result(CaseResult):
     records: list[DebugRecord] = field(default_factory=list, repr=False)
 
     def __bool__(self) -> bool:
-        """So that `assert validate(...)` can fail."""
+        """Whether the case passed, so that `assert validate(...)` can fail."""
         return self.verdict == "pass"
 
     def __str__(self) -> str:
@@ -24,7 +24,7 @@ class Result(CaseResult):
         return plain_text(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """This case's entry in the JSON report."""
+        """Return this case's entry in the JSON report."""
         entry: dict[str, Any] = {
             "name": self.name,
             "verdict": self.verdict,
@@ -42,7 +42,7 @@ class Result(CaseResult):
 
 
 def _strict(value: Any) -> Any:
-    """Plain JSON values. JSON has no NaN or infinity, so they become strings."""
+    """Convert to plain JSON values. JSON has no NaN or infinity, so they become strings."""
     if isinstance(value, float):
         return value if math.isfinite(value) else str(value)
     if isinstance(value, tuple) and hasattr(value, "_asdict"):

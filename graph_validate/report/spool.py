@@ -24,8 +24,8 @@ class Stop(NamedTuple):
     exit_code: int | None  # None leaves it to the cases that ran
 
 
-class Gaps(NamedTuple):
-    """Which of them a run may have, and still exit with 0."""
+class AllowedGaps(NamedTuple):
+    """Which gaps in coverage a run may have, and still exit with 0."""
 
     declined: bool  # cases that the target does not take
     unjudged: bool  # what a runtime computed, and we could not judge
@@ -33,7 +33,7 @@ class Gaps(NamedTuple):
 
 
 class Spool:
-    def __init__(self, planned: int, allowed: Gaps, model: Subject | None = None) -> None:
+    def __init__(self, planned: int, allowed: AllowedGaps, model: Subject | None = None) -> None:
         self.model = model and Overview(model)
         self._planned, self._allowed = planned, allowed
         self._on_disk, self._in_memory = Shelf(), list[Result]()
@@ -57,7 +57,7 @@ class Spool:
             self.model.add(result)
 
     def outcome_of(self, result: Result) -> str:
-        """As the exit code counts it."""
+        """Return the result's outcome as the exit code counts it."""
         if not self._allowed.untried and result.verdict == result.outcome == "pass" and any(map(result.has, UNTRIED)):
             return "inconclusive"
         is_a_gap = result.has("unjudged") and self._allowed.declined and not self._allowed.unjudged
@@ -69,7 +69,7 @@ class Spool:
 
     @cached_property
     def _is_whole_model_dead(self) -> bool:
-        """A shard or a filter may have picked just the dead branch."""
+        """Whether most of the whole model is dead branches. A shard or a filter may have picked only such cases."""
         if self.model is None or self.model.subject.cases == self._planned:
             return True
         judged = [each.has("dead-branch") for each in self.model.subject.every_result() if each.verdict in JUDGED]
@@ -77,7 +77,7 @@ class Spool:
 
     @property
     def _unproved(self) -> int:
-        """The operators of dead branches are right, but where they are most of a model, the run has shown little."""
+        """The number of dead-branch passes that count as inconclusive: all of them, if they are most of a model."""
         are_most = 2 * self._dead > sum(self._verdicts[verdict] for verdict in JUDGED)
         return self._dead if are_most and self._is_whole_model_dead else 0
 
@@ -104,7 +104,7 @@ class Spool:
 
     @property
     def unsupported_counts(self) -> bool:
-        """Even where unsupported cases are allowed, a run in which none passed has validated nothing."""
+        """Whether unsupported cases fail the run. They do even where allowed, if none passed: nothing was validated."""
         return not (self._allowed.declined and self._outcomes["pass"])
 
     @property
@@ -124,7 +124,7 @@ class Spool:
 
     @property
     def ending(self) -> str:
-        """Empty for a run that went to its end."""
+        """The sentence on why the run ended early, or "" if it went to its end."""
         left = f", with {self.not_run} of {self._planned} cases not run" if self.not_run else ""
         return f"The run ended early{left}: {self.stop.reason}" if self.stop else ""
 
@@ -132,4 +132,4 @@ class Spool:
         words = {"pass": "passed", "fail": "failed", "error": "with an error", "unjudged": "not judged"}
         parts = [f"{count} {words.get(name, name)}" for name, count in self.outcomes.most_common()]
         total, warned = self._outcomes.total(), f"; {self.warned} with a warning" if self.warned else ""
-        return f"{total} case{'s' * (total != 1)}: {', '.join(parts) or 'none ran'}{warned}"
+        return f"{total} case{'' if total == 1 else 's'}: {', '.join(parts) or 'none ran'}{warned}"

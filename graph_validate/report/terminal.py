@@ -46,9 +46,9 @@ def _pass_table(result: CaseResult) -> Iterator[Text]:
         share = f" ({report.mismatches / max(report.compared, 1):.1%})" if report.mismatches else ""
         rms = "" if report.rms_error_to_limit is None else f"RMS {number(report.rms_error_to_limit, 2)} of its limit"
         errors = _against(report.max_abs_error, report.abs_limit), _against(report.max_rel_error, report.rel_limit)
-        name = (report.subject if two_subjects else report.name) + (
-            f" {report.output}" if report.output != "output" else ""
-        )
+        name = report.subject if two_subjects else report.name
+        if report.output != "output":
+            name += f" {report.output}"
         rows.append((name, str(report.compared), f"{report.mismatches}{share}", *errors, rms))
     widths = [max(9, *(len(row[column]) + 1 for row in rows)) for column in range(len(rows[0]))]
     styles = ["dim", *("red" if report.failed else "" for report in result.passes)]

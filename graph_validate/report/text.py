@@ -20,7 +20,7 @@ def place(at: dict[str, int]) -> str:
 
 
 def tensor_names(names: Sequence[str]) -> str:
-    """Converters join the names of all that they fuse. The JSON report has them whole."""
+    """List the names, shortened: converters join the names of all that they fuse. The JSON report has them whole."""
     return ", ".join(
         name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 23]}...{name[-20:]}" for name in names
     )
@@ -49,7 +49,7 @@ def warning_lines(result: CaseResult) -> str:
 
 
 def headline(result: CaseResult) -> str:
-    """Why a case did not succeed, or its warnings, in one line."""
+    """Return why a case did not succeed, or its warnings, in one line."""
     if result.verdict == "pass":
         return (
             "It passed, but was expected to fail."

@@ -30,12 +30,12 @@ from graph_validate.verify.passes import PassData, all_runs, passes_for
 
 SUITE_NAME = "suite.toml"
 LONGEST_FOLDER_NAME = 80  # leaves room for the rest of a path, on any system
-LONGEST_LIST = 4096  # of scales. More would soon bring a suite file past its size limit
+LONGEST_LIST = 4096  # scales in one key. More would soon bring a suite file past its size limit
 _RUN_KEYS = ("target", *TARGET_KEYS)
 
 
 def _subfolders(names: Iterable[str]) -> Iterator[str]:
-    """A case's name is text, and must neither lead out of the folder nor meet another's, in any case."""
+    """Yield a folder name for each case, which cannot lead out of the folder or equal another, ignoring case."""
     taken = {SUITE_NAME}
     for name in names:
         base = candidate = re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:LONGEST_FOLDER_NAME].strip(".") or "case"
@@ -49,7 +49,7 @@ def _subfolders(names: Iterable[str]) -> Iterator[str]:
 
 class Bundle:
     def __init__(self, folder: str, names: Sequence[str], refuse_input: Callable[[str], None], form: str) -> None:
-        """`names` are those of the run's cases, and `form` is that of --export-format. Raises InputError."""
+        """`names` are the names of the run's cases, and `form` is the value of --export-format. Raises InputError."""
         self._folder, self.suite_path = OwnedFolder(folder, refuse_input), os.path.join(folder, SUITE_NAME)
         self._form, self._suffix = form, "npy" if form == "npy" else "bin"
         self.awaited: dict[str, None] = {}  # the names of the files that the user is to write
@@ -108,7 +108,7 @@ class Bundle:
         self._tables.append("[[case]]\n" + tomli_w.dumps(table).replace("\n[set]\n", "\n[case.set]\n"))
 
     def save(self, case: Case, data: PassData, outputs: Tensors) -> None:
-        """The failing pass, to be run again on the same target."""
+        """Write the failing pass, to be run again on the same target."""
         folder = self._subfolders[case.params.labels.name]
         self._add(self._table(case, data, folder))
         for name, output in outputs.items():
@@ -117,14 +117,14 @@ class Bundle:
             self._write(folder, stand_alone_files(case, data, outputs))
 
     def _awaited(self, case: Case) -> dict[str, str]:
-        """By key, the file for each output."""
+        """Return the file name of each output by its key, and add the names to `awaited`."""
         layer = case.params.layer
         files = {layer.output_key("actual", name): f"{name}.{self._suffix}" for name in layer.outputs}
         self.awaited |= dict.fromkeys(files.values())
         return files
 
     def export(self, case: Case) -> None:
-        """Every run of every pass, each awaiting the output that the user computes elsewhere."""
+        """Write every run of every pass, each awaiting the output that the user computes elsewhere."""
         name, operator = case.params.labels.name, find_operator(case.params.layer.operator)
         folder, tables, proof = self._subfolders[name], [], None
         awaited = self._awaited(case)
@@ -146,7 +146,7 @@ class Bundle:
             self._add({name: value for name, value in table.items() if name not in _RUN_KEYS} | backing)
 
     def add_case(self, case: Case) -> None:
-        """A case whose tensors are all given. It runs on a target, unless the user brings its output."""
+        """Write a case whose tensors are all given. It runs on a target, unless the user brings its output."""
         data = PassData("user", case.params, {role: case.files[role] for role in case.params.layer.inputs})
         folder = self._subfolders[case.params.labels.name]
         table = self._table(case, data, folder)
@@ -155,7 +155,7 @@ class Bundle:
         self._add(table if "actual" in table else table | {"awaits": f"{folder}/{self._awaited(case)['actual']}"})
 
     def add_by_model(self, result: Result) -> None:
-        """A case that is none of our layers has no tensors of its own, so it names its model and its dump."""
+        """Write a case that is none of our layers. It has no tensors of its own, so it names its model and its dump."""
         self._add(result.case)
 
     def finish(self) -> None:
@@ -173,7 +173,7 @@ def _is_blind(operator: Operator, case: Case, data: PassData) -> bool:
 
 
 def _is_wide_in_f16(operator: Operator, case: Case, run: Judgement) -> bool:
-    """The right output meets the limits for f32 sums, but the kernel's may need the others."""
+    """Whether the limits for f16 sums, which the kernel may need, would pass an output off by WIDE_SHARE."""
     if run.data.params.accumulator(ours=False) != "f16" or run.output.dtype != np.float16:
         return False
     with np.errstate(all="ignore"):

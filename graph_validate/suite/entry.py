@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     settled: Result | None = None  # for an entry that is only listed, such as an operator that is none of our layers
     reproduce: str | None = None  # a better command than the layer's own
     in_model: InModel | None = None
-    passed: Result | None = None  # in a search, so that it need not be judged again
+    passed: Result | None = None  # its result from a search, so that it need not be judged again
 
     @property
     def place(self) -> Place | None:
@@ -46,7 +46,7 @@ class Entry(NamedTuple):
             raise self.located(error) from None
 
     def paths(self) -> list[str]:
-        """The files that it reads, found without reading them."""
+        """Return the files that the case reads, without reading them."""
         if self.file is None:
             return []
         tables, keys = (self.defaults or {}, self.keys), (*all_file_keys(), "kernel", "adapter", "target")

@@ -68,7 +68,7 @@ class Executor:
     """Runs the cases here, one after the other."""
 
     def run(self, jobs: Iterable[Job | Done]) -> Iterator[tuple[Job | None, Done]]:
-        """In the order of `jobs`. A Done among them passes through."""
+        """Yield each job with its result, in the order of `jobs`. A Done among them passes through."""
         for job in jobs:
             yield (None, job) if isinstance(job, Done) else (job, run_job(job))
 

@@ -14,11 +14,11 @@ from graph_validate.suite.entry import Entry
 from graph_validate.targets.user.described import ARRAYS
 
 OUTPUT_NAME = "output.npy"
-_FIRST_FINDING_PASSES = "precision", "extremes"  # the first release wrote no backed-by for them
+_FIRST_FINDING_PASSES = "precision", "extremes"  # version 0.1 wrote no backed-by for them
 
 
 def _awaited(entry: Entry) -> str | None:
-    """Where the output of a model's layer may be put. The first release did not write that down."""
+    """Return the path where the output of a model's layer may be put. Version 0.1 wrote no `awaits` key for it."""
     folder = entry.name.replace(":", "_")
     if "awaits" in entry.keys:
         return str(entry.keys["awaits"])
@@ -27,7 +27,7 @@ def _awaited(entry: Entry) -> str | None:
 
 
 def _has_an_output(entry: Entry, awaited: Path) -> bool:
-    """Any file that the export did not put there counts, since the user may have given theirs another name."""
+    """Whether the user has put an output there. Any file that we did not export counts, as it may be misnamed."""
     exported = {*entry.keys, *ARRAYS, "layer", "case"}
     if not awaited.parent.is_dir() or Path(str(entry.keys.get("input"))).parent == Path():
         return os.path.lexists(awaited)
@@ -35,7 +35,10 @@ def _has_an_output(entry: Entry, awaited: Path) -> bool:
 
 
 def with_awaited_outputs(suite: Path, entries: list[Entry]) -> list[Entry]:
-    """Once one output is there, running a target in place of another would hide that it is missing."""
+    """Give the entries their awaited outputs, once any is there.
+
+    An entry whose output is missing is then inconclusive, since running a target in its place would hide that.
+    """
     names = (None if entry.has("actual") else _awaited(entry) for entry in entries)
     paths = [name and absolute_spec(name, suite.parent) for name in names]
     if not any(path and _has_an_output(entry, Path(path)) for entry, path in zip(entries, paths, strict=True)):
@@ -51,7 +54,7 @@ def with_awaited_outputs(suite: Path, entries: list[Entry]) -> list[Entry]:
 
 
 def with_implied_backers(entries: list[Entry]) -> list[Entry]:
-    """For the entries of one file, which are named CASE/PASS-N."""
+    """Add the `backed-by` keys that version 0.1 did not write. The entries are one file's, named CASE/PASS-N."""
     runs = [entry for entry in entries if "pass" in entry.keys and "backed-by" not in entry.keys]
     proofs = {
         entry.name.rpartition("/")[0]: entry.name
@@ -70,7 +73,7 @@ def with_implied_backers(entries: list[Entry]) -> list[Entry]:
 
 
 def with_proved_backers(shard: Sequence[Entry], selected: Sequence[Entry]) -> list[Entry]:
-    """A run that proves nothing alone counts only if the one that does is selected, and its failure would show here."""
+    """Drop `backed-by` where it proves nothing: the backer must be selected, and be in this shard or pass."""
     proofs = {
         (entry.file, name): entry
         for entry in selected
@@ -82,7 +85,7 @@ def with_proved_backers(shard: Sequence[Entry], selected: Sequence[Entry]) -> li
     @cache
     def holds(file: Path, name: str) -> bool:
         backer = proofs.get((file, name))
-        # Another shard reports it, but this one must not be green on its word alone.
+        # A backer in another shard is run here too, since this shard must not be green without proof.
         return backer is not None and (backer.name in here or Graph(backer.load()).run().tally.verdict == "pass")
 
     def checked(entry: Entry) -> Entry:

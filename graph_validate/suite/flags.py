@@ -1,4 +1,4 @@
-"""The flags. Those of a case are made from the keys; their values stay text until the keys' own parsers see them."""
+"""The flags. A case's flags are made from its keys; their values stay text until the keys' own parsers see them."""
 
 import os
 import re
@@ -54,7 +54,7 @@ def key_options(keys: Iterable[Key], hidden: bool = False) -> list[click.Option]
 
 
 def switches_off(arguments: Sequence[str], options: Iterable[click.Parameter]) -> tuple[list[str], dict[str, bool]]:
-    """Without each --SWITCH=false, and those as keys. A sweep would draw a switch that is only left out."""
+    """Split each --SWITCH=false off the arguments, as a key. A sweep would draw a switch that is only left out."""
     spellings = {f"{each.opts[0]}=false": each.opts[0] for each in options if getattr(each, "is_flag", False)}
     off = {spellings[word.lower()] for word in arguments if word.lower() in spellings}
     if both := off.intersection(arguments):
@@ -63,13 +63,13 @@ def switches_off(arguments: Sequence[str], options: Iterable[click.Parameter]) -
 
 
 def flag_keys(operator: Operator) -> list[Key]:
-    """The labels belong in a suite."""
+    """Return the keys of a layer that are flags. The labels are not, since they belong in a suite."""
     own = [key for name, key in operator.all_keys.items() if name not in names(LABEL_KEYS) and not name.startswith(SET)]
     return ([SET_KEY] if operator.title else []) + own
 
 
 def run_options(many: bool) -> list[click.Option]:
-    """A single case takes the flags for many too, so that one script can pass them to every command."""
+    """Return the flags of a run. A single case takes those for many too, so a script can pass them to any command."""
     option = click.Option
     return [
         Once(["--json"], metavar="FILE", help="Write the JSON report; - is standard output"),
@@ -106,7 +106,7 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def split_flags(flags: Mapping[str, Any]) -> tuple[dict[str, Any], Options]:
-    """The keys that were given, and the options of the run."""
+    """Return the keys that were given, and the options of the run."""
     given = {name: value for name, value in flags.items() if value is not None and value is not False and value != ()}
     run = {item.name: given.pop(item.name) for item in fields(Options) if item.name in given}
     for name, value in run.items():

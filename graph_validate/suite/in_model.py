@@ -18,8 +18,8 @@ from graph_validate.suite.shrink import shrink
 from graph_validate.verify.doubts import Doubt
 
 PRINTED_DECIMALS = 3, 4, 5
-CHANCE_OF_DECIMALS = 0.01  # that a value which was not rounded has so few
-SURELY_RIGHT = 2**-6  # of the largest output: a few roundings in bf16
+CHANCE_OF_DECIMALS = 0.01  # the highest chance that a value has so few decimals without being rounded
+SURELY_RIGHT = 2**-6  # as a share of the largest output: a few roundings in bf16
 # A report's case has this in place of a tensor that is in no file, and these keys to say where it comes from.
 FROM_MODEL, MODEL_KEYS = "<from model>", ("model", "model-case")
 ModelInputs = Literal["seeded", "varied", "uniform"]  # the last two are the user's
@@ -31,7 +31,7 @@ class InModel(NamedTuple):
     words: tuple[str, ...]  # after `graph-validate model`
     inputs: ModelInputs
     if_wrong: tuple[Finding, ...] = ()  # what else is known of a failure
-    overflow: Finding | None = None  # it arises here, and reaches an output of the model
+    overflow: Finding | None = None  # an overflow that arises here, and reaches an output of the model
 
 
 def placed(result: Result, origin: InModel) -> Result:
@@ -47,7 +47,7 @@ def placed(result: Result, origin: InModel) -> Result:
 
 
 def dead_branch(doubt: Doubt, inputs: ModelInputs) -> tuple[str, Finding]:
-    """The verdict and the finding for a dumped tensor that is surely right, on data that would hide most faults."""
+    """Return the verdict and the finding for a tensor that is surely right, on data that would hide most faults."""
     if inputs == "uniform":
         return "inconclusive", doubt._replace(advice="Give the model an input whose values differ.").finding
     return "pass", Finding("dead-branch", f"Warning: it is right, but with this data {doubt.reason}.")
@@ -72,7 +72,10 @@ def second_look(graph: Graph, inputs: ModelInputs, diagnose: bool = True) -> Res
 
 
 def _with_wider_operands(case: Case, result: Result, inputs: ModelInputs) -> Result:
-    """ONNX Runtime, for one, passes f32 between the operators of an f16 model, and rounds only what it dumps."""
+    """Judge a failed 16-bit dump again, as if the runtime had its operands with more digits than it dumped.
+
+    ONNX Runtime, for one, passes f32 between the operators of an f16 model, and rounds only what it dumps.
+    """
     layer = case.params.layer
     narrow = {
         role: Rounding(FLOATS[spec.type].unit_roundoff, FLOATS[spec.type].tiny * FLOATS[spec.type].unit_roundoff)
@@ -90,7 +93,10 @@ def _with_wider_operands(case: Case, result: Result, inputs: ModelInputs) -> Res
 
 
 def _decimals_that_explain(case: Case, result: Result) -> int | None:
-    """No kernel rounds to decimals, so such a tensor was printed and read back, or typed in."""
+    """Return the decimals that the output was rounded to, if that explains its errors.
+
+    No kernel rounds to decimals, so such a tensor was printed and read back, or typed in.
+    """
     actual = case.files["actual"]
     if actual.dtype != np.float32 or case.params.limits.fixed or len(np.unique(actual)) < 2:
         return None
@@ -103,7 +109,7 @@ def _decimals_that_explain(case: Case, result: Result) -> int | None:
 
 
 def _has_wide_limits(case: Case) -> bool:
-    """Under any others, zeros would pass only because the right values are next to nothing."""
+    """Whether the limits are wide. Under narrow ones, zeros pass only if the right values are next to nothing."""
     params, keys = case.params, case.params.keys
     coarse = not params.layer.quantised and params.arithmetic(ours=False) != "f32"
     by_user = params.limits.fixed or params.limits.share or keys.get("ulps")
@@ -111,7 +117,7 @@ def _has_wide_limits(case: Case) -> bool:
 
 
 def _if_surely_right(case: Case, result: Result, doubt: Doubt, inputs: ModelInputs) -> Result:
-    """For a dumped layer whose real data proves nothing, such as that of a mask or of a dead branch."""
+    """Pass a dumped layer that is surely right, though its data proves nothing, as for a mask or a dead branch."""
     if doubt.cause != "data" or (
         doubt.code == "weak-tolerance" and (case.files["actual"] != case.params.layer.output.zero).any()
     ):

@@ -11,7 +11,7 @@ _OUR_NAMES = re.compile(r"[0-9a-f]{32}\.np[yz]|\.[0-9a-f]{16}\.part")
 
 
 def remove_model_tensors(is_input: Callable[[str], bool]) -> None:
-    """Those stay that this run reads. So does any file of another name, since the cache may be a user's own folder."""
+    """Delete the old tensors, except this run's inputs. Other files stay: the cache may be a user's own folder."""
     with suppress(OSError):  # there are none, or the cache is not ours to change
         for entry in os.scandir(folder := cache_folder() / "models"):
             if _OUR_NAMES.fullmatch(entry.name) and not is_input(entry.path):

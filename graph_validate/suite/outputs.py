@@ -15,7 +15,7 @@ from graph_validate.targets.table import EXEC, PROGRAM, PYTHON, find_target
 
 
 def planned_record(params: ExampleParams) -> DebugRecord | None:
-    """The record that the case will write, as yet without its tensor."""
+    """Return the Debug record that the case will write, as yet without its tensor."""
     record = find_operator(params.layer.operator).record
     return record(params, np.zeros(0)) if record else None
 
@@ -41,7 +41,8 @@ class Outputs:
         ):
             if os.path.isabs(path):
                 self.reads(path)
-        code += ["target"] if target is PYTHON else []
+        if target is PYTHON:
+            code.append("target")
         for path in (operator := find_operator(params.layer.operator)).files:
             self.reads(path)
         for name in (*operator.file_keys, *code):

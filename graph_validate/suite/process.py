@@ -15,7 +15,7 @@ _ENDING_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 def handle_signals(handler: Any) -> None:
-    """One that is ignored stays so, as under nohup."""
+    """Set the handler of the signals that end a run. A signal that is ignored stays so, as under nohup."""
     for number in _ENDING_SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, handler)
@@ -34,7 +34,7 @@ def uninterrupted() -> Iterator[None]:
         raise KeyboardInterrupt
 
 
-class _Unread(io.FileIO):
+class _DroppableOutput(io.FileIO):
     """Output whose reader may go away, as `head` does, or a terminal that hangs up."""
 
     def write(self, data: Any) -> int:
@@ -52,12 +52,12 @@ def outlive_readers() -> None:
         if stream is None:  # the shell has closed it
             setattr(sys, name, io.StringIO())
         elif stream is getattr(sys, f"__{name}__"):
-            raw = io.BufferedWriter(_Unread(stream.fileno(), "w", closefd=False))
+            raw = io.BufferedWriter(_DroppableOutput(stream.fileno(), "w", closefd=False))
             setattr(sys, name, io.TextIOWrapper(raw, stream.encoding, "backslashreplace", line_buffering=True))
 
 
 def complaint(error: Exception) -> tuple[str, int]:
-    """The message and the exit code. Never 1, which blames the kernel."""
+    """Return an error's message and exit code. The code is never 1, which blames the kernel."""
     if isinstance(error, InputError | TargetError):
         return str(error), 2 if isinstance(error, InputError) else 3
     if isinstance(error, OSError | MemoryError):

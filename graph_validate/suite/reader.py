@@ -9,7 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from graph_validate.case.acl_spellings import not_overridden, one_by_one, our_name
+from graph_validate.case.acl_spellings import flatten_set, not_overridden, our_name
 from graph_validate.case.describe import shell_command
 from graph_validate.case.parse import options_by_layer
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
@@ -26,7 +26,7 @@ FORMAT = 1
 
 
 def built_in_path(name: str) -> Path | None:
-    """A file of the user's with the same name goes first."""
+    """Return the path of the built-in suite of this name, or None if the user has a file of that name."""
     known = {path.stem: path for path in BUILT_IN_SUITES.glob("*.toml")}
     if os.path.isfile(name):
         return None
@@ -79,11 +79,11 @@ def _sections(path: Path) -> tuple[dict[str, Any], list[dict[str, Any]]]:
 def _own_keys_in_lower_case(table: dict[str, Any]) -> dict[str, Any]:
     for name in [name for name in table if name != name.lower() in ("name", "layer", "matrix", "target", "pass")]:
         table.setdefault(name.lower(), table.pop(name))
-    return one_by_one(table)
+    return flatten_set(table)
 
 
 def _check_default(path: Path, name: str, value: object) -> None:
-    """A default may skip the cases that it does not fit, but one that fits no layer at all is a mistake."""
+    """Refuse a default that fits no layer at all. One that fits only some skips the other cases."""
     known = {*all_key_names(), "set"} - {"name"}
     if name != "layer" and name not in known:
         raise InputError(f"{path}: [defaults] cannot hold {excerpt(name)}.{did_you_mean(name, known)}")
@@ -97,7 +97,7 @@ def _matrix(path: Path, label: str, table: Mapping[str, Any]) -> dict[str, list[
     if not isinstance(matrix, dict):
         raise InputError(f"{path}: case {label!r}: matrix must be a table of lists, written [case.matrix].")
     own = {our_name(name) for name in table}
-    matrix = one_by_one(matrix) if isinstance(matrix.get("set"), dict) else matrix
+    matrix = flatten_set(matrix) if isinstance(matrix.get("set"), dict) else matrix
     for name, values in matrix.items():
         if not isinstance(values, list) or not values:
             raise InputError(f"{path}: case {label!r}: matrix key {name} must be a list with at least one value.")
@@ -141,7 +141,7 @@ def read_suite(path: Path, already: int = 0) -> Iterator[Entry]:
 
 
 def with_overrides(entry: Entry, overrides: Mapping[str, Any]) -> Entry:
-    """Flags override the file. A device or kernel that the file meant for another target goes with that target."""
+    """Apply the flags, which override the file. If they change the target, its device and kernel keys are dropped."""
     if not overrides:
         return entry
     dropped, defaults = dict(overrides), entry.defaults or {}
@@ -153,7 +153,7 @@ def with_overrides(entry: Entry, overrides: Mapping[str, Any]) -> Entry:
 
 
 def with_target_run(entry: Entry) -> list[Entry]:
-    """A case that names both its own code or target and an `actual` file is two, so that neither goes unjudged."""
+    """Split a case that names both its own code or target and an `actual` file in two, so that both are judged."""
     own = {our_name(name) for name in entry.keys}
     runs = own & {"kernel", "adapter"} or str(entry.keys.get("target", "neon")).lower() != "neon"
     # Saved runs and a model's cases only carry their target along, and under `tolerance acl` it picks the table.

@@ -20,7 +20,7 @@ from graph_validate.report.model import Subject
 from graph_validate.report.preparing import counting
 from graph_validate.report.progress import LISTED, Progress, group_of
 from graph_validate.report.result import Result
-from graph_validate.report.spool import INTERRUPTED, Gaps, Spool, Stop
+from graph_validate.report.spool import INTERRUPTED, AllowedGaps, Spool, Stop
 from graph_validate.report.terminal import make_console, print_case, title
 from graph_validate.report.text import warning_lines
 from graph_validate.suite.entry import Entry
@@ -63,7 +63,7 @@ class Options:
 
 
 def _why_undeclared(entry: Entry, case: Case) -> str | None:
-    """The user did not choose these cases, so a function that lists its layers gets only those."""
+    """Return why a case is skipped, if we chose it and the user's function lists its layers without this one."""
     chosen_by_us = (entry.place or entry.is_built_in) and "actual" not in case.files
     if not chosen_by_us or (listed := session.declared_layers(case.params.run)) is None:
         return None
@@ -87,7 +87,7 @@ class Run:
         reads: Sequence[str] = (),
         model: Subject | None = None,
     ) -> None:
-        """`command` is layer, suite, built-in, sweep or model. `reads` are its inputs, in unselected cases too."""
+        """`command` is layer, suite, built-in, sweep or model. `reads` are the input files, of unselected cases too."""
         self._command, self._options = command, options
         self._entries = entries[options.shard[0] - 1 :: options.shard[1]]
         if command == "suite":
@@ -103,7 +103,7 @@ class Run:
         # Standard output holds one thing: a report that was asked for there, or Debug records, or this.
         self._console = make_console(stderr="-" in options.reports.values() or self._records_to_stdout)
         chosen_by_us = command in ("built-in", "sweep", "model")
-        allowed = Gaps(
+        allowed = AllowedGaps(
             declined=options.allow_unsupported or (chosen_by_us and not options.strict),
             unjudged=options.allow_unsupported,
             untried=not options.strict,
@@ -190,7 +190,8 @@ class Run:
             step = " Each has the runtime's output as its actual file."
             if awaits:
                 step = f" Compute each one's output, and save it as {' and '.join(bundle.awaited)} beside its input."
-                step += " With no such file, the suite runs a target." if of_model else ""
+                if of_model:
+                    step += " With no such file, the suite runs a target."
             self._console.print(Text(printable(f"Wrote {len(bundle)} cases to {bundle.suite_path}.{step} Then run:")))
             self._console.print(Text(shell_command(["suite", bundle.suite_path])))
         return 0
@@ -258,7 +259,10 @@ class Run:
             self._record(job, done, progress)
 
     def _attempt(self, step: Callable[[], None]) -> bool:
-        """An error ends the run, and the reports tell of it: the cases that ran are not lost."""
+        """Run a step, and return whether it succeeded.
+
+        An error ends the run, but the reports keep the cases that ran.
+        """
         try:
             step()
         except Exception as error:
@@ -283,7 +287,7 @@ class Run:
         return results.exit_code
 
     def _write_reports(self) -> None:
-        """If one cannot be written, the exit code changes, and the files before it are written again to say so."""
+        """Write the reports. If one fails, the exit code changes, and those before it are written again to say so."""
         paths, written = self._options.reports, list[Callable[[], None]]()
         for kind in sorted(paths, key=lambda kind: paths[kind] == "-"):
             write = partial(self._write_report, kind)

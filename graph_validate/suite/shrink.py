@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, TypeAlias
 
-from graph_validate.case.acl_spellings import one_by_one
+from graph_validate.case.acl_spellings import flatten_set
 from graph_validate.case.describe import command
 from graph_validate.case.load import load_case
 from graph_validate.core.errors import InputError
@@ -17,12 +17,12 @@ from graph_validate.layers.table import find_operator
 
 BUDGET_SECONDS = 60
 EVERY_SIZE_BELOW = 18  # a fault may need "no multiple of 4", or one element past a vector of 16
-_STOPPAGES = {"crash", "timeout", "exception", "wrong-shape", "wrong-type"}
+_NO_OUTPUT_CODES = {"crash", "timeout", "exception", "wrong-shape", "wrong-type"}
 Kind: TypeAlias = tuple[str, set[str]]
 
 
 def _smaller(value: Any, simplest: Any) -> list[Any]:
-    """Values that are nearer to the simplest, the simplest first."""
+    """Return the values that are nearer to the simplest, the simplest first."""
     if isinstance(value, list):  # a shape: it may lose an axis, and each of its sizes shrinks to `simplest`
         shorter = [value[:at] + value[at + 1 :] for at in range(len(value)) if len(value) > 1]
         thinner = [
@@ -38,8 +38,8 @@ def _smaller(value: Any, simplest: Any) -> list[Any]:
 
 
 def _kind(result: CaseResult) -> Kind:
-    """A smaller case that crashes is another bug than one that computes a wrong value."""
-    return result.verdict, {finding.code for finding in result.findings} & _STOPPAGES
+    """Return the kind of a failure: a smaller case that crashes is another bug than one with a wrong value."""
+    return result.verdict, {finding.code for finding in result.findings} & _NO_OUTPUT_CODES
 
 
 class _Shrinker:
@@ -48,11 +48,11 @@ class _Shrinker:
         self._deadline, self._tried = time.monotonic() + BUDGET_SECONDS, dict[str, Kind]()
 
     def _keys(self, params: ExampleParams) -> dict[str, Any]:
-        keys = one_by_one(params.case_keys())
+        keys = flatten_set(params.case_keys())
         return {name: value for name, value in keys.items() if name not in ("layer", *names(LABEL_KEYS))}
 
     def _attempt(self, keys: Keys, change: Keys) -> tuple[ExampleParams, Kind] | None:
-        """A key that followed from the others, or does so now, follows the change too."""
+        """Run the case with a change. A key that is implied by the others, before or after, follows the change."""
         changed, declared = {**keys, **change}, self._operator.all_keys
         followers = {name for name in keys if declared[name].implied(keys) and name not in change}
         free = {

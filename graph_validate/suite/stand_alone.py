@@ -1,4 +1,4 @@
-"""A failure on a library as a model and a script, for a report to those who make the library."""
+"""Write a failure on a library as a model and a script, for a report to those who make the library."""
 
 import io
 from collections.abc import Iterator, Mapping
@@ -51,7 +51,10 @@ def _archive(arrays: Mapping[str, Array]) -> bytes:
 
 
 def _expected(case: Case, data: PassData, output: "Array | None") -> tuple[Array, Array]:
-    """The right values and their limits, which are NaN where a value is not judged or has several right forms."""
+    """Return the right values and their limits.
+
+    A limit is NaN where a value is not judged or has several right forms.
+    """
     operator, spec = find_operator(case.params.layer.operator), data.params.layer.output
     found = np.zeros(spec.matrix_shape, spec.dtype) if output is None else spec.as_matrix(output)
     values, limits = np.empty(spec.matrix_shape), np.empty(spec.matrix_shape)
@@ -67,7 +70,7 @@ def _expected(case: Case, data: PassData, output: "Array | None") -> tuple[Array
 
 
 def stand_alone_files(case: Case, data: PassData, outputs: Mapping[str, Array]) -> Iterator[tuple[str, bytes]]:
-    """Each with its name. Tensors are in the library's own layout."""
+    """Yield the name and the content of each file. Tensors are in the library's own layout."""
     try:
         host = cast(HostedBackend, session.backend_for(data.params.run))
         alone: StandAlone = host.set_up("stand_alone", data.params, data.tensors)

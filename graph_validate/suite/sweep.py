@@ -13,14 +13,14 @@ from graph_validate.targets.methods import has_method_for
 from graph_validate.targets.table import habits_of
 
 ATTEMPTS = 200  # to find a valid case
-ATTEMPTS_FOR_BETTER = 20  # than one that is valid, but large or trivial
+ATTEMPTS_FOR_BETTER = 20  # to improve on a case that is valid, but large or trivial
 STRETCHED_EVERY = 12
-SMALL_TURN = 6  # among as many cases, the one that may have few outputs
+SMALL_TURN = 6  # in each STRETCHED_EVERY cases, this one may have few outputs
 MOST_COST = 2_000_000  # a few milliseconds natively, and seconds under an emulator
 
 
 def draw_keys(operator: Operator, fixed: Keys, seed: int, index: int) -> Keys:
-    """Case `index` depends on nothing but these arguments, so a longer sweep starts with a shorter one."""
+    """Draw case `index`. It depends on nothing but these arguments, so a longer sweep starts with a shorter one."""
     ours = habits_of(fixed.get("target", operator.defaults["target"]), not fixed.keys() & {"kernel", "adapter"}).ours
     best: tuple[int, Keys] | None = None
     for attempt in range(ATTEMPTS):
@@ -56,7 +56,7 @@ def drawn_case(operator: Operator, fixed: Keys, seed: int, index: int) -> Entry:
 
 
 class Sweep(Sequence[Entry]):
-    """Drawn as it is read, so that its memory does not grow with the count."""
+    """The cases of a sweep, drawn as they are read, so that memory does not grow with their count."""
 
     def __init__(self, label: str, draw: Callable[[int], Entry], indices: range) -> None:
         self._label, self._draw, self._indices = label, draw, indices
@@ -69,7 +69,7 @@ class Sweep(Sequence[Entry]):
 
     @property
     def names(self) -> list[str]:
-        """Without drawing the cases."""
+        """The names of the cases, found without drawing them."""
         return list(map(self._name, self._indices))
 
     @overload

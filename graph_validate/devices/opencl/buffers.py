@@ -44,7 +44,7 @@ class Block:
         }
 
     def reset(self, buffers: Sequence[Buffer], poison: Poison) -> None:
-        """Each part gets the content of its buffer among these. All other bytes get the fill."""
+        """Give each part the content of its buffer among `buffers`, and all other bytes the fill."""
         self._fills = dict.fromkeys(self._buffers, fill := poison.fill)
         self._contents = {
             name: content for name, *_, content in buffers if name in self._buffers and content is not None
@@ -73,7 +73,7 @@ class Block:
 
     @contextmanager
     def joining_writes(self) -> Iterator[None]:
-        """For the inputs and the output, between which `allocate` puts nothing that a kernel keeps."""
+        """Send the writes to the inputs and the output as one. `allocate` puts nothing between them that must last."""
         self._unsent = ends = list[int]()
         try:
             yield
@@ -87,14 +87,14 @@ class Block:
         self._send(self._starts[name], content)
 
     def poison(self, name: str, fill: int) -> None:
-        """The guards get the fill too, so that a stray write of any one value shows under one of the fills."""
+        """Fill a buffer and its guards. A stray write of any one value then shows under one of the fills."""
         self._fills[name], total = fill, self._buffers[name].size + 2 * self._guard
         piece = np.full(min(total, PIECE_BYTES), fill, np.uint8)
         for done in range(0, total, PIECE_BYTES):
             self._send(self._starts[name] - self._guard + done, piece[: total - done])
 
     def unseal(self, name: str) -> None:
-        """The kernel may change what was written to it."""
+        """Allow the kernel to change the buffer's content."""
         self._contents.pop(name, None)
 
     def _fetch(self, start: int, size: int) -> Array:
@@ -103,7 +103,7 @@ class Block:
         return self._driver.read(self._whole, start, size)
 
     def faults(self) -> list[Finding]:
-        """Call after each run, and before `read`."""
+        """Return the kernel's stray writes. Call this after each run, and before `read`."""
         self._copy = None
         self._copy = self._fetch(0, self._size) if self._small else None
         if self._copy is not None and self._is_intact(self._copy):
@@ -111,15 +111,16 @@ class Block:
         return [fault for name in self._buffers for fault in self._violations(name)]
 
     def _is_intact(self, copy: Array) -> bool:
-        """One comparison for all parts: nothing has changed but what the kernel may change."""
+        """Whether only the buffers that the kernel may write have changed. One comparison covers all parts."""
         changed = copy != self._image
         for name in self._buffers.keys() - self._contents.keys():
             changed[self._starts[name] : self._starts[name] + self._buffers[name].size] = False
         return not changed.any()
 
     def read(self, name: str, fresh: bool = False) -> Array:
-        """With `fresh`, a kernel may have run since `faults`."""
-        self._copy = None if fresh else self._copy
+        """Return a buffer's bytes. Set `fresh` if a kernel may have run since `faults`."""
+        if fresh:
+            self._copy = None
         return self._fetch(self._starts[name], self._buffers[name].size)
 
     def _violations(self, name: str) -> Iterator[Finding]:

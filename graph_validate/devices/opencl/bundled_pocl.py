@@ -20,7 +20,7 @@ PROCESSORS = {"avx512f": "skylake-avx512", "avx2": "haswell"}
 
 
 def name_the_processor(device_address: int, device_version: str) -> None:
-    """The version ends with the name that LLVM gave it."""
+    """Rename the processor if need be. `device_version` ends with the name that LLVM gave it."""
     features, given = processor().split(), device_version.rpartition("-gnu-")[2]
     otherwise = "x86-64" if given == "generic" else given
     name = next((name for feature, name in PROCESSORS.items() if feature in features), otherwise)

@@ -24,7 +24,7 @@ class Wide(int):
 
 
 class Out(NamedTuple):
-    """A pointer to so many bytes, which come back."""
+    """A pointer to `size` bytes, which are sent back after the call."""
 
     size: int
 
@@ -38,11 +38,11 @@ class Indirect(NamedTuple):
 class Returned(NamedTuple):
     value: int
     outs: list[memoryview]
-    problem: str  # why it was not called
+    problem: str  # why the function could not be called
 
 
 class _OpenClProgram(Program):
-    """It loads a library, so it cannot be static."""
+    """The runner for OpenCL. It loads the driver's library, so it cannot be static."""
 
     dynamic = True
 
@@ -63,7 +63,7 @@ class Calls(Connection):
         else:
             super().__init__(board, _OpenClProgram(board.toolchain(Sources(()), dynamic=True), Sources(())))
         assert isinstance(self._child, Session)
-        self.session = self._child.folder  # within the board's
+        self.session = self._child.folder  # the session's folder, within the board's
         self.word = abi_of(board).word
         self._unanswered: list[list[int]] = []  # for each request on its way, the sizes that come back
 
@@ -84,7 +84,7 @@ class Calls(Connection):
         return [_REQUEST.pack(name.encode(), *words, *[0] * (_WORDS - len(words)), len(blobs) // 2, timeout), *blobs]
 
     def make(self, calls: Sequence[tuple[Any, ...]], timeout: float | None = None) -> list[Returned]:
-        """Each call is a name and its arguments. All go in one trip, so only the last may bring much back.
+        """Make the calls in one round trip, so only the last may return much data. Each is a name and its arguments.
 
         `timeout` is for calls during which a kernel runs.
         """

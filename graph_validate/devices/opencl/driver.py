@@ -12,7 +12,7 @@ from graph_validate.devices.choose import find_device
 
 Handle: TypeAlias = Any  # of a device, a program, a kernel, a buffer, an image or an event
 CPU, GPU = 2, 4
-ROUNDS_TO_NEAREST, HAS_INF_AND_NAN = 4, 2  # of an FP_CONFIG
+ROUNDS_TO_NEAREST, HAS_INF_AND_NAN = 4, 2  # bits of an FP_CONFIG
 NO_DEVICE_MEMORY, OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY, INVALID_BUFFER_SIZE = -4, -5, -6, -61
 # Each field of Traits after the platform's: its cl_device_info, and its type as `struct` has it. N is a size_t.
 QUESTIONS = {
@@ -71,12 +71,12 @@ class Traits(NamedTuple):
 
     @property
     def may_compile_late(self) -> bool:
-        """At a kernel's first launch, as Mesa's rusticl does."""
+        """Whether the driver may compile a kernel at its first launch, as Mesa's rusticl does."""
         return not any(name in self.platform for name in KNOWN_TO_COMPILE_AT_ONCE)
 
 
 class Local(NamedTuple):
-    """An argument of so many bytes of local memory."""
+    """An argument that is `size` bytes of local memory."""
 
     size: int
 
@@ -92,21 +92,21 @@ class Driver:
     """Methods raise DriverError, or else what `translating` makes of one."""
 
     traits: Traits
-    place = ""  # before a device's description
-    spent = False  # by a fault, which on a GPU takes the whole context with it
+    place = ""  # the board's name, which goes before a device's description
+    is_lost = False  # after a fault, which on a GPU takes the whole context with it
     works_in_place = False  # its kernels run on the very memory that `buffer_at` gives it
-    slots_used = 0  # of src/guarded.c
+    slots_used = 0  # among the slots for buffers in src/guarded.c
 
     def handles(self) -> Sequence[Handle]:
-        """Of the devices."""
+        """Return the handles of all devices."""
         raise NotImplementedError
 
     def platform_of(self, device: Handle) -> tuple[str, str]:
-        """Its name and its version."""
+        """Return the name and the version of the device's platform."""
         raise NotImplementedError
 
     def ask(self, device: Handle, question: int, form: str) -> Any:
-        """`form` is as in QUESTIONS, or 3N for a list."""
+        """Return one cl_device_info. `form` is its type as in QUESTIONS, or 3N for a list."""
         raise NotImplementedError
 
     def start(self) -> None:
@@ -114,29 +114,32 @@ class Driver:
         raise NotImplementedError
 
     def build(self, source: str, options: Sequence[str], tree: Tree | None) -> Mapping[str, Handle]:
-        """Its kernels. Only a user's program has a `tree`. A DriverError has the compiler's log."""
+        """Return the program's kernels by name.
+
+        Only a user's program has a `tree`. A DriverError holds the build log.
+        """
         raise NotImplementedError
 
     def largest_group(self, kernel: Handle) -> int:
         raise NotImplementedError
 
     def declared(self, kernel: Handle) -> list[tuple[str, str, int]]:
-        """Each parameter's name, type and address qualifier."""
+        """Return each parameter's name, type and address qualifier."""
         raise NotImplementedError
 
     def buffer(self, size: int, content: "Array | None" = None, read_only: bool = False) -> Handle:
         raise NotImplementedError
 
     def buffer_at(self, address: int, size: int) -> Handle:
-        """On memory of the driver's own process."""
+        """Make a buffer that uses memory of the driver's own process."""
         raise NotImplementedError
 
     def call(self, function: str, *arguments: "int | bytes | Array") -> int:
-        """One of src/guarded.h, memcpy or memset, in the driver's process."""
+        """Call memcpy, memset or a function of src/guarded.h in the driver's process."""
         raise NotImplementedError
 
     def fetch(self, size: int, function: str, *arguments: int) -> Array:
-        """The bytes that such a function writes to its first argument, which these follow."""
+        """Call a function as `call` does, with `size` bytes as its first argument, and return what it wrote there."""
         raise NotImplementedError
 
     def part(self, buffer: Handle, start: int, size: int) -> Handle:
@@ -149,7 +152,7 @@ class Driver:
         raise NotImplementedError
 
     def image_formats(self, kind: int) -> list[tuple[int, int]]:
-        """Each one's channel order and channel type, for this cl_mem_object_type."""
+        """Return the channel order and the channel type of each format for this cl_mem_object_type."""
         raise NotImplementedError
 
     def image(self, kind: int, form: tuple[int, int], sides: Shape, content: Array) -> Handle:
@@ -159,22 +162,25 @@ class Driver:
         raise NotImplementedError
 
     def set_arguments(self, kernel: Handle, arguments: Sequence[Any]) -> None:
-        """Each is a handle, None, a Local or bytes."""
+        """Set the kernel's arguments. Each is a handle, None, a Local or bytes."""
         raise NotImplementedError
 
     def launch(self, kernel: Handle, total: Shape, local: Shape | None, timeout: float) -> Handle:
-        """Its event. On this machine the whole process is ended at the timeout, so only a board needs it."""
+        """Enqueue the kernel and return its event.
+
+        Only a board needs `timeout`: here the whole process is ended then.
+        """
         raise NotImplementedError
 
     def wait(self, event: Handle, timeout: float) -> float:
-        """The seconds that it ran."""
+        """Wait for the event, and return the seconds that its kernel ran."""
         raise NotImplementedError
 
     def finish(self) -> None:
         """Wait for the kernels that an adapter has launched on the queue itself."""
 
     def complaints(self) -> list[Finding]:
-        """A checking driver's, since the last call."""
+        """Return what a checking driver, such as Oclgrind, has found since the last call."""
         return []
 
     def begin(self) -> None:
@@ -186,7 +192,7 @@ class Driver:
 
     @property
     def alive(self) -> bool:
-        return not self.spent
+        return not self.is_lost
 
     def _traits(self, device: Handle) -> Traits:
         def answer(name: str) -> Any:
@@ -199,7 +205,7 @@ class Driver:
         return Traits(platform.strip(), version, **{name: answer(name) for name in QUESTIONS})
 
     def choose(self, wanted: str | None) -> None:
-        """An index, or a part of a name."""
+        """Pick the device by an index or a part of its name."""
         handles = self.handles()
         self.devices = list(map(self._traits, handles))
         if not handles:
@@ -214,18 +220,19 @@ class Driver:
 
     @contextmanager
     def translating(self, doing: str | None = None) -> Iterator[None]:
-        """`doing` is what the driver is asked for. With None, kernels have been launched and are to blame."""
+        """Turn a DriverError into one of ours.
+
+        `doing` names the request; None means that launched kernels are to blame.
+        """
         try:
             yield
         except DriverError as error:
-            self.spent = doing is None or error.code in (OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY)
+            self.is_lost = doing is None or error.code in (OUT_OF_RESOURCES, OUT_OF_HOST_MEMORY)
             if error.code in (NO_DEVICE_MEMORY, OUT_OF_HOST_MEMORY, INVALID_BUFFER_SIZE):
                 raise TargetError(f"{self.description} has too little memory for this layer: {error}") from None
             if doing is None:
                 raise KernelError("crash", f"The kernel crashed on the device: {error}") from None
-            advice = (
-                " It may need more registers or local memory than its work-group leaves."
-                if error.code == OUT_OF_RESOURCES
-                else ""
-            )
+            advice = ""
+            if error.code == OUT_OF_RESOURCES:
+                advice = " It may need more registers or local memory than its work-group leaves."
             raise TargetError(f"{self.description} refused {doing}: {error}.{advice}") from None

@@ -40,5 +40,5 @@ def guards_library() -> ctypes.CDLL:
 
 @cache
 def guard_function(name: str, argument_count: int) -> Callable[..., int]:
-    """Each argument is a word: a number, an address or bytes."""
+    """Return a function of the library. Each of its arguments is a word: a number, an address or bytes."""
     return ctypes.CFUNCTYPE(ctypes.c_size_t, *[ctypes.c_void_p] * argument_count)((name, guards_library()))

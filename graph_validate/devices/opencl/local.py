@@ -205,7 +205,7 @@ class LocalDriver(Driver):
         try:
             return self._log.take() if self._log else ""
         except TargetError:
-            self.spent = True
+            self.is_lost = True
             raise
 
     def complaints(self) -> list[Finding]:

@@ -17,14 +17,14 @@ from graph_validate.devices.opencl.driver import (
     Traits,
 )
 
-ON_INTELS = " Intel's CPU runtime (conda-forge's intel-opencl-rt) has that, and docs/targets.md says how to use it."
+_INTEL_ADVICE = " Intel's CPU runtime (conda-forge's intel-opencl-rt) has that, and docs/targets.md says how to use it."
 _AS_IEEE = ROUNDS_TO_NEAREST | HAS_INF_AND_NAN
 
 
 class Need(NamedTuple):
     is_met: Callable[[Traits], object]
     lack: str
-    in_a_log: str = "(?!)"  # how a compiler says so
+    in_a_log: str = "(?!)"  # a pattern for a compiler's error when the device lacks it
     advice: str = ""
 
 
@@ -37,13 +37,13 @@ NEEDS = {
         lambda traits: traits.half,
         "half-precision arithmetic (cl_khr_fp16)",
         r"cl_khr_fp16|\bhalf\d*\b|_imageh\b|_half\d*\b",
-        ON_INTELS,
+        _INTEL_ADVICE,
     ),
     "subgroups": Need(
         lambda traits: re.search(r"cl_(khr|intel)_subgroups", str(traits.extensions)),
         "subgroups (cl_khr_subgroups)",
         r"sub_?group",
-        ON_INTELS,
+        _INTEL_ADVICE,
     ),
     "halves": Need(
         lambda traits: traits.half & ROUNDS_TO_NEAREST, "halves that round to nearest, which the limits assume"
@@ -67,9 +67,9 @@ def require(driver: Driver, names: Iterable[str], more: str = "") -> None:
 
 
 def explain_build(driver: Driver, log: str) -> str:
-    """Raises UnsupportedError if the first error in a compiler's log is for want of what the device lacks.
+    """Raise UnsupportedError if the first error in a compiler's log is due to a feature that the device lacks.
 
-    Where it has another cause, the build has failed in its own right. This then says what the later errors are for.
+    Otherwise the build failed in its own right: return a note on the missing features that the later errors are due to.
     """
     first, *later = [
         re.sub(r"\S+:\d+:\d+:", "", line).strip() for line in re.findall(r"(?im)^.*\berror\b[^:\n]*:.*$", log) or [""]

@@ -29,7 +29,7 @@ _FATAL = re.compile(r"OCLGRIND FATAL ERROR.*\n\s*(.*)")
 
 
 def launcher(device: str) -> list[str]:
-    """What a host for this device is started with."""
+    """Return the words that go before the command of this device's host process."""
     if NAME not in device.lower() or "://" in device or "liboclgrind" in os.environ.get("LD_PRELOAD", ""):
         return []
     if not (path := shutil.which(NAME)):
@@ -38,16 +38,19 @@ def launcher(device: str) -> list[str]:
 
 
 def empty_the_users_log() -> None:
-    """As `oclgrind --log` does for any command. Each of our hosts then adds to it."""
+    """Empty the user's log, as `oclgrind --log` does for any command. Each of our hosts then adds to it."""
     if path := os.environ.get(LOG_VARIABLE):
         with suppress(OSError), open(path, "wb"):
             pass
 
 
 def keep_every_access(options: Sequence[str]) -> None:
-    """In later builds, also an adapter's own: the optimiser drops or narrows stray ones. An -O option keeps it on."""
+    """Turn the optimiser off for later builds, an adapter's too, unless there is an -O option.
+
+    The optimiser drops or narrows stray accesses.
+    """
     is_asked_for = any(word.startswith("-O") for word in (*options, *_USERS_OPTIONS.split()))
-    os.environ[_OPTIONS_VARIABLE] = _USERS_OPTIONS + (" -cl-opt-disable" if not is_asked_for else "")
+    os.environ[_OPTIONS_VARIABLE] = _USERS_OPTIONS if is_asked_for else f"{_USERS_OPTIONS} -cl-opt-disable"
 
 
 def _in_words(complaint: str) -> str:
@@ -59,21 +62,27 @@ def _in_words(complaint: str) -> str:
         f"Oclgrind: {headline}",
         kernel and f"in {kernel[1]}",
         spots and f"at {' and '.join(spots)}",
-        items and f"by work-item{'s' * (len(items) > 1)} {' and '.join(items)}",
+        items and f"by work-item{'s' if len(items) > 1 else ''} {' and '.join(items)}",
     )
     return ", ".join(part for part in parts if part) + "."
 
 
 class Log:
     def __init__(self) -> None:
-        """Before the context is made, which reads the settings. The log is in memory, where no full disk can cut it."""
+        """Call this before making the context, which reads the settings.
+
+        The log is in memory, safe from a full disk.
+        """
         self._file, self._users, self.is_cut = os.memfd_create(NAME), os.environ.get(LOG_VARIABLE), False
         os.environ[LOG_VARIABLE] = f"/proc/self/fd/{self._file}"
-        # It counts the complaints of the whole process, and after 1,000 would be silent about later cases.
+        # Oclgrind counts the complaints of the whole process, and after 1,000 would be silent about later cases.
         os.environ.update(OCLGRIND_DATA_RACES="1", OCLGRIND_MAX_ERRORS=str(2**31 - 1))
 
     def take(self) -> str:
-        """What is new. Oclgrind writes on at its old offset, so that what we have taken becomes a hole."""
+        """Return the log's new text.
+
+        Oclgrind goes on writing at its old offset, so what we have taken becomes a hole.
+        """
         size, limit = os.fstat(self._file).st_size, resource.getrlimit(resource.RLIMIT_FSIZE)[0]
         if self.is_cut or limit == 0:
             raise TargetError(f"Oclgrind's log is full.{lack_of_room('File too large')}")
@@ -91,7 +100,7 @@ class Log:
 
 
 def findings_in(log: str) -> Iterator[tuple[str, str]]:
-    """The code and the message of the first complaint of each kind."""
+    """Yield the code and the message of the first complaint of each kind."""
     if fatal := _FATAL.search(log):
         raise TargetError(f"Oclgrind cannot run this kernel: {fatal[1]}")
     kinds, seen = [(code, re.compile(start, re.DOTALL)) for code, start in _CODES.items()], set()

@@ -13,7 +13,7 @@ REPORT_BYTES = 2048
 
 
 def place(driver: Driver, slot: int, size: int, poison: Poison) -> int:
-    """The address of the slot's buffer, which has the alignment that OpenCL promises to a kernel."""
+    """Place a slot's buffer between guard pages, aligned as OpenCL promises to a kernel, and return its address."""
     alignment = max(driver.traits.alignment_bits // 8, 1)
     if not (address := driver.call("gv_guarded_or_null", slot, b"%d" % slot, size, alignment, *map(int, poison[:2]))):
         raise TargetError(f"{driver.description} ran out of memory, or of guarded buffers. Use smaller sizes.")
@@ -21,7 +21,7 @@ def place(driver: Driver, slot: int, size: int, poison: Poison) -> int:
 
 
 class Pages:
-    """As a Block. But the driver works in place, so that no command is needed to fill or to read a buffer."""
+    """Has the methods of a Block. The driver works in place, so no command is needed to fill or to read a buffer."""
 
     def __init__(self, driver: Driver, buffers: Sequence[Buffer], poison: Poison) -> None:
         self._driver, self._sizes = driver, {buffer.name: buffer.size for buffer in buffers}

@@ -23,7 +23,7 @@ def _group_size(driver: Driver, kernel: Handle) -> int:
 
 @cache
 def _stand_in(driver: Driver) -> Handle:
-    """For a tensor that the layer lacks, since some drivers refuse a null buffer."""
+    """Return a buffer to pass for a tensor that the layer lacks, since some drivers refuse a null buffer."""
     return driver.buffer(1)
 
 
@@ -31,7 +31,7 @@ class Player:
     """A launch of our own kernels that is loaded on the device."""
 
     def __init__(self, driver: Driver, launch: Launch, poison: Poison) -> None:
-        """`poison` is that of the guards and of the scratch."""
+        """`poison` fills the guards and the scratch buffers."""
         self._driver, self.launch = driver, launch
         self._kernels = built_kernels(driver, launch.sources)
         with driver.translating("to prepare the layer"):
@@ -56,7 +56,7 @@ class Player:
         self._unchecked = [block for block in self._blocks if block not in self._in_use]
 
     def reload(self, operands: Mapping[str, Array], poison: Poison) -> None:
-        """Prepare it again with other operands. All else is as it is in new buffers."""
+        """Prepare the launch again with other operands. The buffers are reset, as if they were new."""
         self.launch = self.launch.with_operands(operands)
         with self._driver.translating("to prepare the layer"):
             for block in self._blocks:
@@ -64,7 +64,7 @@ class Player:
         self._prepare()
 
     def _warm_ups(self) -> list[Call]:
-        """A driver may compile at a kernel's first launch, which is no part of its time. With 0 items it idles."""
+        """Return an empty call for each new kernel: a driver may compile at its first launch, which must not count."""
         cold = [call for call in self.launch.run if (self._driver, self._kernels[call.kernel]) not in _launched]
         _launched.update((self._driver, self._kernels[call.kernel]) for call in cold)
         idle = (

@@ -18,7 +18,7 @@ _NAME = re.compile(r'["<]([^"<>\n\0]+)[">]')
 
 
 def _joined(sources: Sources) -> str:
-    """The #line marks keep file names and line numbers right in the compiler's log."""
+    """Join the sources. The #line marks keep file names and line numbers right in the compiler's log."""
     paths = (Path(unit.path) for unit in sources.units)
     texts = ((path.name, path.read_text("utf-8-sig", "replace")) for path in paths)
     return "".join(
@@ -31,7 +31,7 @@ def _built(driver: Driver, source: str, options: tuple[str, ...], tree: Tree | N
     try:
         return driver.build(source, options, tree)
     except DriverError as error:
-        driver.spent = error.code == OUT_OF_HOST_MEMORY
+        driver.is_lost = error.code == OUT_OF_HOST_MEMORY
         cause = explain_build(driver, str(error)) + ("" if driver.place else lack_of_room(str(error)))
         raise TargetError(f"The OpenCL build failed on {driver.description}.{cause}\n{str(error)[:4000]}") from None
 
@@ -42,7 +42,10 @@ def _our_kernels(driver: Driver, sources: Sources) -> Mapping[str, Handle]:
 
 
 def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
-    """The edition of each file that a kernel may include. No driver tells, so every name in a directive counts."""
+    """Return the edition of each file that a kernel may include.
+
+    No driver lists them, so any name in a directive counts.
+    """
     words = [word.removeprefix("-I") for word in options]
     folders = [folder for word in (".", *words) if os.path.isdir(folder := path.parent / word)]
     found: dict[Path, Hashable] = {}
@@ -58,7 +61,7 @@ def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
 
 
 def built_kernels(driver: Driver, sources: Sources, more: str = "") -> Mapping[str, Handle]:
-    """`more` is added behind a user's source."""
+    """Build the sources, and return their kernels by name. `more` is appended to a user's source."""
     require(driver, sources.needs)
     if sources.ours:
         return _our_kernels(driver, sources)
@@ -67,7 +70,7 @@ def built_kernels(driver: Driver, sources: Sources, more: str = "") -> Mapping[s
     beside = (os.path.relpath(path.parent, paths[-1].parent) for path in paths)
     folders = [f"-I{folder}" for folder in dict.fromkeys(beside) if folder != "." and len(folder.split()) == 1]
     options = *sources.build_options, *folders, "-cl-kernel-arg-info"
-    # As an option it also reaches the caches of drivers, some of which look at no included file.
+    # The stamp is passed as an option, to reach the drivers' caches, some of which look at no included file.
     included = _included(paths[-1], (*options, *map(str, paths[:-1])))
     stamp = digest(str(sorted(included.items())))
     return _built(

@@ -60,7 +60,7 @@ class RemoteDriver(Driver):
         self._board, self._calls, self.place = board, Calls(board), f"{board.name}: "
         self._garbage: list[tuple[str, int]] = []
         self._size_form = "Q" if self._calls.word == 8 else "I"
-        settings = {"POCL_WORK_GROUP_SPECIALIZATION": "0"}  # as here: it compiles when it builds, and not again
+        settings = {"POCL_WORK_GROUP_SPECIALIZATION": "0"}  # as in local.py: PoCL compiles only when it builds
         settings |= {name: value for name, value in os.environ.items() if name == "POCL_MAX_PTHREAD_COUNT"}
         self._folder = f"{board.folder}/{self._calls.session}"
         if os.environ.get(USERS_CODE_VARIABLE):  # PoCL would keep each program's source and binary for ever
@@ -72,7 +72,7 @@ class RemoteDriver(Driver):
         return super().alive and self._calls.alive
 
     def _all(self, *calls: tuple[Any, ...], timeout: float | None = None) -> list[list[memoryview]]:
-        """Of functions that return a status. The first failure raises."""
+        """Call functions that return a status, and return the outputs of each. The first failure raises."""
         garbage = [self._garbage.pop() for _ in range(min(len(self._garbage), _MOST_LISTED))]
         results = self._calls.make([*garbage, *calls], timeout)[len(garbage) :]
         for (name, *_), result in zip(calls, results, strict=True):
@@ -123,7 +123,8 @@ class RemoteDriver(Driver):
         if chosen := os.environ.get(LIBRARY_VARIABLE):
             return [chosen]
         folders = [folder.format("64" if self._calls.word == 8 else "") for folder in _ANDROID_FOLDERS]
-        return ["libOpenCL.so.1", *_NAMES, *(each + name for each in folders * self._board.android for name in _NAMES)]
+        on_android = [folder + name for folder in folders for name in _NAMES] if self._board.android else []
+        return ["libOpenCL.so.1", *_NAMES, *on_android]
 
     def handles(self) -> Sequence[Handle]:
         problems = []
@@ -156,7 +157,10 @@ class RemoteDriver(Driver):
         self._queue = self._create("clCreateCommandQueue", self._context, self.device, Wide(_PROFILING))
 
     def _mirrored(self, tree: Tree, options: Sequence[str]) -> list[str]:
-        """Copies the files under their whole paths, and goes to their folder. Gives the options for there."""
+        """Copy the files to the board under their full paths, and change to their folder.
+
+        Return the options for there.
+        """
         contents = {str(path): path.read_bytes() for path in tree.files}
         root = f"{self._folder}/sources-{digest(*contents, *contents.values())[:16]}"
         puts = [("gv_put", os.fsencode(root + path), content, len(content)) for path, content in contents.items()]
@@ -195,7 +199,9 @@ class RemoteDriver(Driver):
         ]
 
     def buffer(self, size: int, content: "Array | None" = None, read_only: bool = False) -> Handle:
-        flags = (_READ_ONLY if read_only else _READ_WRITE) | _COPIED * (content is not None)
+        flags = _READ_ONLY if read_only else _READ_WRITE
+        if content is not None:
+            flags |= _COPIED
         return self._memory("clCreateBuffer", self._context, Wide(flags), size, 0 if content is None else content)
 
     def buffer_at(self, address: int, size: int) -> Handle:

@@ -18,7 +18,10 @@ def first_kernel(driver: Driver) -> Handle:
 
 
 def try_out(driver: Driver, kernel: Handle) -> None:
-    """A driver that dies at its first launch must do so here, where no user's kernel gets the blame."""
+    """Run the first kernel, and set `works_in_place`.
+
+    A driver that dies at its first launch must do so here, where no user's kernel gets the blame.
+    """
 
     def run_on(buffer: Handle) -> None:
         driver.set_arguments(kernel, [buffer])

@@ -12,7 +12,7 @@ from graph_validate.devices.launch import out_of_bounds
 from graph_validate.devices.webgpu.gpu import Gpu
 from graph_validate.devices.webgpu.interface import Binding, Interface
 
-LEAST_GUARD, MOST_GUARD = 2**14, 2**20  # between these it is as long as the buffer, for a stride that is too large
+LEAST_GUARD, MOST_GUARD = 2**14, 2**20  # within these, a guard is as long as its buffer, to catch a wrong stride
 WORD = 4  # the size of a binding is a multiple of this
 
 
@@ -27,7 +27,10 @@ class WatchedBuffer:
         self._buffer, self._now, self._end = gpu.buffer(self._written), self._written, size
 
     def bound_to(self, binding: Binding, interface: Interface) -> dict[str, Any]:
-        """Its range for wgpu. If the shader asks for its length, it has no guard, and the device drops stray writes."""
+        """Return the buffer's range for wgpu.
+
+        If the shader asks for the length, the range leaves the guard out, and the device drops stray writes.
+        """
         padded, element = self._size + -self._size % WORD, binding.element
         if padded < binding.layout.size:
             needed = f"{binding.layout.size:,} bytes"
@@ -40,7 +43,7 @@ class WatchedBuffer:
         return {"buffer": self._buffer, "offset": 0, "size": size}
 
     def faults(self) -> Iterator[Finding]:
-        """Call after each launch that it is bound for."""
+        """Read the buffer back, and yield its stray writes. Call this after each launch that binds the buffer."""
         self._now = self._gpu.read(self._buffer)
         changed = self._now != self._written
         if changed[self._end :].any():

@@ -1,4 +1,4 @@
-"""A device of wgpu's. Only a host process uses this."""
+"""Open a device through wgpu, and launch shaders on it. Only a host process uses this."""
 
 import logging
 import os
@@ -29,7 +29,7 @@ class Gpu:
     """Methods raise UnsupportedError, TargetError or KernelError."""
 
     def __init__(self, wanted: str | None) -> None:
-        # Mesa complains without the first, and would keep the user's code in its cache.
+        # Mesa complains without XDG_RUNTIME_DIR, and would keep the user's code in its cache.
         os.environ.setdefault("XDG_RUNTIME_DIR", os.environ[SCRATCH_VARIABLE])
         os.environ.setdefault("MESA_SHADER_CACHE_DISABLE", "true")
         import wgpu
@@ -55,7 +55,7 @@ class Gpu:
 
     @contextmanager
     def _translating(self, doing: str | None) -> Iterator[None]:
-        """`doing` is what failed. With None, a shader has been launched and is to blame."""
+        """Turn wgpu's errors into ours. `doing` names the step; None means that a launched shader is to blame."""
         try:
             yield
         except (self._wgpu.GPUError, RuntimeError) as error:
@@ -90,7 +90,7 @@ class Gpu:
         return interface in self._pipelines
 
     def _pipeline(self, interface: Interface) -> tuple[Any, list[Any]]:
-        """With the layout of each group."""
+        """Build the pipeline, and return it with the layout of each bind group."""
         self.check_limit("max-compute-workgroup-storage-size", interface.workgroup_bytes, "bytes of workgroup memory")
         pushed = sum(each.layout.size for each in interface.bindings if each.space == "push")
         self.check_limit("max-immediate-size", pushed, "bytes of push constants")
@@ -111,7 +111,10 @@ class Gpu:
             return self.device.create_compute_pipeline(layout=whole, compute=stage), layouts
 
     def launch(self, interface: Interface, ranges: Mapping[Binding, Any], groups: Shape) -> float:
-        """The seconds that it took. Push constants are bytes, and each other range is a buffer with its size."""
+        """Run the shader, and return the seconds that it took.
+
+        A range is bytes for push constants, or else a buffer's.
+        """
         self.check_limit("max-compute-workgroups-per-dimension", max(groups), "workgroups along one axis")
         if interface not in self._pipelines:
             self._pipelines[interface] = self._pipeline(interface)
@@ -137,6 +140,9 @@ class Gpu:
 
 
 def _kind(binding: Binding, interface: Interface) -> str:
-    """In SPIR-V all storage is writable, so that two bindings may share a buffer, as they may on Vulkan."""
+    """Return wgpu's binding type.
+
+    SPIR-V's storage is all writable, so two bindings may share a buffer, as on Vulkan.
+    """
     is_read_only = binding.space == "storage" and not binding.is_writable and isinstance(interface.code, str)
     return "read-only-storage" if is_read_only else binding.space

@@ -14,9 +14,9 @@ MOST_MEMBERS = 256  # of an array that is filled from numbers in braces
 
 
 def sequence(element: Parameter, count: int, stride: int, spelled: str) -> Parameter:
-    """An array, a vector or a matrix. With a count of 0 it is as long as its buffer."""
+    """Describe an array, a vector or a matrix. A count of 0 means that it is as long as its buffer."""
     members = tuple((at * stride, element) for at in range(count if count <= MOST_MEMBERS else 0))
-    return Parameter("", "struct", count * stride, spelled, lanes=1, target=element, members=members)
+    return Parameter("", "struct", count * stride, spelled, target=element, members=members)
 
 
 class Binding(NamedTuple):
@@ -33,7 +33,7 @@ class Binding(NamedTuple):
 
     @property
     def _last(self) -> Parameter:
-        """Its last member that is no struct."""
+        """The binding's last member that is not a struct."""
         part = self.layout
         while part.members and not part.target:
             part = part.members[-1][1]
@@ -45,13 +45,13 @@ class Binding(NamedTuple):
 
     @property
     def least_bytes(self) -> int:
-        """With one element of an array that has no count. A vector of three takes the room of four."""
+        """The smallest size that can be bound: an unsized array needs one element, and a vec3 the room of a vec4."""
         element = self._last.target if self.is_unsized else None
         return self.layout.size + (element.size + -element.size % (16 if element.size > 8 else 4) if element else 0)
 
     @property
     def element(self) -> Parameter | None:
-        """The one type of all its numbers, if it is an array of numbers or of vectors."""
+        """The one type of all the binding's numbers, if it is an array of numbers or of vectors."""
         part = self.layout
         while part.target or len(part.members) == 1:
             part = part.target or part.members[0][1]
@@ -59,7 +59,7 @@ class Binding(NamedTuple):
 
 
 def in_order(bindings: Iterable[Binding]) -> tuple[Binding, ...]:
-    """Of their places, and then the push constants. Of several views of one buffer, one stands for all."""
+    """Sort the bindings by place, with the push constants last. Of several views of one buffer, the last is kept."""
     return tuple(dict(sorted({(each.space == "push", each.place): each for each in bindings}.items())).values())
 
 
@@ -82,7 +82,7 @@ class Interface:
 
 
 class Shader:
-    """One file."""
+    """One shader file, with its entry points."""
 
     entries: list[str]
     editions: Mapping[str, Hashable] = {}  # of the files that it was made from
@@ -117,7 +117,7 @@ def no_such_constant(name: str, known: Iterable[str]) -> TargetError:
 
 
 def constant_value(name: str, value: float, kind: str) -> float:
-    """`kind` is that of a Parameter."""
+    """Check that the value suits a constant of this Parameter kind, and return it as that kind."""
     if kind != "real" and value % 1:
         raise TargetError(f"The constant {name} is a whole number, and cannot be {value}.")
     return value if kind == "real" else int(value)

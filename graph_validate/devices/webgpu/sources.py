@@ -20,7 +20,7 @@ _loaded: dict[tuple[str, tuple[str, ...]], Shader] = {}
 
 
 def _built(command: Sequence[str], path: str, text: str, files: list[str]) -> bytes:
-    """It reads `text` as the file's content. What it includes is added to `files`."""
+    """Run a compiler on `text` as the content of `path`, and return its output. Included files are added to `files`."""
     with temporary_folder() as folder:
         source, output, rule = (Path(folder, name) for name in (os.path.basename(path), ".output", ".rule"))
         source.write_text(text)

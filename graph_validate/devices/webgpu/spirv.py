@@ -35,13 +35,13 @@ def _size_mode(module: Module, entry: str) -> list[int]:
 
 
 def _size_constants(module: Module, entry: str) -> list[int]:
-    """Those that give the workgroup's size, unless it is given in literals."""
+    """Return the ids of the constants that give the workgroup's size; none if it is given in literals."""
     mode, built_in = _size_mode(module, entry), module.built_in(_WORKGROUP_SIZE)
     return module.constants[built_in][3:] if built_in else mode[3:] if mode[0] == Op.EXECUTION_MODE_ID else []
 
 
 def _values(module: Module, settings: Settings) -> dict[int, float]:
-    """By the id of each constant that is set."""
+    """Return the value of each specialisation constant that the settings set, by its id."""
     settable = {
         own: marks[Decoration.SPEC_ID]
         for own in module.constants
@@ -84,12 +84,8 @@ class SpirvShader(Shader):
         module = with_constants(module, _values(module, settings))
         mode, bindings = _size_mode(module, entry), in_order(_bindings(module))
         workgroup = tuple(module.constants[each][3] for each in _size_constants(module, entry)) or tuple(mode[3:])
-        mode[:] = (
-            Op.EXECUTION_MODE,
-            _entries(module)[entry][2],
-            _LOCAL_SIZE,
-            *workgroup,
-        )  # the only form that wgpu reads
+        # wgpu reads the workgroup's size only in this form.
+        mode[:] = Op.EXECUTION_MODE, _entries(module)[entry][2], _LOCAL_SIZE, *workgroup
         size = sum(module.layout(kind).size for _, kind, _ in module.variables(Storage.WORKGROUP))
         module = without_non_finite_constants(module)
         poison_workgroup_memory(module, _entries(module)[entry], math.prod(workgroup), settings.fill)
@@ -97,6 +93,6 @@ class SpirvShader(Shader):
         return Interface(bytes(module), entry, bindings, workgroup, size)
 
     def interface(self, settings: Settings) -> Interface:
-        """Without workgroup memory, one build serves for each fill."""
+        """Return the interface. A shader without workgroup memory is built once, whatever the fill."""
         plain = super().interface(settings._replace(fill=STRAY_FILLS[0]))
         return super().interface(settings) if plain.workgroup_bytes else plain

@@ -12,7 +12,7 @@ _LOCAL_INVOCATION_INDEX, _WORKGROUP_SCOPE, _WORKGROUP_MEMORY = 29, 2, 0x108  # t
 
 
 def with_constants(module: Module, values: Mapping[int, float]) -> Module:
-    """`values` are by id. wgpu takes a specialisation constant only in plain arithmetic, so they are all folded."""
+    """Set constants by id, and fold them all: wgpu takes a specialisation constant only in plain arithmetic."""
     for identity, value in values.items():
         instruction = module.constants[identity]
         kind = module.layout(instruction[1])
@@ -42,11 +42,11 @@ class _Editor:
 
     def __init__(self, module: Module, entry: list[int]) -> None:
         self.module, self.entry = module, entry
-        self._after_the_last = next(each for each in module.all(Op.FUNCTION))
+        self._first_function = next(module.all(Op.FUNCTION))
         start = next(
             at for at, each in enumerate(module.instructions) if each[0] == Op.FUNCTION and each[2] == entry[2]
         )
-        self._first = next(
+        self._first_statement = next(
             each for each in module.instructions[start + 1 :] if each[0] not in (Op.LABEL, Op.VARIABLE, Op.LINE)
         )
 
@@ -55,31 +55,31 @@ class _Editor:
         instructions.insert(next(at for at, each in enumerate(instructions) if each is before), list(words))
 
     def type(self, opcode: int, *operands: int) -> int:
-        """SPIR-V allows only one declaration of most types."""
+        """Return a type's id, and declare the type if it is new: SPIR-V allows only one declaration of most types."""
         types = self.module.types
         if (found := next((own for own, each in types.items() if each == [opcode, own, *operands]), None)) is None:
             found = self.module.new_id()
             types[found] = [opcode, found, *operands]
-            self.insert(self._after_the_last, *types[found])
+            self.insert(self._first_function, *types[found])
         return found
 
     def declare(self, opcode: int, kind: int, *operands: int) -> int:
-        self.insert(self._after_the_last, opcode, kind, identity := self.module.new_id(), *operands)
+        self.insert(self._first_function, opcode, kind, identity := self.module.new_id(), *operands)
         return identity
 
-    def whole(self, value: int) -> int:
+    def uint(self, value: int) -> int:
         return self.declare(Op.CONSTANT, self.type(Op.INT, 32, 0), value)
 
     def run(self, *words: int) -> None:
-        self.insert(self._first, *words)
+        self.insert(self._first_statement, *words)
 
     def compute(self, opcode: int, kind: int, *operands: int) -> int:
         self.run(opcode, kind, identity := self.module.new_id(), *operands)
         return identity
 
     def from_bits(self, kind: int, identity: int, single: int) -> None:
-        """Defines a float of any width by the bits of a float32."""
-        own = self.compute(Op.BITCAST, self.type(Op.FLOAT, 32), self.whole(single))
+        """Define `identity` as a float of any width, from the bits of a float32."""
+        own = self.compute(Op.BITCAST, self.type(Op.FLOAT, 32), self.uint(single))
         self.run(Op.COPY if self.module.types[kind][2] == 32 else Op.FLOAT_CONVERT, kind, identity, own)
 
     def filled(self, kind: int, fill: int) -> int:
@@ -96,18 +96,18 @@ class _Editor:
         return self.compute(Op.CONSTRUCT, kind, *[self.filled(operands[0], fill)] * self.module.length(kind))
 
     def invocation_index(self) -> int:
-        module, whole = self.module, self.type(Op.INT, 32, 0)
+        module, uint = self.module, self.type(Op.INT, 32, 0)
         if (variable := module.built_in(_LOCAL_INVOCATION_INDEX)) is None:
-            variable = self.declare(Op.VARIABLE, self.type(Op.POINTER, Storage.INPUT, whole), Storage.INPUT)
+            variable = self.declare(Op.VARIABLE, self.type(Op.POINTER, Storage.INPUT, uint), Storage.INPUT)
             self.insert(
                 next(module.all(Op.DECORATE)), Op.DECORATE, variable, Decoration.BUILT_IN, _LOCAL_INVOCATION_INDEX
             )
             self.entry.append(variable)
-        return self.compute(Op.LOAD, whole, variable)
+        return self.compute(Op.LOAD, uint, variable)
 
 
 def _non_finite(module: Module) -> list[list[int]]:
-    """Such constants, and then those that are made of them."""
+    """Return the constants that are inf or NaN, and the composites that hold them."""
     found: dict[int, list[int]] = {}
     for identity, each in module.constants.items():
         opcode, _, *width = module.types[each[1]]
@@ -143,29 +143,30 @@ def without_non_finite_constants(module: Module) -> Module:
 
 
 def poison_workgroup_memory(module: Module, entry: list[int], invocations: int, fill: int) -> None:
-    """On Vulkan it starts with whatever was there. That is often zeros, which would hide a read before a write."""
+    """Make the entry point fill its workgroup memory first.
+
+    On Vulkan that memory starts with whatever was there. That is often zeros, which would hide a read before a write.
+    """
     if not (variables := module.variables(Storage.WORKGROUP)):
         return
     editor = _Editor(module, entry)
-    index, whole = editor.invocation_index(), editor.type(Op.INT, 32, 0)
+    index, uint = editor.invocation_index(), editor.type(Op.INT, 32, 0)
     for variable, kind, _ in variables:
         if module.types[kind][0] != Op.ARRAY:
             editor.run(Op.STORE, variable, editor.filled(kind, fill))
             continue
         element, count = module.types[kind][2], module.length(kind)
-        value, pointer, end = (
-            editor.filled(element, fill),
-            editor.type(Op.POINTER, Storage.WORKGROUP, element),
-            editor.whole(count),
-        )
+        value = editor.filled(element, fill)
+        pointer = editor.type(Op.POINTER, Storage.WORKGROUP, element)
+        end = editor.uint(count)
         for first in range(0, count, invocations):
-            place = editor.compute(Op.MODULO, whole, editor.compute(Op.ADD, whole, index, editor.whole(first)), end)
+            place = editor.compute(Op.MODULO, uint, editor.compute(Op.ADD, uint, index, editor.uint(first)), end)
             editor.run(Op.STORE, editor.compute(Op.ACCESS_CHAIN, pointer, variable, place), value)
-    editor.run(Op.BARRIER, *map(editor.whole, (_WORKGROUP_SCOPE, _WORKGROUP_SCOPE, _WORKGROUP_MEMORY)))
+    editor.run(Op.BARRIER, *map(editor.uint, (_WORKGROUP_SCOPE, _WORKGROUP_SCOPE, _WORKGROUP_MEMORY)))
 
 
 def make_storage_writable(module: Module) -> None:
-    """wgpu heeds only some of these marks, and its layout must agree with them."""
+    """Remove NonWritable and NonReadable: wgpu heeds only some of them, and its layout must agree with those."""
     marks = [Decoration.NON_WRITABLE], [Decoration.NON_READABLE]
     module.instructions[:] = (
         each

@@ -38,7 +38,7 @@ class Storage(IntEnum):
 
 
 def shader_tool(command: Sequence[str], package: str, hidden: str = "\0") -> None:
-    """`hidden` is left out of its log."""
+    """Run a tool whose last argument is its output file. The text `hidden` is left out of its log."""
     if not shutil.which(command[0]):
         raise TargetError(f"{command[0]} was not found. Install it (Debian: apt-get install {package}).")
     if (done := run_tool(command)).returncode or not os.path.exists(command[-1]):
@@ -53,7 +53,7 @@ class Module:
     """An instruction is a list: its opcode, and then its operands."""
 
     def __init__(self, binary: bytes) -> None:
-        """Raises ValueError."""
+        """Raises ValueError if the bytes are not SPIR-V."""
         words: list[int] = np.frombuffer(binary, "<u4").tolist()
         if len(words) < 5 or words[0] != _MAGIC:
             raise ValueError("it does not start as one")
@@ -65,7 +65,7 @@ class Module:
             at += count
         self.types = {each[1]: each for each in self.instructions if Op.BOOL <= each[0] <= Op.POINTER}
         self.constants = {each[2]: each for each in self.instructions if Op.TRUE <= each[0] <= Op.SPEC_CONSTANT + 2}
-        # Both are by id, and for a member by the id of its struct and its place there.
+        # Names and decorations are keyed by id. A member's key is the id of its struct, with its index there.
         self.names: dict[object, str] = defaultdict(str)
         self.decorations: dict[object, dict[int, int]] = defaultdict(dict)
         for opcode, target, *rest in self.all(Op.NAME, Op.MEMBER_NAME, Op.DECORATE, Op.MEMBER_DECORATE):
@@ -91,7 +91,7 @@ class Module:
         return next(marked, None)
 
     def variables(self, *classes: int) -> list[tuple[int, int, int]]:
-        """Each one's id, the type that it holds, and its storage class."""
+        """Return the id, the type held and the storage class of each variable in these classes."""
         return [(each[2], self.types[each[1]][3], each[3]) for each in self.all(Op.VARIABLE) if each[3] in classes]
 
     def optimised(self, *passes: str) -> "Module":

@@ -1,4 +1,4 @@
-"""What the parser of a form gives."""
+"""What the parser of each text form returns."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from graph_validate.core.dtypes import Shape
 
 
 class FormError(ValueError):
-    """The message follows the file's name."""
+    """The text is not in the form that is needed. The message is put after the file's name."""
 
 
 class Body(NamedTuple):
@@ -18,5 +18,5 @@ class Body(NamedTuple):
 
 
 def blanked(text: str) -> str:
-    """Stands for text that is dropped, so that line numbers stay."""
+    """Return the blank that replaces dropped text, with its line breaks, so that line numbers stay right."""
     return "\n" * text.count("\n") or " "

@@ -19,7 +19,7 @@ _BRACES = str.maketrans("{}", "[]")
 
 
 def _arrays(text: str) -> Iterator[tuple[str, int, int]]:
-    """Each one's declaration, and where its initialiser starts and ends."""
+    """Yield each array's declaration, and where its initialiser starts and ends."""
     end = 0
     while opening := _START.search(text, end):
         start = opening.end() - 1
@@ -41,7 +41,7 @@ def _declared(declaration: str, constants: dict[str, str], body: str) -> Shape |
 
 
 def parse(path: str, text: str, with_directives: str, wanted: str | None) -> Body | None:
-    """`text` has no comments and no #define lines. None means that it is no C."""
+    """Return the wanted array, or None if the text is not C. `text` has no comments and no #define lines."""
     arrays: dict[str, tuple[str, int, int]] = {}
     for number, array in enumerate(_arrays(text), 1):
         name = named[1] if (named := _NAME.search(array[0])) else ""

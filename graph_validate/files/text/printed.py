@@ -12,5 +12,5 @@ _AROUND = re.compile("|".join((_ASSIGNMENT, _CALL, _KEYWORDS, _AFTER_BRACES)))
 
 
 def unwrapped(text: str) -> str:
-    """The bare list, which a table's parser reads. Other text stays as it is."""
+    """Return the bare list, which the table parser reads. Other text stays as it is."""
     return _AROUND.sub(lambda match: blanked(match[0]), text)

@@ -18,7 +18,7 @@ from graph_validate.files.text import c_array, printed, table
 from graph_validate.files.text.body import Body, FormError, blanked
 
 HEAD_CHARACTERS = 4096  # from which the form of a file is guessed
-_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")  # but for those of a terminal's log
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19\x1c-\x1f]")  # control characters, except those in a terminal's log
 _COMMENT = re.compile(r"(?:#|//|(?<!\S)[%!]).*|/\*(?s:.*?)(?:\*/|\Z)|\x1a|\x00\Z")
 _MSVC_SPECIAL = re.compile(r"1\.#(INF|IND|QNAN|SNAN)\d*|nan\(\w*\)")
 _OTHER_FORMS = {r'\s*[{\[]\s*\{?\s*"[^"\n]*"\s*:': "JSON with named fields", r"\s*<[?!a-zA-Z]": "XML or HTML"}
@@ -34,7 +34,7 @@ def looks_like_text(path: str) -> bool:
 class TextSource(Source):
     def __init__(self, path: str, name: str | None) -> None:
         self.label, self._path, self._size = path if name is None else f"{path}:{name}", path, os.path.getsize(path)
-        self._text, self._body = "", Body("")  # the first is the start of the file
+        self._text, self._body = "", Body("")  # `_text` holds only the start of the file
         self._problem: FormError | None = None
         try:
             self._body = self._parse(name)

@@ -10,7 +10,7 @@ MOST_TITLES = 20
 
 
 def parse(text: str) -> Body:
-    """The lines above the first that starts with a number are titles."""
+    """Parse a table. The lines above the first that starts with a number are titles."""
     *above, rest = text.split("\n", MOST_TITLES)
     starts = (is_number(words[0]) if (words := tokens(line[:200])) else "[" in line for line in above)
     first = next((at for at, numeric in enumerate(starts) if numeric), len(above))
@@ -36,7 +36,7 @@ def with_decimal_points(text: str, count: int) -> str:
 
 
 def check_rows(text: str, shape: Shape) -> None:
-    """A matrix that was saved transposed has the right count, and would be misread in silence."""
+    """Refuse a matrix that was saved transposed: it has the right count, and would be misread in silence."""
     if len(shape) != 2 or shape[0] == shape[1] or 1 in shape:
         return
     rows = [words for words in map(tokens, text.splitlines()) if words]
