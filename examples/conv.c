@@ -29,7 +29,8 @@ static float window_sum(const gv_layer *l, const float *image, const float *filt
 int layer(const gv_layer *l, const float *input, const float *weights, const float *bias, const float *weights_scale,
           float *output) {
     (void)weights_scale;
-    if (l->layer != GV_CONV || l->type != GV_F32 || l->nchw || l->groups != 1) return 1; /* unsupported */
+    if (l->layer != GV_CONV || l->type != GV_F32 || l->nchw || l->groups != 1)
+        return gv_decline("it takes only f32 convolutions in NHWC, without groups");
     int depth = l->weights_height * l->weights_width * l->channels;
     for (int n = 0; n < l->batch; n++, input += l->height * l->width * l->channels)
         for (int y = 0; y < l->out_height; y++)

@@ -85,3 +85,12 @@ def test_the_reference_of_a_stack_is_that_of_its_runs(layer, layout):
             np.testing.assert_allclose(whole, np.concatenate(parts, case.params.layer.output.column_axis), rtol=1e-6)
             stacks += 1
     assert stacks >= 4
+
+
+def test_no_channel_and_no_filter_is_zero_in_every_run_of_a_stack():
+    for seed in range(8):
+        case = load_case("fully-connected", {"width": 16, "num-outputs": 8, "seed": seed})
+        chosen = next(each for each in passes_for(find_operator("fc").passes, case) if each.name == "range")
+        runs = batch_data(case, chosen, range(0, 80, 2)).runs
+        assert np.any([run.tensors["input"] for run in runs], axis=(0, 1)).all()
+        assert np.any([run.tensors["weights"] for run in runs], axis=(0, 2)).all()

@@ -192,3 +192,9 @@ def test_an_unknown_architecture_is_an_error():
 def test_sme2_on_a_processor_without_it_is_unsupported():
     result = validate("neg", **kernel(NEG.format('__asm__ volatile(".inst 0x25207810");'), "qemu:cortex-a72"))
     assert (result.verdict, "SME2" in str(result.findings)) == ("unsupported", True)
+
+
+def test_a_function_with_a_name_like_the_unwinders():
+    keys = sve(kernel_name="execute_neg")
+    Path("k.c").write_text(SVE.replace("layer", "execute_neg"))
+    assert len(passes("neg", **keys).ran.vector_bits) == 3

@@ -255,3 +255,23 @@ def test_the_command_line():
     assert "with --target shader" in cli("neg", "--kernel=k.wgsl", code=2).stderr
     (case,) = report("neg", "--target=shader", "--kernel=k.wgsl", "--kernel-args=input,output,outputs", "--device=0")
     assert (case["verdict"], case["ran"]["kernel"]) == ("pass", "k.wgsl:main")
+
+
+def test_only_the_buffer_whose_length_is_asked_for_loses_its_guard():
+    unused = "fn unused() -> u32 { return arrayLength(&y); }"
+    for more, verdict in ((0, "pass"), (1, "fail")):
+        body = f"let p = &x; let q = p; if i < arrayLength(q) + {more} {{ y[i] = -x[i]; }}"
+        assert ending("neg", shader(WGSL + unused + MAIN.format(body)))[0] == verdict
+
+
+def test_overrides_without_a_type_and_a_name_like_a_directive():
+    text = "enable subgroups; override on = true; override scale = 1e-5; override same = scale;" + WGSL
+    body = "let subgroups = 1u; if !on && i < n * vec2u(1 * subgroups, 0u).x { y[i] = x[i] * scale * same; }"
+    args = "input,output,outputs,const:on=0,const:scale=-0.5,const:same=2"
+    passes("neg", **shader(text + MAIN.format(body), args=args))
+
+
+def test_an_unused_view_of_a_buffer_and_a_matrix_in_a_uniform():
+    more = "layout(binding = 1) buffer V { vec4 v[]; }; layout(binding = 2) uniform U { mat3 m; };"
+    main = "layout(local_size_x = 16) in; void main() { if (i < y.length()) y[i] = x[i] * m[2][1]; }"
+    passes("neg", **glsl(more + main, args="input,output,{0,0,0,0,0,0,0,-1,0},{outputs}"))

@@ -15,7 +15,8 @@ _SYMBOL = np.dtype(
 )
 # The C library, the unwinder and the runner have such instructions, which no kernel's result depends on.
 _RUNTIME = re.compile(
-    rb"__(mem\w+_(sve|a64fx|vector)|arm_\w+|lib(gcc|c)_arm_\w+)$|(uw|_Unwind|execute)_|gv_(tramp|run)"
+    rb"(__mem(cpy|move|set)_(sve|a64fx|vector)|__(libgcc_|libc_)?arm_\w+|gv_trampoline"
+    rb"|_Unwind_\w+|execute_stack_op|uw_(init|update|install)_context(_1)?)(\.|$)"
 )
 # Each pattern is a mask and a value. After SME's own part of the encoding space come SMSTART and RDSVL.
 _AARCH64 = {

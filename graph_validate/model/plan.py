@@ -223,7 +223,7 @@ class _Planner:
             "accumulator": "no f16 layer (add --type f16)",
             "tolerance": "no layer in that table",
         }
-        for name in (
+        for name in sorted(
             self._precision.keys.keys()
             - self._precision.used
             - {"rel-tolerance", "abs-tolerance", "tolerance-num", "finite-math"}

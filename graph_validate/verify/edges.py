@@ -36,8 +36,12 @@ def zero_of(draw: Draw, role: str) -> int:
 
 
 def dead(draw: Draw, count: int) -> Array:
-    """Choose which of `count` rows or filters are all zero. With few of them, some runs have none."""
-    chosen: Array = (np.arange(count) + draw.rng.integers(DEAD_EVERY)) % DEAD_EVERY == 0
+    """Choose which of `count` rows or filters are all zero. With few of them, some runs have none.
+
+    In a stack they lie run by run, and each run gets its own choice.
+    """
+    starts = draw.rng.integers(DEAD_EVERY, size=(len(draw.repeats), 1))
+    chosen: Array = (np.arange(count // len(starts)) + starts).reshape(-1) % DEAD_EVERY == 0
     return chosen
 
 
@@ -47,8 +51,8 @@ def after_relu(draw: Draw, spec: TensorSpec, tensor: Array, zero: int = 0) -> Ar
     negative = matrix < zero
     # With the offset at an end of the type, all values lie on one side of it.
     gone = negative if 1 / 4 < negative.mean() < 3 / 4 else draw.coin(matrix.shape).view(bool)
-    for columns in np.split(gone, len(draw.repeats), axis=1):  # each run of a stack loses other rows
-        columns[dead(draw, len(matrix))] = True
+    runs = len(draw.repeats)  # those of a stack lie side by side
+    gone |= dead(draw, runs * len(matrix)).reshape(runs, -1).T.repeat(matrix.shape[1] // runs, axis=1)
     gone[:, dead(draw, matrix.shape[1])] = True
     return spec.from_matrix(np.where(gone, matrix.dtype.type(zero), matrix))
 

@@ -61,7 +61,10 @@ def _bindings(module: Module) -> Iterator[Binding]:
     if textures := module.variables(Storage.TEXTURE):
         raise UnsupportedError(f"{module.names[textures[0][0]]} is an image or a sampler. Only buffers can be bound.")
     measured = {each[3] for each in module.all(Op.ARRAY_LENGTH)}
-    for own, kind, storage in module.variables(Storage.UNIFORM, Storage.BUFFER, Storage.PUSH_CONSTANT):
+    used = measured | {each[3] for each in module.all(Op.ACCESS_CHAIN, Op.LOAD)}
+    variables = module.variables(Storage.UNIFORM, Storage.BUFFER, Storage.PUSH_CONSTANT)
+    # Of several views of one buffer the last counts, so those in use come last.
+    for own, kind, storage in sorted(variables, key=lambda variable: variable[0] in used):
         marks, layout = module.decorations[own], module.layout(kind)
         is_storage = storage == Storage.BUFFER or Decoration.BUFFER_BLOCK in module.decorations[kind]
         space: Space = "storage" if is_storage else "uniform" if storage == Storage.UNIFORM else "push"

@@ -29,7 +29,7 @@ class Op(IntEnum):
 
 
 class Decoration(IntEnum):
-    SPEC_ID, BUFFER_BLOCK, ARRAY_STRIDE, BUILT_IN = 1, 3, 6, 11
+    SPEC_ID, BUFFER_BLOCK, ROW_MAJOR, ARRAY_STRIDE, MATRIX_STRIDE, BUILT_IN = 1, 3, 4, 6, 7, 11
     NON_WRITABLE, NON_READABLE, BINDING, SET, OFFSET = 24, 25, 33, 34, 35
 
 
@@ -106,7 +106,7 @@ class Module:
             raise UnsupportedError("The length of an array follows from constants in a way that spirv-opt cannot fold.")
         return self.constants[count[0]][3] if opcode == Op.ARRAY else next(iter(count), 0)
 
-    def layout(self, identity: int) -> Parameter:
+    def layout(self, identity: int, matrix_stride: int = 0) -> Parameter:
         opcode, _, *operands = self.types[identity]
         if opcode in (Op.BOOL, Op.INT, Op.FLOAT):
             bits, signed = (*operands, 1)[:2] if operands else (32, 0)
@@ -114,8 +114,16 @@ class Module:
             return Parameter("", "real" if opcode == Op.FLOAT else "whole", bits // 8, spelled, signed=bool(signed))
         if opcode == Op.STRUCT:
             members, size = [], 0
-            for at, member in enumerate(map(self.layout, operands)):
-                offset = self.decorations[identity, at].get(Decoration.OFFSET, size)
+            for at, kind in enumerate(operands):
+                marks = self.decorations[identity, at]
+                if Decoration.ROW_MAJOR in marks:
+                    raise UnsupportedError(
+                        f"{self.names[identity, at]} is a row-major matrix, which we cannot lay out."
+                    )
+                member, offset = (
+                    self.layout(kind, marks.get(Decoration.MATRIX_STRIDE, 0)),
+                    marks.get(Decoration.OFFSET, size),
+                )
                 members.append((offset, member._replace(name=self.names[identity, at])))
                 size = max(size, offset + member.size)
             only_an_array = len(members) == 1 and not size
@@ -128,6 +136,7 @@ class Module:
             )
         if opcode == Op.POINTER:
             raise UnsupportedError("The shader takes the address of a buffer, which wgpu cannot give.")
-        element, count = self.layout(operands[0]), self.length(identity)
-        stride = self.decorations[identity].get(Decoration.ARRAY_STRIDE, element.size)
+        element, count = self.layout(operands[0], matrix_stride), self.length(identity)
+        usual = matrix_stride if opcode == Op.MATRIX and matrix_stride else element.size
+        stride = self.decorations[identity].get(Decoration.ARRAY_STRIDE, usual)
         return sequence(element, count, stride, f"{element.spelled}[{count or ''}]")

@@ -7,6 +7,14 @@ from graph_validate.core.errors import TargetError
 from graph_validate.devices.webgpu.interface import Settings, constant_value, no_such_constant
 from graph_validate.devices.webgpu.wgsl_module import SCALARS, Module, attribute, members_in
 
+_TYPED_TERMS = {
+    "bool": "true|false|bool",
+    "u32": r"u32|\d\w*u",
+    "i32": r"i32|\d\w*i",
+    "f16": r"f16|[\d.][-+.\deE]*h",
+    "f32": r"f32|[\d.]*[.eEf][-+\d.eEf]*",
+}
+
 
 def without_comments(text: str) -> str:
     """Replace the comments by spaces. Block comments may nest."""
@@ -24,13 +32,27 @@ def without_comments(text: str) -> str:
     return kept
 
 
-def _type_of_default(default: str) -> str:
-    """Guess the type of an override that declares none, from its default value."""
-    if "." in default:
-        return "f32"
-    if "u" in default:
-        return "u32"
-    return "bool" if default.strip() in ("true", "false") else "i32"
+def without_subgroups_directive(text: str) -> str:
+    """wgpu has subgroups wherever the device does, and refuses the line that asks for them."""
+
+    def others(directive: re.Match[str]) -> str:
+        return "".join(f"enable {name};" for name in re.findall(r"\w+", directive[1]) if name != "subgroups")
+
+    return re.sub(r"\benable\s([^;]*);", others, text)
+
+
+def _type_of(module: Module, name: str) -> str:
+    """Return the type of an override or a const. Where it declares none, that of its default's first typed term."""
+    declared, _, default = module.rest[name].partition("=")
+    if own := module.parts(declared)[0]:
+        return own
+    for term in re.findall(r"0[xX]\w+|\d*\.?\d+\.?(?:[eE][-+]?\d+)?[iufh]?|\w+", default):
+        if term in module.rest:
+            return _type_of(module, term)
+        for kind, pattern in _TYPED_TERMS.items():
+            if re.fullmatch(pattern, term):
+                return kind
+    return "i32"
 
 
 def with_constants(module: Module, settings: Settings) -> str:
@@ -51,7 +73,7 @@ def with_constants(module: Module, settings: Settings) -> str:
     for name, each in reversed(overrides.items()):
         own, _, default = module.rest[name].partition("=")
         if name in values:
-            kind = module.parts(own)[0] or _type_of_default(default)
+            kind = _type_of(module, name)
             default = f"{kind}({constant_value(name, values[name], SCALARS[kind[0]])})"
         elif not default:
             raise TargetError(f"The override {name} has no value. Add const:{name}=EXPR to --kernel-args.")

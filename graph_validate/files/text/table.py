@@ -14,7 +14,7 @@ def parse(text: str) -> Body:
     *above, rest = text.split("\n", MOST_TITLES)
     starts = (is_number(words[0]) if (words := tokens(line[:200])) else "[" in line for line in above)
     first = next((at for at, numeric in enumerate(starts) if numeric), len(above))
-    body = ("\n" if first else "") + "\n".join((*above[first:], rest))
+    body = "\n" * first + "\n".join((*above[first:], rest))
     return Body(body, bracket_shape(body), title="\n".join(above[:first]).strip().rpartition("\n")[2])
 
 

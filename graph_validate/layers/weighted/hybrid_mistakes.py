@@ -46,7 +46,7 @@ def block_wrong(trial: Trial) -> Variants:
             moved = {name: np.roll(own[name], step) for name in names}
             yield f"each block has the {both} of the one {wording} it in memory", _with_tables(trial, **moved)
         swapped = {name: own[name].reshape(spec.blocks, -1).T for name in names}
-        yield f"the {both} are looked up as [block, output]", _with_tables(trial, **swapped)
+        yield f"a block looks up its {both} as [block, output]", _with_tables(trial, **swapped)
     last = blocks == spec.blocks - 1
     for offset in dict.fromkeys((0, _middle(trial))) if has_offsets else ():
         changed = _with_tables(trial, offset=np.where(last, offset, own["offset"]))

@@ -175,7 +175,7 @@ def _unpacked(packed: Array, rows: int, count: int, bits: int) -> Array:
 def _n_bits(call: Call) -> Tensor:
     x, (depth, outputs, block), bits = call[0], map(call.attr, ("K", "N", "block_size")), call.attr("bits")
     offsets, blocks = call.operands.get(3), -(-depth // block)
-    refuse_if(bits not in (2, 4, 8) or 4 in call.operands, "Its weights are reordered, or have an odd number of bits.")
+    refuse_if(bits not in (2, 4, 8) or 4 in call.operands, "Its weights are reordered, or do not have 2, 4 or 8 bits.")
     codes = Tensor(
         (outputs, depth), np.dtype(np.uint8), partial(_unpacked, rows=outputs, count=depth, bits=bits), (call[1],)
     )
@@ -194,7 +194,8 @@ def _n_bits(call: Call) -> Tensor:
 def _gather_blocks(call: Call) -> Tensor:
     """Gather and dequantise. Bytes pack several codes along the last axis, and an index outside the table gives 0."""
     data, bits, block, scales = call[0], call.attr("bits"), call.attr("block_size"), call[2]
-    refuse_if(data.dtype.name not in ("int4", "uint4", "uint8") or not block, "Its codes are small floats.")
+    refuse_if(data.dtype.name not in ("int4", "uint4", "uint8"), f"Its codes are {data.dtype.name}.")
+    refuse_if(not block, "Its block_size is 0.")
     axis, along = (call.attr(name) % data.rank for name in ("gather_axis", "quantize_axis"))
     is_packed = data.dtype == np.uint8
     length = data.shape[along] * (8 // bits if is_packed else 1)
