@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 from models import floats, node, not_passed, onnx_model, onnx_run, results, save
+from support import is_within_limits
 from test_formula_limits import judged, one_by_one
 
 from graph_validate import formula, operand, ops, validate
@@ -84,6 +85,18 @@ def test_a_subnormal_result_may_be_flushed_but_not_be_any_other():
     right = softmax(keys["input"].astype(F32))
     assert validate("softmax", **keys, actual=(right * (right > 2**-14)).astype(F16)).verdict == "pass"
     assert validate("softmax", **keys, actual=np.maximum(right, 5e-5).astype(F16)).verdict == "fail"
+
+
+def test_an_earlier_flush_may_take_a_step_below_the_smallest_normal():
+    def flush(values):
+        return values * (np.abs(values) >= 2**-126)
+
+    x = F32([-0.9, 11.2, 20, 9.7]) * F32(2**-126)
+    keys = {"input": x, "no_weights": True, "epsilon": 1e-6}
+    actual = flush(flush(x) - flush(x).mean()) * F32(1000)
+    assert actual[1] == 0
+    assert is_within_limits("layer-norm", **keys, actual=actual)
+    assert not is_within_limits("layer-norm", **keys, actual=actual * F32([1, 1, 0, 1]))
 
 
 @pytest.mark.parametrize("data_type", ["f16", "bf16"])

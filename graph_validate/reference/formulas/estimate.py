@@ -12,6 +12,7 @@ from graph_validate.reference.bounds import finite_or_zero, usual_ulps
 
 # A fused kernel may scale a value before it uses it, as by log2(e), so one this near the type's end may overflow.
 HEADROOM = 2
+NEARLY_FLUSHED = 4  # times the smallest normal number. The errors of its operands may take such a value below it
 
 
 class Accuracy(NamedTuple):
@@ -96,6 +97,15 @@ class Estimate:
         if (lost := self.size < limit).any() and (lost & (self.size > 0)).any():
             return np.where(lost, self.size, 0)
         return None
+
+    def flushed_below(self, limit: float, carried: "Array | None") -> "Array | None":
+        """Return what a flush adds to the carried errors, which may themselves take a value below the limit."""
+        if carried is None:
+            return self.lost_below(limit)
+        if (near := self.lost_below(NEARLY_FLUSHED * limit)) is None:
+            return None
+        least = np.maximum(near - carried, 0)
+        return np.where(near < limit, near, np.where(least < limit, least, 0))
 
     def count(self, axis: int) -> Array:
         """Count the values along an axis that need not be zero. Each tile asks this of the weights, so it is cached."""

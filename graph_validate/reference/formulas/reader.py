@@ -170,7 +170,7 @@ class Reader:
             # Under twice the smallest normal number, a step within a function may be flushed.
             below = accuracy.form.tiny * (2 if node.primitive in FUNCTIONS else 1)
             subnormal = np.minimum(y.size, accuracy.subnormal) if accuracy.subnormal else None
-            rounding = added(accuracy.rounding * y.size if rounds else None, y.lost_below(below), subnormal)
+            rounding = added(accuracy.rounding * y.size if rounds else None, y.flushed_below(below, carried), subnormal)
         y.bound = added(carried, own if accuracy.rounding else None, rounding)
         after_overflow = self._follow_overflow(node, inputs, accuracy, y)
         y.bound = added(y.bound, after_overflow)

@@ -12,7 +12,7 @@ from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.formulas.graph import FUNCTIONS, Node
 from graph_validate.reference import unary
 from graph_validate.reference.bounds import running_mean_error
-from graph_validate.reference.formulas.estimate import Accuracy, Estimate, Terms, added, distance, plus, scaled
+from graph_validate.reference.formulas.estimate import NEARLY_FLUSHED, Accuracy, Estimate, Terms, added, distance, plus, scaled
 from graph_validate.reference.formulas.sampling import DEVIATIONS
 
 LIKELY_SHARE = 0.6  # the deviation of an error that is spread evenly up to its bound
@@ -21,7 +21,6 @@ LIKELY_SHARE = 0.6  # the deviation of an error that is spread evenly up to its 
 DIVISION_UNITS = 1 / 3
 ARGUMENT_ROUNDINGS = 2  # of a function's input, which a kernel may multiply by a rounded constant such as log2(e)
 SMALL_SHIFT = 2**-8  # of a function's input. Its slope then tells the result, at a fraction of the cost
-NEARLY_FLUSHED = 4  # times the smallest normal number. The errors of its operands may take such a value below it
 MOST_LOST = 0.25  # of a value, by another formula for it
 DRIFT_SHARE = 0.25  # of the worst case of a sum of one sign, whose roundings may all go one way
 
