@@ -29,7 +29,7 @@ import graph_validate
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.devices.build import RUNNER_SOURCES
 from graph_validate.devices.launch import Launch
-from graph_validate.devices.opencl.driver import Traits
+from graph_validate.devices.opencl.driver import VNNI, Traits
 from graph_validate.devices.toolchain import HOST_ARCHITECTURE
 from graph_validate.layers.table import BUILT_IN_SUITES, find_operator
 from graph_validate.suite.reader import read_suites
@@ -53,10 +53,12 @@ _METHODS = {
     "values_code": ("qasymm8", "qsymm16"),
     "values_float": ("f32", "f16"),
 }
-# These hold lines that only the dot-product and f16 kernels run, and those need real AArch64 code.
-_ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "integer_steps.h", "arithmetic_f16.h", "arithmetic_i8_dot.h")
+# These hold lines that only some Arm processors run, with f16 sums or with their own way to multiply 8-bit codes.
+_ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "integer_steps.h", "arithmetic_f16.h", "arithmetic_i8_*.h")
+_QEMU_DEVICES = "qemu", "qemu:neoverse-n1", "qemu:cortex-a72"
 _QEMU_CASES = ("conv-gemm-qasymm8*", "conv-offsets-gemm*", "conv-groups-quantised-gemm*", "depthwise-f16-sums*")
-_ANY_DEVICE = Traits._make([0] * len(Traits._fields))  # no trait changes which files a kernel is built from
+# No other trait changes which files a kernel is built from. Mutants in dots.cl survive on a processor without VNNI.
+_ANY_DEVICE = Traits._make([0] * len(Traits._fields))._replace(extensions=VNNI)
 
 
 def _suite(folder: Path, names: Collection[str], *flags: str) -> list[dict[str, Any]]:
@@ -128,8 +130,9 @@ class Trials:
         stages: dict[tuple[str, ...], Collection[str]] = {
             (f"--build-options={self._build_options}",): self._built_from(path, "neon"),
             ("--target=cl",): self._built_from(path, "cl"),
-            ("--device=qemu", "--build-options=-O1"): _QEMU_CASES if path.name in _ALSO_UNDER_QEMU else (),
         }
+        if any(map(path.match, _ALSO_UNDER_QEMU)):
+            stages |= {(f"--device={device}", "--build-options=-O1"): _QEMU_CASES for device in _QEMU_DEVICES}
         return {flags: names for flags, names in stages.items() if names}
 
     def check_the_catchers(self) -> None:
