@@ -27,7 +27,9 @@ SAMPLE_TERMS = 2**27  # a fraction of a second for each mistake that gets this f
 LEAST_SAMPLE_ROWS, FEW_ROWS = 8, 4
 LARGEST_TENSOR = 2**24  # the mistakes copy whole tensors
 LEAST_MISPLACED_SHARE = 0.25  # of the outputs. A misplaced tensor spoils more, even behind an activation
-_CUT_SHORT = Finding("diagnosis-skipped", "The case has too many values or steps to try all the usual mistakes; try --shrink.")
+_CUT_SHORT = Finding(
+    "diagnosis-skipped", "The case has too many values or steps to try all the usual mistakes; try --shrink."
+)
 
 
 class _Run(NamedTuple):

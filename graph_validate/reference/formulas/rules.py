@@ -12,7 +12,16 @@ from graph_validate.core.dtypes import FLOATS, Array
 from graph_validate.formulas.graph import FUNCTIONS, Node
 from graph_validate.reference import unary
 from graph_validate.reference.bounds import running_mean_error
-from graph_validate.reference.formulas.estimate import NEARLY_FLUSHED, Accuracy, Estimate, Terms, added, distance, plus, scaled
+from graph_validate.reference.formulas.estimate import (
+    NEARLY_FLUSHED,
+    Accuracy,
+    Estimate,
+    Terms,
+    added,
+    distance,
+    plus,
+    scaled,
+)
 from graph_validate.reference.formulas.sampling import DEVIATIONS
 
 LIKELY_SHARE = 0.6  # the deviation of an error that is spread evenly up to its bound
