@@ -242,7 +242,7 @@ def model(patterns: tuple[str, ...], listing: bool, **flags: Any) -> int:
     request, options = request_of(flags)
 
     def prepare() -> Selection:
-        entries, subject, reads = plan(request)
+        entries, subject, reads = plan(request, runs=not (listing or options.export))
         return Selection(_selected(entries, patterns), reads, subject)
 
     return _execute("model", prepare, options, listing)

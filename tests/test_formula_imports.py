@@ -88,6 +88,23 @@ def test_a_models_names_become_identifiers():
     assert validate(made, target="k.py:parts")
 
 
+def test_a_library_that_reads_onnx_runs_the_file_itself():
+    nodes = [node("Mul", "x:0 gain", "scaled"), node("Reshape", "scaled sizes", "a/b")]
+    onnx_model(nodes, {"x:0": floats(4, 96), "gain": np.array(2, np.float32)}, {"sizes": np.int64([3, *[2] * 7])})
+    result = validate("net.onnx", target="onnxruntime")
+    assert (result.verdict, result.ran.kernel) == ("pass", "net.onnx")
+    assert validate(gated_model(), target="onnxruntime", set={"k": 20}).ran.kernel == "net.onnx"
+    # The file has no f16, so these run as steps.
+    for result in (
+        validate("net.onnx", target="onnxruntime", type="f16"),
+        validate(formula("net.onnx", x=operand("m k", "f16"), w=operand("k n", "f16")), target="onnxruntime"),
+    ):
+        assert (result.verdict, "steps" in result.ran.kernel) == ("pass", True)
+    need_modules("cv2")
+    onnx_model([node("Softplus", "x", "y")], {"x": floats(4, 96)})
+    assert validate("net.onnx", target="opencv").ran.kernel == "net.onnx"
+
+
 def test_an_index_reaches_the_end_of_its_axis():
     onnx_model([node("Gather", "table ids", "y")], {"table": X, "ids": IDS}, shapes={"table": ["rows", 9]})
     assert validate("net.onnx", target="k.py:rows", set={"rows": 5})

@@ -137,6 +137,16 @@ def test_a_fault_of_fusion_is_narrowed_to_its_group(monkeypatch):
     assert [each.place.group for each in results("net.onnx", whole=True).values() if each.verdict == "fail"] == ["0-1"]
 
 
+@pytest.mark.slow
+def test_the_models_own_library_as_a_target_also_runs_the_file(monkeypatch):
+    small_onnx()
+    assert list(checked("net.onnx", target="onnxruntime", iterations=2).values()) == ["pass"] * 8
+    monkeypatch.setenv("PYTHONPATH", str(KERNELS))
+    monkeypatch.setattr(library_run, "HostedBackend", lambda _, *arguments: HostedBackend("fusing_runner", *arguments))
+    found = results("net.onnx", target="onnxruntime")
+    assert {name: each.place.group for name, each in found.items() if each.verdict != "pass"} == {"0:conv#2": "0-1"}
+
+
 def test_sums_that_saturate_in_16_bits_are_named():
     a, b = codes(8, 64, dtype=np.uint8, top=255), codes(64, 16)
     onnx_model([node("MatMulInteger", "a b", "y")], {"a": a}, {"b": b})

@@ -63,7 +63,9 @@ def resolve(operator: Operator, given: Keys) -> ExampleParams:
     if operator.graphs and runs_its_own and run.target in TARGETS:
         from graph_validate.formulas.program import program_of
 
-        layer = layer._replace(program=program_of(layer, operator.graphs(layer)))
+        # A file's f32 tensors follow --type, unless it has none and so offers no choice.
+        file = operator.onnx_file if layer.type == operator.all_keys["type"].default else None
+        layer = layer._replace(program=program_of(layer, operator.graphs(layer))._replace(file=file))
     params = ExampleParams(
         Labels._make(keys.get(key.name) for key in LABEL_KEYS),
         run,

@@ -309,9 +309,19 @@ class Step(NamedTuple):
         return f" The step is {self.origin}" if self.origin else ""
 
 
+class OnnxFile(NamedTuple):
+    """The file that a formula was read from. Each mapping gives, by our name, the tensor's name in the file."""
+
+    path: str
+    operands: Mapping[str, str]
+    outputs: Mapping[str, str]
+    scalars: frozenset[str]  # the operands that have no axis in the file, and one in a case
+
+
 class Program(NamedTuple):
     """A formula as layers, one after another. Its tensors are the operands, the constants and what the steps make."""
 
     steps: tuple[Step, ...]
     constants: Tensors
     results: Mapping[str, str]  # by output, the tensor that holds it
+    file: OnnxFile | None = None  # a library that reads ONNX runs this in place of the steps

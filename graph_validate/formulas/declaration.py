@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, overload
 from graph_validate.core.dtypes import FLOAT_TYPES, Shape
 from graph_validate.core.errors import InputError, excerpt
 from graph_validate.core.expressions import Expressions
-from graph_validate.core.tensors import MAX_RANK, TensorSpec
+from graph_validate.core.tensors import MAX_RANK, OnnxFile, TensorSpec
 
 OPERAND_TYPES = (*FLOAT_TYPES, "int8", "uint8", "int16", "int32", "int64", "bool")
 _FROM_TORCH, _FROM_ONNX = "graph_validate.model.from_torch", "graph_validate.model.as_formula"  # each needs an extra
@@ -81,6 +81,7 @@ class Formula:
     type: str | None = None  # the type of its cases, where no operand follows that type and the first float has another
     files: tuple[str, ...] = ()  # the files that it was read from
     results: Mapping[str, TensorSpec] = field(default_factory=dict)  # as an operand's `like`, by output
+    onnx_file: OnnxFile | None = None  # computes the same, where the case's type is f32
 
     def __call__(self, *arguments: Any, **keys: Any) -> Any:
         return self.function(*arguments, **keys)

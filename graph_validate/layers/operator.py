@@ -18,7 +18,7 @@ from graph_validate.core.keys import (
     Keys,
 )
 from graph_validate.core.params import ExampleParams
-from graph_validate.core.tensors import Layer, TensorSpec, output_key
+from graph_validate.core.tensors import Layer, OnnxFile, TensorSpec, output_key
 from graph_validate.core.values import TENSOR, choice
 from graph_validate.files.debug_record import DebugRecord
 from graph_validate.formulas.graph import Node
@@ -33,6 +33,7 @@ class Operator(Checks):
     name: str
     title: str = ""  # the short name of a user's formula, whose `name` includes its file
     files: tuple[str, ...] = ()  # the files that a user's formula was read from
+    onnx_file: OnnxFile | None = None  # as in a Formula
     graphs: Callable[[Layer], Mapping[str, Node]] | None = None  # a formula's graph for each output
     summary: str
     definition: str = ""  # what else a kernel's author must know, for the help and the reference page

@@ -13,6 +13,7 @@ from typing import Any, cast
 import numpy as np
 
 from graph_validate.core.errors import InputError, UnsupportedError, did_you_mean
+from graph_validate.core.tensors import OnnxFile
 from graph_validate.formulas.declaration import OPERAND_TYPES, Formula, Operand, as_operand, checked
 from graph_validate.formulas.graph import Line, Node
 from graph_validate.formulas.stand_in import StandIn
@@ -174,4 +175,8 @@ def read_formula(path: "str | Path", outputs: tuple[str, ...] = (), /, **declare
         name: as_operand(declared.get(name) or with_domain(network, keys[name], name, own[name], sizes)) for name in own
     }
     function = partial(outputs_of, network, {}, operands)
-    return checked(Formula(function, Path(path).stem, operands, outputs, files=(path, *network.files)))
+    scalars = frozenset(name for name, each in operands.items() if not each.shape)
+    file = OnnxFile(path, keys, dict(zip(outputs, network.outputs, strict=False)), scalars)
+    has_its_types = all((operands[name].type or "f32") == (own[name].type or "f32") for name in own)
+    result = Formula(function, Path(path).stem, operands, outputs, files=(path, *network.files))
+    return checked(replace(result, onnx_file=file if has_its_types else None))

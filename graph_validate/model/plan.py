@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from graph_validate.case.describe import as_flag
 from graph_validate.case.parse import parse_common_keys, parse_value, refuse_run_keys
-from graph_validate.core.errors import InputError
+from graph_validate.core.errors import InputError, TargetError
 from graph_validate.core.keys import LIMIT_KEYS, Keys, names
 from graph_validate.core.text import printable
 from graph_validate.files.formats import read_head
@@ -21,7 +21,7 @@ from graph_validate.model.dumps.parting import parting
 from graph_validate.model.flags import PRECISION_KEYS, Request
 from graph_validate.model.in_dump import InDump
 from graph_validate.model.inputs import Given, input_tensors, parse_given
-from graph_validate.model.library_run import running
+from graph_validate.model.library_run import LIBRARIES, running
 from graph_validate.model.network import Network
 from graph_validate.model.on_target import OnTarget
 from graph_validate.model.steps import Precision
@@ -37,6 +37,7 @@ from graph_validate.suite.outputs import Outputs
 from graph_validate.verify.doubts import is_uniform
 
 MOST_NAMED = 4
+AS_IT_IS = "The library also ran the file as it is."
 FIRST_RUN = "The model keeps a state. A dump is judged as that of the first run after a reset."
 
 
@@ -118,14 +119,32 @@ class _Planner:
         are_users = self._request.dumps or self._given.files
         are_uniform = inputs and all(is_uniform(each.value) for each in inputs.values())
         kind: ModelInputs = "seeded" if not are_users else "uniform" if are_uniform else "varied"
-        return Cases(network, {} if self._request.whole else self.keys, list(self._words()), kind, dump, number)
+        return Cases(network, {} if dump and dump.of_library else self.keys, list(self._words()), kind, dump, number)
 
-    def on_target(self) -> tuple[list[Entry], Subject]:
+    def on_target(self, runs: bool) -> tuple[list[Entry], Subject]:
         inputs = self._inputs(self._given, seeded=True)
         cases = self._cases(network := unfolded(self.network, inputs, self._precision.float_type), inputs)
         OnTarget(network, inputs, self._precision, cases).run()
         words = self.keys.get("target", "neon"), *map(self.keys.get, ("device", "adapter")), *self._kernels
-        return list(cases), self._subject(" ".join(map(str, filter(None, words))))
+        subject = self._subject(" ".join(map(str, filter(None, words))))
+        if runs and words[0] == LIBRARIES[network.format] and self._precision.float_type == "f32":
+            failures, note = self._failures_of_the_file()
+            return [*cases, *failures], subject._replace(notes=[note])
+        return list(cases), subject
+
+    def _failures_of_the_file(self) -> tuple[list[Entry], str]:
+        """Return the cases that fail when the model's own library runs the file, and a note on that run.
+
+        Each layer reaches a target as a model that we write, which may take another path through the library.
+        """
+        keys = {name: value for name, value in self.keys.items() if name not in ("iterations", "timeout")}
+        try:
+            entries, subject = self.whole(keys, number=2)
+        except TargetError as error:
+            return [], f"Only its layers were checked, since the library cannot run the file as it is. {error}"
+        if failures := [each for each in entries if not each.passed and result_of(each).verdict == "fail"]:
+            return failures, f"{AS_IT_IS} {subject.notes[0]} The cases that fail in that run end in #2."
+        return [], f"{AS_IT_IS} No operator fails in that run."
 
     def _inputs_of(self, dump: Dump) -> dict[str, Tensor]:
         own = {key: dump.specs[key] for key in self.network.inputs if key in dump.specs}
@@ -192,10 +211,10 @@ class _Planner:
         partings = [parting(runs[0][0], dumps[0], dump, at, float_type) for at, dump in enumerate(dumps[1:], 2)]
         return entries, self._subject(f"none; judged {labels}", notes)._replace(partings=partings)
 
-    def whole(self) -> tuple[list[Entry], Subject]:
-        with running(self.network, self._inputs(self._given, seeded=True), self.keys, "--whole") as run:
-            host, library = run.host, self.keys["target"]
-            entries, story = Whole(run, partial(self._judged, run.network)).search()
+    def whole(self, keys: dict[str, object], number: int = 1) -> tuple[list[Entry], Subject]:
+        with running(self.network, self._inputs(self._given, seeded=True), keys, "--whole") as run:
+            host, library = run.host, keys["target"]
+            entries, story = Whole(run, partial(self._judged, run.network, number=number)).search()
             left = host.set_up("left_to_others")
             reason = f"{self.keys.get('device')} leaves it to the library's own kernels."
             entries = [
@@ -231,11 +250,13 @@ class _Planner:
             raise InputError(f"--{name} would be ignored: the model has {reasons.get(name, 'no layer that takes it')}.")
 
 
-def plan(request: Request) -> ModelCases:
+def plan(request: Request, runs: bool = True) -> ModelCases:
+    """Return the model's cases. `runs` is false if they will only be listed or exported."""
     start, planner = time.monotonic(), _Planner(request)
-    entries, subject = (
-        planner.whole() if request.whole else planner.in_dumps() if request.dumps else planner.on_target()
-    )
+    if request.whole:
+        entries, subject = planner.whole(planner.keys)
+    else:
+        entries, subject = planner.in_dumps() if request.dumps else planner.on_target(runs)
     planner.check_used()
     if not entries:
         reason = "The model has no operator that computes anything from its inputs."

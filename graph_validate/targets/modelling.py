@@ -1,5 +1,6 @@
 """What the targets that build a model share. A formula is one model, so that the library may fuse its steps."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,17 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import KernelError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.core.tensors import Layer, Step, Tensors, TensorSpec, permutation, plain_spec
+from graph_validate.core.tensors import (
+    MAX_RANK,
+    Layer,
+    OnnxFile,
+    Program,
+    Step,
+    Tensors,
+    TensorSpec,
+    permutation,
+    plain_spec,
+)
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.base import Backend
 from graph_validate.targets.library import in_layout, reordered
@@ -34,6 +45,18 @@ class Model:
         self.inputs: dict[str, tuple[str, TensorSpec]] = {}  # by name: the known tensor that feeds it, and its spec
         self.constants: dict[str, Array] = {}
         self.specs: dict[str, TensorSpec] = {}  # of each step's output
+        self.path: str | None = None  # of the user's own file, if that is the model
+
+    def read_from(self, file: OnnxFile, layer: Layer) -> None:
+        """Take the file as it is. Our own rendering of its operators may take another path through the library."""
+        self.path = file.path
+        for name, spec in layer.inputs.items():
+            self.inputs[file.operands[name]] = name, plain_spec(() if name in file.scalars else spec.shape, spec.type)
+        self.specs = {file.outputs[name]: spec for name, spec in layer.outputs.items()}
+
+    @property
+    def kernels(self) -> str:
+        return os.path.basename(self.path) if self.path else listed(part.node.operator for part in self.parts)
 
     def add(self, step: Step, fed: Iterable[str], constants: Tensors) -> None:
         """Add a step. `fed` has the roles that are inputs of the library's operator, and not constants held in it."""
@@ -100,6 +123,7 @@ class LibraryBackend(Backend):
 
     layout: str
     description: str
+    reads_onnx = False
 
     def lower(self, params: ExampleParams, operands: Tensors) -> Any:
         """Return the library's operator for the layer, or for one step."""
@@ -129,7 +153,9 @@ class LibraryBackend(Backend):
 
     def _begin(self, params: ExampleParams, operands: Tensors) -> None:
         self._params, layer = params, params.layer
-        self._program = program = program_for(layer)
+        program = program_for(layer)
+        self._file = program.file if self.reads_onnx else None
+        self._program = program = Program((), {}, self._file.outputs) if self._file else program
         self._known = {
             layer.first_role: np.zeros(layer.input.shape, layer.input.dtype),
             **program.constants,
@@ -142,7 +168,7 @@ class LibraryBackend(Backend):
         layer = params.layer
         note, theirs = self._load_all(), in_layout(layer.input, self.layout).axes
         note += f" (transposed to {theirs})" if theirs != layer.input.axes else ""
-        return Ran(params.run.target, self.description, listed(part.node.operator for part in self._model.parts) + note)
+        return Ran(params.run.target, self.description, self._model.kernels + note)
 
     def stand_alone(self, params: ExampleParams, tensors: Tensors) -> StandAlone:
         """Return the case as a StandAlone. The model is not loaded, since loading may be what crashes the library."""
@@ -175,6 +201,8 @@ class LibraryBackend(Backend):
         self._model = Model(
             self.layout, self._tensors, lambda layer, operands: self.lower(self._params._replace(layer=layer), operands)
         )
+        if self._file:
+            self._model.read_from(self._file, self._params.layer)
         for step in _steps_needed_for(self._program.steps, results, self._tensors):
             with naming(step):
                 check_step(step.layer)
@@ -188,6 +216,8 @@ class LibraryBackend(Backend):
     def _read(self) -> dict[str, Array]:
         tensors = {}
         for name, output in zip(self._results, self.outputs(), strict=True):
+            if output.ndim > MAX_RANK:  # a formula's spec joins the first axes of such an output
+                output = output.reshape(-1, *output.shape[1 - MAX_RANK :])
             theirs = in_layout(spec := self._model.specs[name], self.layout)
             if [size for size in output.shape if size != 1] != [size for size in theirs.shape if size != 1]:
                 raise KernelError(

@@ -178,6 +178,7 @@ def formula_operator(formula: Formula, name: str, known: Known | None = None) ->
         name=name,
         title=formula.name,
         files=formula.files,
+        onnx_file=formula.onnx_file,
         summary=f"Validate {formula.name}.",
         definition=f"--set takes these, here with their defaults: {settings}." if keys else "",
         roles=roles,

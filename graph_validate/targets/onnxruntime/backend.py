@@ -25,7 +25,7 @@ def run(path, feeds):
 
 
 class OnnxRuntimeBackend(LibraryBackend):
-    layout = LAYOUT
+    layout, reads_onnx = LAYOUT, True
 
     def __init__(self, device: str | None) -> None:
         self._provider = Provider(device)
@@ -44,7 +44,7 @@ class OnnxRuntimeBackend(LibraryBackend):
         except TargetError:
             raise
         except Exception as error:  # ONNX Runtime's errors have no common base
-            left = " or ".join(dict.fromkeys(part.node.operator for part in model.parts))
+            left = " or ".join(dict.fromkeys(part.node.operator for part in model.parts)) or "an operator"
             refuse_if("fallback to CPU" in str(error), f"{self._provider.name} leaves {left} to the CPU provider.")
             raise UnsupportedError(f"ONNX Runtime refuses this layer: {error}") from None
         return ""

@@ -41,6 +41,8 @@ def model_of(model: Model, results: Sequence[str], shaped: bool = False) -> byte
     """Return the serialised model. Unless `shaped` is set, the library works out the shapes of the results."""
     import onnx  # by now the backend has checked that it is installed
 
+    if model.path:
+        return bytes(onnx.load(model.path, format="protobuf").SerializeToString())
     helper, nodes, constants = onnx.helper, [], dict(model.constants)
     for step, operands, node in model.parts:
         own, made = _constants(step.layer, operands) | dict(node.constants), _nodes(step.layer, node)

@@ -57,6 +57,16 @@ def _is_layers_kernel(kernel: str, layer: Layer) -> bool:
     )
 
 
+def _refuse_tensors(layer: Layer) -> None:
+    fed = [spec for spec in layer.inputs.values() if not spec.constant]
+    types = {spec.type for spec in (*fed, *layer.outputs.values())}
+    refuse_if(types != {"f32"} or layer.is_hybrid, "The opencv target takes f32.")
+    refuse_if(
+        IS_OLD and len(fed) > 1 and any(len(spec.shape) == 1 for spec in fed),
+        "OpenCV 4 takes an input of rank 1 for a column, of rank 2.",
+    )
+
+
 def _with_equal_ranks(step: Step) -> Step:
     """Give both operands of a binary step the output's rank: OpenCV 4 does not broadcast a vector as ONNX does."""
     layer = step.layer
@@ -67,7 +77,7 @@ def _with_equal_ranks(step: Step) -> Step:
 
 
 class OpenCvBackend(LibraryBackend):
-    layout = LAYOUT
+    layout, reads_onnx = LAYOUT, True
 
     def __init__(self, device: str | None) -> None:
         self._launches, place = None, "cpu"
@@ -88,23 +98,18 @@ class OpenCvBackend(LibraryBackend):
             program = program._replace(steps=tuple(map(_with_equal_ranks, program.steps)))
             params = params._replace(layer=params.layer._replace(program=program))
         super()._begin(params, operands)
+        refuse_if(
+            program and self._launches,
+            "OpenCV does not tell which steps it leaves to the processor. Try --device cpu.",
+        )
+        if self._file:
+            _refuse_tensors(params.layer)
 
     def lower(self, params: ExampleParams, operands: Tensors) -> Node:
         layer, is_formula = params.layer, self._params.layer.program is not None
         lower, winograd = lowering(STEPS if is_formula else LOWERINGS, params), layer.attrs.get("method") == "winograd"
-        fed = [spec for spec in layer.inputs.values() if not spec.constant]
-        refuse_if(
-            {spec.type for spec in (*fed, layer.output)} != {"f32"} or layer.is_hybrid, "The opencv target takes f32."
-        )
-        refuse_if(
-            IS_OLD and len(fed) > 1 and any(len(spec.shape) == 1 for spec in fed),
-            "OpenCV 4 takes an input of rank 1 for a column, of rank 2.",
-        )
+        _refuse_tensors(layer)
         refuse_if(winograd and self._launches, "OpenCV has Winograd's method only on the processor.")
-        refuse_if(
-            is_formula and self._launches,
-            "OpenCV does not tell which steps it leaves to the processor. Try --device cpu.",
-        )
         try:
             return lower(layer.with_attrs({"method": "default"}) if winograd else layer, operands)
         except UnsupportedError as error:
