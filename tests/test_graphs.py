@@ -51,6 +51,11 @@ def test_a_broken_graph_is_bad_input(text, complaint):
     assert complaint in cli(f"graph:{text}", code=2).stderr
 
 
+def test_a_graph_whose_output_is_only_rounding_is_drawn_again():
+    # The first attempt here subtracts a 1x1 pool from its own input.
+    assert validate(drawn_graph({"target": "litert"}, 28, 706).layer)
+
+
 def test_a_nan_may_become_any_code_between_two_conversions():
     def kernel(x):
         first = np.nan_to_num(np.rint(x / np.float32(0.02)), nan=127).clip(-128, 127) * np.float32(0.02)
@@ -95,6 +100,7 @@ def test_a_script_passes_once_the_library_is_right():
     [
         "resize-bilinear --target onnxruntime --type qasymm8 --height 1 --width 2 --channels 64 --output-width 7",
         "average-pool --target opencv --padding-mode same --count-padding",
+        "tanh --target opencv",  # it loses NaN
     ],
 )
 def test_a_script_counts_the_same_wrong_values(line):

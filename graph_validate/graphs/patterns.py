@@ -250,7 +250,7 @@ def _proves_little(sketch: Sketch) -> bool:
     right = {name: rounded_output(operator.expected, layer.only(name), data.tensors) for name in layer.outputs}
     if any(np.unique(each, return_counts=True)[1].max() > MOST_ALIKE * each.size for each in right.values()):
         return True
-    return any(run.doubt and run.doubt.cause == "limits" for run in judge_each(operator, case, data, "target", right))
+    return any(run.doubt for run in judge_each(operator, case, data, "target", right))
 
 
 def _attempt(dice: Dice, layers: Collection[str]) -> Sketch | None:

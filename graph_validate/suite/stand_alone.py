@@ -14,6 +14,7 @@ from graph_validate.targets import session
 from graph_validate.targets.hosted import HostedBackend
 from graph_validate.targets.library import in_layout, reordered
 from graph_validate.targets.modelling import StandAlone
+from graph_validate.verify.compare import errors_of
 from graph_validate.verify.judge import standard_for
 from graph_validate.verify.limits import expected_tiles
 from graph_validate.verify.passes import PassData
@@ -34,7 +35,8 @@ for name, place in {places!r}.items():
         sys.exit(f"{{name}} has shape {{found.shape}}, and should have {{right.shape}}")
     found = found.reshape(right.shape)
     with np.errstate(all="ignore"):
-        error = np.where((found == right) | np.isnan(limit), 0, np.nan_to_num(abs(found - right), nan=np.inf))
+        agrees = (found == right) | np.isnan(limit) | (np.isnan(right) & ~np.isfinite(found))
+        error = np.where(agrees, 0, np.nan_to_num(abs(found - right), nan=np.inf, posinf=np.inf))
     wrong, worst = error > limit, np.where(error > limit, error, 0).argmax()
     print(f"{{name}}: {{wrong.sum()}} of {{wrong.size}} values are wrong; the largest error is {{error.max():.3g}}")
     if wrong.any():
@@ -61,9 +63,9 @@ def _expected(case: Case, data: PassData, output: "Array | None") -> tuple[Array
     with np.errstate(all="ignore"):
         for tile in expected_tiles(operator, case, data, standard_for(operator, case, data, "target"), found):
             masks = (each for each in (tile.undefined, tile.may_overflow) if each is not None)
-            is_open = sum(
-                masks, np.isnan(tile.value) | (np.isinf(tile.value.astype(spec.dtype)) != np.isinf(tile.value))
-            )
+            errors, _ = errors_of(data.params.layer, tile, found[tile.rows, tile.columns].astype(np.float64))
+            is_accepted_nan = np.isnan(tile.value) & (errors == 0)  # a clamp may turn it into one of its ends
+            is_open = sum(masks, is_accepted_nan | (np.isinf(tile.value.astype(spec.dtype)) != np.isinf(tile.value)))
             values[tile.rows, tile.columns] = tile.value
             limits[tile.rows, tile.columns] = np.where(is_open, np.nan, tile.bound)
     return spec.from_matrix(values), spec.from_matrix(limits)
