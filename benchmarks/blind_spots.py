@@ -19,6 +19,7 @@ from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ import simde_py
 from mutants import Mutant, mutants_of
 
 import graph_validate
+from graph_validate import validate
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.devices.build import RUNNER_SOURCES
 from graph_validate.devices.launch import Launch
@@ -57,7 +59,8 @@ _METHODS = {
 _ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "integer_steps.h", "arithmetic_f16.h", "arithmetic_i8_*.h")
 _QEMU_DEVICES = "qemu", "qemu:neoverse-n1", "qemu:cortex-a72"
 _QEMU_CASES = ("conv-gemm-qasymm8*", "conv-offsets-gemm*", "conv-groups-quantised-gemm*", "depthwise-f16-sums*")
-# No other trait changes which files a kernel is built from. Mutants in dots.cl survive on a processor without VNNI.
+_WITH_DOTS = "dots.cl", "common.cl", "gemm.cl"  # these hold lines that only a device with integer dot products builds
+# No other trait changes which files a kernel is built from.
 _ANY_DEVICE = Traits._make([0] * len(Traits._fields))._replace(extensions=VNNI)
 
 
@@ -95,6 +98,16 @@ def _launches(target: str) -> dict[str, Launch]:
     return launches
 
 
+def _device_with_dots() -> int:
+    """Return the first OpenCL device on which our 8-bit GEMM uses dot products."""
+    for device in count():
+        if not (result := validate("conv", type="qasymm8", target="cl", device=str(device))):
+            raise SystemExit("No OpenCL device has integer dot products. Install one, such as Intel's CPU runtime.")
+        if str(result.ran.kernel).endswith("_dot"):
+            break
+    return device
+
+
 def _copy_package(folder: Path) -> None:
     shutil.copytree(PACKAGE, folder / PACKAGE.name)
 
@@ -112,6 +125,7 @@ class Trials:
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._build_options = scratch, _fast_build_options(scratch)
         self._launches = {target: _launches(target) for target in ("neon", "cl")}
+        self._dots_device = _device_with_dots()
         self._copies = threading.local()
         self._catchers: dict[tuple[str, ...], set[str]] = defaultdict(set)  # by the flags that they ran with
 
@@ -131,6 +145,9 @@ class Trials:
             (f"--build-options={self._build_options}",): self._built_from(path, "neon"),
             ("--target=cl",): self._built_from(path, "cl"),
         }
+        if self._dots_device and path.name in _WITH_DOTS:
+            names = [name for name, launch in self._launches["cl"].items() if launch.name.endswith("_dot")]
+            stages["--target=cl", f"--device={self._dots_device}"] = names
         if any(map(path.match, _ALSO_UNDER_QEMU)):
             stages |= {(f"--device={device}", "--build-options=-O1"): _QEMU_CASES for device in _QEMU_DEVICES}
         return {flags: names for flags, names in stages.items() if names}

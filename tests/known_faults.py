@@ -143,6 +143,10 @@ def last_window_in_doubt(keys):
     return keys["ceil-mode"] and (in_doubt("width", "x", "left", "right") or in_doubt("height", "y", "top", "bottom"))
 
 
+def keeps_its_size(keys):
+    return (keys["height"], keys["width"]) == (keys["output-height"], keys["output-width"])
+
+
 def narrower_than_its_padding(keys):
     return keys["width"] < keys["padding-left"] or keys["height"] < keys["padding-top"]
 
@@ -282,6 +286,10 @@ FAULTS = (
     Fault("ort-saturation-no-vnni", ORT, (*PRODUCTS, "matmul"), (UINT8, times_int8),
           (finding("16-bit-saturation"),), ("random", "extremes", "edges")),
     Fault("ort-resize", ORT, ("resize-bilinear",), (BYTES,), (finding("truncation"), steps(truncated_sample))),
+    Fault("ort-pool-ceil", ORT, ("average-pool",), (BYTES, has(ceil_mode=True, count_padding=True)),
+          (finding("padding-counted"),)),
+    Fault("ort-resize-factor", ORT, ("resize-bilinear", "resize-nearest"), (keeps_its_size,),
+          (finding("coordinates-wrong"),)),
 
     Fault("litert-sqrt", LITERT, ("sqrt",), (CODES,), (finding("truncation"), steps(1))),
     Fault("litert-div-8", LITERT, ("div",), (CODES,), (each(small_quotient),)),

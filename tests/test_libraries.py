@@ -5,6 +5,7 @@ import platform
 import re
 import shlex
 import subprocess
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -166,11 +167,16 @@ def test_the_page_of_faults_and_its_suite_have_the_same_cases():
     def line(case):
         keys = {name: value for name, value in case.items() if name not in ("name", "layer")}
         words = (f"--{name}" if value is True else f"--{name} {value}" for name, value in keys.items())
-        return " ".join([shlex.quote(case["layer"]), *(re.sub(r"\[|\]|(?<=,) ", "", word) for word in words)])
+        layer = f"examples/{case['layer']}" if case["layer"].endswith(".onnx") else case["layer"]
+        return " ".join([shlex.quote(layer), *(re.sub(r"\[|\]|(?<=,) ", "", word) for word in words)])
 
     page = (ROOT / "docs/library-faults.md").read_text()
     assert re.findall(r"`graph-validate (.*)` \|", page) == list(map(line, DOCUMENTED.values()))
-    assert f"Each of the {len(DOCUMENTED)} in" in page
+    kinds = Counter(re.findall(r"\| ([\w ]+) \| `graph-validate", page))
+    assert kinds == {kind: int(count) for kind, count in re.findall(r"^\| ([\w ]+) \| (\d+) \|", page, re.MULTILINE)}
+    defects, others = kinds["Defect"], len(DOCUMENTED) - kinds["Defect"]
+    assert f"have {len(DOCUMENTED)} of them. **{defects} are defects, and {others} are not.**" in page
+    assert re.search(rf"\[{defects} defects\].* {others} ", (ROOT / "README.md").read_text(), re.DOTALL)
 
 
 def still_fail(names, **environment):
@@ -241,7 +247,7 @@ def test_a_later_opencv():
     need(os.environ.get("LATER_OPENCV"), "LATER_OPENCV, the folder of OpenCV 5.1")
     later = {"PYTHONPATH": os.environ["LATER_OPENCV"]}
     assert "OpenCV 5.1" in cli("conv", "--target=opencv", code=0, **later).stdout
-    still_fail(["opencv-log-softmax", "opencv5-pow"], **later)
+    still_fail(["opencv-log-softmax", *(name for name in DOCUMENTED if name.startswith("opencv5-"))], **later)
 
 
 @pytest.mark.slow
