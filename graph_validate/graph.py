@@ -205,7 +205,7 @@ class Graph:
             # Gaps are the cause only where all has passed without them.
             if outputs.has_passed or (outputs.gaps and self.tally.failing_data):
                 continue
-            self.judge(data, subject, outputs.tensors, outputs.earlier, outputs.unmoved)
+            self.judge(data, subject, outputs.tensors, outputs.earlier, outputs.same_as_earlier)
             if outputs.gaps and self.tally.failing_data:
                 self.tally.note(outputs.gaps)
         if "reference" in self.case.files and not data.params.limits.fixed:
@@ -213,16 +213,21 @@ class Graph:
         return first
 
     def judge(
-        self, data: PassData, subject: str, outputs: Tensors, earlier: Tensors = NO_TENSORS, unmoved: bool = False
+        self,
+        data: PassData,
+        subject: str,
+        outputs: Tensors,
+        earlier: Tensors = NO_TENSORS,
+        same_as_earlier: bool = False,
     ) -> None:
         for run in judge_each(self.operator, self.case, data, subject, outputs):
-            self.tally.add(run._replace(earlier=earlier, unmoved=unmoved))
+            self.tally.add(run._replace(earlier=earlier, same_as_earlier=same_as_earlier))
             if run.report.failed and self.tally.failing_data is None:
                 self.tally.failing_data, self.tally.failing_outputs = data, outputs
 
     def _tap(self, keys: Keys, tensor: Array, place: str) -> None:
         # Another's kernel computes one layer, and is not asked for this one: the tensor is recorded as it stands.
-        ours = self.case.params.habits.ours
+        ours = self.case.params.conventions.ours
         tap = Graph(load_case("debug", {**keys, "input": tensor, "actual": None if ours else tensor}))
         data = PassData("user", tap.case.params, {"input": tap.case.files["input"]})
         tap._run(data, tap._watch(data, 0), opening=True)

@@ -160,7 +160,7 @@ class DebugLayer(_NamedLayer):
             raise InputError(
                 f"A DebugLayer beside a layer gets its tensor from the stream, so it takes no {min(taken)}."
             )
-        shared = ("type", "layout", *(("target", "device", "threads", "timeout") if params.habits.ours else ()))
+        shared = ("type", "layout", *(("target", "device", "threads", "timeout") if params.conventions.ours else ()))
         return {name: params.keys.get(name) for name in shared} | own
 
 

@@ -13,7 +13,7 @@ from graph_validate.core.params import ARRAY, ExampleParams, Labels, Limits, Run
 from graph_validate.core.tensors import Layer
 from graph_validate.layers.operator import Operator
 from graph_validate.targets.paths import located_options, locator
-from graph_validate.targets.table import TARGETS, check_target_keys, find_target, habits_of
+from graph_validate.targets.table import TARGETS, check_target_keys, conventions_of, find_target
 
 
 def _completed(operator: Operator, given: Keys) -> Keys:
@@ -22,7 +22,7 @@ def _completed(operator: Operator, given: Keys) -> Keys:
     if keys["type"] not in operator.types:
         raise InputError(f"{operator.label} takes the types {', '.join(operator.types)}; not {keys['type']}.")
     runs_its_own = not keys.keys() & {"kernel", "adapter", "actual"}
-    if "dynamic" in operator.all_keys and runs_its_own and find_target(keys["target"]).habits.narrows_input:
+    if "dynamic" in operator.all_keys and runs_its_own and find_target(keys["target"]).conventions.narrows_input:
         keys.setdefault("dynamic", operator.all_keys["dynamic"].fits(True, given, keys) or None)
     for derive in (*(role.derive for role in operator.roles), operator.derive):
         keys.update(derive(keys, given))
@@ -71,7 +71,7 @@ def resolve(operator: Operator, given: Keys) -> ExampleParams:
         run,
         Limits._make(keys.get(key.name) for key in LIMIT_KEYS),
         layer,
-        habits_of(run.target, runs_its_own),
+        conventions_of(run.target, runs_its_own),
         shown | {name: ARRAY for name in operator.file_keys if isinstance(keys.get(name), np.ndarray)},
     )
     for check in (_check_size, _check_limits, _check_files, _check_ranges):

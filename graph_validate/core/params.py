@@ -62,7 +62,7 @@ class Limits(NamedTuple):
         return self.tolerance == "acl" or self.relative is not None or self.absolute is not None
 
 
-class Habits(NamedTuple):
+class Conventions(NamedTuple):
     """What the data and the limits must know of whatever computes the output."""
 
     ours: bool = False  # it is one of the kernels that ship with this package
@@ -77,7 +77,7 @@ class ExampleParams(NamedTuple):
     run: RunKeys
     limits: Limits
     layer: Layer
-    habits: Habits
+    conventions: Conventions
     keys: Keys  # every key that applies and has a value
 
     def case_keys(self, with_scales: bool = False) -> dict[str, Any]:

@@ -143,7 +143,7 @@ class Board(Machine):
             session.read_folder_name()
             yield session
         except BaseException as error:
-            said = session.last_words()
+            said = session.output_tail()
             session.close()
             if isinstance(error, ChildEndedError | TimeoutError):
                 raise self._lost(said) from None

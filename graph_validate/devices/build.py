@@ -11,7 +11,7 @@ from graph_validate.devices import cache as disk_cache
 from graph_validate.devices.launch import Sources, Unit, is_shared
 from graph_validate.devices.scratch import lack_of_room, temporary_folder
 from graph_validate.devices.toolchain import Toolchain, is_clang, processor, run_tool
-from graph_validate.devices.warm import any_edited, edition
+from graph_validate.devices.warm import any_edited, fingerprint
 
 RUNNER_SOURCES = Path(__file__).with_name("src")
 WARNINGS = ("-Wall", "-Wextra", "-Wshadow")
@@ -50,7 +50,7 @@ class Program:
         self._units = sources.units
         self.kernels = [kernel for unit in self._units for kernel in unit.kernels]
         self._header_folders = [RUNNER_SOURCES, *map(Path, sources.header_folders)]
-        self.editions: dict[str, Hashable] = {}  # by path, for each file that the binary was made from
+        self.fingerprints: dict[str, Hashable] = {}  # by path, for each file that the binary was made from
         self.shared: Mapping[str, str] = {}  # the paths of the libraries that it loads, by the names it asks for
 
     def _target_options(self, unit: Unit) -> list[str]:
@@ -80,12 +80,12 @@ class Program:
         return [self.toolchain.compiler[0], *self.sources.libraries, *named]
 
     def _watch(self, paths: Iterable[str]) -> None:
-        self.editions = {path: edition(path) for path in map(os.path.abspath, paths)} | self.editions
+        self.fingerprints = {path: fingerprint(path) for path in map(os.path.abspath, paths)} | self.fingerprints
 
     def _cache_name(self, units: Sequence[Unit]) -> str:
         headers = (path for folder in self._header_folders for path in folder.glob("*.h"))
         files = sorted({*headers, *(Path(unit.path) for unit in units)})
-        versions = str([edition(path) for path in self._foreign_files()])
+        versions = str([fingerprint(path) for path in self._foreign_files()])
         recipe = str((list(map(self._compile_command, units)), self.sources, self.toolchain))
         return "runner-" + disk_cache.digest(recipe, versions, processor(), *(path.read_bytes() for path in files))
 
@@ -110,11 +110,11 @@ class Program:
         """The scalable vector extensions that the program uses."""
         from graph_validate.devices.scalable import extensions_in
 
-        linked = (path for path in self.editions if is_shared(path) and not _SYSTEM_LIBRARY.search(path))
+        linked = (path for path in self.fingerprints if is_shared(path) and not _SYSTEM_LIBRARY.search(path))
         return extensions_in(self.binary).union(*(extensions_in(Path(path).read_bytes()) for path in linked))
 
     def outdated(self) -> bool:
-        return any_edited(self.editions)
+        return any_edited(self.fingerprints)
 
     def close(self) -> None:
         pass
@@ -140,7 +140,7 @@ class Program:
             return
         # The runner's own files are the same in every program, and take longer to compile than most kernels.
         texts = (file.read_bytes() for file in (path, *sorted(RUNNER_SOURCES.glob("*.h"))))
-        name = "object-" + disk_cache.digest(str((command, edition(command[0]))), processor(), *texts)
+        name = "object-" + disk_cache.digest(str((command, fingerprint(command[0]))), processor(), *texts)
         if (content := disk_cache.load(name)) is None:
             build_step([*command, "-o", to])
             disk_cache.store(name, Path(to).read_bytes())

@@ -24,7 +24,7 @@ LOCAL_GRACE_FACTOR, REMOTE_GRACE_FACTOR = 5, 60
 PIPE_BYTES = 2**20  # the most that Linux grants without privileges
 JOINED_BYTES = 2**13  # for parts of this mean size, one write of a copy is faster than a write for each part
 KEPT_OUTPUT_BYTES = 2**16
-LAST_WORDS, LAST_WORDS_BYTES = " Its last output was:", 2000
+OUTPUT_TAIL, OUTPUT_TAIL_BYTES = " Its last output was:", 2000
 REUSED_BYTES = 2**24
 ENDING_SECONDS = 5  # for a child that has closed its pipe, or has been told to end
 
@@ -66,9 +66,9 @@ def ending(status: int) -> str:
     return f"was killed by signal {-status}"
 
 
-def last_words(printed: str) -> str:
-    text = printed[-LAST_WORDS_BYTES:].strip()
-    return f"{LAST_WORDS}\n{text}" if text else ""
+def output_tail(printed: str) -> str:
+    text = printed[-OUTPUT_TAIL_BYTES:].strip()
+    return f"{OUTPUT_TAIL}\n{text}" if text else ""
 
 
 class Child:
@@ -181,7 +181,7 @@ class Child:
         deadline = time.monotonic() + seconds
         return pickle.loads(self.receive(int.from_bytes(self.receive(8, deadline)), deadline))
 
-    def new_output(self, most: int = LAST_WORDS_BYTES) -> str:
+    def new_output(self, most: int = OUTPUT_TAIL_BYTES) -> str:
         """Return the end of what the child printed since the last call."""
         self._drain()
         printed, self._printed = self._printed[-most:], b""
@@ -192,8 +192,8 @@ class Child:
         if text := self.new_output(KEPT_OUTPUT_BYTES):
             sys.stderr.write(printable(text, keep="\n\t"))
 
-    def last_words(self) -> str:
-        return last_words(self.new_output())
+    def output_tail(self) -> str:
+        return output_tail(self.new_output())
 
     def status(self) -> int:
         """Return the exit status of a child that has closed its pipe."""

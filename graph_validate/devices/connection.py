@@ -20,7 +20,7 @@ from graph_validate.devices.child import (
     Child,
     ChildEndedError,
     ending,
-    last_words,
+    output_tail,
     transfer_allowance,
 )
 from graph_validate.devices.launch import faults_in
@@ -94,7 +94,7 @@ class Connection:
         ended = -signal.SIGALRM if silent else self._child.status()
         status, printed = self.machine.runner_status(ended, self._child.new_output(KEPT_OUTPUT_BYTES))
         if status is None:
-            return TargetError(f"The connection to {place} was lost.{last_words(printed)}")
+            return TargetError(f"The connection to {place} was lost.{output_tail(printed)}")
         if status == _OUT_OF_MEMORY:
             return TargetError(f"The runner on {place} ran out of memory, or of guarded buffers. Use smaller sizes.")
         if status == -signal.SIGXFSZ:
@@ -103,13 +103,13 @@ class Connection:
         if timeout is None and (versions := re.findall(r"version .GLIBC_([\d.]+)' not found", printed)):
             return TargetError(
                 f"The runner was built for glibc {max(versions)}, and {place} has an older one. {_OLD_GLIBC}"
-                + last_words(printed)
+                + output_tail(printed)
             )
         if timeout is None:
-            return TargetError(f"Before any kernel ran, the runner on {place} {ending(status)}.{last_words(printed)}")
+            return TargetError(f"Before any kernel ran, the runner on {place} {ending(status)}.{output_tail(printed)}")
         if status == -signal.SIGALRM:
             return KernelError("timeout", f"The kernel was still running at the timeout of {timeout:g} s.")
-        crash = KernelError("crash", f"The kernel crashed: its process {ending(status)}.{last_words(printed)}")
+        crash = KernelError("crash", f"The kernel crashed: its process {ending(status)}.{output_tail(printed)}")
         return sanitizer_report(printed) or crash
 
     def _deadline(self, timeout: float, size: int) -> float:
@@ -131,7 +131,7 @@ class Connection:
                     "qemu has them from version 10.1 on; docs/targets.md says where to get it."
                 )
             seen = [fault.message for fault in self._faults(text)]
-            raise crash(self._program, self._binary, text, seen, last_words(printed))
+            raise crash(self._program, self._binary, text, seen, output_tail(printed))
         return Answer(status, text, seconds)
 
     def _lacks_sme2(self) -> bool:

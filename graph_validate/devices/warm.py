@@ -28,7 +28,7 @@ _failed: dict[_Key, tuple[float, str]] = {}
 _checked = threading.local()
 
 
-def edition(path: str) -> Hashable:
+def fingerprint(path: str) -> Hashable:
     """Return a value that changes when the file is edited. It includes ctime, since tools can set mtime back."""
     try:
         status = os.stat(path)
@@ -37,8 +37,8 @@ def edition(path: str) -> Hashable:
     return status.st_mtime_ns, status.st_ctime_ns, status.st_size
 
 
-def any_edited(editions: Mapping[str, Hashable]) -> bool:
-    return any(edition(path) != known for path, known in editions.items())
+def any_edited(fingerprints: Mapping[str, Hashable]) -> bool:
+    return any(fingerprint(path) != known for path, known in fingerprints.items())
 
 
 def recheck() -> None:

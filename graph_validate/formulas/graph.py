@@ -112,10 +112,10 @@ class Node:
 
     @property
     def is_a_maximum(self) -> bool:
-        return self.unmoved.primitive == "reduce-max"
+        return self.before_moves.primitive == "reduce-max"
 
     @property
-    def unmoved(self) -> "Node":
+    def before_moves(self) -> "Node":
         """The node that the values come from, before any change of their places or their type."""
         node = self
         while node.primitive in (*MOVES, "convert", "certain"):

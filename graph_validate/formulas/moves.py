@@ -106,7 +106,7 @@ def _checked_indices(indices: Node, length: int) -> Node:
         raise TypeError("a mask as an index gives a shape that depends on data. Write np.where(mask, x, 0)")
     if indices.type in FLOATS:
         raise TypeError('an index must be a whole number. Declare it as operand(..., type="int32", low=0, high=...)')
-    low, high = indices.unmoved.attrs.get("domain", (None, None))
+    low, high = indices.before_moves.attrs.get("domain", (None, None))
     low, high = -length if low is None else low, length - 1 if high is None else high
     if low < -length or high >= length:
         raise IndexError(f"the indices go from {low} to {high}, but the axis has length {length}")

@@ -83,12 +83,12 @@ def _draw(dice: Dice) -> None:
         dice.pick("weights-as-inputs", (True,))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Shrink the width by whole blocks."""
     if (form := BLOCK_FORMATS.get(keys.get("weights-type", ""))) and "width" in change:
         change = {**change, "width": max(change["width"] // form.values, 1) * form.values}
     if any(keys.get(name) != value for name, value in change.items()):
-        yield from family.in_step(keys, change)
+        yield from family.consistent_changes(keys, change)
 
 
 @mistake("flatten-order")
@@ -133,7 +133,7 @@ FULLY_CONNECTED = family.weighted_operator(
         neon=((0.01, 0.1, 0), (0.2, 0.3, 0.07), (1, 1, 0)), cl=((0.05, 0.0001, 0.07), (0.2, 0, 0.07), (1, 1, 0))
     ),
     draw=_draw,
-    in_step=_in_step,
+    consistent_changes=_consistent_changes,
     simplest={
         "batch": 1,
         "activation": "none",

@@ -123,7 +123,7 @@ def _draw(own: tuple[Key, ...], dice: Dice) -> None:
     dice.pick("shape", ([*rows, length if split else 2 * length],))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Keep the length of a row even, so that it still has two halves."""
     shape = list(change.get("shape", keys["shape"]))
     if not keys["split"]:
@@ -160,7 +160,7 @@ def _operator(formula: LayerFormula, summary: str, *own: Key) -> Operator:
         hints=approximate_hints,
         draw=partial(_draw, own),
         simplest={"shape": 1},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     )
 
 

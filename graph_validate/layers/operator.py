@@ -64,7 +64,7 @@ class Operator(Checks):
 
     simplest: Keys  # the shrinker brings a case nearer to these, one key at a time, the earlier keys first
     # The changes to try for one change, given the keys before it. Some keys are valid only in step with others.
-    in_step: Callable[[Keys, Keys], Iterable[Keys]] = lambda keys, change: (change,)
+    consistent_changes: Callable[[Keys, Keys], Iterable[Keys]] = lambda keys, change: (change,)
     simpler: Callable[[], Iterable[str]] = tuple  # the names of graphs with fewer steps, the shortest first
 
     record: Callable[[ExampleParams, Array], DebugRecord] | None = None  # builds the debug record of the output

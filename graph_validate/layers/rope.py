@@ -19,7 +19,7 @@ from graph_validate.layers.formulas.built_in import general_passes, reference_of
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.other import stale_operand
 from graph_validate.layers.roles import ULPS, Role, shown, unusual
-from graph_validate.layers.shaped import AXIS, axis_of, in_step_with_shape, shaped, shaped_input
+from graph_validate.layers.shaped import AXIS, axis_of, consistent_shape_changes, shaped, shaped_input
 from graph_validate.layers.unary.passes import EVERY_SIZE, all_sizes
 from graph_validate.reference.bounds import F32_ULPS
 from graph_validate.verify.approximate import approximate_hints
@@ -164,9 +164,9 @@ def _draw(dice: Dice) -> None:
         dice.pick("context", (32_768, 131_072))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Shrink rotary-size with the head."""
-    for step in in_step_with_shape(keys, change):
+    for step in consistent_shape_changes(keys, change):
         size = step.get("shape", keys["shape"])[-1]
         yield {"rotary-size": min(keys["rotary-size"], max(size // 2 * 2, 2)), **step}
 
@@ -209,6 +209,6 @@ OPERATORS = (
         hints=approximate_hints,
         draw=_draw,
         simplest={"shape": 1},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     ),
 )

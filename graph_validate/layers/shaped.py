@@ -73,7 +73,7 @@ def draw_shape_and_axis(dice: Dice, last_share: float) -> None:
     dice.pick("shape", (draw_shape(dice, rank, long_axis=axis % rank),))
 
 
-def in_step_with_shape(keys: Keys, change: Keys, per_axis: tuple[str, ...] = ()) -> Iterator[Keys]:
+def consistent_shape_changes(keys: Keys, change: Keys, per_axis: tuple[str, ...] = ()) -> Iterator[Keys]:
     """Yield the shrinker's changes for a new shape.
 
     A dropped axis loses its entry in the `per_axis` keys, and the later axes are renumbered.

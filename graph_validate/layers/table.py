@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
-from graph_validate.devices.warm import any_edited, edition
+from graph_validate.devices.warm import any_edited, fingerprint
 from graph_validate.files.locate import absolute_spec
 from graph_validate.layers.operator import Operator
 from graph_validate.targets.table import function_name
@@ -101,7 +101,7 @@ def is_a_graph(word: object) -> bool:
 def with_name(formula: "Formula", name: str, known: "Known | None" = None) -> Operator:
     """Register the formula under `name`, until one of its files is edited, and return its Operator."""
     operator: Operator = import_module("graph_validate.layers.formulas.operator").formula_operator(formula, name, known)
-    _formulas[name] = operator, {path: edition(path) for path in formula.files}
+    _formulas[name] = operator, {path: fingerprint(path) for path in formula.files}
     return operator
 
 

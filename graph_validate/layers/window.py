@@ -181,7 +181,7 @@ def simplest_window(prefix: str) -> Keys:
     return {**dict.fromkeys(ones, 1), "padding-mode": "valid", **dict.fromkeys(PADS, 0)}
 
 
-def window_in_step(prefix: str, keys: Keys, change: Keys) -> Iterator[Keys]:
+def consistent_window_changes(prefix: str, keys: Keys, change: Keys) -> Iterator[Keys]:
     """With a smaller window, also try a smaller input, which leaves the output's size as it is."""
     yield change
     for side in ("height", "width"):

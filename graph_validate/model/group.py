@@ -71,7 +71,7 @@ class Group:
             self._known[name] = dict(tensor.estimates)
         return Node("operand", (), tensor.shape, data_type, {"name": name, "domain": (None, None)})
 
-    def cut_loose(self, needed: Collection[object]) -> None:
+    def detach(self, needed: Collection[object]) -> None:
         """Compute the group's `needed` tensors now, with their limits, so that the steps before them can be freed."""
         tensors = {node: each for each, node in self._converter.nodes.items() if each in needed and not each.certain}
         may_sum_in_f16 = self._type == "f16" and self._keys.get("accumulator") != "f32"
@@ -80,7 +80,7 @@ class Group:
             operands = with_known(self._values, self._known, standard)
             for node, estimate in whole_estimates(self._output, operands, standard, tensors):
                 tensors[node].estimates[accumulator] = estimate
-                tensors[node].cut_loose(tensors[node].stored(estimate.value))
+                tensors[node].detach(tensors[node].stored(estimate.value))
 
     def _case(self, theirs: Tensor) -> Case:
         ours, output, step = self._tensor, StandIn(self._output), self._tensor.core.step

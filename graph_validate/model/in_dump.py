@@ -226,9 +226,9 @@ class InDump(Walk):
             if self._is_fed_uniformly(node):
                 self._uniform.add(key)
             if ours.depth > DEEPEST and ours.certain:
-                ours.cut_loose(ours.value)
+                ours.detach(ours.value)
             elif ours.depth > DEEPEST and ours.size:
-                Group(self.network, ours, self.precision.keys).cut_loose({ours, *self.held.values()})
+                Group(self.network, ours, self.precision.keys).detach({ours, *self.held.values()})
             return ours
         self._judge(node, ours, theirs)
         return theirs

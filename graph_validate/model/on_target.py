@@ -33,7 +33,7 @@ class OnTarget(Walk):
             if isinstance(each, Tensor) and (call.live or each.depth > 8):
                 with self.fitting(call):
                     self.follow_overflow(node, key, each, each)
-                    each.cut_loose(each.value)
+                    each.detach(each.value)
                 each.filed = each.filed if node.relabels else None
         self._stand_in(node, call, outputs)
 

@@ -15,9 +15,9 @@ from graph_validate.core.text import printable
 from graph_validate.files.formats import read_head
 from graph_validate.files.locate import absolute_spec, split_spec
 from graph_validate.model.cases import Cases
+from graph_validate.model.dumps.divergence import divergence
 from graph_validate.model.dumps.dump import Dump
 from graph_validate.model.dumps.named import read_dumps
-from graph_validate.model.dumps.parting import parting
 from graph_validate.model.flags import PRECISION_KEYS, Request
 from graph_validate.model.in_dump import InDump
 from graph_validate.model.inputs import Given, input_tensors, parse_given
@@ -208,8 +208,8 @@ class _Planner:
             for dump in {dump.label: dump for dump in dumps if dump.strays}.values()
         ]
         labels, float_type = ", ".join(dict.fromkeys(dump.label for dump in dumps)), self._precision.float_type
-        partings = [parting(runs[0][0], dumps[0], dump, at, float_type) for at, dump in enumerate(dumps[1:], 2)]
-        return entries, self._subject(f"none; judged {labels}", notes)._replace(partings=partings)
+        divergences = [divergence(runs[0][0], dumps[0], dump, at, float_type) for at, dump in enumerate(dumps[1:], 2)]
+        return entries, self._subject(f"none; judged {labels}", notes)._replace(divergences=divergences)
 
     def whole(self, keys: dict[str, object], number: int = 1) -> tuple[list[Entry], Subject]:
         with running(self.network, self._inputs(self._given, seeded=True), keys, "--whole") as run:

@@ -140,7 +140,7 @@ class Tensor:
         """The tensor that this one is a reshaped view of, or else this one."""
         return self.inputs[0].core if self.is_view else self
 
-    def cut_loose(self, value: Array) -> None:
+    def detach(self, value: Array) -> None:
         """Keep the value and forget how it came about, so that the tensors before it can be freed."""
         self._value, self.inputs, self.step, self.is_view, self.depth = value, (), None, False, 0
 

@@ -83,7 +83,7 @@ class Unfolder(Walk):
             outputs[0] = activated(call, outputs[0], node.activation)
         for key, each in zip(node.outputs, outputs, strict=True):
             if isinstance(each, Tensor) and each.depth > DEEPEST and has_values(each):
-                each.cut_loose(each.value)
+                each.detach(each.value)
             self.held.setdefault(key, each)
 
     def new(self, declared: Declared, key: str) -> str:

@@ -21,7 +21,7 @@ class Ranked(NamedTuple):
     name: str
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
     """Where a dump first differs from the first one."""
 
     dump: int
@@ -38,7 +38,7 @@ class Subject(NamedTuple):
     inputs: Mapping[str, tuple[int, ...]]
     computing: Mapping[int, str]  # the kind of each operator that coverage counts
     notes: list[str]
-    partings: list[Parting]
+    divergences: list[Divergence]
     run_keys: Keys  # these name the library that made the outputs, on which a layer can be tried alone
     seconds: float = 0  # the time that it took to make the cases
     cases: int = 0  # the count, before a filter or a shard picks some
@@ -189,7 +189,7 @@ class Overview:
                 "noisiest",
                 f"of {len(ranking)} that fail, by signal-to-noise ratio on their own inputs: {worst}{more}",
             )
-        yield from (("dumps", each.message) for each in self.subject.partings)
+        yield from (("dumps", each.message) for each in self.subject.divergences)
         yield from (("note", note) for note in self.subject.notes)
 
     def to_dict(self) -> dict[str, Any]:
@@ -205,5 +205,5 @@ class Overview:
                 "dead": self.dead,
                 "unchecked": dict(self.unchecked),
             },
-            "model": model | {"partings": [each._asdict() for each in subject.partings]},
+            "model": model | {"partings": [each._asdict() for each in subject.divergences]},
         }

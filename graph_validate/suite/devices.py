@@ -10,7 +10,7 @@ from rich.text import Text
 from graph_validate.core.errors import InputError, TargetError, excerpt
 from graph_validate.core.text import printable
 from graph_validate.devices.addresses import BOARDS, board_address
-from graph_validate.devices.child import LAST_WORDS
+from graph_validate.devices.child import OUTPUT_TAIL
 from graph_validate.files.write import atomic_file, check_writable
 from graph_validate.report.terminal import make_console
 from graph_validate.report.text import headline
@@ -29,7 +29,7 @@ class Status(NamedTuple):
 def _try(target: str, device: str | None) -> Status:
     result = validate(**TARGETS[target].trial, target=target, device=device)
     return Status(
-        target, device, bool(result), str(result.ran.device) if result else headline(result).removesuffix(LAST_WORDS)
+        target, device, bool(result), str(result.ran.device) if result else headline(result).removesuffix(OUTPUT_TAIL)
     )
 
 

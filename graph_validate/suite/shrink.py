@@ -77,7 +77,7 @@ class _Shrinker:
         keys = self._keys(self.params)
         values = _smaller(keys[name], self._operator.simplest[name]) if name in keys else []
         for value in values[-1:] if nearest_only else values:
-            changes = list(self._operator.in_step(keys, {name: value}))
+            changes = list(self._operator.consistent_changes(keys, {name: value}))
             for change in changes[:1] if nearest_only else changes:
                 if (found := self._attempt(keys, change)) and self._keys(found[0]) != keys:
                     yield found

@@ -10,7 +10,7 @@ from graph_validate.layers.dice import Dice
 from graph_validate.layers.operator import Operator
 from graph_validate.suite.entry import Entry
 from graph_validate.targets.methods import has_method_for
-from graph_validate.targets.table import habits_of
+from graph_validate.targets.table import conventions_of
 
 ATTEMPTS = 200  # to find a valid case
 ATTEMPTS_FOR_BETTER = 20  # to improve on a case that is valid, but large or trivial
@@ -21,7 +21,9 @@ MOST_COST = 2_000_000  # a few milliseconds natively, and seconds under an emula
 
 def draw_keys(operator: Operator, fixed: Keys, seed: int, index: int) -> Keys:
     """Draw case `index`. It depends on nothing but these arguments, so a longer sweep starts with a shorter one."""
-    ours = habits_of(fixed.get("target", operator.defaults["target"]), not fixed.keys() & {"kernel", "adapter"}).ours
+    ours = conventions_of(
+        fixed.get("target", operator.defaults["target"]), not fixed.keys() & {"kernel", "adapter"}
+    ).ours
     best: tuple[int, Keys] | None = None
     for attempt in range(ATTEMPTS):
         dice = Dice(f"{operator.label}/{seed}/{index}/{attempt}", fixed, ours, (index + 1) % STRETCHED_EVERY == 0)

@@ -17,7 +17,7 @@ from graph_validate.targets.table import PROGRAM, TARGETS, find_target
 from graph_validate.targets.unstarted import why_unstarted
 
 
-def _with_last_words(error: Exception, target: str, said: str) -> Exception:
+def _with_output_tail(error: Exception, target: str, said: str) -> Exception:
     """Return the error of an `exec:` program with its last output, `said`, and any reason why it did not start."""
     if isinstance(error, UnsupportedError):
         return UnsupportedError(f"{error}{said}")
@@ -49,7 +49,7 @@ class HostedBackend(Backend):
                 self._batch_sent = self._batch is not None
                 reply = self._child.call(self._batch or [(method, arguments)], seconds)
         except ChildEndedError:
-            ended = ChildEndedError(ending(self._child.status()), self._child.last_words())
+            ended = ChildEndedError(ending(self._child.status()), self._child.output_tail())
             self.close()
             raise ended from None
         except BaseException:  # after a timeout or Ctrl-C, the next reply would answer the wrong request
@@ -108,7 +108,7 @@ class HostedBackend(Backend):
         except (KernelError, TargetError, UnsupportedError) as error:
             if find_target(keys.target) is not PROGRAM:
                 raise
-            raise _with_last_words(error, keys.target, self._child.last_words()) from None
+            raise _with_output_tail(error, keys.target, self._child.output_tail()) from None
         except TimeoutError:
             if is_remote:  # a board's runner would have reported its kernel's timeout long ago
                 alternative = ", or the adapter hangs" if keys.adapter else ""

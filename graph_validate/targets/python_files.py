@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from graph_validate.devices.warm import any_edited, edition
+from graph_validate.devices.warm import any_edited, fingerprint
 
 
 class LoadedFiles:
@@ -18,7 +18,7 @@ class LoadedFiles:
         installed_stats = SourceFileLoader.path_stats
 
         def path_stats(loader: SourceFileLoader, path: str) -> Any:
-            self._code.setdefault(path, edition(path))
+            self._code.setdefault(path, fingerprint(path))
             if "-packages" not in path and not path.startswith(os.path.dirname(os.__file__)):
                 # A .pyc knows its source's time only to the second. This makes Python neither read nor write one.
                 raise OSError
@@ -32,13 +32,13 @@ class LoadedFiles:
             name = arguments[1] if event == "import" else arguments[0]
             if isinstance(name, str | bytes | os.PathLike):
                 path = os.path.abspath(os.fsdecode(name))
-                self._code.setdefault(path, edition(path))
+                self._code.setdefault(path, fingerprint(path))
         elif event == "open" and isinstance(arguments[0], str | os.PathLike):
             path = os.path.abspath(arguments[0])
             if arguments[2] & os.O_ACCMODE != os.O_RDONLY:  # the target's own output, which is bound to change
                 self._data.pop(path, None)
             elif os.path.isfile(path) and not path.startswith(("/proc/", "/sys/")):
-                self._data[path] = edition(path)
+                self._data[path] = fingerprint(path)
 
     def outdated(self) -> bool:
         # A data file that is gone was a temporary one.

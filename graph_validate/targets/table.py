@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graph_validate.core.errors import InputError, did_you_mean, excerpt
 from graph_validate.core.keys import FLAT_KEYS, Keys
-from graph_validate.core.params import ExampleParams, Habits, RunKeys
+from graph_validate.core.params import Conventions, ExampleParams, RunKeys
 from graph_validate.devices import qemu
 from graph_validate.devices.addresses import BOARDS, MACHINES, board_address, is_machine, is_opencl_device
 from graph_validate.devices.launch import is_shared
@@ -40,7 +40,7 @@ class Target(NamedTuple):
     is_device: Callable[[str], bool] | None = None  # checks a name, where `devices` only shows the forms of names
     # The devices that `graph-validate devices` tries. With None, the backend lists them.
     probes: tuple[str | None, ...] | None = (None,)
-    habits: Habits = Habits()
+    conventions: Conventions = Conventions()
     knows_its_devices: bool = False  # its backend raises InputError for an unknown device, so it is opened early
     compiles: bool = False
     writes_models: bool = False  # its backend has `stand_alone`
@@ -77,7 +77,7 @@ TARGETS = {
         devices=MACHINES,
         is_device=is_machine,
         probes=("native", "qemu"),
-        habits=Habits(ours=True),
+        conventions=Conventions(ours=True),
         compiles=True,
         kernels=KernelForm(r"c|cc|cpp|cxx|s|o|a|so(\.\d+)*", ".c, .cc, .cpp, .S, .o, .a and .so"),
     ),
@@ -86,7 +86,7 @@ TARGETS = {
         devices=("an index", "a part of a name", "oclgrind", *(f"{board}[/DEVICE]" for board in BOARDS)),
         is_device=is_opencl_device,
         probes=None,
-        habits=Habits(ours=True, acl_column="cl"),
+        conventions=Conventions(ours=True, acl_column="cl"),
         compiles=True,
         kernels=KernelForm(
             "cl",
@@ -127,7 +127,7 @@ TARGETS = {
         devices=MACHINES,
         is_device=is_machine,
         probes=("native" if os.uname().machine in ("aarch64", "arm64") else "qemu",),
-        habits=Habits(no_16_bit_offsets=True),
+        conventions=Conventions(no_16_bit_offsets=True),
         compiles=True,
     ),
     "litert": Target(
@@ -136,7 +136,7 @@ TARGETS = {
         is_device=lambda name: name.lower() in LITERT_KERNELS or is_shared(name.partition("?")[0]),
         probes=LITERT_KERNELS,
         writes_models=True,
-        habits=Habits(symmetric=True, no_16_bit_offsets=True),
+        conventions=Conventions(symmetric=True, no_16_bit_offsets=True),
     ),
     "onnxruntime": Target("graph_validate.targets.onnxruntime.backend", knows_its_devices=True, writes_models=True),
     "opencv": Target(
@@ -147,7 +147,7 @@ TARGETS = {
         probes=None,
         # In f16, as a GPU multiplies, and large enough for a back end that only has products.
         trial={"layer": "fc", "weights_type": "f16", "batch": 32, "width": 32, "num_outputs": 32, "no_bias": True},
-        habits=Habits(narrows_input=True),
+        conventions=Conventions(narrows_input=True),
         environment=_ggml_environment,
     ),
 }
@@ -175,9 +175,9 @@ def kernel_form(run: RunKeys) -> KernelForm:
     return form
 
 
-def habits_of(name: str, runs_its_own_kernels: bool) -> Habits:
-    habits = find_target(name).habits
-    return habits if runs_its_own_kernels else habits._replace(ours=False)
+def conventions_of(name: str, runs_its_own_kernels: bool) -> Conventions:
+    conventions = find_target(name).conventions
+    return conventions if runs_its_own_kernels else conventions._replace(ours=False)
 
 
 def function_name(value: object, folder: Path | None, otherwise: str = "") -> str:

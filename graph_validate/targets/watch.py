@@ -23,7 +23,7 @@ _STRAY_ADVICE = " Unused memory held other bytes. Is scratch read before it is w
 class Outputs(NamedTuple):
     tensors: Tensors
     earlier: Tensors = NO_TENSORS  # the other operands that the run before it got, on the same prepared layer
-    unmoved: bool = False  # that earlier run gave exactly the same outputs
+    same_as_earlier: bool = False  # that earlier run gave exactly the same outputs
     gaps: Finding | None = None  # the cause, if the outputs are wrong only with the gaps of this run
     has_passed: bool = False  # they were judged already, stacked with the outputs of other runs
 
@@ -90,9 +90,9 @@ class Watch:
         earlier = self._earlier
         before = self._run({**self._feed, **earlier}, self._fills[0]).outputs if earlier else NO_TENSORS
         first = self._run(self._feed, self._fills[0])
-        unmoved = bool(before) and not any(_differs(before[name], first.outputs[name]).any() for name in before)
+        same_as_earlier = bool(before) and not any(_differs(before[name], first.outputs[name]).any() for name in before)
         del before
-        yield Outputs(first.outputs, earlier, unmoved, has_passed=self.first_has_passed)
+        yield Outputs(first.outputs, earlier, same_as_earlier, has_passed=self.first_has_passed)
         seconds, holding = [first.seconds], (_holds_fill(each, self._fills[0]) for each in first.outputs.values())
         suspect = self._backend.poisons and not afresh and any(places.any() for places in holding)
         for index in range(1, max(iterations, 2 if suspect else 1)):

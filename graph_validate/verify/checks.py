@@ -27,7 +27,7 @@ class Judgement(NamedTuple):
     wrong: "Array | None"
     doubt: Doubt | None = None
     earlier: Tensors = NO_TENSORS  # the operands of the previous run, where they differed
-    unmoved: bool = False  # the previous run gave the very same output
+    same_as_earlier: bool = False  # the previous run gave the very same output
     off_by: float = 0  # the errors that are within their limits, as a share of the outputs' size
     unjudged: "Array | None" = None  # a mask of the values that were not judged, if a close look found any
     tiles: Sequence[Expected] = ()  # the output's limits, if they are slow to work out and small enough to keep

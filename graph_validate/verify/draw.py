@@ -48,7 +48,7 @@ class Draw(NamedTuple):
     def code_range(self, role: str) -> tuple[int, int]:
         data_type = self.layer.spec(role).type
         low, high = CODE_RANGES[data_type]
-        symmetric = data_type == "qasymm8_signed" and self.case.params.habits.symmetric
+        symmetric = data_type == "qasymm8_signed" and self.case.params.conventions.symmetric
         narrow = role == "weights" and low < 0 and (symmetric or self.case.params.keys.get("narrow-weights"))
         return -high if narrow else low, high
 

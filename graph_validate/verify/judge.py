@@ -28,7 +28,7 @@ def standard_for(checks: Checks, case: Case, data: PassData, subject: str) -> St
         files = {role: role for role in params.layer.inputs}
         files["output"] = params.layer.output_key(subject, data.params.layer.part)
         rounding = {role: case.rounding[file] for role, file in files.items() if file in case.rounding}
-    ours = subject == "target" and params.habits.ours
+    ours = subject == "target" and params.conventions.ours
     return Standard(
         arithmetic=params.arithmetic(ours),
         accumulator=params.accumulator(ours),

@@ -49,7 +49,7 @@ def _kind(node: Node) -> str:
 
 
 def _noun(node: Node) -> str:
-    source = node.unmoved
+    source = node.before_moves
     if source.primitive == "operand":
         return (
             str(source.attrs["name"])
@@ -83,7 +83,7 @@ def _binary_steps(steps: Sequence[Node]) -> Iterator[tuple[Node, Node, Node]]:
 def _wrong_maximum(wording: str, change: Callable[[Node], Node], steps: Sequence[Node]) -> Iterator[Mutant]:
     for node, _, top in _binary_steps(steps):
         if node.primitive == "sub" and top.is_a_maximum:
-            yield Mutant(wording, {top.unmoved: change}, node)
+            yield Mutant(wording, {top.before_moves: change}, node)
 
 
 _no_maximum = partial(
@@ -94,7 +94,7 @@ _maximum_from_zero = partial(_wrong_maximum, "the maximum starts at zero", lambd
 
 def _bias_left_out(steps: Sequence[Node]) -> Iterator[Mutant]:
     for node, kept, lost in _binary_steps(steps):
-        source = lost.unmoved
+        source = lost.before_moves
         if (
             node.primitive == "add"
             and source.primitive == "operand"
@@ -163,7 +163,11 @@ def _swapped_steps(steps: Sequence[Node]) -> Iterator[Mutant]:
     for node, kept, late in _binary_steps(steps):
         readers = [each for each in steps if node in each.inputs]
         for after in dict.fromkeys([*readers, steps[-1]] if len(readers) == 1 else [steps[-1]]):
-            if after is not node and after.shape == node.shape and late.unmoved.primitive in ("operand", "constant"):
+            if (
+                after is not node
+                and after.shape == node.shape
+                and late.before_moves.primitive in ("operand", "constant")
+            ):
                 wording = f"the {_kind(node)} with {_noun(late)} comes after {_noun(after)}"
                 yield Mutant(wording, {node: _by(kept), after: partial(_with_operand, node.primitive, late)}, node)
 

@@ -29,7 +29,7 @@ def offset_must_be_zero(draw: Draw, role: str) -> bool:
     data_type = draw.layer.spec(role).type
     if role == "weights":
         return data_type != "qasymm8"
-    return data_type == "qsymm16" and draw.case.params.habits.no_16_bit_offsets
+    return data_type == "qsymm16" and draw.case.params.conventions.no_16_bit_offsets
 
 
 def choose_offset(draw: Draw, role: str) -> int:

@@ -85,7 +85,9 @@ def uses_in(outputs: tuple[Node, ...]) -> dict[str, Use]:
     steps, depths, factors = ordered(outputs), dict[Node, int](), set[Node]()
     for node in steps:
         terms = node.terms if node.primitive in ("matmul", "opaque") else 0
-        if own := [each.unmoved for each in node.inputs[:2] if each.unmoved.primitive == "operand" and terms > 1]:
+        if own := [
+            each.before_moves for each in node.inputs[:2] if each.before_moves.primitive == "operand" and terms > 1
+        ]:
             depths[own[-1]] = max(depths.get(own[-1], 1), terms)
             factors.update(own)
     summed, logits = _axes_into(SUMMING, steps), _logits(steps)

@@ -150,7 +150,7 @@ def _one_value(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
 def _unmoved(checks: Checks, runs: Sequence[Judgement]) -> list[Finding]:
     for run in (run for run in runs if run.report.failed):
         layer, tensors = run.data.params.layer, run.data.tensors
-        if run.unmoved and layer.first_role in run.earlier:
+        if run.same_as_earlier and layer.first_role in run.earlier:
             one, other = (rounded_output(checks.expected, layer, {**tensors, **more}) for more in ({}, run.earlier))
             if np.count_nonzero(bits(one) != bits(other)) > one.size / 4:
                 message = "The output does not follow the input: two different inputs gave the very same output."

@@ -12,7 +12,7 @@ from graph_validate.devices.launch import Sources
 from graph_validate.devices.opencl.driver import OUT_OF_HOST_MEMORY, Driver, DriverError, Handle, Tree
 from graph_validate.devices.opencl.needs import explain_build, require
 from graph_validate.devices.scratch import lack_of_room
-from graph_validate.devices.warm import edition
+from graph_validate.devices.warm import fingerprint
 
 _NAME = re.compile(r'["<]([^"<>\n\0]+)[">]')
 
@@ -42,7 +42,7 @@ def _our_kernels(driver: Driver, sources: Sources) -> Mapping[str, Handle]:
 
 
 def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
-    """Return the edition of each file that a kernel may include.
+    """Return the fingerprint of each file that a kernel may include.
 
     No driver lists them, so any name in a directive counts.
     """
@@ -54,7 +54,7 @@ def _included(path: Path, options: Sequence[str]) -> dict[Path, Hashable]:
         beside, name = waiting.pop()
         for file in {Path(os.path.realpath(folder / name)) for folder in (beside, *folders)} - found.keys():
             if os.path.isfile(file):
-                found[file] = edition(str(file))
+                found[file] = fingerprint(str(file))
                 directives = re.findall(r"(?m)^\W*#(?:.*\\\n)*.*", file.read_text("utf-8-sig", "replace"))
                 waiting += [(file.parent, name) for name in _NAME.findall("\n".join(directives))]
     return found

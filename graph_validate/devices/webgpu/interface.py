@@ -85,13 +85,13 @@ class Shader:
     """One shader file, with its entry points."""
 
     entries: list[str]
-    editions: Mapping[str, Hashable] = {}  # of the files that it was made from
+    fingerprints: Mapping[str, Hashable] = {}  # of the files that it was made from
 
     def __init__(self) -> None:
         self._interfaces: dict[Settings, Interface] = {}
 
     def outdated(self) -> bool:
-        return any_edited(self.editions)
+        return any_edited(self.fingerprints)
 
     def _specialised(self, settings: Settings) -> Interface:
         raise NotImplementedError

@@ -8,7 +8,7 @@ from pathlib import Path
 from graph_validate.core.errors import TargetError
 from graph_validate.devices.scratch import temporary_folder
 from graph_validate.devices.toolchain import host_compiler, prerequisites
-from graph_validate.devices.warm import edition
+from graph_validate.devices.warm import fingerprint
 from graph_validate.devices.webgpu.gpu import Gpu
 from graph_validate.devices.webgpu.interface import Shader
 from graph_validate.devices.webgpu.spirv import SpirvShader
@@ -47,7 +47,7 @@ def _shader(gpu: Gpu, path: str, options: Sequence[str], files: list[str]) -> Sh
 
 def load_shader(gpu: Gpu, path: str, options: tuple[str, ...]) -> Shader:
     if (path, options) not in _loaded or _loaded[path, options].outdated():
-        before, files = edition(path), list[str]()
+        before, files = fingerprint(path), list[str]()
         shader = _loaded[path, options] = _shader(gpu, path, options, files)
-        shader.editions = {each: edition(each) for each in files} | {path: before}
+        shader.fingerprints = {each: fingerprint(each) for each in files} | {path: before}
     return _loaded[path, options]

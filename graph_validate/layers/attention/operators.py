@@ -137,7 +137,7 @@ def _draw(dice: Dice) -> None:
             dice.pick(name, values)
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Shrink the tensors together, along the axes that they share."""
     new = {**keys, **change}
     if "value-shape" in change or "mask-shape" in change or len(new["shape"]) != 4 or len(new["key-shape"]) != 4:
@@ -203,6 +203,6 @@ OPERATORS = (
         draw=_draw,
         is_trivial=lambda layer: layer.inputs["key"].shape[2] == 1,
         simplest={"causal": False, "shape": 1, "key-shape": 1, "value-shape": 1, "mask-shape": 1},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     ),
 )

@@ -72,7 +72,7 @@ def _draw(name: str, dice: Dice) -> None:
     dice.pick("other-shape", (some(0.5),))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Shrink or drop an axis in both operands, where both have it."""
     yield change
     if "shape" not in change:
@@ -125,7 +125,7 @@ def _operator(name: str) -> Operator:
         hints=(lambda runs, rejudge: ()) if exact else approximate_hints,
         draw=partial(_draw, name),
         simplest={"activation": "none", "shape": 1, "other-shape": 1},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     )
 
 

@@ -159,7 +159,7 @@ def _draw(dice: Dice) -> None:
     dice.pick("other-shape", ([*some(0.4), *sizes[1:][:: flips[1]]],))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Shrink the depth, or a leading axis, in both operands."""
     yield {"other-shape": keys["other-shape"], **change}
     old, new, other = keys["shape"], change.get("shape", ()), list(keys["other-shape"])
@@ -206,6 +206,6 @@ OPERATORS = (
         ),
         draw=_draw,
         simplest={"shape": 1, "other-shape": 1},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     ),
 )

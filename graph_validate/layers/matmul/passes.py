@@ -50,7 +50,11 @@ class _Grouping:
 
 def _drawn_as_conv(conv_draw: Callable[[Draw], Drawn], at_edges: bool, draw: Draw) -> Drawn:
     # Signed weights have no offset, but `other` is no weight.
-    if draw.layer.quantised and draw.layer.inputs["other"].type != "qasymm8" and not draw.case.params.habits.symmetric:
+    if (
+        draw.layer.quantised
+        and draw.layer.inputs["other"].type != "qasymm8"
+        and not draw.case.params.conventions.symmetric
+    ):
         if at_edges and not draw.refusals:
             draw = with_edge_offsets(draw, {"other": EDGE_PLACES[draw.repeat % len(EDGE_PLACES)]})
         draw = with_offsets(draw, ["other"])

@@ -40,7 +40,7 @@ def _draw(dice: Dice) -> None:
     dice.pick("channels", (dice.width(),))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     yield change
     if "block-size" in change:
         yield {**change, **{side: keys[side] // keys["block-size"] * change["block-size"] for side in SIDES}}
@@ -71,7 +71,7 @@ SPACE_TO_DEPTH = move(
     usual_outputs=0,
     cost=sweep_cost,
     simplest={**SIMPLEST_IMAGE, "block-size": 1, "layout": "nhwc"},
-    in_step=_in_step,
+    consistent_changes=_consistent_changes,
 )
 
 
@@ -96,7 +96,7 @@ def _draw_inverse(dice: Dice) -> None:
     dice.pick("block-order", ("dcr", "dcr", "crd"))
 
 
-def _in_step_inverse(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_inverse_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     yield change
     if "block-size" in change:
         yield {**change, "channels": keys["channels"] // keys["block-size"] ** 2 * change["block-size"] ** 2}
@@ -127,6 +127,6 @@ DEPTH_TO_SPACE = move(
     mistakes=(_block_order_inverse, layout_swapped, first_image_reused),
     draw=_draw_inverse,
     simplest={**SIMPLEST_IMAGE, "block-size": 1, "layout": "nhwc"},
-    in_step=_in_step_inverse,
+    consistent_changes=_consistent_inverse_changes,
 )
 OPERATORS = SPACE_TO_DEPTH, DEPTH_TO_SPACE

@@ -17,8 +17,8 @@ from graph_validate.layers.roles import shown
 from graph_validate.layers.shaped import (
     AXIS,
     axis_of,
+    consistent_shape_changes,
     draw_shape_and_axis,
-    in_step_with_shape,
     operand_role,
     shaped,
     shaped_input,
@@ -88,9 +88,9 @@ def _draw(dice: Dice) -> None:
         dice.pick("other-scale", (0.0213, 0.047))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Shrink the operands together, along all axes but the joined one."""
-    for step in in_step_with_shape(keys, change, SHAPES) if "shape" in change else ():
+    for step in consistent_shape_changes(keys, change, SHAPES) if "shape" in change else ():
         new = {**keys, **step}
         if len(new["shape"]) == len(new["other-shape"]) and -len(new["shape"]) <= new["axis"] < len(new["shape"]):
             yield {**step, **{name: _with_length(new, new[name][new["axis"]]) for name in SHAPES if name in new}}
@@ -120,6 +120,6 @@ OPERATORS = (
         mistakes=(_swapped, _axis_wrong, stale_operand, not_rescaled),
         draw=_draw,
         simplest={"shape": 1, **dict.fromkeys(SHAPES, 1)},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     ),
 )

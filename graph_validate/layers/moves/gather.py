@@ -17,8 +17,8 @@ from graph_validate.layers.shaped import (
     AXIS,
     SHAPE,
     axis_of,
+    consistent_shape_changes,
     draw_shape_and_axis,
-    in_step_with_shape,
     shaped_input,
     shaped_role,
 )
@@ -105,6 +105,6 @@ OPERATORS = (
         mistakes=(_indices_wrong,),
         draw=_draw,
         simplest={"indices-shape": 1, "shape": 1},
-        in_step=in_step_with_shape,
+        consistent_changes=consistent_shape_changes,
     ),
 )

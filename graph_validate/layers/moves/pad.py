@@ -11,7 +11,7 @@ from graph_validate.core.values import choice, whole_list
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.moves.family import move, moved_to, per_axis
 from graph_validate.layers.roles import shown, unusual
-from graph_validate.layers.shaped import draw_rank, draw_shape, in_step_with_shape, shaped_input
+from graph_validate.layers.shaped import consistent_shape_changes, draw_rank, draw_shape, shaped_input
 from graph_validate.reference.moves import moving, padded
 from graph_validate.verify.trial import Trial, Variants, mistake
 
@@ -105,6 +105,6 @@ OPERATORS = (
         mistakes=(_side, _code_zero, _mode_wrong),
         draw=_draw,
         simplest={"shape": 1, **dict.fromkeys(SIDES, 0)},
-        in_step=partial(in_step_with_shape, per_axis=SIDES),
+        consistent_changes=partial(consistent_shape_changes, per_axis=SIDES),
     ),
 )

@@ -14,7 +14,7 @@ from graph_validate.core.values import whole, whole_list
 from graph_validate.layers.dice import LARGE_STRIDES, Dice
 from graph_validate.layers.moves.family import move, moved_to, per_axis
 from graph_validate.layers.roles import shown
-from graph_validate.layers.shaped import AXES, axes_of, draw_rank, draw_shape, in_step_with_shape, shaped_input
+from graph_validate.layers.shaped import AXES, axes_of, consistent_shape_changes, draw_rank, draw_shape, shaped_input
 from graph_validate.reference.moves import moving, sliced
 from graph_validate.verify.trial import Trial, Variants, mistake
 
@@ -77,9 +77,9 @@ def _draw(dice: Dice) -> None:
         dice.keys |= dict(zip(NAMES, (axes, *map(list, parts)), strict=True))
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """When an axis is dropped, drop its start, end and step too."""
-    for step in in_step_with_shape(keys, change):
+    for step in consistent_shape_changes(keys, change):
         if len(step.get("axes", keys["axes"])) < len(keys["axes"]):
             for gone in range(len(keys["axes"])):
                 yield {**step, **{name: keys[name][:gone] + keys[name][gone + 1 :] for name in NAMES[1:]}}
@@ -113,6 +113,6 @@ OPERATORS = (
         mistakes=(_slice_wrong,),
         draw=_draw,
         simplest={"shape": 1},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     ),
 )

@@ -10,7 +10,7 @@ from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.moves.family import move, moved_to, per_axis
 from graph_validate.layers.roles import shown
-from graph_validate.layers.shaped import AXES, axes_of, draw_rank, draw_shape, in_step_with_shape, shaped_input
+from graph_validate.layers.shaped import AXES, axes_of, consistent_shape_changes, draw_rank, draw_shape, shaped_input
 from graph_validate.reference.moves import moving, transposed
 from graph_validate.verify.trial import Trial, Variants, mistake
 
@@ -67,6 +67,6 @@ OPERATORS = (
         mistakes=(_perm_wrong,),
         draw=_draw,
         simplest={"shape": 1},
-        in_step=in_step_with_shape,
+        consistent_changes=consistent_shape_changes,
     ),
 )

@@ -11,7 +11,14 @@ from graph_validate.layers.norms import family
 from graph_validate.layers.norms.formulas import batch_norm
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.roles import ULPS
-from graph_validate.layers.shaped import AXIS, axis_of, draw_shape_and_axis, in_step_with_shape, shaped, shaped_input
+from graph_validate.layers.shaped import (
+    AXIS,
+    axis_of,
+    consistent_shape_changes,
+    draw_shape_and_axis,
+    shaped,
+    shaped_input,
+)
 from graph_validate.verify.approximate import approximate_hints
 from graph_validate.verify.draw import Draw, Drawn
 from graph_validate.verify.edges import after_relu, dead
@@ -113,6 +120,6 @@ OPERATORS = (
         hints=approximate_hints,
         draw=_draw,
         simplest={"no-bias": True, "shape": 1, "axis": -1},
-        in_step=in_step_with_shape,
+        consistent_changes=consistent_shape_changes,
     ),
 )

@@ -77,7 +77,7 @@ def _draw(dice: Dice) -> None:
     family.draw_epsilon_and_bias(dice)
 
 
-def _in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def _consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """With fewer groups, also try fewer channels, so that each group keeps its size."""
     yield change
     if "groups" in change:
@@ -107,6 +107,6 @@ OPERATORS = (
         draw=_draw,
         is_trivial=lambda layer: family.row_length(layer) == 1,
         simplest={"no-bias": True, "batch": 1, "groups": 1, "channels": 1, "height": 1, "width": 1, "layout": "nhwc"},
-        in_step=_in_step,
+        consistent_changes=_consistent_changes,
     ),
 )

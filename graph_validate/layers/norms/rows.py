@@ -20,8 +20,8 @@ from graph_validate.layers.shaped import (
     AXIS,
     axis_of,
     check_depth,
+    consistent_shape_changes,
     draw_shape_and_axis,
-    in_step_with_shape,
     shaped,
     shaped_input,
 )
@@ -81,7 +81,7 @@ def row_norm(name: str, summary: str) -> Operator:
         draw=_draw,
         is_trivial=lambda layer: row_length(layer) == 1,
         simplest={"no-bias": True, "shape": 1, "axis": -1},
-        in_step=in_step_with_shape,
+        consistent_changes=consistent_shape_changes,
     )
 
 

@@ -15,8 +15,8 @@ from graph_validate.layers.shaped import (
     AXIS,
     axis_of,
     check_depth,
+    consistent_shape_changes,
     draw_shape_and_axis,
-    in_step_with_shape,
     shaped,
     shaped_input,
 )
@@ -69,7 +69,7 @@ def _operator(formula: LayerFormula, **own: Any) -> Operator:
         draw=_draw,
         is_trivial=lambda layer: layer.input.matrix_shape[1] == 1,
         simplest={"beta": 1.0, "shape": 1, "axis": -1},
-        in_step=in_step_with_shape,
+        consistent_changes=consistent_shape_changes,
         **own,
     )
 

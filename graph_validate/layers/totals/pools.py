@@ -140,7 +140,7 @@ _pool = partial(
         **window.simplest_window("pool"),
         "layout": "nhwc",
     },
-    in_step=partial(window.window_in_step, "pool"),
+    consistent_changes=partial(window.consistent_window_changes, "pool"),
 )
 OPERATORS = (
     _pool(

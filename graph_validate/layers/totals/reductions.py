@@ -14,7 +14,15 @@ from graph_validate.core.values import SWITCH
 from graph_validate.layers.dice import Dice
 from graph_validate.layers.operator import Operator
 from graph_validate.layers.roles import shown, unusual
-from graph_validate.layers.shaped import AXES, axes_of, draw_rank, draw_shape, in_step_with_shape, shaped, shaped_input
+from graph_validate.layers.shaped import (
+    AXES,
+    axes_of,
+    consistent_shape_changes,
+    draw_rank,
+    draw_shape,
+    shaped,
+    shaped_input,
+)
 from graph_validate.layers.sharing import SHARED, following, not_rescaled
 from graph_validate.layers.tensor_wide import for_users_floats, summing_hints
 from graph_validate.layers.totals.lines import Lines
@@ -99,7 +107,7 @@ _reduction = partial(
     monotonic=True,
     draw=_draw,
     simplest={"keep-dims": False, "shape": 1},
-    in_step=in_step_with_shape,
+    consistent_changes=consistent_shape_changes,
 )
 _sum = partial(
     _reduction, overall=partial(for_users_floats, reduction_terms), hints=partial(summing_hints, reduction_terms)

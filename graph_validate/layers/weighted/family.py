@@ -28,11 +28,11 @@ from graph_validate.layers.weighted.roles import (
 from graph_validate.layers.window import (
     DILATION_KEYS,
     PADDING_AND_STRIDE_KEYS,
+    consistent_window_changes,
     derive_pads,
     draw_window,
     live_shares,
     simplest_window,
-    window_in_step,
 )
 from graph_validate.reference.weighted.expected import expected
 from graph_validate.reference.weighted.operands import geometry_of
@@ -121,9 +121,9 @@ def _all_padding(layer: Layer) -> bool:
     return window.padded and not live_shares(window).any()
 
 
-def in_step(keys: Keys, change: Keys) -> Iterator[Keys]:
+def consistent_changes(keys: Keys, change: Keys) -> Iterator[Keys]:
     """Shrink the window with the input, and cut a list of scales to the outputs that are left."""
-    for step in window_in_step("weights", keys, change):
+    for step in consistent_window_changes("weights", keys, change):
         new = {**keys, **step}
         if isinstance(scales := new.get("weights-scale"), list) and "weights-block" not in new:
             outputs = new.get("ofm") or new.get("num-outputs") or new["channels"] * new["depth-multiplier"]
@@ -158,5 +158,5 @@ weighted_operator = partial(
     hints=limits.wider_limit_hints,
     is_trivial=_all_padding,
     usual_outputs=0,
-    in_step=in_step,
+    consistent_changes=consistent_changes,
 )

@@ -88,7 +88,7 @@ def wider_limit_hints(runs: Sequence[Judgement], rejudge: Rejudge, may_be_winogr
             message = "The errors fit an input that is quantised to 8 bits on the way. If so, add --dynamic."
             yield Finding("input-quantised", message)
         return
-    window, foreign = geometry_of(layer).window, runs[0].report.subject != "target" or not params.habits.ours
+    window, foreign = geometry_of(layer).window, runs[0].report.subject != "target" or not params.conventions.ours
     if may_be_winograd and foreign and window.taps > 1 and window.y.stride == window.x.stride == 1:
         again = passing_under(runs, rejudge, accumulator, method="winograd")
         far_below = len(runs) > 1 and all(run.report.max_error_to_limit < FAR_BELOW_LIMIT for run in again)
@@ -104,7 +104,7 @@ def acl_table(neon: AclRow, cl: AclRow) -> Callable[[ExampleParams], FixedLimits
     """Return a function that looks up the tolerances of one of Arm Compute Library's validate programs."""
 
     def limits(params: ExampleParams) -> FixedLimits:
-        layer, opencl = params.layer, params.habits.acl_column == "cl"
+        layer, opencl = params.layer, params.conventions.acl_column == "cl"
         for_f32, for_16_bits, for_codes = cl if opencl else neon
         for_floats = for_f32 if layer.type == "f32" else for_16_bits
         usual = FixedLimits(*(for_codes if layer.quantised else for_floats))

@@ -112,20 +112,20 @@ def _sampled(sampler: Sampler, call: Call) -> Tensor:
     refuse_if(x.dtype.name not in FLOAT_NAMES, f"We have no limits for {x.dtype.name}.")
     refuse_if(not all(each.size for each in operands), "One of its inputs is empty.")
     refuse_if(not np.isfinite(call[1].value).all(), "Its coordinates hold inf or NaN.")
-    unmoved = np.zeros(x.rank - 2)
+    no_shift = np.zeros(x.rank - 2)
 
     def result(shifts: Array, sizes: bool, *arrays: Array) -> Array:
         return sampler(call, shifts, sizes, *(each.astype(np.float64) for each in arrays[:2]), *arrays[2:])
 
     def slack(unit: float, y: Array, *arrays: Array) -> Array:
-        centre, corners = result(unmoved, False, *arrays), product((-1, 1), repeat=len(unmoved))
+        centre, corners = result(no_shift, False, *arrays), product((-1, 1), repeat=len(no_shift))
         moved = (result(np.multiply(corner, COORDINATE_ROUNDINGS * unit), False, *arrays) for corner in corners)
         units = F32_ULPS if unit == FLOATS["f32"].unit_roundoff else 2
         return np.asarray(
-            units * unit * result(unmoved, True, *arrays) + reduce(np.fmax, (abs(each - centre) for each in moved))
+            units * unit * result(no_shift, True, *arrays) + reduce(np.fmax, (abs(each - centre) for each in moved))
         )
 
-    return computed(lambda *arrays: result(unmoved, False, *arrays).astype(x.dtype), *operands, slack=slack)
+    return computed(lambda *arrays: result(no_shift, False, *arrays).astype(x.dtype), *operands, slack=slack)
 
 
 LOWERINGS: dict[str, Lowering] = {

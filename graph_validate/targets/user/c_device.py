@@ -124,6 +124,6 @@ class CDevice(Device):
         return Address(number) if returns.kind == "pointer" else number
 
     def _explained(self, error: KernelError, values: Sequence[Any]) -> KernelError:
-        first, *last_words = error.message.partition(" Its last output")
+        first, *output_tail = error.message.partition(" Its last output")
         hint = null_hint(self._params.layer) if any(value is None for value in values) else ""
-        return KernelError(error.code, f"{first} That address is near null.{hint}{''.join(last_words)}")
+        return KernelError(error.code, f"{first} That address is near null.{hint}{''.join(output_tail)}")

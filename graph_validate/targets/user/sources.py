@@ -14,7 +14,7 @@ from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer
 from graph_validate.devices.launch import LANGUAGES, RENAMED_MAIN, Sources, Unit
 from graph_validate.devices.scratch import scratch_folder, writing_temporary_files
-from graph_validate.devices.warm import edition
+from graph_validate.devices.warm import fingerprint
 from graph_validate.targets.layer_struct import LAYER_HEADER, LayerStruct, TensorStruct
 
 _CL_NAMES = {"8": "char", "16": "short", "32": "int", "64": "long"}
@@ -90,7 +90,7 @@ def _unit(number: int, path: str, preamble: Sequence[str], options: Sequence[str
 
 
 @lru_cache(maxsize=16)
-def _c_sources(paths: tuple[str, ...], text: str, types: tuple[str, ...], editions: Hashable) -> Sources:
+def _c_sources(paths: tuple[str, ...], text: str, types: tuple[str, ...], fingerprints: Hashable) -> Sources:
     options, headers = _deferring_macros(text)
     # A file's neighbours are found as in a build from their folder.
     folders = [word for folder in dict.fromkeys(map(os.path.dirname, paths)) for word in ("-iquote", folder)]
@@ -106,7 +106,7 @@ def _c_sources(paths: tuple[str, ...], text: str, types: tuple[str, ...], editio
 def c_sources(params: ExampleParams) -> Sources:
     types = (f"-D{macro}={c_type(name)}" for macro, name in _element_types(params.layer).items())
     paths = params.run.kernels
-    return _c_sources(paths, params.run.compiler_options or "", tuple(types), tuple(map(edition, paths)))
+    return _c_sources(paths, params.run.compiler_options or "", tuple(types), tuple(map(fingerprint, paths)))
 
 
 def cl_sources(params: ExampleParams) -> Sources:

@@ -6,7 +6,7 @@ from graph_validate.model.dumps.dump import Dump
 from graph_validate.model.network import Network
 from graph_validate.model.values import dtype_in, read_tensor, shape_in
 from graph_validate.reference.formulas.estimate import distance
-from graph_validate.report.model import Parting
+from graph_validate.report.model import Divergence
 from graph_validate.report.text import tensor_names
 
 CLEAR_DIFFERENCE = 1e-3  # of a tensor's largest value. Two correct f32 runtimes stay well within it
@@ -37,11 +37,11 @@ def _difference(
     return int(np.count_nonzero(apart)), one.size, float(apart.max(initial=0)), float(sizes.max(initial=0))
 
 
-def parting(network: Network, first: Dump, other: Dump, number: int, float_type: str) -> Parting:
+def divergence(network: Network, first: Dump, other: Dump, number: int, float_type: str) -> Divergence:
     """Describe where the two dumps first differ. `number` is the place of `other` among the dumps."""
     places = [(None, key) for key in network.inputs] + [(node, key) for node in network.nodes for key in node.outputs]
     common = [(node, key) for node, key in places if key in first.specs and key in other.specs]
-    found: Parting | None = None
+    found: Divergence | None = None
     for node, key in common:
         difference = _difference(network, key, (first.specs[key], other.specs[key]), float_type)
         if not difference or not difference[0]:
@@ -51,7 +51,7 @@ def parting(network: Network, first: Dump, other: Dump, number: int, float_type:
         how = f"{count} of {size} values differ, by up to {largest:.3g}"
         clearly = node is None or largest > CLEAR_DIFFERENCE * scale
         if found is None:
-            found = Parting(
+            found = Divergence(
                 number, node.index if node else None, name, f"Dumps 1 and {number} first part at {where}: {how}."
             )
         elif clearly:
@@ -59,6 +59,6 @@ def parting(network: Network, first: Dump, other: Dump, number: int, float_type:
             found = found._replace(message=found.message + more)
         if clearly:
             break
-    return found or Parting(
+    return found or Divergence(
         number, None, None, f"Dumps 1 and {number} agree in all {len(common)} tensors that both have."
     )
