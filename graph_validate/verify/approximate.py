@@ -43,7 +43,7 @@ def approximate_hints(runs: Sequence[Judgement], rejudge: Rejudge, least_share: 
     layer, failing = runs[0].data.params.layer, [run for run in runs if run.wrong is not None]
     if not any(run.wrong is not None and _all_over(run.wrong, least_share) for run in failing):
         return
-    wording = "Every error is small, as from a short polynomial or a table."
+    wording = "Every error is small, as from a short polynomial, a table or a narrower type."
     if layer.quantised:
         low, high = CODE_RANGES[layer.output.type]
         steps = math.ceil(max(run.report.max_abs_error for run in failing))
