@@ -33,10 +33,10 @@ def cut_small(monkeypatch):
         monkeypatch.setattr(long_sums, "TILE_ELEMENTS", 64)
         monkeypatch.setattr(expected, "TILE_ELEMENTS", 128)
         monkeypatch.setattr(tiles, "LEAST_ROWS", 2)
-        tiles._plan.cache_clear()
+        tiles._schedule.cache_clear()
 
     yield cut
-    tiles._plan.cache_clear()
+    tiles._schedule.cache_clear()
 
 
 def on_images(layer, weights="", layout="nhwc", **keys):
