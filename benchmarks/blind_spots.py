@@ -1,4 +1,4 @@
-"""Measure our blind spots: mutate our own kernels, and count the mutants that the conformance suite catches.
+"""Measure our blind spots: mutate our own kernels, and count the mutants that the suites `conformance` and `steps` catch.
 
 A survivor either computes the same thing, and is listed with the reason in equivalent_mutants.toml, or is a miss.
 """
@@ -59,14 +59,38 @@ _METHODS = {
 _ALSO_UNDER_QEMU = ("gemm.h", "stage.h", "values_code.h", "integer_steps.h", "arithmetic_f16.h", "arithmetic_i8_*.h")
 _QEMU_DEVICES = "qemu", "qemu:neoverse-n1", "qemu:cortex-a72"
 _QEMU_CASES = ("conv-gemm-qasymm8*", "conv-offsets-gemm*", "conv-groups-quantised-gemm*", "depthwise-f16-sums*")
+# The kernels of a formula's steps are built from these.
+_IN_STEPS = (
+    "values",
+    "stretch",
+    "functions",
+    "indices",
+    "unary",
+    "binary",
+    "cumsum",
+    "rearrange",
+    "reduce",
+    "totals",
+    "matmul",
+)
 _WITH_DOTS = "dots.cl", "common.cl", "gemm.cl"  # these hold lines that only a device with integer dot products builds
 # No other trait changes which files a kernel is built from.
 _ANY_DEVICE = Traits._make([0] * len(Traits._fields))._replace(extensions=VNNI)
 
 
 def _suite(folder: Path, names: Collection[str], *flags: str) -> list[dict[str, Any]]:
-    """Run these cases of the conformance suite on the package in `folder`."""
-    command = [sys.executable, "-m", "graph_validate", "suite", "conformance", "--timeout=5", "--json=-", *flags]
+    """Run these cases of the built-in suites on the package in `folder`."""
+    command = [
+        sys.executable,
+        "-m",
+        "graph_validate",
+        "suite",
+        "conformance",
+        "steps",
+        "--timeout=5",
+        "--json=-",
+        *flags,
+    ]
     command += (f"--filter={name}" for name in names)
     environment = os.environ | {"GRAPH_VALIDATE_CACHE": str(folder / "cache"), "OPENBLAS_NUM_THREADS": "1"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -125,19 +149,22 @@ class Trials:
     def __init__(self, scratch: Path) -> None:
         self._scratch, self._build_options = scratch, _fast_build_options(scratch)
         self._launches = {target: _launches(target) for target in ("neon", "cl")}
+        self._steps = [entry.name for entry in read_suites([BUILT_IN_SUITES / "steps.toml"], {})]
         self._dots_device = _device_with_dots()
         self._copies = threading.local()
         self._catchers: dict[tuple[str, ...], set[str]] = defaultdict(set)  # by the flags that they ran with
 
     def _built_from(self, path: Path, target: str) -> list[str]:
         """Only these cases can show a mutant in this file."""
-        return [
+        layers = [
             name
             for name, launch in self._launches[target].items()
             if any(path.name in _with_includes(Path(unit.path)) for unit in launch.sources.units)
             and any(part in launch.name for part in _METHODS.get(path.stem, ("",)))
             and "halves" not in launch.sources.needs
         ]
+        is_in_steps = path.stem in _IN_STEPS and {target, "include"}.intersection(path.parts[-3:])
+        return [*layers, *(self._steps if is_in_steps else [])]
 
     def _stages(self, path: Path) -> dict[tuple[str, ...], Collection[str]]:
         """The cases to run, by their flags."""

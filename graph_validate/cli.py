@@ -175,7 +175,7 @@ def _selection_options() -> list[click.Option]:
 @commands.command(params=[*key_options(OVERRIDE_KEYS), *_selection_options(), *run_options(many=True)])
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 def suite(files: tuple[str, ...], patterns: tuple[str, ...], listing: bool, **flags: Any) -> int:
-    """Validate the cases in TOML files, or a built-in suite: smoke or conformance.
+    """Validate the cases in TOML files, or a built-in suite: smoke, conformance or steps.
 
     Flags override the files. A suite can name code to run, as a makefile can.
     """

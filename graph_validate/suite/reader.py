@@ -31,7 +31,7 @@ def built_in_path(name: str) -> Path | None:
     if os.path.isfile(name):
         return None
     if name.lower() not in known and not os.path.exists(name):
-        raise InputError(f"{name} does not exist. The built-in suites are {' and '.join(sorted(known))}.")
+        raise InputError(f"{name} does not exist. The built-in suites are {', '.join(sorted(known))}.")
     return known.get(name.lower())
 
 
