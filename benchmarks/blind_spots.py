@@ -1,4 +1,4 @@
-"""Measure our blind spots: mutate our own kernels, and count the mutants that the suites `conformance` and `steps` catch.
+"""Measure our blind spots: mutate our own kernels, and count the mutants that the built-in suites catch.
 
 A survivor either computes the same thing, and is listed with the reason in equivalent_mutants.toml, or is a miss.
 """

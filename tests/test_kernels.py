@@ -63,6 +63,11 @@ def test_conformance_runs_every_kernel_in_both_layouts(target):
 
 
 @pytest.mark.slow
+def test_the_suite_of_steps(target):
+    assert {case["verdict"] for case in report("suite", "steps", *flags(target), code=0)} == {"pass"}
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", PROGRAMS, ids=name_of)
 def test_drawn_sizes_around_each_tile(target, kernel):
     for index in range(6, 12):  # the last is stretched
