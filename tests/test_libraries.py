@@ -179,6 +179,14 @@ def test_the_page_of_faults_and_its_suite_have_the_same_cases():
     assert re.search(rf"\[{defects} defects\].* {others} ", (ROOT / "README.md").read_text(), re.DOTALL)
 
 
+def documented_here():
+    """The names of the faults that this processor can show."""
+    has = {"-x86": platform.machine() == "x86_64", "-no-vnni": saturates()}
+    avx2, avx512 = (flag in Path("/proc/cpuinfo").read_text() for flag in ("avx2", "avx512f"))
+    has |= {"-avx2": avx2, "-no-avx512": avx2 and not avx512, "-avx512": avx512}
+    return [name for name in DOCUMENTED if next((has[end] for end in has if name.endswith(end)), True)]
+
+
 def still_fail(names, **environment):
     cases = report("suite", FAULTS_SUITE, *(f"--filter={name}" for name in names), code=0, **environment)
     assert verdicts(cases) == dict.fromkeys(names, "fail")
@@ -192,11 +200,7 @@ def still_fail(names, **environment):
 def test_the_documented_faults_still_fail():
     for name in ("acl", "onnxruntime", "opencv", "xnnpack"):
         library(name)
-    has = {"-x86": platform.machine() == "x86_64", "-no-vnni": saturates()}
-    avx2, avx512 = (flag in Path("/proc/cpuinfo").read_text() for flag in ("avx2", "avx512f"))
-    has |= {"-avx2": avx2, "-no-avx512": avx2 and not avx512, "-avx512": avx512}
-    names = [name for name in DOCUMENTED if next((has[end] for end in has if name.endswith(end)), True)]
-    still_fail([name for name in names if not name.startswith(("acl24-", "opencv5-", "ggml-"))])
+    still_fail([name for name in documented_here() if not name.startswith(("acl24-", "opencv5-", "ggml-"))])
 
 
 @pytest.mark.slow
@@ -247,7 +251,7 @@ def test_a_later_opencv():
     need(os.environ.get("LATER_OPENCV"), "LATER_OPENCV, the folder of OpenCV 5.1")
     later = {"PYTHONPATH": os.environ["LATER_OPENCV"]}
     assert "OpenCV 5.1" in cli("conv", "--target=opencv", code=0, **later).stdout
-    still_fail(["opencv-log-softmax", *(name for name in DOCUMENTED if name.startswith("opencv5-"))], **later)
+    still_fail(["opencv-log-softmax", *(name for name in documented_here() if name.startswith("opencv5-"))], **later)
 
 
 @pytest.mark.slow
