@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
+from textwrap import shorten
 from typing import NamedTuple
 
 from graph_validate.case.describe import as_flag
@@ -37,6 +38,7 @@ from graph_validate.suite.outputs import Outputs
 from graph_validate.verify.doubts import is_uniform
 
 MOST_NAMED = 4
+LONGEST_REASON = 300  # characters. A library may repeat its complaint for each tensor
 AS_IT_IS = "The library also ran the file as it is."
 FIRST_RUN = "The model keeps a state. A dump is judged as that of the first run after a reset."
 
@@ -141,7 +143,7 @@ class _Planner:
         try:
             entries, subject = self.whole(keys, number=2)
         except TargetError as error:
-            return [], f"Only its layers were checked, since the library cannot run the file as it is. {error}"
+            return [], f"Only its layers were checked, and not the file as it is. {shorten(str(error), LONGEST_REASON)}"
         if failures := [each for each in entries if not each.passed and result_of(each).verdict == "fail"]:
             return failures, f"{AS_IT_IS} {subject.notes[0]} The cases that fail in that run end in #2."
         return [], f"{AS_IT_IS} No operator fails in that run."
