@@ -63,7 +63,7 @@ def test_a_wrong_shape_exits_2():
         ("debug --json -", "--dump-dir"),
         ("sweep conv --count 0", "--count"),
         ("sweep conv --height 2 --weights-height 5 --padding-mode valid", "No valid conv"),
-        ("suite smok", "conformance and smoke"),
+        ("suite smok", "conformance, smoke, steps"),
     ],
 )
 def test_bad_flags_exit_2_with_one_message(words, message):
