@@ -23,7 +23,7 @@ from models import (
 )
 from support import KERNELS, cli, in_a_browser, python_target, report, saturates, verdicts
 
-from graph_validate.core.errors import InputError
+from graph_validate.core.errors import InputError, TargetError
 from graph_validate.model import library_run
 from graph_validate.targets.hosted import HostedBackend
 
@@ -145,6 +145,15 @@ def test_the_models_own_library_as_a_target_also_runs_the_file(monkeypatch):
     monkeypatch.setattr(library_run, "HostedBackend", lambda _, *arguments: HostedBackend("fusing_runner", *arguments))
     found = results("net.onnx", target="onnxruntime")
     assert {name: each.place.group for name, each in found.items() if each.verdict != "pass"} == {"0:conv#2": "0-1"}
+
+
+@pytest.mark.slow
+def test_a_library_that_crashes_on_the_file_is_no_pass(monkeypatch):
+    small_onnx()
+    monkeypatch.setenv("PYTHONPATH", str(KERNELS))
+    monkeypatch.setattr(library_run, "HostedBackend", lambda _, *more: HostedBackend("crashing_runner", *more))
+    with pytest.raises(TargetError, match="SIGABRT"):
+        results("net.onnx", target="onnxruntime")
 
 
 def test_sums_that_saturate_in_16_bits_are_named():

@@ -15,6 +15,10 @@ class TargetError(Exception):
     """The target could not run: no device, no compiler, a failed build or a lost connection."""
 
 
+class TargetEndedError(TargetError):
+    """The target's process crashed or hung while it was being set up."""
+
+
 class SignatureError(TargetError):
     """A user's function does not take the arguments that it is to get."""
 

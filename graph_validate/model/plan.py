@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from graph_validate.case.describe import as_flag
 from graph_validate.case.parse import parse_common_keys, parse_value, refuse_run_keys
-from graph_validate.core.errors import InputError, TargetError
+from graph_validate.core.errors import InputError, TargetEndedError, TargetError
 from graph_validate.core.keys import LIMIT_KEYS, Keys, names
 from graph_validate.core.text import printable
 from graph_validate.files.formats import read_head
@@ -142,6 +142,8 @@ class _Planner:
         keys = {name: value for name, value in self.keys.items() if name not in ("iterations", "timeout")}
         try:
             entries, subject = self.whole(keys, number=2)
+        except TargetEndedError:  # unlike a refusal, a crash on the file must not end in exit 0
+            raise
         except TargetError as error:
             return [], f"Only its layers were checked, and not the file as it is. {shorten(str(error), LONGEST_REASON)}"
         if failures := [each for each in entries if not each.passed and result_of(each).verdict == "fail"]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
+from graph_validate.core.errors import KernelError, TargetEndedError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Tensors
@@ -68,9 +68,11 @@ class HostedBackend(Backend):
         except ChildEndedError as error:
             how, said = error.args
             cause = f"Before any kernel ran, the target's process {how}.{lack_of_room(said) or f' {self._advice}'}"
-            raise TargetError(cause.strip() + said) from None
+            raise TargetEndedError(cause.strip() + said) from None
         except TimeoutError:
-            raise TargetError(f"The target was not ready after {SETUP_SECONDS} s. {self._advice}".strip()) from None
+            raise TargetEndedError(
+                f"The target was not ready after {SETUP_SECONDS} s. {self._advice}".strip()
+            ) from None
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._params, self._compiling = params, 0.0
