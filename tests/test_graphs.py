@@ -1,12 +1,13 @@
 """Graphs of layers as one word, `sweep graph`, and the scripts that show a library's fault without us."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import cli, flags, need_modules, report, verdicts
+from support import cli, flags, need_ggml, need_modules, report, verdicts
 
 from graph_validate import validate
 from graph_validate.graphs.patterns import drawn_graph
@@ -108,6 +109,21 @@ def test_a_script_counts_the_same_wrong_values(line):
     cli(*line.split(), "--save", "saved", code=1)
     (replayed,) = report("suite", "saved/suite.toml", code=1)
     assert f"output: {replayed['passes'][0]['mismatches']} of" in run_alone(f"saved/{line.split()[0]}").stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "layer", ["gelu-tanh", "geglu", "graph:x=input(4,64);c=constant(64);t=mul(x,c);y=gelu_tanh(t);output(t,y)"]
+)
+def test_a_script_for_ggml_fails_with_its_table_of_gelu_alone(layer):
+    need_ggml()
+    (case,) = report(layer, "--target", "ggml", "--save", "saved", code=1)
+    (replayed,) = report("suite", "saved/suite.toml", code=1)
+    done = run_alone(f"saved/{case['name']}")
+    assert done.returncode == 1
+    assert [int(count) for count in re.findall(r": (\d+) of", done.stdout)] == [
+        each["mismatches"] for each in replayed["passes"]
+    ]
 
 
 def test_a_value_near_a_tie_may_take_the_other_code():

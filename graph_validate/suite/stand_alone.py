@@ -11,9 +11,9 @@ from graph_validate.core.errors import KernelError, TargetError, UnsupportedErro
 from graph_validate.core.params import Case
 from graph_validate.layers.table import find_operator
 from graph_validate.targets import session
+from graph_validate.targets.base import StandAlone
 from graph_validate.targets.hosted import HostedBackend
 from graph_validate.targets.library import in_layout, reordered
-from graph_validate.targets.modelling import StandAlone
 from graph_validate.verify.compare import errors_of
 from graph_validate.verify.judge import standard_for
 from graph_validate.verify.limits import expected_tiles

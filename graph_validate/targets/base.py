@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.core.tensors import Layer, Tensors
+from graph_validate.core.tensors import Layer, Tensors, TensorSpec
 from graph_validate.devices.launch import Poison, Run
 from graph_validate.targets.layer_struct import LAYERS
 
@@ -19,6 +19,17 @@ class Turn(NamedTuple):
     params: ExampleParams
     operands: Tensors
     feeds: Sequence[Tensors]
+
+
+class StandAlone(NamedTuple):
+    """Everything that is needed to run a case without this package."""
+
+    file_name: str
+    model: bytes
+    feeds: Tensors
+    code: str  # defines run(path, feeds), which returns the results in order
+    results: Mapping[str, tuple[int, TensorSpec]]  # by output: its index in the results, and its spec in our layout
+    layout: str = ""  # of the results that are images
 
 
 class Backend:

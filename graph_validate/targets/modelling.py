@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,7 @@ from graph_validate.core.tensors import (
     plain_spec,
 )
 from graph_validate.devices.launch import Poison, Run
-from graph_validate.targets.base import Backend
+from graph_validate.targets.base import Backend, StandAlone
 from graph_validate.targets.library import in_layout, reordered
 from graph_validate.targets.steps import check_step, listed, naming, operands_of, program_for
 
@@ -105,17 +105,6 @@ def _steps_needed_for(steps: Sequence[Step], results: Iterable[str], known: Tens
             wanted.update(name for name in step.sources.values() if name not in known)
             found.append(step)
     return found[::-1]
-
-
-class StandAlone(NamedTuple):
-    """Everything that is needed to run a case without this package."""
-
-    file_name: str
-    model: bytes
-    feeds: Tensors
-    code: str  # defines run(path, feeds), which returns the results in order
-    results: Mapping[str, tuple[int, TensorSpec]]  # by output: its index in the results, and its spec in our layout
-    layout: str
 
 
 class LibraryBackend(Backend):

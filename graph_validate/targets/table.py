@@ -149,6 +149,7 @@ TARGETS = {
         trial={"layer": "fc", "weights_type": "f16", "batch": 32, "width": 32, "num_outputs": 32, "no_bias": True},
         conventions=Conventions(narrows_input=True),
         environment=_ggml_environment,
+        writes_models=True,
     ),
 }
 PYTHON = Target("graph_validate.targets.python")  # any other target is a user's function

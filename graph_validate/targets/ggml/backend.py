@@ -11,16 +11,21 @@ from graph_validate.core.dtypes import Array
 from graph_validate.core.errors import TargetError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
-from graph_validate.core.tensors import Tensors
+from graph_validate.core.tensors import Tensors, plain_spec
 from graph_validate.devices.launch import Poison, Run, as_bytes
-from graph_validate.targets.base import Backend, lowering, refuse_if
+from graph_validate.targets.base import Backend, StandAlone, lowering, refuse_if
 from graph_validate.targets.ggml.graph import Graph, Tensor, type_number
 from graph_validate.targets.ggml.library import Library
 from graph_validate.targets.ggml.lowerings import LOWERINGS, STEPS
+from graph_validate.targets.ggml.script import SCRIPT
 from graph_validate.targets.steps import check_step, naming, program_for
 
 COMPILE_SECONDS = 120  # a back end for a GPU builds its kernels in a layer's first run
 VIEWS = "RESHAPE", "VIEW", "PERMUTE"
+
+
+def _threads(params: ExampleParams) -> int:
+    return params.run.threads or os.cpu_count() or 1
 
 
 class GgmlBackend(Backend):
@@ -60,8 +65,8 @@ class GgmlBackend(Backend):
             tensors |= zip(layer.outputs, made, strict=True) if isinstance(made, tuple) else [(step.name, made)]
         self._outputs = {name: tensors[program.results.get(name, name)] for name in layer.outputs}
         for tensor in self._outputs.values():
-            self._call("set_output", tensor)
-            self._call("build_forward_expand", graph.handle, tensor)
+            graph.call("set_output", tensor)
+            graph.call("build_forward_expand", graph.handle, tensor)
         return graph
 
     def _operators(self) -> list[str]:
@@ -76,9 +81,7 @@ class GgmlBackend(Backend):
     def _set_threads(self, threads: int) -> None:
         registry = self._call("backend_dev_backend_reg", self._device)
         if address := self._call("backend_reg_get_proc_address", registry, b"ggml_backend_set_n_threads").value:
-            ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)(address)(
-                self._backend, threads or os.cpu_count() or 1
-            )
+            ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int)(address)(self._backend, threads)
 
     def _write(self, tensor: Tensor, values: Array) -> None:
         content = as_bytes(values)
@@ -96,8 +99,23 @@ class GgmlBackend(Backend):
             *((self._inputs[role], each) for role, each in operands.items()),
         ):
             self._write(tensor, values)
-        self._set_threads(params.run.threads)
+        self._set_threads(_threads(params))
         return Ran(params.run.target, self.description, ", ".join(dict.fromkeys(operators)))
+
+    def stand_alone(self, params: ExampleParams, tensors: Tensors) -> StandAlone:
+        """Return the case as a StandAlone, whose model is the calls that build the graph."""
+        self._held.close()
+        graph, specs = self._build(params), params.layer.outputs
+        sources = {role: (tensor, tensors[role]) for role, tensor in self._inputs.items()}
+        sources |= {f"constant-{at}": constant for at, constant in enumerate(graph.constants)}
+        inputs = (f"{name!r}: {graph.name(tensor)}" for name, (tensor, _) in sources.items())
+        outputs = (f"({graph.name(self._outputs[name])}, '{spec.dtype}', {spec.size})" for name, spec in specs.items())
+        ends = f"graph = {graph.name(graph.handle)}", f"inputs = {{{', '.join(inputs)}}}"
+        model = "\n".join((*graph.lines, *ends, f"outputs = [{', '.join(outputs)}]\n"))
+        feeds = {name: np.ascontiguousarray(values) for name, (_, values) in sources.items()}
+        code = SCRIPT.format(path=self._library.path, device=self._name, threads=_threads(params), size=graph.size)
+        results = {name: (at, plain_spec(spec.shape, spec.type)) for at, (name, spec) in enumerate(specs.items())}
+        return StandAlone("graph.py", model.encode(), feeds, code, results)
 
     def _compute(self) -> float:
         start = time.perf_counter()

@@ -37,14 +37,27 @@ def type_number(name: str) -> int:
 class Graph:
     def __init__(self, library: "Library", steps: int) -> None:
         self._library, room = library, steps * TENSORS_OF_A_STEP
-        size = library.call("tensor_overhead", returns=ctypes.c_size_t) * room
-        size += library.call("graph_overhead_custom", room, False, returns=ctypes.c_size_t)
-        self.context = library.call("init", _Settings(size, None, True))
+        self.size = library.call("tensor_overhead", returns=ctypes.c_size_t) * room
+        self.size += library.call("graph_overhead_custom", room, False, returns=ctypes.c_size_t)
+        self.context = library.call("init", _Settings(self.size, None, True))
+        self._names = {self.context.value: "context"}
+        self.lines: list[str] = []  # the calls that build the graph, as Python for a stand-alone script
         self.handle = self("new_graph_custom", room, False)
         self.constants: list[tuple[Tensor, Array]] = []
 
+    def name(self, argument: Any) -> str:
+        """Return an argument as the lines write it."""
+        return self._names[argument.value] if isinstance(argument, Tensor) else repr(argument)
+
+    def call(self, function: str, *arguments: Any) -> Tensor:
+        self.lines.append(f"ggml({', '.join(map(self.name, (function, *arguments)))})")
+        result: Tensor = self._library.call(function, *arguments)
+        return result
+
     def __call__(self, operator: str, *arguments: Any) -> Tensor:
-        tensor: Tensor = self._library.call(operator, self.context, *arguments)
+        tensor = self.call(operator, self.context, *arguments)
+        name = self._names.setdefault(tensor.value, f"t{len(self._names)}")
+        self.lines[-1] = f"{name} = {self.lines[-1]}"
         return tensor
 
     def new(self, spec: TensorSpec) -> Tensor:
@@ -73,5 +86,5 @@ class Graph:
     def summing_in_f32(self, operator: str, *arguments: Any) -> Tensor:
         """Add an operator that sums in f32. A back end for a GPU sums in f16 unless it is told otherwise."""
         precision_f32 = 10
-        self._library.call(f"{operator}_set_prec", tensor := self(operator, *arguments), precision_f32)
+        self.call(f"{operator}_set_prec", tensor := self(operator, *arguments), precision_f32)
         return tensor

@@ -25,17 +25,16 @@ def _places() -> list[Path]:
 class Library:
     def __init__(self) -> None:
         found = [str(path.absolute()) for path in _places() if path.is_file()]
+        self.path = (found or [str(_places()[0]) if os.environ.get(GGML_FOLDER) else FILE])[0]
         try:
-            self._library = ctypes.CDLL(
-                path := (found or [str(_places()[0]) if os.environ.get(GGML_FOLDER) else FILE])[0]
-            )
+            self._library = ctypes.CDLL(self.path)
         except OSError as error:
             raise TargetError(
                 f"libggml was not found ({error}). Install conda-forge's llama.cpp, as with `micromamba create -p DIR "
                 f"-c conda-forge llama.cpp`, or build ggml. Then set {GGML_FOLDER} to DIR, or to the folder of {FILE}."
             ) from None
         if not self.call("backend_dev_count", returns=ctypes.c_size_t):  # its back ends are libraries of their own
-            self.call("backend_load_all_from_path", os.fsencode(os.path.dirname(path)) or None)
+            self.call("backend_load_all_from_path", os.fsencode(os.path.dirname(self.path)) or None)
 
     def call(self, name: str, *arguments: Any, returns: Any = Handle) -> Any:
         """Call ggml_NAME. An integer is passed as 64 bits, which also serves for a C int or a bool."""
