@@ -14,7 +14,7 @@ from graph_validate.case.describe import command, outline
 from graph_validate.case.generated import with_generated_data
 from graph_validate.case.load import load_case
 from graph_validate.core.dtypes import Array
-from graph_validate.core.errors import KernelError, TargetError, UnsupportedError
+from graph_validate.core.errors import KernelError, LateCrashError, TargetError, UnsupportedError
 from graph_validate.core.keys import Keys
 from graph_validate.core.params import Case
 from graph_validate.core.results import Finding
@@ -38,6 +38,11 @@ from graph_validate.verify.passes import (
 )
 from graph_validate.verify.tally import Tally
 
+PASSES_ALONE = Finding(
+    "passes-alone",
+    "The case passes in a new process. The one that crashed had run other cases, which may have damaged its memory.",
+)
+
 reuse_freed_memory()
 
 
@@ -45,10 +50,14 @@ class Graph:
     def __init__(self, case: Case) -> None:
         self.case, self.operator = case, find_operator(case.params.layer.operator)
         self.tally = Tally(self.operator, case)
+        self._crashed_late = False
 
     def run(self) -> "Graph":
         """Run every pass, with all its repeats."""
-        return self._at_each_vector_length(Graph._run_passes)
+        self._at_each_vector_length(Graph._run_passes)
+        if self._crashed_late and Graph(self.case).run().tally.verdict == "pass":
+            self.tally.note(PASSES_ALONE)
+        return self
 
     def run_once(self, taps_before: Sequence[Keys] = (), taps_after: Sequence[Keys] = ()) -> "Graph":
         """Run the first pass once. A tap is the keys of a Debug layer on the input or on the output."""
@@ -185,6 +194,7 @@ class Graph:
                 outputs = self._verify(data, "target", watch.outputs(iterations, afresh=opening))
         except KernelError as error:
             watch.faults.append(Finding(error.code, error.message))
+            self._crashed_late = isinstance(error, LateCrashError)
             return NO_TENSORS
         finally:
             if watch.ran and tally.ran.seconds is None:

@@ -112,6 +112,21 @@ def test_each_python_fault_fails_only_its_own_case(jobs):
     assert "SIGSEGV" in cases[0]["findings"][0]["message"]
 
 
+def test_a_crash_that_an_earlier_case_caused_is_told_apart():
+    Path("damaging.py").write_text(
+        "import os\nsizes = []\n"
+        "def kernel(case, tensors):\n"
+        "    sizes.append(tensors['input'].size)\n"
+        "    if sizes[-1] == 7 or (sizes[-1] == 6 and 5 in sizes):\n"
+        "        os.abort()\n"
+        "    return -tensors['input']\n"
+    )
+    tables = ({"name": f"n{at}", "layer": "neg", "shape": [size]} for at, size in enumerate((5, 6, 6, 7)))
+    cases = report("suite", write_suite(*tables), "--target=damaging.py:kernel", code=1)
+    found = [[finding["code"] for finding in case["findings"]] for case in cases]
+    assert found == [[], ["crash", "passes-alone"], [], ["crash"]]
+
+
 def test_results_that_differ_between_runs_are_reported():
     assert "nondeterministic" in failure_codes("conv", target=python_target("wrong_every_third_run"), iterations=3)
 

@@ -36,6 +36,10 @@ class KernelError(Exception):
         self.message = message
 
 
+class LateCrashError(KernelError):
+    """The kernel's process crashed after it had served other cases, one of which may have damaged its memory."""
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     import difflib
 

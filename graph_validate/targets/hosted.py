@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from graph_validate.core.errors import KernelError, TargetEndedError, TargetError, UnsupportedError
+from graph_validate.core.errors import KernelError, LateCrashError, TargetEndedError, TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.results import Ran
 from graph_validate.core.tensors import Tensors
@@ -35,6 +35,7 @@ class HostedBackend(Backend):
         self._child, self._advice = start_host((module, *arguments), environment), advice
         self._batch: list[tuple[str, tuple[object, ...]]] | None = None  # the requests of `run_each`, sent at once
         self._batch_sent = False  # if so, the host has the next request already
+        self._case_names: set[str] = set()  # of the first two cases that the process served
         try:
             self.poisons = self.set_up("open", module, *arguments)
         except BaseException:
@@ -76,6 +77,8 @@ class HostedBackend(Backend):
 
     def prepare(self, params: ExampleParams, operands: Tensors, guard_front: bool = False) -> Ran:
         self._params, self._compiling = params, 0.0
+        if len(self._case_names) < 2:
+            self._case_names.add(params.labels.name)
         ran, self._compiling = self.set_up("prepare", params, operands, guard_front)
         return cast(Ran, ran)
 
@@ -106,7 +109,8 @@ class HostedBackend(Backend):
         except ChildEndedError as error:
             how, said = error.args
             hint = null_hint(self._params.layer) if keys.kernel else ""
-            raise KernelError("crash", f"The kernel crashed: its process {how}.{said}{hint}") from None
+            kind = LateCrashError if len(self._case_names) > 1 else KernelError
+            raise kind("crash", f"The kernel crashed: its process {how}.{said}{hint}") from None
         except (KernelError, TargetError, UnsupportedError) as error:
             if find_target(keys.target) is not PROGRAM:
                 raise
