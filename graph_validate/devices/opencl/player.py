@@ -1,13 +1,13 @@
 """Play a Launch on an OpenCL device."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from graph_validate.core.dtypes import Array
 from graph_validate.devices.child import SETUP_SECONDS
 from graph_validate.devices.launch import Call, Launch, Poison, Run, as_bytes
-from graph_validate.devices.opencl.buffers import allocate
+from graph_validate.devices.opencl.buffers import SMALL_BYTES, allocate
 from graph_validate.devices.opencl.driver import CPU, Driver, DriverError, Handle
 from graph_validate.devices.opencl.programs import built_kernels
 
@@ -46,14 +46,17 @@ class Player:
         # What only the preparation took is checked once: reading it back at each run would empty the caches.
         taken = {argument for call in launch.run for argument in call.arguments}
         self._in_use = [block for block in self._blocks if not taken.isdisjoint(block.views)]
-        self._prepare()
+        self._arguments: dict[Handle, list[Handle]] = {}  # those that each kernel has now
+        self._prepare((*launch.prepare, *self._warm_ups()))
 
-    def _prepare(self) -> None:
+    def _prepare(self, calls: Sequence[Call], may_wait: bool = False) -> None:
+        """With `may_wait`, the calls go out with the next run."""
         self._views |= {name: block.views[name] for name, block in self._block_of.items()}
-        with self._driver.translating("to prepare the layer"):
-            for call in (*self.launch.prepare, *self._warm_ups()):
-                self._driver.wait(self._enqueue(call, SETUP_SECONDS), SETUP_SECONDS)
         self._unchecked = [block for block in self._blocks if block not in self._in_use]
+        self._put_off = calls if may_wait else ()
+        for call in () if may_wait else calls:
+            with self._driver.translating("to prepare the layer"):
+                self._driver.wait(self._enqueue(call, SETUP_SECONDS), SETUP_SECONDS)
 
     def reload(self, operands: Mapping[str, Array], poison: Poison) -> None:
         """Prepare the launch again with other operands. The buffers are reset, as if they were new."""
@@ -61,7 +64,8 @@ class Player:
         with self._driver.translating("to prepare the layer"):
             for block in self._blocks:
                 block.reset(self.launch.buffers, poison)
-        self._prepare()
+        # Waking a driver's threads costs more than preparing a small layer does.
+        self._prepare(self.launch.prepare, may_wait=all(buffer.size <= SMALL_BYTES for buffer in self.launch.buffers))
 
     def _warm_ups(self) -> list[Call]:
         """Return an empty call for each new kernel: a driver may compile at its first launch, which must not count."""
@@ -76,16 +80,17 @@ class Player:
     def _enqueue(self, call: Call, timeout: float) -> Handle:
         driver, kernel = self._driver, self._kernels[call.kernel]
         group = _group_size(driver, kernel)
-        driver.set_arguments(
-            kernel, [self._views[each] if isinstance(each, str) else struct.pack("<i", each) for each in call.arguments]
-        )
+        arguments = [self._views[each] if isinstance(each, str) else struct.pack("<i", each) for each in call.arguments]
+        if self._arguments.get(kernel) != arguments:
+            driver.set_arguments(kernel, arguments)
+            self._arguments[kernel] = arguments
         return driver.launch(kernel, (call.items + -call.items % group,), (group,), timeout)
 
     def _launch_all(self, timeout: float) -> list[Handle]:
         events: list[Handle] = []
         with self._driver.translating(f"to launch {self.launch.name}"):
             try:
-                events.extend(self._enqueue(call, timeout) for call in self.launch.run)
+                events.extend(self._enqueue(call, timeout) for call in (*self._put_off, *self.launch.run))
             except DriverError:
                 with self._driver.translating():  # some drivers tell of a kernel's fault at the next launch
                     for event in events:
@@ -100,7 +105,8 @@ class Player:
             for name, array in (inputs or {}).items():
                 self._block_of[name].write(name, as_bytes(array))
             self._block_of[output].poison(output, poison.fill)
-        events = self._launch_all(timeout)
+        events = self._launch_all(timeout)[len(self._put_off) :]
+        self._put_off = ()
         with driver.translating():
             seconds = sum(driver.wait(event, timeout) for event in reversed(events))
             faults = [fault for block in (*self._unchecked, *self._in_use) for fault in block.faults()]
