@@ -148,6 +148,14 @@ def test_the_models_own_library_as_a_target_also_runs_the_file(monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_report_counts_what_the_run_of_the_file_left_unproved():
+    nodes = [node("Mul", "x big", "t"), node("Exp", "t", "y")]
+    onnx_model(nodes, {"x": floats(4, 64)}, {"big": np.float32([1e4])})
+    done = cli("model", "net.onnx", "--target=onnxruntime")
+    assert "It proves nothing for 1 of its 2 cases; --whole lists them." in " ".join(done.stdout.split())
+
+
+@pytest.mark.slow
 def test_a_library_that_crashes_on_the_file_is_no_pass(monkeypatch):
     small_onnx()
     monkeypatch.setenv("PYTHONPATH", str(KERNELS))

@@ -28,7 +28,7 @@ from graph_validate.model.on_target import OnTarget
 from graph_validate.model.steps import Precision
 from graph_validate.model.tensors import Tensor
 from graph_validate.model.unfolding import Numbers, unfolded
-from graph_validate.model.whole import Whole
+from graph_validate.model.whole import Whole, verdict_at
 from graph_validate.report.model import Subject
 from graph_validate.report.preparing import now
 from graph_validate.suite.entry import Entry
@@ -146,9 +146,13 @@ class _Planner:
             raise
         except TargetError as error:
             return [], f"Only its layers were checked, and not the file as it is. {shorten(str(error), LONGEST_REASON)}"
-        if failures := [each for each in entries if not each.passed and result_of(each).verdict == "fail"]:
+        verdicts = [verdict_at(entries, at) for at in range(len(entries))]
+        if failures := [each for each, verdict in zip(entries, verdicts, strict=True) if verdict == "fail"]:
             return failures, f"{AS_IT_IS} {subject.notes[0]} The cases that fail in that run end in #2."
-        return [], f"{AS_IT_IS} No operator fails in that run."
+        note = f"{AS_IT_IS} No operator fails in that run."
+        if unproved := len(verdicts) - verdicts.count("pass"):
+            note += f" It proves nothing for {unproved} of its {len(verdicts)} cases; --whole lists them."
+        return [], note
 
     def _inputs_of(self, dump: Dump) -> dict[str, Tensor]:
         own = {key: dump.specs[key] for key in self.network.inputs if key in dump.specs}

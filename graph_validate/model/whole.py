@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     story: str  # what was run, and what came of it
 
 
-def _verdict(entries: list[Entry], at: int) -> str:
+def verdict_at(entries: list[Entry], at: int) -> str:
     """Return the verdict of an entry. A pass is stored in the entry, so that it is not judged again."""
     result = entries[at].passed or result_of(entries[at])
     if result.verdict == "pass":
@@ -44,7 +44,7 @@ def _verdict(entries: list[Entry], at: int) -> str:
 
 def _first_failure(entries: list[Entry]) -> Entry | None:
     places = counting("judging case", range(len(entries)))
-    return next((entries[at] for at in places if _verdict(entries, at) == "fail"), None)
+    return next((entries[at] for at in places if verdict_at(entries, at) == "fail"), None)
 
 
 class Whole:
@@ -89,7 +89,7 @@ class Whole:
 
     def search(self) -> Outcome:
         as_it_is, exposed = self._cases([self._nodes]), self._cases([])
-        verdicts = {_verdict(as_it_is, at) for at in range(len(as_it_is))}
+        verdicts = {verdict_at(as_it_is, at) for at in range(len(as_it_is))}
         if verdicts <= {"pass"}:
             return Outcome(exposed, "Its outputs are right. Each operator is judged too, with all tensors exposed.")
         wrong = "Its outputs are wrong" if "fail" in verdicts else "Its outputs alone prove too little"
