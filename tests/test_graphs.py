@@ -11,7 +11,7 @@ from support import cli, flags, need_ggml, need_modules, report, verdicts
 
 from graph_validate import validate
 from graph_validate.graphs.patterns import drawn_graph
-from graph_validate.graphs.text import parsed
+from graph_validate.graphs.text import graph_operator, parsed
 
 SQUARED = "graph:x=input(1,4,4,4);r=tanh(x);t=transpose(r,perm=[0,2,1,3]);p=matmul(t,t);y=neg(p);output(y,r)"
 
@@ -50,6 +50,12 @@ def test_drawn_graphs_pass(target):
 )
 def test_a_broken_graph_is_bad_input(text, complaint):
     assert complaint in cli(f"graph:{text}", code=2).stderr
+
+
+def test_a_graph_never_shrinks_to_its_inputs_alone():
+    simpler = list(graph_operator("graph:x=input(3,5);t=abs(x);y=mul(t,x);output(y)").simpler())
+    assert simpler
+    assert all("abs" in each or "mul" in each for each in simpler)
 
 
 def test_a_graph_whose_output_is_only_rounding_is_drawn_again():

@@ -152,7 +152,7 @@ def _shorter(sketch: Sketch) -> Iterator[Sketch]:
 
 def _simpler(sketch: Sketch) -> Iterator[str]:
     shorter = sorted((each.pruned() for each in _shorter(sketch)), key=lambda each: len(each.steps))
-    return iter(dict.fromkeys(map(str, shorter)))
+    return iter(dict.fromkeys(str(each) for each in shorter if any(step.operands for step in each.steps)))
 
 
 @lru_cache(maxsize=64)
