@@ -98,6 +98,7 @@ def test_inconclusive_exits_4():
         ("conv", {"CC": "no-such-cc"}, "apt-get install gcc"),
         ("conv", {"CC": "false"}, "The build failed"),
         ("conv --device qemu", {"PATH": "/nonexistent"}, "apt-get install qemu-user gcc-aarch64-linux-gnu"),
+        ("conv", {"CC": "cc -nostdinc"}, "The compiler lacks its C library"),
         ("conv --target cl --device no-such-gpu", {}, "OpenCL device"),
         ("conv --target acl --device qemu", {"GRAPH_VALIDATE_ACL": "/nonexistent"}, "install"),
         ("conv --method winograd --stride-x 2", {}, "stride 1"),

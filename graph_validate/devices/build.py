@@ -172,6 +172,8 @@ def build_step(command: list[str]) -> str:
             advice = "For f16 values on x86-64, set CC to GCC 12 or Clang 15, or to a later one."
         if re.search(r"error: .*(arm_sme\.h|\+sme|\bsme2?\b|riscv_vector\.h|__riscv_v)", log):
             advice = "For SME, or RISC-V's vector intrinsics, set CC to Clang 18 or GCC 14, or to a later one."
+        if re.search(r"fatal error: '?(bits/[\w-]+|std(def|int|io|lib))\.h", log):
+            advice = "The compiler lacks its C library (Debian: libc6-dev, or libc6-dev-arm64-cross and the like)."
         advice = lack_of_room(log).strip() or advice
         raise TargetError(f"The build failed. {advice} {command[0]} said:\n{log}")
     return done.stdout

@@ -9,7 +9,7 @@ from functools import cache
 from graph_validate.core.errors import TargetError
 from graph_validate.core.results import VectorBits
 from graph_validate.devices.machines import ARCHITECTURE_NAMES, Machine
-from graph_validate.devices.toolchain import run_tool, triple
+from graph_validate.devices.toolchain import cross_packages, run_tool, triple
 
 _GENERIC = "max", "rv64"
 _CORES_OF_32_BITS = re.compile(r"cortex-a([5789]|1[57])\b")
@@ -90,7 +90,7 @@ class Qemu(Machine):
         if (path := shutil.which(program) or shutil.which(f"{program}-static")) is None:
             raise TargetError(
                 f"{program} was not found. Install it, and a compiler for it "
-                f"(Debian: apt-get install qemu-user gcc-{triple(self.architecture)})."
+                f"(Debian: apt-get install qemu-user {cross_packages(self.architecture)})."
             )
         usual = _arm_options(path, cpu) if self.architecture == "aarch64" else {}
         if self.architecture == "riscv64":

@@ -29,6 +29,12 @@ def triple(architecture: str) -> str:
     return "arm-linux-gnueabihf" if architecture == "arm" else f"{architecture}-linux-gnu"
 
 
+def cross_packages(architecture: str, gnu: str = "gcc") -> str:
+    """Return Debian's packages for a cross compiler. It only recommends its C library, so that is named too."""
+    port = {"aarch64": "arm64", "arm": "armhf", "x86_64": "amd64"}.get(architecture, architecture)
+    return f"{gnu}-{triple(architecture).replace('_', '-')} libc6-dev-{port}-cross"
+
+
 HOST_ARCHITECTURE = architecture_name(platform.machine())
 
 
@@ -96,7 +102,7 @@ def find_toolchain(language: str, architecture: str, for_this_machine: bool) -> 
         command = (
             (chosen and _retargeted(chosen, architecture)) or _with_vector_intrinsics(cross, architecture) or (cross,)
         )
-        package = f"{gnu}-{triple(architecture).replace('_', '-')}"
+        package = cross_packages(architecture, gnu)
     path = shutil.which(command[0])
     if path is None:
         raise TargetError(

@@ -28,9 +28,10 @@ class Status(NamedTuple):
 
 def _try(target: str, device: str | None) -> Status:
     result = validate(**TARGETS[target].trial, target=target, device=device)
-    return Status(
-        target, device, bool(result), str(result.ran.device) if result else headline(result).removesuffix(OUTPUT_TAIL)
-    )
+    cause = headline(result).removesuffix(OUTPUT_TAIL)
+    if cause.endswith(":"):  # a compiler's log follows
+        cause = result.findings[-1].message
+    return Status(target, device, bool(result), str(result.ran.device) if result else cause)
 
 
 def _statuses(name: str, board: str | None) -> Iterator[Status]:
@@ -61,7 +62,7 @@ def list_devices(json_path: str | None, board: str | None) -> int:
         statuses.append(status)
         flags = f"--target {status.target}" + (f" --device {status.device}" if status.device else "")
         mark = ("works  ", "green") if status.works else ("cannot ", "yellow")
-        console.print(Text.assemble(mark, (f"{flags} ".ljust(36), "bold"), printable(status.detail)))
+        console.print(Text.assemble(mark, (f"{flags} ".ljust(36), "bold"), printable(status.detail, keep="\n")))
     if not board:
         console.print(Text(f"A board or a phone: graph-validate devices --device {' or '.join(BOARDS)}", "dim"))
     text = json.dumps({"format": 1, "devices": [status._asdict() for status in statuses]}) + "\n"
