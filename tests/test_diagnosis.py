@@ -61,3 +61,10 @@ def test_a_small_fault_in_f16_is_not_taken_for_reduced_precision():
 
 def test_an_f32_layer_that_runs_wholly_in_f16():
     assert failure_codes("conv", target=python_target("wholly_in_f16"))[-1] == "reduced-precision"
+
+
+@pytest.mark.parametrize("activation", ["none", "relu6"])
+def test_a_nan_that_spreads_is_not_taken_for_a_misplaced_tensor(activation):
+    keys = {"batch": 2, "height": 13, "width": 4, "channels": 8, "depth_multiplier": 4, "activation": activation}
+    found = failure_codes("depthwise", target=python_target("nan_fills_its_pixel"), weights_width=4, **keys)
+    assert found[-1] == "special-data"

@@ -116,8 +116,8 @@ class Trial(NamedTuple):
 
     def _unknown_in(self, tile: Expected, with_other_fills: Iterable[Expected]) -> Array:
         unknown = np.zeros(tile.value.shape, bool) if self.unknown is None else self.unknown[tile.rows, tile.columns]
-        for other in with_other_fills:
-            unknown = unknown | ~np.isclose(_before_clamps(tile), _before_clamps(other), 0, 0, equal_nan=True)
+        for other in with_other_fills:  # a NaN counts as changed, since it would hide any change
+            unknown = unknown | (_before_clamps(tile) != _before_clamps(other))
         return unknown
 
     def weighed(self, rows: Array) -> Evidence | None:

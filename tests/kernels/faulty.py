@@ -263,3 +263,8 @@ def scalar(case, tensors):
 def one_table_entry(case, tensors):
     x, y = tensors["input"], layer(case, tensors)
     return np.where(x == (77 if "scale" in case else 0.53125), y + y.dtype.type(3 if "scale" in case else 0.1), y)
+
+
+def nan_fills_its_pixel(case, tensors):
+    y = layer(case, tensors)
+    return np.where(np.isnan(y).any(axis=-1, keepdims=True), np.nan, y).astype(y.dtype)
