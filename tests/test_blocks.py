@@ -43,6 +43,7 @@ def test_a_right_product_passes_and_each_field_counts(name, monkeypatch):
     [
         ("q4_0", "first_scale_only", "the field d of q4_0 is always that of a row's first block"),
         ("q4_0", "halves_swapped", "the field qs of q4_0 has the two halves of each byte swapped"),
+        ("q8_0", "weights_in_f16", "with the dequantised weights held in f16."),
         pytest.param("q4_k", "minimum_ignored", "the field dmin of q4_k is taken for zero", marks=pytest.mark.slow),
     ],
 )

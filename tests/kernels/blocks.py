@@ -34,6 +34,10 @@ first_scale_only = changed(lambda blocks: np.copyto(blocks[..., :2], blocks[:, :
 halves_swapped = changed(lambda blocks: np.copyto(blocks[..., 2:], blocks[..., 2:] << 4 | blocks[..., 2:] >> 4))
 
 
+def weights_in_f16(case, tensors):
+    return tensors["input"] @ _values(*_blocks(case, tensors)).astype("f2").astype("f4").T + tensors["bias"]
+
+
 def as_ggml(case, tensors):
     """For q4_1."""
     kind, blocks = _blocks(case, tensors)

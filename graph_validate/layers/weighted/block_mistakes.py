@@ -144,7 +144,18 @@ def _sub_blocks_lost(trial: Trial) -> Variants:
             yield wording, trial.with_tensors(input=np.where(lost, x.dtype.type(0), x))
 
 
+def _dequantised_to_16_bits(trial: Trial) -> Variants:
+    """A GPU's matrix product often keeps its tiles of both operands in 16 bits."""
+    values = block_values(trial.layer.inputs["weights"].type, trial.tensors["weights"].astype(np.uint8))
+    for name in ("f16", "bf16") if trial.layer.type == "f32" else ():
+        x, weights = (each.astype(numpy_dtype(name)).astype(np.float32) for each in (trial.tensors["input"], values))
+        wording = f"it has reduced precision, with the dequantised weights held in {name}"
+        yield f"{wording}, and the input too", trial.with_tensors(input=x, weights=weights)
+        yield wording, trial.with_tensors(weights=weights)
+
+
 BLOCK_MISTAKES = (
+    Mistake("reduced-precision", has_blocks, _dequantised_to_16_bits),
     Mistake("block-wrong", has_blocks, partial(_fields_wrong, False)),
     Mistake("block-wrong", has_blocks, _values_wrong),
     Mistake("block-wrong", has_blocks, _sub_blocks_lost),
