@@ -108,13 +108,15 @@ def test_a_script_passes_once_the_library_is_right():
         "resize-bilinear --target onnxruntime --type qasymm8 --height 1 --width 2 --channels 64 --output-width 7",
         "average-pool --target opencv --padding-mode same --count-padding",
         "tanh --target opencv",  # it loses NaN
+        # Here it does so only on one thread.
+        "graph:x=input(5,16,2);w=input(2,4);t=matmul(x,w);y=tanh(t);output(y) --target opencv --threads 1",
     ],
 )
 def test_a_script_counts_the_same_wrong_values(line):
     need_modules("onnx", "onnxruntime", "cv2")
     cli(*line.split(), "--save", "saved", code=1)
     (replayed,) = report("suite", "saved/suite.toml", code=1)
-    assert f"output: {replayed['passes'][0]['mismatches']} of" in run_alone(f"saved/{line.split()[0]}").stdout
+    assert f"output: {replayed['passes'][0]['mismatches']} of" in run_alone(f"saved/{replayed['name']}").stdout
 
 
 @pytest.mark.slow

@@ -38,6 +38,7 @@ SCRIPT = """import cv2
 
 def run(path, feeds):
     os.environ.update({variables!r})
+    cv2.setNumThreads({threads})
     net = cv2.dnn.readNetFromONNX(path{engine})
     net.enableWinograd({winograd})
     net.setPreferableTarget(cv2.dnn.DNN_TARGET_{target})
@@ -136,6 +137,7 @@ class OpenCvBackend(LibraryBackend):
             engine=", cv2.dnn.ENGINE_CLASSIC" if self._launches and not IS_OLD else "",
             winograd=self._params.layer.attrs.get("method") == "winograd",
             target="OPENCL" if self._launches else "CPU",
+            threads=self._params.run.threads or -1,
             results=list(results),
         )
         return "model.onnx", model_of(model, results, shaped=True), code
