@@ -1,6 +1,7 @@
 """What the lowerings of the libraries share."""
 
 import importlib
+import os
 from types import ModuleType
 
 import numpy as np
@@ -16,6 +17,11 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise TargetError(f"This needs {module}, which cannot be imported ({error}). {install_hint(extra)}") from None
+
+
+def thread_count(threads: int) -> int:
+    """Return the threads that a library gets. The key's 0 means all, and each library would read it in its own way."""
+    return threads or os.cpu_count() or 1
 
 
 def refuse_outside_offsets(layer: Layer, library: str) -> None:

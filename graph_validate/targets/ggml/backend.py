@@ -1,7 +1,6 @@
 """The ggml backend, as the host process runs it. A formula is one graph, so that a back end may fuse its steps."""
 
 import ctypes
-import os
 import time
 from contextlib import ExitStack
 
@@ -18,14 +17,11 @@ from graph_validate.targets.ggml.graph import Graph, Tensor, type_number
 from graph_validate.targets.ggml.library import Library
 from graph_validate.targets.ggml.lowerings import LOWERINGS, STEPS
 from graph_validate.targets.ggml.script import SCRIPT
+from graph_validate.targets.library import thread_count
 from graph_validate.targets.steps import check_step, naming, program_for
 
 COMPILE_SECONDS = 120  # a back end for a GPU builds its kernels in a layer's first run
 VIEWS = "RESHAPE", "VIEW", "PERMUTE"
-
-
-def _threads(params: ExampleParams) -> int:
-    return params.run.threads or os.cpu_count() or 1
 
 
 class GgmlBackend(Backend):
@@ -99,7 +95,7 @@ class GgmlBackend(Backend):
             *((self._inputs[role], each) for role, each in operands.items()),
         ):
             self._write(tensor, values)
-        self._set_threads(_threads(params))
+        self._set_threads(thread_count(params.run.threads))
         return Ran(params.run.target, self.description, ", ".join(dict.fromkeys(operators)))
 
     def stand_alone(self, params: ExampleParams, tensors: Tensors) -> StandAlone:
@@ -113,7 +109,8 @@ class GgmlBackend(Backend):
         ends = f"graph = {graph.name(graph.handle)}", f"inputs = {{{', '.join(inputs)}}}"
         model = "\n".join((*graph.lines, *ends, f"outputs = [{', '.join(outputs)}]\n"))
         feeds = {name: np.ascontiguousarray(values) for name, (_, values) in sources.items()}
-        code = SCRIPT.format(path=self._library.path, device=self._name, threads=_threads(params), size=graph.size)
+        threads = thread_count(params.run.threads)
+        code = SCRIPT.format(path=self._library.path, device=self._name, threads=threads, size=graph.size)
         results = {name: (at, plain_spec(spec.shape, spec.type)) for at, (name, spec) in enumerate(specs.items())}
         return StandAlone("graph.py", model.encode(), feeds, code, results)
 

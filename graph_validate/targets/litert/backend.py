@@ -1,6 +1,5 @@
 """The LiteRT backend, as the host process runs it."""
 
-import os
 from collections.abc import Sequence
 
 from graph_validate.core.dtypes import Array
@@ -8,7 +7,7 @@ from graph_validate.core.errors import UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Layer, Tensors
 from graph_validate.targets.base import lowering, refuse_if
-from graph_validate.targets.library import refuse_outside_offsets, with_options
+from graph_validate.targets.library import refuse_outside_offsets, thread_count, with_options
 from graph_validate.targets.litert.devices import RESOLVERS, Kernels, not_delegated
 from graph_validate.targets.litert.lowerings import STEPS
 from graph_validate.targets.litert.model import model_of
@@ -65,7 +64,7 @@ class LiteRtBackend(LibraryBackend):
         return f" ({delegate} leaves {', '.join(dict.fromkeys(left))} to the built-in kernels)" if left else ""
 
     def written(self, model: Model, results: Sequence[str]) -> tuple[str, bytes, str]:
-        device, threads = self._params.run.device or "xnnpack", self._params.run.threads or os.cpu_count()
+        device, threads = self._params.run.device or "xnnpack", thread_count(self._params.run.threads)
         delegates = "" if device.lower() in RESOLVERS else f"interpreter.load_delegate{with_options(device)!r}"
         code = SCRIPT.format(resolver=self._kernels.resolver, delegates=delegates, threads=threads)
         return "model.tflite", model_of(model, results), code

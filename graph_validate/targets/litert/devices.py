@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from graph_validate.core.errors import TargetError
-from graph_validate.targets.library import with_options
+from graph_validate.targets.library import thread_count, with_options
 from graph_validate.targets.litert.model import interpreter
 
 RESOLVERS = {"xnnpack": "BUILTIN", "builtin": "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "reference": "BUILTIN_REF"}
@@ -34,7 +34,7 @@ class Kernels:
     def interpreter(self, model: bytes, threads: int) -> Any:
         return interpreter.Interpreter(
             model_content=model,
-            num_threads=threads or os.cpu_count(),
+            num_threads=thread_count(threads),
             experimental_delegates=self._delegates or None,
             experimental_op_resolver_type=getattr(interpreter.OpResolverType, self.resolver),
         )

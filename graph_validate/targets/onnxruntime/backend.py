@@ -7,7 +7,7 @@ from graph_validate.core.errors import TargetError, UnsupportedError
 from graph_validate.core.params import ExampleParams
 from graph_validate.core.tensors import Tensors
 from graph_validate.targets.base import lowering, refuse_if
-from graph_validate.targets.library import refuse_outside_offsets
+from graph_validate.targets.library import refuse_outside_offsets, thread_count
 from graph_validate.targets.modelling import LibraryBackend, Model
 from graph_validate.targets.onnxruntime.lowerings import LOWERINGS, STEPS
 from graph_validate.targets.onnxruntime.model import LAYOUT, model_of
@@ -54,7 +54,7 @@ class OnnxRuntimeBackend(LibraryBackend):
         return (
             "model.onnx",
             model_of(model, results),
-            SCRIPT.format(provider=provider, threads=self._params.run.threads),
+            SCRIPT.format(provider=provider, threads=thread_count(self._params.run.threads)),
         )
 
     def set_feed(self, feed: Tensors) -> None:

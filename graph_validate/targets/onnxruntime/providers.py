@@ -1,10 +1,9 @@
 """Start a session of ONNX Runtime on the execution provider that a `device` key names."""
 
-import os
 from typing import Any
 
 from graph_validate.core.errors import InputError, TargetError, did_you_mean, excerpt
-from graph_validate.targets.library import require, with_options
+from graph_validate.targets.library import require, thread_count, with_options
 
 onnx, runtime = (require(module, "onnxruntime") for module in ("onnx", "onnxruntime"))
 
@@ -59,7 +58,7 @@ class Provider:
         With `shared`, the CPU provider takes the nodes that this provider leaves, and the session records which.
         """
         options = runtime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads or os.cpu_count(), FATAL_ONLY
+        options.intra_op_num_threads, options.log_severity_level = thread_count(threads), FATAL_ONLY
         if self.name != CPU:
             setting = "record_ep_graph_assignment_info" if shared else "disable_cpu_ep_fallback"
             options.add_session_config_entry(f"session.{setting}", "1")
