@@ -209,7 +209,7 @@ class LocalDriver(Driver):
             raise
 
     def complaints(self) -> list[Finding]:
-        return [Finding(*each) for each in oclgrind.findings_in(self._logged())] if self._log else []
+        return [Finding(*each) for each in oclgrind.findings_in(self._logged())]
 
     def begin(self) -> None:
         super().begin()

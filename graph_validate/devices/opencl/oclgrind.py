@@ -103,8 +103,8 @@ def findings_in(log: str) -> Iterator[tuple[str, str]]:
     """Yield the code and the message of the first complaint of each kind."""
     if fatal := _FATAL.search(log):
         raise TargetError(f"Oclgrind cannot run this kernel: {fatal[1]}")
-    kinds, seen = [(code, re.compile(start, re.DOTALL)) for code, start in _CODES.items()], set()
+    seen = set()
     for complaint in (match[0] for match in _COMPLAINT.finditer(log)):
-        if (code := next(code for code, start in kinds if start.match(complaint))) not in seen:
+        if (code := next(code for code, start in _CODES.items() if re.match(start, complaint, re.DOTALL))) not in seen:
             seen.add(code)
             yield code, _in_words(complaint)

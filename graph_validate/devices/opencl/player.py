@@ -47,15 +47,18 @@ class Player:
         taken = {argument for call in launch.run for argument in call.arguments}
         self._in_use = [block for block in self._blocks if not taken.isdisjoint(block.views)]
         self._arguments: dict[Handle, list[Handle]] = {}  # those that each kernel has now
-        self._prepare((*launch.prepare, *self._warm_ups()))
+        self._put_off: Sequence[Call] = ()  # calls of the preparation, which go out with the next run
+        self._take_views()
+        self._finish((*launch.prepare, *self._warm_ups()))
 
-    def _prepare(self, calls: Sequence[Call], may_wait: bool = False) -> None:
-        """With `may_wait`, the calls go out with the next run."""
+    def _take_views(self) -> None:
+        """Take up the blocks after they were filled, which may have moved them."""
         self._views |= {name: block.views[name] for name, block in self._block_of.items()}
         self._unchecked = [block for block in self._blocks if block not in self._in_use]
-        self._put_off = calls if may_wait else ()
-        for call in () if may_wait else calls:
-            with self._driver.translating("to prepare the layer"):
+
+    def _finish(self, calls: Sequence[Call]) -> None:
+        with self._driver.translating("to prepare the layer"):
+            for call in calls:
                 self._driver.wait(self._enqueue(call, SETUP_SECONDS), SETUP_SECONDS)
 
     def reload(self, operands: Mapping[str, Array], poison: Poison) -> None:
@@ -64,8 +67,12 @@ class Player:
         with self._driver.translating("to prepare the layer"):
             for block in self._blocks:
                 block.reset(self.launch.buffers, poison)
+        self._take_views()
         # Waking a driver's threads costs more than preparing a small layer does.
-        self._prepare(self.launch.prepare, may_wait=all(buffer.size <= SMALL_BYTES for buffer in self.launch.buffers))
+        if all(buffer.size <= SMALL_BYTES for buffer in self.launch.buffers):
+            self._put_off = self.launch.prepare
+        else:
+            self._finish(self.launch.prepare)
 
     def _warm_ups(self) -> list[Call]:
         """Return an empty call for each new kernel: a driver may compile at its first launch, which must not count."""
