@@ -173,6 +173,13 @@ def test_a_damaged_shared_or_unusable_cache_changes_no_verdict(target, tmp_path)
 
 
 @pytest.mark.slow
+def test_devices_shows_the_log_of_a_build_that_fails():
+    first = cli("devices", code=0, CC="cc -nostdinc").stdout.partition("--device qemu")[0]
+    assert first.startswith("cannot --target neon --device native")
+    assert "fatal error" in first
+
+
+@pytest.mark.slow
 def test_devices_says_what_works_and_how_to_fix_the_rest():
     need_device("cl")
     lines = cli("devices", code=0, GRAPH_VALIDATE_ACL="/nonexistent").stdout.splitlines()
